@@ -11,13 +11,6 @@ case_flapping_link_is_held_down() { flap_links 2; }
 
 case_black_holed_connects_stall_nothing() { black_hole_connects 3; }
 
-# Sets REPLY to the hundredths of a second that the daemon has run.
-cpu_time() {
-  local fields
-  read -ra fields <"/proc/$DAEMON_PID/stat"
-  REPLY=$((fields[13] + fields[14]))
-}
-
 case_both_ports_cycle_through_ana_states() {
   local states=(optimized non-optimized inaccessible persistent-loss change) i before
   target_start rdma tcp
@@ -37,10 +30,10 @@ case_both_ports_cycle_through_ana_states() {
   port_link 1
   port_link 2
   await_status '[.paths[] | .use, .ana] == ["no-access", "change", "no-access", "inaccessible"]'
-  cpu_time
+  daemon_cpu_time
   before=$REPLY
   nap 2
-  cpu_time
+  daemon_cpu_time
   ((REPLY - before < 80)) || fail "with I/O waiting for 2 s, it used $((REPLY - before))0 ms of CPU"
 
   ana_set 1 non-optimized

@@ -125,13 +125,6 @@ case_clean_shutdown_leaves_nothing_behind() {
   expect_equal "$(block_get "$DEVICE" 1)" kept
 }
 
-# Sets REPLY to the hundredths of a second that the daemon has run.
-daemon_cpu_time() {
-  local fields
-  read -ra fields <"/proc/$DAEMON_PID/stat"
-  REPLY=$((fields[13] + fields[14]))
-}
-
 case_idle_daemon_does_not_spin() {
   local before
   target_start

@@ -72,6 +72,31 @@ daemon_kill() {
   daemon_reap
 }
 
+# Sets REPLY to the hundredths of a second that the daemon has run.
+daemon_cpu_time() {
+  local fields
+  read -ra fields <"/proc/$DAEMON_PID/stat"
+  REPLY=$((fields[13] + fields[14]))
+}
+
+# Prints the daemon's descriptors, and the queue pairs at both ends of its connections.
+held_resources() {
+  local descriptors=("/proc/$DAEMON_PID"/fd/*)
+  echo "${#descriptors[@]} $(rdma resource show qp | grep -c 'type RC')"
+}
+
+resources_at_most() {
+  local now
+  read -ra now < <(trap - ERR && held_resources)
+  ((now[0] <= $1 && now[1] <= $2))
+}
+
+# Sets REPLY to the daemon's private memory, in KiB.
+daemon_memory() {
+  [[ $(<"/proc/$DAEMON_PID/status") =~ RssAnon:[[:space:]]+([0-9]+) ]]
+  REPLY=${BASH_REMATCH[1]}
+}
+
 # await_ready: the device is there, the wait of a first start is over and every path is up.
 await_ready() {
   await_status '.serving != "none" and .fenced_bytes == 0 and all(.paths[]; live)' 40

@@ -6,24 +6,6 @@ start_mixed_loads() {
   load_start large "$DEVICE" --offset=8m --size=16m --bssplit=128k/100
 }
 
-# Prints the daemon's descriptors, and the queue pairs at both ends of its connections.
-held_resources() {
-  local descriptors=("/proc/$DAEMON_PID"/fd/*)
-  echo "${#descriptors[@]} $(rdma resource show qp | grep -c 'type RC')"
-}
-
-resources_at_most() {
-  local now
-  read -ra now < <(trap - ERR && held_resources)
-  ((now[0] <= $1 && now[1] <= $2))
-}
-
-# Sets REPLY to the daemon's private memory, in KiB.
-daemon_memory() {
-  [[ $(<"/proc/$DAEMON_PID/status") =~ RssAnon:[[:space:]]+([0-9]+) ]]
-  REPLY=${BASH_REMATCH[1]}
-}
-
 # relink N TIMES: the path has come back that often when this returns.
 relink() {
   port_unlink "$1"
