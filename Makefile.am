@@ -51,6 +51,7 @@ include fabric/host/local.am
 include fabric/remote/local.am
 include fabric/rdma/local.am
 include fabric/tcp/local.am
+include agent/base/local.am
 include agent/config/local.am
 include agent/control/local.am
 include agent/ctl/local.am

@@ -4,6 +4,7 @@
 #include <systemd/sd-id128.h>
 #include <uuid.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/config.h"
 #include "agent/config/lines.h"
 #include "agent/config/text.h"
@@ -66,9 +67,9 @@ static int generate_id(const char *file, const char *machine, uint8_t ret_id[16]
 /* As when the state directory was baked into an image that this machine was cloned from. */
 static bool made_elsewhere(json_object *kept, const char *machine)
 {
-    const char *maker = json_object_get_string(json_object_object_get(kept, "machine"));
+    const char *maker = get_text(kept, "machine");
 
-    return maker && maker[0] && machine[0] && strcmp(maker, machine) != 0;
+    return maker[0] && machine[0] && strcmp(maker, machine) != 0;
 }
 
 static int kept_id(const char *state_dir, uint8_t ret_id[16], struct cause *cause)
@@ -86,12 +87,9 @@ static int kept_id(const char *state_dir, uint8_t ret_id[16], struct cause *caus
         return generate_id(file, machine, ret_id, cause);
     if (error < 0)
         return error;
-
-    const char *text = json_object_get_string(json_object_object_get(kept, "hostid"));
-
     if (made_elsewhere(kept, machine))
         error = generate_id(file, machine, ret_id, cause);
-    else if (parse_host_id(text ? text : "", ret_id, cause) < 0)
+    else if (parse_host_id(get_text(kept, "hostid"), ret_id, cause) < 0)
         error = cause_set(cause, -EINVAL,
                           "%s has no valid hostid; restore it, or remove it to get a new host "
                           "identity, which the target must then allow",

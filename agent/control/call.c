@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
+#include "agent/control/answer.h"
 #include "agent/control/exchange.h"
 
 #define REQUEST_DEPTH_MAX 8
@@ -63,13 +65,13 @@ static char *answer_line(json_object *answer)
 
 static char *build_answer(bool ok, const char *text, json_object *fields)
 {
-    json_object *answer = json_object_new_object();
+    json_object *answer = answer_new(text);
     char *line;
 
     if (!answer)
         return NULL;
-    json_object_object_add(answer, "ok", json_object_new_boolean(ok));
-    json_object_object_add(answer, ok ? "message" : "error", json_object_new_string(text));
+    if (!ok)
+        answer_fail(answer, text);
     if (fields) {
         json_object_object_foreach (fields, name, value)
             json_object_object_add(answer, name, json_object_get(value));
@@ -117,16 +119,9 @@ void call_fail(struct call *call, const char *format, ...)
     va_end(arguments);
 }
 
-static json_object *argument(const struct call *call, const char *name, json_type type)
-{
-    json_object *value = json_object_object_get(call->request, name);
-
-    return json_object_is_type(value, type) ? value : NULL;
-}
-
 const char *call_string(const struct call *call, const char *name)
 {
-    json_object *value = argument(call, name, json_type_string);
+    json_object *value = field_of_type(call->request, name, json_type_string);
     const char *text = value ? json_object_get_string(value) : NULL;
 
     /* A NUL inside would make it name something else. */
@@ -135,14 +130,14 @@ const char *call_string(const struct call *call, const char *name)
 
 bool call_flag(const struct call *call, const char *name)
 {
-    return json_object_get_boolean(argument(call, name, json_type_boolean));
+    return get_flag(call->request, name);
 }
 
 uint64_t call_number(const struct call *call, const char *name, uint64_t otherwise)
 {
-    json_object *value = argument(call, name, json_type_int);
+    uint64_t number;
 
-    return value && json_object_get_int64(value) >= 0 ? json_object_get_uint64(value) : otherwise;
+    return field_number(call->request, name, &number) ? number : otherwise;
 }
 
 static json_object *parse_request(const char *text, size_t size)

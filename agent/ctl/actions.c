@@ -4,8 +4,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/value.h"
-#include "agent/ctl/answer.h"
+#include "agent/control/answer.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
 #include "agent/runtime/thread.h"

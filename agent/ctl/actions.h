@@ -12,6 +12,8 @@ int check_discover(const struct invocation *invocation, struct cause *cause);
 json_object *run_discover(const struct invocation *invocation, struct cause *cause);
 
 json_object *run_import(const struct invocation *invocation, struct cause *cause);
+/* The answer is a failure if any check failed, and has its "checks" either way. */
+json_object *run_doctor(const struct invocation *invocation, struct cause *cause);
 
 int check_top(const struct invocation *invocation, struct cause *cause);
 json_object *run_top_once(const struct invocation *invocation, struct cause *cause);

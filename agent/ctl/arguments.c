@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/text.h"
 #include "agent/config/value.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/command.h"
 #include "agent/ublk/export.h"
 

@@ -8,9 +8,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/text.h"
 #include "agent/config/value.h"
-#include "agent/ctl/answer.h"
 #include "agent/runtime/thread.h"
 
 #define SOCKET_NAME "control.sock"
@@ -158,7 +158,7 @@ json_object *client_status(const char *runtime_dir, const char *volume, uint64_t
         .patience = patience,
     };
 
-    json_object_object_add(query.request, "command", json_object_new_string("status"));
+    field_add_text(query.request, "command", "status");
     if (volume)
         json_object_object_add(query.request, "volume", json_object_new_string(volume));
 

@@ -1,11 +1,10 @@
 #include <errno.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/config.h"
 #include "agent/ctl/actions.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
-#include "agent/doctor/command.h"
 
 /* Such a command may have to wait for a disk, or for a path to connect. */
 #define CHANGE_PATIENCE (2 * MINUTE)

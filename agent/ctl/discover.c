@@ -4,12 +4,13 @@
 #include <sys/stat.h>
 #include <uuid.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/path_words.h"
 #include "agent/config/secret_file.h"
 #include "agent/config/text.h"
 #include "agent/config/value.h"
+#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/client.h"
 #include "agent/runtime/runtime.h"
 #include "fabric/host/discovery.h"
@@ -125,18 +126,13 @@ static int read_credentials(const struct search *search, struct credentials *cre
     return 0;
 }
 
-static void add_text(json_object *object, const char *name, const char *text)
-{
-    json_object_object_add(object, name, json_object_new_string(text));
-}
-
 static json_object *add_endpoint(json_object *list, const struct endpoint *endpoint)
 {
     json_object *object = json_object_new_object();
 
-    add_text(object, "transport", transport_kind_name(endpoint->transport));
-    add_text(object, "traddr", endpoint->traddr);
-    add_text(object, "trsvcid", endpoint->trsvcid);
+    field_add_text(object, "transport", transport_kind_name(endpoint->transport));
+    field_add_text(object, "traddr", endpoint->traddr);
+    field_add_text(object, "trsvcid", endpoint->trsvcid);
     json_object_array_add(list, object);
     return object;
 }
@@ -150,8 +146,8 @@ static void listed(void *context, const struct discovery_entry *entries, size_t 
     for (size_t i = 0; i < count; i++) {
         json_object *entry = add_endpoint(search->entries, &entries[i].endpoint);
 
-        add_text(entry, "nqn", entries[i].subsystem);
-        json_object_object_add(entry, "port_id", json_object_new_int(entries[i].port_id));
+        field_add_text(entry, "nqn", entries[i].subsystem);
+        field_add_number(entry, "port_id", entries[i].port_id);
     }
 }
 
@@ -161,7 +157,7 @@ static void failed(void *context, const struct endpoint *endpoint, enum failure_
     struct search *search = context;
 
     (void)kind;
-    add_text(add_endpoint(search->problems, endpoint), "error", cause->text);
+    field_add_text(add_endpoint(search->problems, endpoint), "error", cause->text);
     search->target_failed |= endpoint_same_path(endpoint, &search->target.endpoint);
 }
 
@@ -218,8 +214,8 @@ json_object *run_discover(const struct invocation *invocation, struct cause *cau
 
     search.entries = json_object_new_array();
     search.problems = json_object_new_array();
-    json_object_object_add(answer, "schema", json_object_new_int(1));
-    add_text(answer, "hostnqn", params.host.nqn);
+    field_add_number(answer, "schema", 1);
+    field_add_text(answer, "hostnqn", params.host.nqn);
     json_object_object_add(answer, "entries", search.entries);
     json_object_object_add(answer, "problems", search.problems);
     if (explore(&search, &params, cause) < 0)

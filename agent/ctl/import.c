@@ -2,15 +2,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/config.h"
+#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
-#include "agent/ctl/answer.h"
 #include "agent/import/import.h"
-
-static const char *optional_text(json_object *request, const char *name)
-{
-    return get_member(request, name) ? get_text(request, name) : NULL;
-}
 
 static int read_files(struct import *import, json_object *request, struct cause *cause)
 {
@@ -50,7 +46,7 @@ static int add_configuration(struct import *import, const char *name, json_objec
 json_object *run_import(const struct invocation *invocation, struct cause *cause)
 {
     json_object *request = invocation->request;
-    struct import *import = import_new(optional_text(request, "nqn"), cause);
+    struct import *import = import_new(get_optional_text(request, "nqn"), cause);
 
     if (!import)
         return NULL;
@@ -59,7 +55,7 @@ json_object *run_import(const struct invocation *invocation, struct cause *cause
     json_object *notes = json_object_new_array();
 
     if (read_files(import, request, cause) < 0 ||
-        add_configuration(import, optional_text(request, "name"), answer, cause) < 0)
+        add_configuration(import, get_optional_text(request, "name"), answer, cause) < 0)
         answer_fail(answer, cause->text);
 
     /* The configuration has the notes too, so a terminal that shows it needs no second copy. */

@@ -1,8 +1,9 @@
 #include <locale.h>
 #include <stdlib.h>
 
+#include "agent/base/fields.h"
+#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/help.h"
 
 static int execute(const struct invocation *invocation, struct screen *screen)

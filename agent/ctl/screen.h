@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "agent/base/phrase.h"
+
 struct screen {
     FILE *out;
     size_t width;
@@ -41,18 +43,3 @@ void print_lines(FILE *out, const char *text);
 /* The same on standard error, after the program's name. */
 void print_problem(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void print_json(FILE *out, json_object *object);
-
-/* Text by value, for use within one expression. */
-struct phrase {
-    char text[1024];
-};
-
-struct phrase phrase(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Rounded, for reading: "1.5 GiB", "1.20 ms", "2h 5min". */
-struct phrase size_phrase(uint64_t bytes);
-struct phrase latency_phrase(double microseconds);
-struct phrase span_phrase(uint64_t seconds);
-/* Seconds since 1970, in local time. */
-struct phrase date_phrase(uint64_t time);
-/* Rounded down, so that 100 means done. */
-unsigned percent_of(uint64_t part, uint64_t whole);

@@ -11,6 +11,7 @@ void show_baseline(struct screen *screen, json_object *answer);
 void show_report(struct screen *screen, json_object *answer);
 void show_discovery(struct screen *screen, json_object *answer);
 void show_import(struct screen *screen, json_object *answer);
+void show_doctor(struct screen *screen, json_object *answer);
 
 struct path_label {
     const char *use;

@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "agent/ctl/answer.h"
+#include "agent/base/fields.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
 #include "policy/units.h"

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/text.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
 #include "policy/units.h"

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <time.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/value.h"
 #include "agent/ctl/actions.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/terminal.h"
 #include "agent/ctl/top_view.h"

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/text.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
 #include "policy/units.h"

@@ -1,6 +1,6 @@
 #include "agent/ctl/trend.h"
 
-#include "agent/ctl/answer.h"
+#include "agent/base/fields.h"
 #include "policy/units.h"
 
 static json_object *namesake(json_object *holder, const char *list, json_object *item)

@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/daemon/directories.h"
-#include "agent/mirror/fields.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
 

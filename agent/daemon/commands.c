@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/daemon/reload.h"
 #include "agent/daemon/status.h"
 #include "agent/daemon/steering.h"
-#include "agent/mirror/fields.h"
 
 #define SETTLE_WAIT (3 * SEC)
 #define SETTLE_RETRY (20 * MSEC)
@@ -69,12 +69,8 @@ static struct service *named_service(const struct daemon *daemon, struct call *c
 
 static int by_name(const void *a, const void *b)
 {
-    json_object *first = json_object_object_get(*(json_object *const *)a, "name");
-    json_object *second = json_object_object_get(*(json_object *const *)b, "name");
-
-    return first && second
-               ? strverscmp(json_object_get_string(first), json_object_get_string(second))
-               : 0;
+    return strverscmp(get_text(*(json_object *const *)a, "name"),
+                      get_text(*(json_object *const *)b, "name"));
 }
 
 static void call_status(const struct daemon *daemon, struct call *call)

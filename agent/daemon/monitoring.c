@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "agent/base/fields.h"
 #include "agent/daemon/status.h"
-#include "agent/mirror/fields.h"
 #include "agent/telemetry/log.h"
 
 static uint64_t list_paths(void *context, struct nic_watch *watch)

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/daemon/directories.h"
-#include "agent/mirror/fields.h"
 #include "agent/runtime/saved_file.h"
 
 static bool decode_one(json_object *object, struct override *override)

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/daemon/steering.h"
-#include "agent/mirror/fields.h"
 #include "agent/telemetry/log_events.h"
 #include "agent/telemetry/log_output.h"
 #include "agent/volume/mirror.h"

@@ -1,8 +1,9 @@
 #include <linux/ethtool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/ctl/screen.h"
+#include "agent/base/phrase.h"
 #include "agent/doctor/adapter.h"
 #include "agent/doctor/attribute.h"
 #include "agent/runtime/files.h"

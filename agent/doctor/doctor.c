@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
+#include "agent/base/phrase.h"
 #include "agent/config/text.h"
-#include "agent/ctl/answer.h"
-#include "agent/ctl/screen.h"
 #include "agent/daemon/binding.h"
 #include "agent/doctor/adapter.h"
 #include "agent/doctor/host.h"

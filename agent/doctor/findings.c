@@ -1,11 +1,12 @@
 #include "agent/doctor/findings.h"
 
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "agent/ctl/answer.h"
-#include "agent/ctl/screen.h"
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
+#include "agent/base/phrase.h"
+#include "agent/control/answer.h"
 
 #define FINDINGS_SCHEMA 1
 

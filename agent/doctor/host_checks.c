@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/ctl/screen.h"
+#include "agent/base/phrase.h"
 #include "agent/doctor/host.h"
 
 #define OLDEST_MAJOR 6

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <uuid.h>
 
+#include "agent/base/phrase.h"
 #include "agent/config/text.h"
-#include "agent/ctl/screen.h"
 #include "agent/daemon/preflight.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/host.h"

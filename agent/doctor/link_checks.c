@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/ctl/screen.h"
+#include "agent/base/phrase.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/path.h"
 

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/config/text.h"
-#include "agent/ctl/screen.h"
 #include "agent/doctor/adapter.h"
 #include "agent/doctor/attribute.h"
 

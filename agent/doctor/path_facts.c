@@ -1,8 +1,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/config/text.h"
-#include "agent/ctl/screen.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/path.h"
 #include "agent/runtime/files.h"

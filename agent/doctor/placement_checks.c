@@ -1,5 +1,5 @@
+#include "agent/base/phrase.h"
 #include "agent/config/value.h"
-#include "agent/ctl/screen.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/placement.h"
 

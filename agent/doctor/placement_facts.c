@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/config/value.h"
-#include "agent/ctl/screen.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/placement.h"
 #include "agent/runtime/files.h"

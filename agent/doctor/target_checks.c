@@ -1,7 +1,7 @@
 /* What a probe says about the target's end of a path. */
 #include <errno.h>
 
-#include "agent/ctl/screen.h"
+#include "agent/base/phrase.h"
 #include "agent/doctor/path.h"
 
 /* Slower than flash behind a sound network. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
 
 #define P99_MAX HOUR
 

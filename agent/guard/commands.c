@@ -170,7 +170,7 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
                  policy->learning_paused ? ", and waits while " : "",
                  policy->learning_paused ? policy->learning_paused : "");
     fields = json_object_new_object();
-    json_object_object_add(fields, "threshold", json_object_new_double(policy->settings.threshold));
+    field_add_real(fields, "threshold", policy->settings.threshold);
     json_object_object_add(fields, "classes", guard_classes(guard));
     json_object_object_add(fields, "learning", learning);
     guard_describe_baseline(guard, text);

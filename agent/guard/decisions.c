@@ -49,8 +49,7 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
     field_add_number(object, "time", wall_time());
     field_add_text(object, "decision", decision);
     field_add_text(object, "reason", reason);
-    json_object_object_add(object, "threshold",
-                           json_object_new_double(guard->policy->settings.threshold));
+    field_add_real(object, "threshold", guard->policy->settings.threshold);
     field_add_number(object, "breach_ns", breach_time_at_any_load(&guard->policy->breach));
     json_object_object_add(object, "classes", guard_classes(guard));
     json_object_object_add(object, "windows", describe_windows(guard));

@@ -4,11 +4,11 @@
 #include <limits.h>
 #include <time.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/config.h"
 #include "agent/guard/baseline_file.h"
 #include "agent/guard/guard.h"
 #include "agent/guard/sampler.h"
-#include "agent/mirror/fields.h"
 #include "agent/runtime/saved_file.h"
 #include "agent/telemetry/log.h"
 #include "policy/history.h"

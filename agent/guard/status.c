@@ -237,7 +237,7 @@ json_object *guard_status(const struct guard *guard)
     field_add_flag(object, "possible", can_roll_back(guard, reason));
     field_add_text(object, "reason", reason);
     field_add_text(object, "mode", rollback_mode_name(policy->settings.mode));
-    json_object_object_add(object, "threshold", json_object_new_double(policy->settings.threshold));
+    field_add_real(object, "threshold", policy->settings.threshold);
     field_add_text(object, "class", io_class_key(kind));
     field_add_optional(object, "baseline_ns", baseline, baseline);
     field_add_optional(object, "limit_ns", baseline, breach_limit(&policy->rules, kind));

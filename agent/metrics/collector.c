@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/metrics/series.h"
-#include "agent/mirror/fields.h"
 
 #define REST (100 * MSEC) /* after each page, however eager the clients are */
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/metrics/series.h"
-#include "agent/mirror/fields.h"
 
 /* A member of a status object. Those named *_ns become seconds. */
 struct number {
@@ -121,11 +121,6 @@ static const struct choice path_choices[] = {
 
 static const struct family path_info = {"nvpath_path_info", "gauge", "Where the path leads."};
 
-static const char *text_of(json_object *object, const char *member)
-{
-    return json_object_get_string(field_of_type(object, member, json_type_string));
-}
-
 static void add_numbers(struct page *page, const struct labels *labels, json_object *object,
                         const struct number *numbers, size_t count)
 {
@@ -148,7 +143,7 @@ static void add_choices(struct page *page, struct labels *labels, json_object *o
                         const struct choice *choices, size_t count)
 {
     for (const struct choice *choice = choices; choice < choices + count; choice++) {
-        const char *chosen = text_of(object, choice->member);
+        const char *chosen = get_optional_text(object, choice->member);
 
         if (!chosen)
             continue;
@@ -164,7 +159,7 @@ static void add_mirror(struct page *page, struct labels *labels, json_object *mi
 {
     static const char *const copies[][2] = {{"remote", "remote_demotions"},
                                             {"local", "local_demotions"}};
-    const char *holders = text_of(mirror, "complete");
+    const char *holders = get_optional_text(mirror, "complete");
 
     add_numbers(page, labels, mirror, mirror_numbers, ARRAY_SIZE(mirror_numbers));
     add_choices(page, labels, mirror, &mirror_state, 1);
@@ -215,11 +210,8 @@ void series_of_path_status(struct page *page, struct labels *labels, json_object
 
     add_numbers(page, labels, status, path_numbers, ARRAY_SIZE(path_numbers));
     add_choices(page, labels, status, path_choices, ARRAY_SIZE(path_choices));
-    for (size_t i = 0; i < ARRAY_SIZE(address); i++) {
-        const char *text = text_of(status, address[i]);
-
-        labels_add(labels, address[i], text ? text : "");
-    }
+    for (size_t i = 0; i < ARRAY_SIZE(address); i++)
+        labels_add(labels, address[i], get_text(status, address[i]));
     page_count(page, &path_info, "", labels, 1);
     labels_cut(labels, before);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
 #include "agent/mirror/internal.h"
 #include "agent/telemetry/log.h"
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
 #include "agent/mirror/internal.h"
 #include "agent/mirror/plan.h"
 #include "agent/telemetry/log.h"

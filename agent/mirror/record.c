@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
 #include "agent/runtime/saved_file.h"
 
 #define BLOCK_SIZE_MIN 512

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
 #include "agent/mirror/internal.h"
 
 const char *size_text(uint64_t bytes, char text[SIZE_TEXT_MAX])

@@ -13,9 +13,9 @@
 
 #include <cmocka.h>
 
+#include "agent/base/fields.h"
 #include "agent/config/text.h"
 #include "agent/ctl/actions.h"
-#include "agent/ctl/answer.h"
 #include "agent/ctl/client.h"
 
 #define VOLUME(members) "{'ok':true,'volumes':[{" members "}]}\n"

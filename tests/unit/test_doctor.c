@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/ctl/answer.h"
-#include "agent/doctor/command.h"
+#include "agent/base/fields.h"
+#include "agent/ctl/show.h"
 #include "agent/doctor/doctor.h"
 #include "tests/unit/fake_machine.h"
 

@@ -1,24 +1,20 @@
-#include "agent/doctor/command.h"
-
+/* `nvpathctl doctor`: asks agent/doctor, and shows its findings. */
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/resource.h>
 
-#include "agent/ctl/answer.h"
+#include "agent/base/fields.h"
+#include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
+#include "agent/ctl/show.h"
 #include "agent/doctor/doctor.h"
 #include "agent/doctor/findings.h"
 
 #define DAEMON_PATIENCE (3 * SEC)
 #define SAMPLE_MIN (100 * MSEC)
 #define TEXT_COLUMN 10
-
-static const char *optional_text(json_object *request, const char *name)
-{
-    return get_member(request, name) ? get_text(request, name) : NULL;
-}
 
 /* As nvpathd does, so that a connect meets the same limit. */
 static void raise_memlock(void)
@@ -35,9 +31,9 @@ json_object *run_doctor(const struct invocation *invocation, struct cause *cause
 {
     json_object *arguments = invocation->request;
     struct doctor_request request = {
-        .volume = optional_text(arguments, "volume"),
-        .config_file = optional_text(arguments, "config"),
-        .state_dir = optional_text(arguments, "state-dir"),
+        .volume = get_optional_text(arguments, "volume"),
+        .config_file = get_optional_text(arguments, "config"),
+        .state_dir = get_optional_text(arguments, "state-dir"),
         .sample = get_member(arguments, "sample")
                       ? max_u64(get_number(arguments, "sample"), SAMPLE_MIN)
                       : DOCTOR_DEFAULT_SAMPLE,

@@ -1,4 +1,4 @@
-#include "agent/mirror/fields.h"
+#include "agent/base/fields.h"
 
 #include <string.h>
 
@@ -10,6 +10,11 @@ void field_add_number(json_object *object, const char *name, uint64_t value)
 void field_add_optional(json_object *object, const char *name, bool known, uint64_t value)
 {
     json_object_object_add(object, name, known ? json_object_new_uint64(value) : NULL);
+}
+
+void field_add_real(json_object *object, const char *name, double value)
+{
+    json_object_object_add(object, name, json_object_new_double(value));
 }
 
 void field_add_flag(json_object *object, const char *name, bool value)
@@ -69,4 +74,55 @@ bool field_text(json_object *object, const char *name, char *ret_text, size_t si
         return false;
     memcpy(ret_text, text, length + 1);
     return true;
+}
+
+json_object *get_member(json_object *object, const char *name)
+{
+    return json_object_object_get(object, name);
+}
+
+const char *get_optional_text(json_object *object, const char *name)
+{
+    return json_object_get_string(field_of_type(object, name, json_type_string));
+}
+
+const char *get_text(json_object *object, const char *name)
+{
+    const char *text = get_optional_text(object, name);
+
+    return text ? text : "";
+}
+
+uint64_t get_number(json_object *object, const char *name)
+{
+    return json_object_get_uint64(get_member(object, name));
+}
+
+double get_real(json_object *object, const char *name)
+{
+    return json_object_get_double(get_member(object, name));
+}
+
+bool get_flag(json_object *object, const char *name)
+{
+    return json_object_get_boolean(field_of_type(object, name, json_type_boolean));
+}
+
+bool member_is(json_object *object, const char *name, const char *text)
+{
+    return strcmp(get_text(object, name), text) == 0;
+}
+
+size_t get_count(json_object *object, const char *name)
+{
+    json_object *member = field_of_type(object, name, json_type_array);
+
+    return member ? json_object_array_length(member) : 0;
+}
+
+json_object *get_item(json_object *object, const char *name, size_t index)
+{
+    if (index >= get_count(object, name))
+        return NULL;
+    return json_object_array_get_idx(get_member(object, name), index);
 }
