@@ -74,3 +74,4 @@ include tests/sim/local.am
 include tests/threads/local.am
 include tests/guest/local.am
 include tests/bench/local.am
+include tests/bench/engine/local.am
