@@ -3,107 +3,13 @@
  * mirror is retired, on record; the metadata is blanked; the record says "starting"; the engine
  * writes the metadata, and only then copies; the record says "mirrored".
  */
+#include "agent/mirror/init.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/base/fields.h"
-#include "agent/mirror/internal.h"
-#include "agent/mirror/plan.h"
-#include "agent/telemetry/log.h"
-
 #define PEEK_TIMEOUT (10 * SEC) /* beyond the hold of any fence */
-#define SUMMARY_MAX (2 * PATH_MAX + 1024)
-
-struct init;
-
-/* Each ends by calling step_done() once, possibly at once. */
-typedef void step_fn(struct init *init);
-
-struct init {
-    struct keeper *keeper;
-    struct call *call;
-    step_fn *const *next;
-    bool dry_run;
-    bool force;
-    bool recovering;
-    bool recorded; /* the file may say that this init has begun */
-    struct init_plan plan;
-    struct mirror_record lost;
-    struct mirror_record record;
-    char *ends; /* of the remote */
-    size_t end_size;
-
-    struct job job;
-    int (*blocking)(struct init *init);
-    int result;
-    struct cause cause;
-};
-
-static const char *destination_name(const struct init *init)
-{
-    return init->plan.source == SIDE_LOCAL ? "the remote" : init->plan.site.disk;
-}
-
-static bool needs_force(const struct init *init)
-{
-    return *init->plan.destination_holds || *init->plan.store_holds;
-}
-
-static void summarise(const struct init *init, const char *verb, char *text)
-{
-    const struct init_plan *plan = &init->plan;
-    char size[SIZE_TEXT_MAX];
-    int length = snprintf(text, SUMMARY_MAX, "%s %s of %s (%s) with %s", verb,
-                          size_text(plan->size, size), destination_name(init),
-                          *plan->destination_holds ? plan->destination_holds : "no signature",
-                          plan->source == SIDE_LOCAL ? plan->site.disk : "the remote");
-
-    if (*plan->store_holds)
-        snprintf(text + length, SUMMARY_MAX - (size_t)length, ", and %.400s (%s) with metadata",
-                 site_metadata_path(&plan->site, plan->site.metadata), plan->store_holds);
-}
-
-static json_object *describe(const struct init *init)
-{
-    const struct init_plan *plan = &init->plan;
-    json_object *fields = json_object_new_object();
-
-    field_add_flag(fields, "dry_run", init->dry_run);
-    field_add_text(fields, "from", side_name(plan->source));
-    field_add_text(fields, "disk", plan->site.disk);
-    field_add_number(fields, "size", plan->size);
-    field_add_number(fields, "block_size", plan->block_size);
-    field_add_text(fields, "overwrites", plan->destination_holds);
-    field_add_flag(fields, "needs_force", needs_force(init));
-    return fields;
-}
-
-static void answer(struct init *init)
-{
-    struct keeper *keeper = init->keeper;
-    char summary[SUMMARY_MAX];
-
-    if (init->result < 0) {
-        call_fail(init->call, "%s", init->cause.text);
-    } else if (init->dry_run) {
-        summarise(init, "This would overwrite", summary);
-        call_succeed(init->call, describe(init), "%s.%s%s Nothing was changed", summary,
-                     init->plan.current_store ? " The present mirror would be retired first." : "",
-                     needs_force(init) ? " That needs --force." : "");
-    } else {
-        summarise(init, "Overwriting", summary);
-        log_event(LOG_EVENT_NOTE, keeper->name, NULL, "%s", summary);
-        call_succeed(init->call, describe(init),
-                     "%s. The volume can be used meanwhile; `nvpathctl wait %s in-sync` waits for "
-                     "the end%s",
-                     summary, keeper->name,
-                     disk_info(keeper->disk)->weak_identity
-                         ? ". The disk has no serial number, so another one in its place would "
-                           "not be told from it"
-                         : "");
-    }
-}
 
 static void released(void *context, const struct cause *cause)
 {
@@ -111,7 +17,7 @@ static void released(void *context, const struct cause *cause)
     struct keeper *keeper = init->keeper;
 
     (void)cause;
-    answer(init);
+    init_answer(init);
     free(init->ends);
     free(init);
     keeper_end(keeper);
@@ -244,21 +150,14 @@ static void inspect_remote(struct init *init)
 static void confirm(struct init *init)
 {
     struct init_plan *plan = &init->plan;
-    char summary[SUMMARY_MAX];
 
     if (plan->source == SIDE_LOCAL && !*plan->destination_holds && init->keeper->record.exported)
         snprintf(plan->destination_holds, sizeof(plan->destination_holds),
                  "data that this volume has served");
-    if (init->dry_run) {
+    if (init->dry_run)
         finish(init);
-    } else if (needs_force(init) && !init->force) {
-        summarise(init, "this would overwrite", summary);
-        cause_set(&init->cause, -EEXIST, "%.580s. Nothing was changed; add --force to go ahead",
-                  summary);
-        step_done(init, &init->cause);
-    } else {
-        step_done(init, NULL);
-    }
+    else
+        step_done(init, init_check_force(init, &init->cause) < 0 ? &init->cause : NULL);
 }
 
 /* Not sooner: when the offer returns, so does a detached device, which a refusal must not cause. */
@@ -419,7 +318,7 @@ static step_fn *const recovery[] = {
     inspect, record_start, create_store, blank_store, start_engine, NULL,
 };
 
-static struct init *create(struct keeper *keeper, struct call *call, enum side source)
+struct init *init_new(struct keeper *keeper, struct call *call, enum side source)
 {
     const struct remote_disk *seen = remote_disk(keeper->remote);
     struct init *init = calloc(1, sizeof(*init));
@@ -440,84 +339,12 @@ static struct init *create(struct keeper *keeper, struct call *call, enum side s
     return init;
 }
 
-static void run(struct init *init, step_fn *const *steps)
+void init_run(struct init *init)
 {
     keeper_begin(init->keeper, ACTIVITY_COMMAND);
-    init->next = steps;
-    step_done(init, NULL);
-}
-
-static bool remote_is_complete(const struct keeper *keeper)
-{
-    struct mirror_status status;
-
-    return !mirror_status(keeper->volume, &status) ||
-           (status.complete & ~status.changed & SIDE_BIT(SIDE_REMOTE));
-}
-
-static bool may_init(struct keeper *keeper, struct call *call, enum side source)
-{
-    const char *name = keeper->name;
-
-    if (keeper->state == KEEPER_REFUSED)
-        call_fail(call, "%s", keeper->refusal.text);
-    else if (!*keeper->site.disk)
-        call_fail(call, "add `mirror = DISK` to [volume %s] and run `nvpathctl reload` first",
-                  name);
-    else if (keeper->remote_disk.read_only)
-        call_fail(call, "the namespace is write-protected, so it cannot be mirrored");
-    else if (keeper->state == KEEPER_MIRRORED && source == SIDE_LOCAL)
-        call_fail(call,
-                  "%s has a mirror already, on %s. Replace that with --from remote, or end it with "
-                  "`mirror retire`",
-                  name, keeper->record.disk);
-    else if (!remote_is_complete(keeper))
-        call_fail(call,
-                  "replacing the mirror needs a complete remote. Roll forward if %s is rolled "
-                  "back, and run `nvpathctl wait %s in-sync`; if the local disk is gone for good, "
-                  "see `mirror accept %s remote`",
-                  name, name, name);
-    else if (source == SIDE_LOCAL && keeper_device_use(keeper) != DEVICE_ABSENT)
-        call_fail(call,
-                  "%s is exported with the remote's data, so only --from remote is possible. To "
-                  "overwrite that data with the local disk's, run `nvpathctl detach %s` first",
-                  name, name);
+    if (init->recovering)
+        init->next = recovery;
     else
-        return true;
-    return false;
-}
-
-void keeper_call_init(struct keeper *keeper, struct call *call)
-{
-    struct init *init;
-    enum side source;
-
-    if (!keeper_admit(keeper, call, keeper_call_init) || !call_side(call, "from", &source) ||
-        !may_init(keeper, call, source))
-        return;
-    init = create(keeper, call, source);
-    if (!init)
-        return;
-    init->dry_run = call_flag(call, "dry_run");
-    init->force = call_flag(call, "force");
-    run(init, source == SIDE_LOCAL ? from_local : from_remote);
-}
-
-void keeper_recover_from_local(struct keeper *keeper, struct call *call)
-{
-    bool known = record_has_mirror(&keeper->record);
-    struct init *init;
-
-    if (!known && !*keeper->site.disk) {
-        call_fail(call, "nothing says where the local disk is; name it with `mirror =` and reload");
-        return;
-    }
-    init = create(keeper, call, SIDE_LOCAL);
-    if (!init)
-        return;
-    init->recovering = true;
-    init->lost = keeper->record;
-    init->plan.lost = known ? &init->lost : NULL;
-    snprintf(init->plan.destination_holds, sizeof(init->plan.destination_holds), "the other copy");
-    run(init, recovery);
+        init->next = init->plan.source == SIDE_LOCAL ? from_local : from_remote;
+    step_done(init, NULL);
 }
