@@ -11,6 +11,7 @@
 #include <cmocka.h>
 
 #include "agent/ctl/show.h"
+#include "agent/ctl/top_view.h"
 #include "policy/units.h"
 
 #define VOLUME(members)                                                                            \
@@ -198,6 +199,45 @@ static void colour_only_on_a_terminal(void **state)
     assert_shown("\033[32min use");
 }
 
+static void assert_iops(struct trend *trend, uint64_t now, int pid, const char *paths,
+                        const char *expected)
+{
+    struct screen screen = {fmemopen(output, sizeof(output), "w"), 80, false, false};
+    char iops[32];
+
+    trend_add(trend,
+              json_tokener_parse(
+                  phrase("{'pid':%d,'volumes':[{'name':'data','paths':[%s]}]}", pid, paths).text),
+              now);
+    top_show_volumes(&screen, trend);
+    fclose(screen.out);
+    assert_shown("watched");
+    assert_int_equal(sscanf(strstr(output, "watched"), "watched in use %31s", iops), 1);
+    assert_string_equal(iops, expected);
+}
+
+#define WATCHED(commands) "{'name':'watched','use':'in-use','commands':" #commands "}"
+#define OTHER "{'name':'other','use':'in-use','commands':7}"
+
+static void top_shows_each_paths_rate(void **state)
+{
+    struct trend trend = {0};
+
+    (void)state;
+    assert_iops(&trend, 10 * SEC, 1, WATCHED(1000), "-");
+    assert_iops(&trend, 12 * SEC, 1, WATCHED(4000), "1500");
+    /* Paths are matched by name, and the time is what really passed. */
+    assert_iops(&trend, 12 * SEC + 100 * MSEC, 1, OTHER "," WATCHED(4025), "250");
+    assert_iops(&trend, 13 * SEC, 1, WATCHED(4025), "0");
+    /* A path made anew, another daemon, and a gap: the two counts say nothing about a rate. */
+    assert_iops(&trend, 14 * SEC, 1, WATCHED(10), "-");
+    assert_iops(&trend, 15 * SEC, 2, WATCHED(500), "-");
+    trend_add(&trend, NULL, 16 * SEC);
+    assert_iops(&trend, 17 * SEC, 2, WATCHED(900), "-");
+    assert_iops(&trend, 18 * SEC, 2, WATCHED(1000), "100");
+    trend_done(&trend);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -209,6 +249,7 @@ int main(void)
         cmocka_unit_test(the_report_and_the_baseline),
         cmocka_unit_test(answers_of_another_shape),
         cmocka_unit_test(colour_only_on_a_terminal),
+        cmocka_unit_test(top_shows_each_paths_rate),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
