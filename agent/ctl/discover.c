@@ -13,9 +13,8 @@
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
 #include "agent/runtime/runtime.h"
+#include "agent/runtime/transports.h"
 #include "fabric/host/discovery.h"
-#include "fabric/rdma/rdma.h"
-#include "fabric/tcp/tcp.h"
 
 #define CONNECT_TIMEOUT (3 * SEC)
 
@@ -177,19 +176,16 @@ static int explore(struct search *search, struct discovery_params *params, struc
         return cause->error;
     params->loops = runtime_loops(search->runtime);
 
-    struct loop *control = params->loops->control;
-    int error = tcp_transport_create(control, &params->transports[TRANSPORT_TCP]);
+    int error = transports_create(params->loops->control, params->transports, cause);
 
-    if (error == 0)
-        error = rdma_transport_create(control, &params->transports[TRANSPORT_RDMA]);
-    if (error == 0)
+    if (error == 0) {
         error = discovery_start(params, &discovery);
-    if (error == 0)
-        runtime_run(search->runtime);
-    else
-        cause_set(cause, error, "cannot start the discovery: %s", strerror(-error));
-    rdma_transport_free(params->transports[TRANSPORT_RDMA]);
-    tcp_transport_free(params->transports[TRANSPORT_TCP]);
+        if (error == 0)
+            runtime_run(search->runtime);
+        else
+            cause_set(cause, error, "cannot start the discovery: %s", strerror(-error));
+    }
+    transports_free(params->transports);
     runtime_free(search->runtime);
     return error;
 }

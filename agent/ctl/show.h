@@ -2,7 +2,6 @@
 #pragma once
 
 #include "agent/ctl/screen.h"
-#include "policy/io_class.h"
 
 #define LABEL_WIDTH 13
 
@@ -18,11 +17,6 @@ struct path_label {
     const char *text;
     enum tone tone;
 };
-
-extern const struct class_name {
-    const char *key;
-    const char *words;
-} class_names[IO_CLASSES];
 
 /* Parts that several commands share. */
 /* The title, what serves, and whether the data is safe. */

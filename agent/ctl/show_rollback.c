@@ -3,14 +3,8 @@
 #include "agent/base/fields.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
+#include "policy/io_class.h"
 #include "policy/units.h"
-
-const struct class_name class_names[IO_CLASSES] = {
-    {"small_read", "small reads"},
-    {"large_read", "large reads"},
-    {"small_write", "small writes"},
-    {"large_write", "large writes"},
-};
 
 struct phrase latency_member(json_object *object, const char *name)
 {
@@ -41,9 +35,9 @@ void show_latency(struct screen *screen, json_object *volume)
     json_object *rollback = get_member(volume, "rollback");
     const char *words = "";
 
-    for (size_t i = 0; i < IO_CLASSES; i++)
-        if (member_is(rollback, "class", class_names[i].key))
-            words = class_names[i].words;
+    for (enum io_class i = 0; i < IO_CLASSES; i++)
+        if (member_is(rollback, "class", io_class_key(i)))
+            words = io_class_words(i);
     if (member_is(volume, "serving", "remote") && get_number(rollback, "breach_ns") == 0 &&
         get_member(rollback, "p99_ns") && get_member(rollback, "limit_ns"))
         screen_item(screen, LABEL_WIDTH, "Latency", TONE_PLAIN,
@@ -92,15 +86,15 @@ void show_classes(struct screen *screen, json_object *answer)
     };
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
 
-    for (size_t i = 0; i < IO_CLASSES; i++) {
-        json_object *entry = get_member(get_member(answer, "classes"), class_names[i].key);
+    for (enum io_class i = 0; i < IO_CLASSES; i++) {
+        json_object *entry = get_member(get_member(answer, "classes"), io_class_key(i));
         uint64_t limit = get_number(entry, "limit_ns");
         bool over = limit > 0 && get_number(entry, "p99_ns") > limit;
         struct phrase origin = phrase("%s", limit > 0 ? "configured" : "none yet");
 
         if (member_is(entry, "origin", "learned"))
             origin = phrase("learned at %" PRIu64 " IOPS", get_number(entry, "baseline_iops"));
-        table_cell(table, TONE_PLAIN, class_names[i].words);
+        table_cell(table, TONE_PLAIN, io_class_words(i));
         table_cell(table, TONE_PLAIN, latency_member(entry, "baseline_ns").text);
         table_cell(table, TONE_PLAIN, latency_member(entry, "limit_ns").text);
         table_cell(table, over ? TONE_BAD : TONE_PLAIN, latency_member(entry, "p99_ns").text);

@@ -29,12 +29,6 @@ struct top {
     size_t page;
 };
 
-static const char *chosen_volume(const struct invocation *invocation)
-{
-    return get_member(invocation->request, "volume") ? get_text(invocation->request, "volume")
-                                                     : NULL;
-}
-
 int check_top(const struct invocation *invocation, struct cause *cause)
 {
     json_object *interval = get_member(invocation->request, "interval");
@@ -50,14 +44,15 @@ int check_top(const struct invocation *invocation, struct cause *cause)
 
 json_object *run_top_once(const struct invocation *invocation, struct cause *cause)
 {
-    return client_status(invocation->runtime_dir, chosen_volume(invocation), STATUS_PATIENCE,
-                         cause);
+    return client_status(invocation->runtime_dir, get_optional_text(invocation->request, "volume"),
+                         STATUS_PATIENCE, cause);
 }
 
 static void refresh(struct top *top, uint64_t patience)
 {
     json_object *status = client_status(top->invocation->runtime_dir,
-                                        chosen_volume(top->invocation), patience, &top->problem);
+                                        get_optional_text(top->invocation->request, "volume"),
+                                        patience, &top->problem);
 
     if (status && !get_flag(status, "ok")) {
         cause_set(&top->problem, -ENOENT, "%s", get_text(status, "error"));

@@ -8,6 +8,7 @@
 #include "agent/config/text.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
+#include "policy/io_class.h"
 #include "policy/units.h"
 
 #define SPARK_LEVELS 8
@@ -89,15 +90,15 @@ static void show_limits(struct screen *screen, json_object *volume)
     const char *label = "Remote p99";
 
     /* While the remote does not serve, its figures are old. */
-    for (size_t i = 0; i < IO_CLASSES && member_is(volume, "serving", "remote"); i++) {
-        json_object *entry = get_member(classes, class_names[i].key);
+    for (enum io_class i = 0; i < IO_CLASSES && member_is(volume, "serving", "remote"); i++) {
+        json_object *entry = get_member(classes, io_class_key(i));
         double p99 = get_real(entry, "p99_ns");
         double limit = get_real(entry, "limit_ns");
 
         if (p99 <= 0 || limit <= 0)
             continue;
         screen_item(screen, LABEL_WIDTH, label, p99 > limit ? TONE_BAD : TONE_PLAIN,
-                    "%s %-12s %s, %s %s", bar(p99 / limit).text, class_names[i].words,
+                    "%s %-12s %s, %s %s", bar(p99 / limit).text, io_class_words(i),
                     latency_member(entry, "p99_ns").text, p99 > limit ? "OVER" : "limit",
                     latency_member(entry, "limit_ns").text);
         label = "";

@@ -11,9 +11,8 @@
 #include "agent/daemon/monitoring.h"
 #include "agent/daemon/preflight.h"
 #include "agent/daemon/reload.h"
+#include "agent/runtime/transports.h"
 #include "agent/telemetry/log.h"
-#include "fabric/rdma/rdma.h"
-#include "fabric/tcp/tcp.h"
 
 /* Each step of stopping has its own deadline; this is for a hung disk or kernel. */
 #define STOP_TIMEOUT (30 * SEC)
@@ -187,12 +186,8 @@ static int open_daemon(struct daemon *daemon, struct cause *cause)
     if (error < 0)
         return error;
     fabric->loops = runtime_loops(daemon->runtime);
-    error = rdma_transport_create(control_loop(daemon), &fabric->transports[TRANSPORT_RDMA]);
-    if (error == 0)
-        error = tcp_transport_create(control_loop(daemon), &fabric->transports[TRANSPORT_TCP]);
-    if (error < 0)
-        return cause_set(cause, error, "Cannot set the transports up: %s.", strerror(-error));
-    if (catch_signals(daemon, cause) < 0 || monitoring_open(daemon, cause) < 0 ||
+    if (transports_create(control_loop(daemon), fabric->transports, cause) < 0 ||
+        catch_signals(daemon, cause) < 0 || monitoring_open(daemon, cause) < 0 ||
         join_path(path, daemon->options->runtime_dir, "control.sock", cause) < 0)
         return cause->error;
     return control_listen(control_loop(daemon), path, commands_dispatch, daemon, &daemon->control,
@@ -210,8 +205,7 @@ static void close_daemon(struct daemon *daemon)
     monitoring_close(daemon);
     timer_stop(&daemon->watchdog);
     timer_stop(&daemon->stop_deadline);
-    rdma_transport_free(daemon->site.fabric.transports[TRANSPORT_RDMA]);
-    tcp_transport_free(daemon->site.fabric.transports[TRANSPORT_TCP]);
+    transports_free(daemon->site.fabric.transports);
     if (daemon->runtime)
         runtime_free(daemon->runtime);
     config_free(daemon->config);

@@ -1,6 +1,5 @@
 #include "agent/disk/stack.h"
 
-#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -46,7 +45,7 @@ static bool search_listed(const struct search *search, const char *pattern, unsi
     char line[32];
     glob_t files;
 
-    if (glob(pattern, 0, NULL, &files) != 0)
+    if (!list_paths(&files, "%s", pattern))
         return false;
     for (size_t i = 0; i < files.gl_pathc && !found; i++)
         found = read_line(line, sizeof(line), "%s", files.gl_pathv[i]) == 0 &&

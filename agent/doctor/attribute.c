@@ -60,19 +60,3 @@ void attribute_cpus(cpu_set_t *ret_cpus, const char *path_format, ...)
     if (read_line(text, sizeof(text), "%s", path) < 0 || parse_cpus(text, ret_cpus, &ignored) < 0)
         CPU_ZERO(ret_cpus);
 }
-
-void attribute_list(glob_t *ret_paths, const char *pattern_format, ...)
-{
-    char pattern[PATH_MAX];
-
-    FORMAT_PATH(pattern, pattern_format);
-    *ret_paths = (glob_t){0};
-    (void)glob(pattern, 0, NULL, ret_paths);
-}
-
-const char *last_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
-}

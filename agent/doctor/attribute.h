@@ -1,7 +1,6 @@
 /* Reading sysfs and procfs, where anything may be missing or malformed. */
 #pragma once
 
-#include <glob.h>
 #include <sched.h>
 #include <stdbool.h>
 
@@ -14,7 +13,3 @@ bool attribute_field(char *value, size_t size, const char *label, const char *pa
 /* A list such as "0-3,8". Empty if it cannot be read. */
 void attribute_cpus(cpu_set_t *ret_cpus, const char *path_format, ...)
     __attribute__((format(printf, 2, 3)));
-/* Call globfree() whatever it finds. */
-void attribute_list(glob_t *ret_paths, const char *pattern_format, ...)
-    __attribute__((format(printf, 2, 3)));
-const char *last_name(const char *path);

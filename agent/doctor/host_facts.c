@@ -99,16 +99,16 @@ void initiator_gather(const struct doctor_source *source, const struct volume_co
 {
     glob_t paths;
 
-    attribute_list(&paths, "%s/block", source->nic->sysfs);
+    list_paths(&paths, "%s/block", source->nic->sysfs);
     *ret_facts = (struct initiator_facts){.readable = paths.gl_pathc > 0};
     globfree(&paths);
-    attribute_list(&paths, "%s/block/nvme*", source->nic->sysfs);
+    list_paths(&paths, "%s/block/nvme*", source->nic->sysfs);
     for (size_t i = 0; i < paths.gl_pathc; i++) {
         const char *disk = paths.gl_pathv[i];
 
         /* Each path of a multipath device is a hidden disk. */
         if (attribute_number("%s/hidden", disk) != 1 && is_same_namespace(disk, volume, id))
-            text_copy(ret_facts->device, sizeof(ret_facts->device), last_name(disk));
+            text_copy(ret_facts->device, sizeof(ret_facts->device), basename(disk));
     }
     globfree(&paths);
 }

@@ -21,7 +21,7 @@ static void gather_running_workers(const char *procfs, pid_t daemon, struct mach
 {
     glob_t threads;
 
-    attribute_list(&threads, "%s/%d/task/*", procfs, daemon);
+    list_paths(&threads, "%s/%d/task/*", procfs, daemon);
     for (size_t i = 0; i < threads.gl_pathc; i++) {
         char text[4096];
         struct cause ignored;
@@ -56,11 +56,11 @@ static void gather_irqbalance(const char *procfs, struct machine_facts *facts)
 
     /* With hidepid, other users' processes are missing, and so is the first. */
     facts->processes_visible = read_line(name, sizeof(name), "%s/1/comm", procfs) == 0;
-    attribute_list(&processes, "%s/[1-9]*", procfs);
+    list_paths(&processes, "%s/[1-9]*", procfs);
     for (size_t i = 0; i < processes.gl_pathc; i++) {
         read_line(name, sizeof(name), "%s/comm", processes.gl_pathv[i]);
         if (strcmp(name, "irqbalance") == 0)
-            facts->irqbalance = strtol(last_name(processes.gl_pathv[i]), NULL, 10);
+            facts->irqbalance = strtol(basename(processes.gl_pathv[i]), NULL, 10);
     }
     globfree(&processes);
 }
@@ -105,9 +105,9 @@ void placement_gather(const struct doctor_source *source, const char *link,
     };
     attribute_cpus(&ret_facts->node_cpus, "%s/devices/system/node/node%ld/cpulist", sysfs,
                    ret_facts->node);
-    attribute_list(&interrupts, "%s/class/net/%s/device/msi_irqs/*", sysfs, link);
+    list_paths(&interrupts, "%s/class/net/%s/device/msi_irqs/*", sysfs, link);
     for (size_t i = 0; i < interrupts.gl_pathc; i++)
-        gather_interrupt(source->procfs, strtol(last_name(interrupts.gl_pathv[i]), NULL, 10),
+        gather_interrupt(source->procfs, strtol(basename(interrupts.gl_pathv[i]), NULL, 10),
                          ret_facts);
     globfree(&interrupts);
 }

@@ -5,9 +5,8 @@
 #include <string.h>
 
 #include "agent/runtime/runtime.h"
+#include "agent/runtime/transports.h"
 #include "fabric/host/discovery.h"
-#include "fabric/rdma/rdma.h"
-#include "fabric/tcp/tcp.h"
 
 /* Each step has its own deadline. This many of them bound a teardown that is stuck in a driver. */
 #define STEPS_MAX 48
@@ -39,8 +38,7 @@ static void on_deadline(struct timer *timer)
 
 static void visit_free(struct visit *visit)
 {
-    rdma_transport_free(visit->transports[TRANSPORT_RDMA]);
-    tcp_transport_free(visit->transports[TRANSPORT_TCP]);
+    transports_free(visit->transports);
     runtime_free(visit->runtime);
     free(visit);
 }
@@ -61,14 +59,8 @@ static struct visit *visit_new(struct cause *cause)
     visit->loop = runtime_loops(visit->runtime)->control;
     task_init(&visit->done, on_done);
     timer_init(&visit->deadline, on_deadline);
-
-    int error = tcp_transport_create(visit->loop, &visit->transports[TRANSPORT_TCP]);
-
-    if (error == 0)
-        error = rdma_transport_create(visit->loop, &visit->transports[TRANSPORT_RDMA]);
-    if (error == 0)
+    if (transports_create(visit->loop, visit->transports, cause) == 0)
         return visit;
-    cause_set(cause, error, "cannot set up the transports: %s", strerror(-error));
     visit_free(visit);
     return NULL;
 }

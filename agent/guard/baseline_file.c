@@ -6,18 +6,6 @@
 
 #define P99_MAX HOUR
 
-const char *io_class_key(enum io_class kind)
-{
-    static const char *const keys[IO_CLASSES] = {
-        [IO_SMALL_READ] = "small_read",
-        [IO_LARGE_READ] = "large_read",
-        [IO_SMALL_WRITE] = "small_write",
-        [IO_LARGE_WRITE] = "large_write",
-    };
-
-    return keys[kind];
-}
-
 /* Index, count, index, count and so on. */
 static json_object *buckets_to_json(const struct histogram *histogram)
 {

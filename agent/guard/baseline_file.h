@@ -7,9 +7,6 @@
 
 #define BASELINE_VERSION 1
 
-/* For JSON members: "small_read" and so on. */
-const char *io_class_key(enum io_class kind);
-
 json_object *baseline_to_json(const struct baseline *learned, const struct learner *learner);
 /* Both start as zeroes, and are left so if it returns false. */
 bool baseline_from_json(json_object *object, struct baseline *learned, struct learner *learner);

@@ -93,5 +93,4 @@ json_object *guard_learning(const struct guard *guard);
 /* Fails the call unless the saved state has been read. */
 bool guard_admit(const struct guard *guard, struct call *call);
 
-const char *io_class_words(enum io_class kind);
 const char *time_text(uint64_t time, char text[TIME_TEXT_MAX]);

@@ -3,18 +3,6 @@
 
 #include "agent/guard/internal.h"
 
-const char *io_class_words(enum io_class kind)
-{
-    static const char *const words[IO_CLASSES] = {
-        [IO_SMALL_READ] = "small reads",
-        [IO_LARGE_READ] = "large reads",
-        [IO_SMALL_WRITE] = "small writes",
-        [IO_LARGE_WRITE] = "large writes",
-    };
-
-    return words[kind];
-}
-
 const char *time_text(uint64_t time, char text[TIME_TEXT_MAX])
 {
     static const struct {

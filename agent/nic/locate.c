@@ -1,7 +1,5 @@
 /* From a net device to its physical links and its RDMA port, through sysfs. */
 #include <errno.h>
-#include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,40 +10,14 @@
 #define STACK_DEPTH_MAX 4 /* a VLAN on a bridge on a bond */
 #define GIDS_MAX 1024
 
-/* Calls globfree() itself if nothing matches. */
-static bool list_paths(glob_t *paths, const char *root, const char *folder, const char *pattern)
-{
-    char path[PATH_MAX];
-
-    snprintf(path, sizeof(path), "%s/class/%s/%s", root, folder, pattern);
-    if (glob(path, 0, NULL, paths) == 0)
-        return true;
-    globfree(paths);
-    return false;
-}
-
-static bool list_under_netdev(glob_t *paths, const char *root, const char *netdev,
-                              const char *pattern)
-{
-    char folder[sizeof("net/") + IF_NAMESIZE];
-
-    snprintf(folder, sizeof(folder), "net/%s", netdev);
-    return list_paths(paths, root, folder, pattern);
-}
-
-static const char *last_name(const char *path)
-{
-    return strrchr(path, '/') + 1;
-}
-
 static void find_links(const char *root, const char *netdev, unsigned depth,
                        struct nic_location *location)
 {
     glob_t lowers;
 
-    if (depth < STACK_DEPTH_MAX && list_under_netdev(&lowers, root, netdev, "lower_*")) {
+    if (depth < STACK_DEPTH_MAX && list_paths(&lowers, "%s/class/net/%s/lower_*", root, netdev)) {
         for (size_t i = 0; i < lowers.gl_pathc; i++)
-            find_links(root, last_name(lowers.gl_pathv[i]) + strlen("lower_"), depth + 1, location);
+            find_links(root, basename(lowers.gl_pathv[i]) + strlen("lower_"), depth + 1, location);
         globfree(&lowers);
     } else if (location->link_count < NIC_LINKS_MAX) {
         snprintf(location->links[location->link_count++], IF_NAMESIZE, "%s", netdev);
@@ -72,7 +44,7 @@ static void find_port_by_gid(const char *root, struct nic_location *location)
 {
     glob_t ports;
 
-    if (!list_paths(&ports, root, "infiniband", "*/ports/*"))
+    if (!list_paths(&ports, "%s/class/infiniband/*/ports/*", root))
         return;
     for (size_t i = 0; i < ports.gl_pathc && !*location->device; i++) {
         const char *device = ports.gl_pathv[i] + strlen(root) + strlen("/class/infiniband/");
@@ -80,7 +52,7 @@ static void find_port_by_gid(const char *root, struct nic_location *location)
         if (!port_serves(ports.gl_pathv[i], location->netdev))
             continue;
         snprintf(location->device, RDMA_NAME_SIZE, "%.*s", (int)strcspn(device, "/"), device);
-        location->port = (unsigned)strtoul(last_name(device), NULL, 10);
+        location->port = (unsigned)strtoul(basename(device), NULL, 10);
     }
     globfree(&ports);
 }
@@ -92,9 +64,9 @@ static void find_port_by_parent(const char *root, struct nic_location *location)
     char index[16];
     glob_t devices;
 
-    if (!list_under_netdev(&devices, root, link, "device/infiniband/*"))
+    if (!list_paths(&devices, "%s/class/net/%s/device/infiniband/*", root, link))
         return;
-    snprintf(location->device, RDMA_NAME_SIZE, "%s", last_name(devices.gl_pathv[0]));
+    snprintf(location->device, RDMA_NAME_SIZE, "%s", basename(devices.gl_pathv[0]));
     globfree(&devices);
     read_line(index, sizeof(index), "%s/class/net/%s/dev_port", root, link);
     location->port = (unsigned)strtoul(index, NULL, 10) + 1;

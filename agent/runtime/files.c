@@ -72,6 +72,22 @@ int read_line(char *line, size_t size, const char *path_format, ...)
     return line[0] ? 0 : -ENODATA;
 }
 
+bool list_paths(glob_t *ret_paths, const char *pattern_format, ...)
+{
+    char pattern[PATH_MAX];
+    va_list arguments;
+
+    va_start(arguments, pattern_format);
+    vsnprintf(pattern, sizeof(pattern), pattern_format, arguments);
+    va_end(arguments);
+    *ret_paths = (glob_t){0};
+    if (glob(pattern, 0, NULL, ret_paths) == 0)
+        return true;
+    globfree(ret_paths);
+    *ret_paths = (glob_t){0};
+    return false;
+}
+
 dev_t parse_device_number(const char *text)
 {
     char *end;

@@ -1,15 +1,21 @@
-/* Blocking file operations that carry on after a short transfer or a signal. */
+/* Small blocking operations on files, sysfs attributes included. */
 #pragma once
 
+#include <glob.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
 
+/* Carries on after a short write or a signal. */
 int write_all_at(int fd, const void *data, size_t size, uint64_t offset);
 /* Makes the directory entry of `path` durable. */
 int sync_parent_directory(const char *path);
 /* The first line of a small file such as a sysfs attribute, trimmed. -ENODATA if it is blank. */
 int read_line(char *line, size_t size, const char *path_format, ...)
     __attribute__((format(printf, 3, 4)));
+/* What a shell pattern matches, for globfree(). If nothing does: false, and an empty list. */
+bool list_paths(glob_t *ret_paths, const char *pattern_format, ...)
+    __attribute__((format(printf, 2, 3)));
 /* From "MAJOR:MINOR"; 0 for anything else. */
 dev_t parse_device_number(const char *text);

@@ -21,7 +21,6 @@ struct runtime {
     int wake_fd;
     uint64_t random;
     bool quitting;
-    bool io_flusher;
 };
 
 static struct runtime *runtime_of(struct loop *loop)
@@ -149,7 +148,7 @@ static int start_threads(struct runtime *runtime, const struct runtime_params *p
                          "(TasksMax=, LimitMEMLOCK=)",
                          strerror(-error));
     if (params->workers > 0)
-        runtime->io_flusher = thread_become_io_flusher();
+        thread_become_io_flusher();
     for (unsigned i = 0; i < params->workers; i++) {
         struct worker_params worker = {
             .index = i,
@@ -268,9 +267,4 @@ int runtime_stuck_worker(struct runtime *runtime)
         if (!worker_take_heartbeat(runtime->loops.workers[i]))
             stuck = (int)i;
     return stuck;
-}
-
-bool runtime_is_io_flusher(const struct runtime *runtime)
-{
-    return runtime->io_flusher;
 }

@@ -41,6 +41,3 @@ void runtime_quit(struct runtime *runtime);
  * call, or -1 if all have.
  */
 int runtime_stuck_worker(struct runtime *runtime);
-
-/* Whether the threads are exempt from waiting on writeback, which needs CAP_SYS_RESOURCE. */
-bool runtime_is_io_flusher(const struct runtime *runtime);

@@ -41,9 +41,9 @@ bool thread_join_within(pthread_t thread, uint64_t patience)
     return false;
 }
 
-bool thread_become_io_flusher(void)
+void thread_become_io_flusher(void)
 {
-    return prctl(PR_SET_IO_FLUSHER, 1UL, 0UL, 0UL, 0UL) == 0;
+    (void)prctl(PR_SET_IO_FLUSHER, 1UL, 0UL, 0UL, 0UL); /* needs CAP_SYS_RESOURCE */
 }
 
 /* No system call, and not cached: times taken on different threads must be comparable. */

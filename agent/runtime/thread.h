@@ -12,7 +12,7 @@ int thread_start(pthread_t *ret_thread, const cpu_set_t *cpus, void *(*run)(void
 /* False, with the thread detached, if it has not ended in time. */
 bool thread_join_within(pthread_t thread, uint64_t patience);
 /* Keeps this thread's allocations from waiting on writeback, which may depend on this thread. */
-bool thread_become_io_flusher(void);
+void thread_become_io_flusher(void);
 
 uint64_t monotonic_now(void);
 struct timespec timespec_of(uint64_t time);

@@ -1,7 +1,6 @@
 #include "agent/udev/trigger.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,7 +25,7 @@ static void send_change(const char *directory, size_t length)
 
 void udev_trigger_change(const char *path)
 {
-    char disk[64], pattern[80];
+    char disk[64];
     struct stat status;
     glob_t found;
 
@@ -35,8 +34,7 @@ void udev_trigger_change(const char *path)
     snprintf(disk, sizeof(disk), "/sys/dev/block/%u:%u", major(status.st_rdev),
              minor(status.st_rdev));
     send_change(disk, strlen(disk));
-    snprintf(pattern, sizeof(pattern), "%s/*/partition", disk);
-    if (glob(pattern, 0, NULL, &found) != 0)
+    if (!list_paths(&found, "%s/*/partition", disk))
         return;
     for (size_t i = 0; i < found.gl_pathc; i++)
         send_change(found.gl_pathv[i], strlen(found.gl_pathv[i]) - strlen("/partition"));

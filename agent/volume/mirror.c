@@ -46,7 +46,8 @@ void mirror_yield(struct volume *volume, bool yielding)
     mirror_poke(mirror);
 }
 
-void mirror_chore_done(struct chore *chore)
+/* For a chore whose part needs no more than another step. */
+static void mirror_chore_done(struct chore *chore)
 {
     mirror_poke(chore->volume->mirror);
 }

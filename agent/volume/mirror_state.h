@@ -20,7 +20,6 @@ enum sync_state {
     SYNC_HOLDING,
     SYNC_FLUSHING,
     SYNC_COMMITTING,
-    SYNC_STATES,
 };
 
 struct resync {
@@ -194,8 +193,6 @@ void mirror_tell(struct mirror *mirror, enum volume_event event, const char *for
     __attribute__((format(printf, 3, 4)));
 void mirror_publish(struct mirror *mirror);
 void completion_run(struct completion *completion, const struct cause *cause);
-/* For a chore whose part needs no more than another step. */
-void mirror_chore_done(struct chore *chore);
 
 /* commit.c */
 void commit_step(struct mirror *mirror);
