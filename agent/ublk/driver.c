@@ -93,6 +93,15 @@ static int run(struct command command)
     return result;
 }
 
+int driver_get_features(uint64_t *ret_features)
+{
+    *ret_features = 0;
+    return run((struct command){.opcode = DRIVER_QUERY(COMMAND_GET_FEATURES),
+                                .number = NO_DEVICE,
+                                .payload = ret_features,
+                                .size = sizeof(*ret_features)});
+}
+
 static int explain_no_permission(int error, struct cause *cause)
 {
     return cause_set(cause, error,
@@ -105,7 +114,7 @@ int export_check_driver(struct cause *cause)
     int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
     struct utsname system = {0};
     struct io_uring ring;
-    uint64_t features = 0;
+    uint64_t features;
     int error;
 
     if (fd < 0 && (errno == EACCES || errno == EPERM))
@@ -123,10 +132,7 @@ int export_check_driver(struct cause *cause)
         return ring_explain(error, cause);
     io_uring_queue_exit(&ring);
 
-    error = run((struct command){.opcode = DRIVER_QUERY(COMMAND_GET_FEATURES),
-                                 .number = NO_DEVICE,
-                                 .payload = &features,
-                                 .size = sizeof(features)});
+    error = driver_get_features(&features);
     if (error == -EPERM || error == -EACCES)
         return explain_no_permission(error, cause);
     if (error == -ENOMEM || error == -EMFILE || error == -ETIMEDOUT)

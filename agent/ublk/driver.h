@@ -28,6 +28,7 @@ static inline void driver_prepare_io(struct io_uring_sqe *sqe, int fd, unsigned 
     memcpy((char *)sqe + offsetof(struct io_uring_sqe, cmd), &command, sizeof(command));
 }
 
+int driver_get_features(uint64_t *ret_features);
 /* Fills in `info` with what the driver granted. */
 int driver_add(struct ublksrv_ctrl_dev_info *info);
 int driver_get_info(unsigned number, struct ublksrv_ctrl_dev_info *ret_info);

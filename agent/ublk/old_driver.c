@@ -19,11 +19,21 @@
 #define TIMEOUT_MS "1000"
 #define SCRIPT_PATIENCE_MS 2000
 
+/* 6.15 has no feature to tell it by. This one, from 6.16, gives away a backported driver. */
+#define FEATURE_QUIESCE (UINT64_C(1) << 12)
+
+bool driver_looks_old(const char *release, uint64_t features)
+{
+    return strverscmp(release, "6.15") < 0 && !(features & FEATURE_QUIESCE);
+}
+
 bool driver_is_old(void)
 {
-    struct utsname system;
+    struct utsname system = {0};
+    uint64_t features;
 
-    return uname(&system) < 0 || strverscmp(system.release, "6.15") < 0;
+    uname(&system);
+    return driver_looks_old(system.release, driver_get_features(&features) ? 0 : features);
 }
 
 static int spawn_shell(char *script, int output, pid_t *ret_pid)
@@ -105,8 +115,9 @@ static void *fetch_everything(void *context)
 
         /* No request is delivered while the device is quiesced, so any address but 0 will do. */
         for (unsigned tag = 0; tag < info->depth; tag++)
-            driver_prepare_io(io_uring_get_sqe(&stand_in->ring), stand_in->fd, UBLK_IO_FETCH_REQ,
-                              (struct ublksrv_io_cmd){(uint16_t)queue, (uint16_t)tag, 0, 1});
+            driver_prepare_io(
+                io_uring_get_sqe(&stand_in->ring), stand_in->fd, UBLK_IO_FETCH_REQ,
+                (struct ublksrv_io_cmd){.q_id = (uint16_t)queue, .tag = (uint16_t)tag, .addr = 1});
         submitted = io_uring_submit(&stand_in->ring);
         if (submitted != (int)info->depth)
             stand_in->error = submitted < 0 ? submitted : -EAGAIN;

@@ -7,6 +7,8 @@
 #include "agent/ublk/export.h"
 
 bool driver_is_old(void);
+/* The same for a given kernel release and set of features. Does not block. */
+bool driver_looks_old(const char *release, uint64_t features);
 
 /*
  * A queue whose every tag is with the daemon notices its death only at the block layer's timeout.

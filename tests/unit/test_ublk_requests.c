@@ -8,6 +8,7 @@
 #include <errno.h>
 
 #include "agent/ublk/descriptor.h"
+#include "agent/ublk/old_driver.h"
 
 #define SECTORS (1U << 21)
 
@@ -19,7 +20,8 @@ static struct request request;
 
 static int translate(uint32_t op_flags, uint64_t sector, uint32_t count)
 {
-    struct ublksrv_io_desc descriptor = {op_flags, count, sector, 0};
+    struct ublksrv_io_desc descriptor = {
+        .op_flags = op_flags, .nr_sectors = count, .start_sector = sector};
 
     return request_from_descriptor(&descriptor, &info, &request);
 }
@@ -56,9 +58,31 @@ static void impossible_requests_are_refused(void **state)
     assert_int_equal(translate(UBLK_IO_OP_READ, 0, 8), 0);
 }
 
+/* The encoding holds the size of a structure that comes from whichever header is installed. */
+static void commands_have_the_kernels_encoding(void **state)
+{
+    (void)state;
+    assert_int_equal(_IOC_SIZE(DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO)), 32);
+    assert_int_equal(_IOC_DIR(DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO)), _IOC_READ);
+    assert_int_equal(DRIVER_ORDER(UBLK_CMD_ADD_DEV), _IOC(_IOC_READ | _IOC_WRITE, 'u', 0x04, 32));
+    assert_int_equal(DRIVER_IO(UBLK_IO_FETCH_REQ), _IOC(_IOC_READ | _IOC_WRITE, 'u', 0x20, 16));
+}
+
+static void a_backported_driver_is_not_old(void **state)
+{
+    (void)state;
+    assert_true(driver_looks_old("6.5.0", 0xff));
+    assert_true(driver_looks_old("6.14.0-37-generic", 0x3ff));
+    assert_false(driver_looks_old("6.12.0-124.el10.x86_64", 0x3fff));
+    assert_false(driver_looks_old("6.15.0", 0x3ff));
+    assert_false(driver_looks_old("7.0.1", 0x7ffff));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(commands_have_the_kernels_encoding),
+        cmocka_unit_test(a_backported_driver_is_not_old),
         cmocka_unit_test(operations_and_flags_carry_over),
         cmocka_unit_test(impossible_requests_are_refused),
     };
