@@ -154,6 +154,7 @@ static int request_connection(struct dial *dial, struct device_user *user, struc
     struct rdma_conn_param parameters = {
         .private_data = &request,
         .private_data_len = sizeof(request),
+        .responder_resources = RDMA_MAX_RESP_RES,
         .flow_control = 1,
         .retry_count = cm_retries(dial->silence_limit).count,
         .rnr_retry_count = RNR_RETRY_FOR_EVER,
@@ -162,7 +163,6 @@ static int request_connection(struct dial *dial, struct device_user *user, struc
     if (pair_create(&dial->pair, dial->id, user, cause))
         return cause->error;
     request = cm_request(dial->pair.qid, dial->cntlid, dial->pair.depth);
-    parameters.responder_resources = dial->pair.responder_resources;
     if (rdma_connect(dial->id, &parameters))
         return explain(dial, -errno, cause);
     advance(dial, DIAL_AWAITING_ACCEPT);
@@ -185,8 +185,12 @@ static int take_event(struct dial *dial, struct device_user *user, struct cause 
     struct rdma_cm_event *event;
     int error;
 
+    errno = 0;
     if (rdma_get_cm_event(dial->channel, &event))
         return errno == EAGAIN || errno == EINTR ? 0 : route_explain(&dial->route, -errno, cause);
+    /* librdmacm reports a failure of its own as -1, which would read as EPERM. */
+    if (event->status == -1 && errno)
+        event->status = -errno;
     if (dial->state == DIAL_AWAITING_ADDRESS && event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
         error = note_address(dial, cause);
     else if (dial->state == DIAL_AWAITING_ROUTE && event->event == RDMA_CM_EVENT_ROUTE_RESOLVED)

@@ -1,12 +1,15 @@
 #include "fabric/rdma/pair.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 /* Unsignalled sends keep their entries after their commands are done. */
 #define SEND_SLACK 32U
+#define SOFT_ROCE_VENDOR 0xffffffU
+#define REMOVAL_PATIENCE_MS 30000
 
 static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct cause *cause)
 {
@@ -21,11 +24,16 @@ static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct ca
         return cause_set(cause, -EOPNOTSUPP,
                          "%s lacks reliable connections with RDMA reads; use transport=tcp",
                          ibv_get_device_name(verbs->device));
+    if (pair->regions[QUEUE_MEMORY_IO].size > limits.max_mr_size)
+        return cause_set(cause, -EOPNOTSUPP,
+                         "%s cannot register %zu KiB of buffers in one piece; lower queue-depth or "
+                         "workers",
+                         ibv_get_device_name(verbs->device),
+                         pair->regions[QUEUE_MEMORY_IO].size / 1024);
     pair->depth = (uint16_t)min_u64(pair->depth, most);
     pair->send_capacity = (uint32_t)min_u64(pair->depth + SEND_SLACK, most);
     pair->can_carry_data = limits.max_sge >= PAIR_SEND_PIECES;
-    /* The field has 8 bits, and librdmacm gives 255 a meaning of its own. */
-    pair->responder_resources = (uint8_t)min_u64((uint64_t)limits.max_qp_rd_atom, UINT8_MAX - 1);
+    pair->is_soft_roce = limits.vendor_id == SOFT_ROCE_VENDOR;
     return 0;
 }
 
@@ -125,19 +133,31 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
     return 0;
 }
 
+/*
+ * While a driver is removed, the kernel first refuses every command and only then destroys the
+ * objects, newest first. So the queue pair is dead once the older channel reports an error.
+ */
+static void await_removal(const struct pair *pair)
+{
+    struct pollfd channel = {.fd = pair->channel->fd};
+
+    TEMP_FAILURE_RETRY(poll(&channel, 1, REMOVAL_PATIENCE_MS));
+}
+
+/* rdma_destroy_qp() would hide a failure. */
 static void destroy_queue_pair(struct pair *pair, struct rdma_cm_id *id)
 {
-    if (id->qp)
-        rdma_destroy_qp(id);
-    else
-        ibv_destroy_qp(pair->qp);
+    if (id->qp) /* once established it is NULL, and the control loop may be reading it */
+        id->qp = NULL;
+    if (ibv_destroy_qp(pair->qp))
+        await_removal(pair);
     pair->qp = NULL;
 }
 
 /*
- * The error state alone is no barrier, and waiting for flushed requests can hang on siw and on a
- * dying device. A reset is one. iWARP has no reset, so there the queue pair is destroyed, which
- * fails only where the kernel has done it already.
+ * Only destroying the queue pair is a barrier on every adapter. The error state is none, waiting
+ * for flushed requests can hang on siw and on a dying device, and irdma ignores a reset. Soft-RoCE
+ * honours one, and gets it because destroying can block there.
  */
 void pair_abort(struct pair *pair, struct rdma_cm_id *id)
 {
@@ -149,8 +169,7 @@ void pair_abort(struct pair *pair, struct rdma_cm_id *id)
     pair->aborted = true;
     ibv_modify_qp(pair->qp, &broken, IBV_QP_STATE); /* iWARP's disconnect alone is graceful */
     rdma_disconnect(id);
-    if (id->verbs->device->transport_type != IBV_TRANSPORT_IB ||
-        ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE))
+    if (!pair->is_soft_roce || ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE))
         destroy_queue_pair(pair, id);
 }
 
@@ -169,8 +188,9 @@ void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
         ibv_ack_cq_events(pair->cq, pair->unacknowledged_events);
         ibv_destroy_cq(pair->cq);
     }
-    if (pair->channel)
-        ibv_destroy_comp_channel(pair->channel);
+    /* After a removal libibverbs frees nothing. Its memory is lost, but not the descriptor. */
+    if (pair->channel && ibv_destroy_comp_channel(pair->channel))
+        close(pair->channel->fd);
     if (pair->capsule_mr)
         ibv_dereg_mr(pair->capsule_mr);
     free(pair->commands);

@@ -22,7 +22,7 @@ struct pair {
     uint32_t send_capacity;
     uint32_t inline_max;
     bool can_carry_data;
-    uint8_t responder_resources;
+    bool is_soft_roce;
 
     struct sqe *commands;  /* by slot */
     struct cqe *responses; /* one for each receive, in the same registration */

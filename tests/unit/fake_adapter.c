@@ -1,0 +1,183 @@
+/* The device itself: its limits, its memory registrations, its events and its removal. */
+#include "tests/unit/fake_adapter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+/* Unlike Soft-RoCE's, local and remote keys differ. */
+#define REMOTE_KEY 0x80000000U
+
+struct region {
+    struct ibv_mr mr;
+    struct link link;
+    unsigned access;
+};
+
+struct adapter adapter;
+unsigned adapter_unacknowledged;
+static struct link regions;
+static int event_source;
+
+bool adapter_refuses(void)
+{
+    if (adapter.revoked)
+        errno = EIO;
+    else if (++adapter.calls == adapter.failing_call)
+        errno = ENOSPC;
+    else
+        return false;
+    return true;
+}
+
+void adapter_plug(const struct adapter_model *model)
+{
+    int ends[2];
+
+    assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
+    adapter = (struct adapter){
+        .model = *model,
+        .reply = RDMA_CM_EVENT_ESTABLISHED,
+        .device = {.name = "fake0", .transport_type = model->transport},
+        .verbs = {.device = &adapter.device,
+                  .cmd_fd = eventfd(0, EFD_CLOEXEC),
+                  .async_fd = ends[0],
+                  .num_comp_vectors = model->vectors},
+        .pd = {.context = &adapter.verbs},
+    };
+    event_source = ends[1];
+    adapter_unacknowledged = 0;
+    list_init(&regions);
+    fake_pairs_plug();
+    fake_cm_plug();
+}
+
+void adapter_unplug(void)
+{
+    struct link *first;
+
+    assert_int_equal(adapter_unacknowledged, 0);
+    assert_true(adapter.revoked || list_empty(&regions));
+    while ((first = list_pop(&regions)))
+        free(container_of(first, struct region, link));
+    fake_pairs_unplug();
+    fake_cm_unplug();
+    if (!adapter.gone)
+        close(event_source);
+    close(adapter.verbs.async_fd);
+    close(adapter.verbs.cmd_fd);
+}
+
+void adapter_revoke(void)
+{
+    adapter.revoked = true;
+}
+
+void adapter_vanish(void)
+{
+    adapter.gone = true;
+    close(event_source);
+    fake_pairs_vanish();
+}
+
+void adapter_raise(struct ibv_async_event event)
+{
+    assert_int_equal(write(event_source, &event, sizeof(event)), sizeof(event));
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+    ssize_t size;
+
+    assert_true(fcntl(context->async_fd, F_GETFL) & O_NONBLOCK);
+    size = read(context->async_fd, event, sizeof(*event));
+    if (size == 0)
+        errno = EIO;
+    adapter_unacknowledged += size > 0;
+    return size > 0 ? 0 : -1;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    (void)event;
+    assert_true(adapter_unacknowledged-- > 0);
+}
+
+struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+    static struct ibv_device *list[] = {&adapter.device, NULL};
+
+    *num_devices = 1;
+    return list;
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+    (void)list;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+    assert_ptr_equal(context, &adapter.verbs);
+    if (adapter_refuses())
+        return errno;
+    *device_attr = adapter.model.limits;
+    return 0;
+}
+
+#undef ibv_reg_mr
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    struct region *region;
+
+    assert_ptr_equal(pd, &adapter.pd);
+    assert_true(!(access & IBV_ACCESS_REMOTE_WRITE) || (access & IBV_ACCESS_LOCAL_WRITE));
+    errno = EINVAL;
+    if (length == 0 || length > adapter.model.limits.max_mr_size || adapter_refuses())
+        return NULL;
+    region = calloc(1, sizeof(*region));
+    region->mr = (struct ibv_mr){
+        .addr = addr, .length = length, .lkey = adapter.calls, .rkey = adapter.calls | REMOTE_KEY};
+    region->access = (unsigned)access;
+    list_append(&regions, &region->link);
+    adapter.registrations++;
+    return &region->mr;
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+    struct region *region = container_of(mr, struct region, mr);
+
+    if (adapter.revoked)
+        return EIO;
+    list_remove(&region->link);
+    free(region);
+    adapter.registrations--;
+    return 0;
+}
+
+void *wire_reach(uint32_t key, uint64_t address, uint32_t length, unsigned access)
+{
+    bool remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+
+    list_each (at, &regions) {
+        const struct region *region = container_of(at, struct region, link);
+        uintptr_t base = (uintptr_t)region->mr.addr;
+
+        if (key != (remote ? region->mr.rkey : region->mr.lkey))
+            continue;
+        assert_int_equal(region->access & access, access);
+        assert_true(length > 0); /* mlx5 takes 0 for 2 GiB */
+        assert_in_range(address, base, base + region->mr.length);
+        assert_in_range(address + length, base, base + region->mr.length);
+        return (void *)(uintptr_t)address;
+    }
+    fail_msg("no registration has the key %#x", key);
+    abort();
+}
