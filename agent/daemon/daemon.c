@@ -181,8 +181,10 @@ static int open_daemon(struct daemon *daemon, struct cause *cause)
         .busy_poll = daemon->started_with.busy_poll,
     };
     char path[PATH_MAX];
-    int error = runtime_create(&params, &daemon->runtime, cause);
+    int error;
 
+    placement_start(&daemon->placement, daemon->config, params.workers);
+    error = runtime_create(&params, &daemon->runtime, cause);
     if (error < 0)
         return error;
     fabric->loops = runtime_loops(daemon->runtime);

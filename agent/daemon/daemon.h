@@ -5,6 +5,7 @@
 
 #include "agent/control/server.h"
 #include "agent/daemon/news.h"
+#include "agent/daemon/placement.h"
 #include "agent/daemon/service.h"
 #include "agent/metrics/metrics.h"
 #include "agent/runtime/runtime.h"
@@ -19,6 +20,7 @@ struct daemon {
     const struct daemon_options *options;
     struct config *config;
     struct agent_config started_with;
+    struct placement placement;
     struct runtime *runtime;
     struct site site;
     struct news news;

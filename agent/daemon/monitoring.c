@@ -8,9 +8,10 @@
 
 static uint64_t list_paths(void *context, struct nic_watch *watch)
 {
-    const struct daemon *daemon = context;
+    struct daemon *daemon = context;
     uint64_t commands = 0;
 
+    placement_review(&daemon->placement, &daemon->site); /* by what the watch last found */
     list_each (at, &daemon->site.services) {
         const struct service *service = container_of(at, struct service, link);
         struct remote_status remote;

@@ -279,7 +279,7 @@ static void examine_placement(const struct examination *exam)
     struct findings findings = about(exam, "placement", NULL, NULL);
     struct machine_facts machine;
 
-    machine_gather(exam->source, &exam->config->agent, exam->daemon, &machine);
+    machine_gather(exam->source, exam->config, exam->daemon, &machine);
     machine_judge(&machine, &findings);
     for (size_t i = 0; i < exam->adapter_count; i++) {
         struct placement_facts placement;

@@ -22,8 +22,8 @@ struct placement_facts {
 };
 
 /* `daemon` is 0 if none runs. */
-void machine_gather(const struct doctor_source *source, const struct agent_config *agent,
-                    pid_t daemon, struct machine_facts *ret_facts);
+void machine_gather(const struct doctor_source *source, const struct config *config, pid_t daemon,
+                    struct machine_facts *ret_facts);
 void placement_gather(const struct doctor_source *source, const char *link,
                       struct placement_facts *ret_facts);
 

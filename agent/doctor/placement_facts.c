@@ -5,9 +5,12 @@
 #include "agent/config/value.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/placement.h"
+#include "agent/nic/numa.h"
 #include "agent/runtime/files.h"
 
 #define WORKER_NAME "nvpath-io"
+/* Longer than the daemon's at its start, since the daemon goes on looking afterwards. */
+#define SURVEY_PATIENCE (10 * SEC)
 
 bool cpus_within(const cpu_set_t *cpus, const cpu_set_t *bounds)
 {
@@ -49,6 +52,14 @@ static void gather_configured_workers(const struct agent_config *agent, cpu_set_
     }
 }
 
+static void gather_default_workers(const struct nic_source *source, const struct config *config,
+                                   cpu_set_t *workers)
+{
+    numa_near_paths(source, config, SURVEY_PATIENCE, workers);
+    if ((unsigned)CPU_COUNT(workers) < config->agent.workers)
+        CPU_ZERO(workers);
+}
+
 static void gather_irqbalance(const char *procfs, struct machine_facts *facts)
 {
     glob_t processes;
@@ -65,8 +76,8 @@ static void gather_irqbalance(const char *procfs, struct machine_facts *facts)
     globfree(&processes);
 }
 
-void machine_gather(const struct doctor_source *source, const struct agent_config *agent,
-                    pid_t daemon, struct machine_facts *ret_facts)
+void machine_gather(const struct doctor_source *source, const struct config *config, pid_t daemon,
+                    struct machine_facts *ret_facts)
 {
     cpu_set_t nodes; /* listed in the same way */
 
@@ -74,8 +85,10 @@ void machine_gather(const struct doctor_source *source, const struct agent_confi
     *ret_facts = (struct machine_facts){.nodes = (unsigned)CPU_COUNT(&nodes), .irqbalance = ABSENT};
     if (daemon)
         gather_running_workers(source->procfs, daemon, ret_facts);
-    if (!ret_facts->workers_seen)
-        gather_configured_workers(agent, &ret_facts->workers);
+    if (!ret_facts->workers_seen && CPU_COUNT(&config->agent.cpus) == 0)
+        gather_default_workers(source->nic, config, &ret_facts->workers);
+    else if (!ret_facts->workers_seen)
+        gather_configured_workers(&config->agent, &ret_facts->workers);
     gather_irqbalance(source->procfs, ret_facts);
 }
 

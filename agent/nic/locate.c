@@ -1,5 +1,4 @@
 /* From a net device to its physical links and its RDMA port, through sysfs. */
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +7,7 @@
 #include "agent/runtime/files.h"
 
 #define STACK_DEPTH_MAX 4 /* a VLAN on a bridge on a bond */
-#define GIDS_MAX 1024
+#define GID_GAP_MAX 64    /* unused entries in a row, after which a table is taken to be empty */
 
 static void find_links(const char *root, const char *netdev, unsigned depth,
                        struct nic_location *location)
@@ -24,35 +23,36 @@ static void find_links(const char *root, const char *netdev, unsigned depth,
     }
 }
 
-static bool port_serves(const char *port, const char *netdev)
+static void take_port(const char *root, const char *port, struct nic_location *location)
 {
-    for (unsigned gid = 0; gid < GIDS_MAX; gid++) {
-        char name[2 * IF_NAMESIZE];
-        int error = read_line(name, sizeof(name), "%s/gid_attrs/ndevs/%u", port, gid);
+    const char *device = port + strlen(root) + strlen("/class/infiniband/");
 
-        /* An unused entry gives EINVAL. */
-        if (error == -ENOENT)
-            break;
-        if (error == 0 && strcmp(name, netdev) == 0)
-            return true;
-    }
-    return false;
+    snprintf(location->device, RDMA_NAME_SIZE, "%.*s", (int)strcspn(device, "/"), device);
+    location->port = (unsigned)strtoul(basename(device), NULL, 10);
 }
 
-/* RoCE: a port has a GID for each net device that it serves, VLANs and bonds included. */
+/*
+ * RoCE: a port has a GID for each net device that it serves, VLANs and bonds included. The tables
+ * have hundreds of entries, a file each, and fill from the start: so they are read side by side.
+ */
 static void find_port_by_gid(const char *root, struct nic_location *location)
 {
+    unsigned end = GID_GAP_MAX;
     glob_t ports;
 
     if (!list_paths(&ports, "%s/class/infiniband/*/ports/*", root))
         return;
-    for (size_t i = 0; i < ports.gl_pathc && !*location->device; i++) {
-        const char *device = ports.gl_pathv[i] + strlen(root) + strlen("/class/infiniband/");
+    for (unsigned gid = 0; gid < end && !*location->device; gid++) {
+        for (size_t i = 0; i < ports.gl_pathc && !*location->device; i++) {
+            const char *port = ports.gl_pathv[i];
+            char name[2 * IF_NAMESIZE];
 
-        if (!port_serves(ports.gl_pathv[i], location->netdev))
-            continue;
-        snprintf(location->device, RDMA_NAME_SIZE, "%.*s", (int)strcspn(device, "/"), device);
-        location->port = (unsigned)strtoul(basename(device), NULL, 10);
+            if (read_line(name, sizeof(name), "%s/gid_attrs/ndevs/%u", port, gid) < 0)
+                continue;
+            end = gid + 1 + GID_GAP_MAX;
+            if (strcmp(name, location->netdev) == 0)
+                take_port(root, port, location);
+        }
     }
     globfree(&ports);
 }
@@ -85,6 +85,11 @@ int nic_locate(const struct nic_source *source, const struct endpoint *endpoint,
         find_port_by_gid(source->sysfs, &location);
         if (!*location.device)
             find_port_by_parent(source->sysfs, &location);
+    }
+    /* RDMA cannot take a route without a port, such as the default one while a link is down. */
+    if (endpoint->transport != TRANSPORT_RDMA || *location.device) {
+        for (unsigned i = 0; i < location.link_count; i++)
+            nic_add_near_cpus(source->sysfs, "net", location.links[i], &location.near);
     }
     *ret_location = location;
     return 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <net/if.h>
+#include <sched.h>
 
 #include "fabric/host/address.h"
 #include "fabric/host/endpoint.h"
@@ -36,11 +37,14 @@ struct nic_location {
     unsigned link_count;
     char device[RDMA_NAME_SIZE]; /* empty for TCP, and if `netdev` has no RDMA port */
     unsigned port;
+    cpu_set_t near; /* the CPUs on the NUMA nodes of the links; empty if none is reported */
 };
 
 /* Fails only if no net device leads to the endpoint. */
 int nic_locate(const struct nic_source *source, const struct endpoint *endpoint,
                struct nic_location *ret_location, struct cause *cause);
+/* Adds the CPUs on the NUMA node of the device `name` of a sysfs class, if it reports one. */
+void nic_add_near_cpus(const char *sysfs, const char *class, const char *name, cpu_set_t *near);
 
 enum nic_kind {
     NIC_ECN_MARKS,

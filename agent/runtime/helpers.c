@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "agent/runtime/thread.h"
 
@@ -16,7 +17,6 @@ struct helpers {
     unsigned busy;
     bool closed;
     bool released;
-    cpu_set_t cpus; /* the process's, so that a pinned worker's helper does not share its CPU */
 };
 
 /* The last one out frees the pool, since a stuck job may outlive its owner. */
@@ -78,10 +78,11 @@ static void *helper_main(void *context)
 static int add_thread(struct helpers *helpers)
 {
     pthread_t thread;
-    int error = thread_start(&thread, &helpers->cpus, helper_main, helpers);
+    cpu_set_t cpus;
+    /* The main thread's, so that a pinned worker's helper does not share its CPU. */
+    bool known = sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0;
+    int error = thread_start(&thread, known ? &cpus : NULL, helper_main, helpers);
 
-    if (error == -EINVAL) /* those CPUs have since been taken away */
-        error = thread_start(&thread, NULL, helper_main, helpers);
     if (error)
         return error;
     pthread_detach(thread);
@@ -103,7 +104,6 @@ int helpers_create(struct helpers **ret_helpers)
     pthread_cond_init(&helpers->changed, &attributes);
     pthread_condattr_destroy(&attributes);
     list_init(&helpers->jobs);
-    sched_getaffinity(0, sizeof(helpers->cpus), &helpers->cpus);
 
     pthread_mutex_lock(&helpers->lock);
     error = add_thread(helpers);

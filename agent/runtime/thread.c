@@ -1,10 +1,14 @@
 #include "agent/runtime/thread.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "agent/runtime/files.h"
 #include "policy/units.h"
 
 /* Small, because the daemon locks its memory. */
@@ -39,6 +43,22 @@ bool thread_join_within(pthread_t thread, uint64_t patience)
         return true;
     pthread_detach(thread);
     return false;
+}
+
+int threads_confine(const cpu_set_t *cpus)
+{
+    glob_t threads;
+
+    /* The main thread first, since new helpers take after it. */
+    if (sched_setaffinity(getpid(), sizeof(*cpus), cpus) < 0)
+        return -errno;
+    list_paths(&threads, "/proc/self/task/*");
+    /* One may have ended, and io_uring's own threads refuse. */
+    for (size_t i = 0; i < threads.gl_pathc; i++)
+        (void)sched_setaffinity((pid_t)strtol(basename(threads.gl_pathv[i]), NULL, 10),
+                                sizeof(*cpus), cpus);
+    globfree(&threads);
+    return 0;
 }
 
 void thread_become_io_flusher(void)

@@ -11,6 +11,8 @@
 int thread_start(pthread_t *ret_thread, const cpu_set_t *cpus, void *(*run)(void *), void *context);
 /* False, with the thread detached, if it has not ended in time. */
 bool thread_join_within(pthread_t thread, uint64_t patience);
+/* Moves every thread of the process to `cpus`. */
+int threads_confine(const cpu_set_t *cpus);
 /* Keeps this thread's allocations from waiting on writeback, which may depend on this thread. */
 void thread_become_io_flusher(void);
 

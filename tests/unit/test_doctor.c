@@ -351,6 +351,10 @@ static void placement(void **state)
     put("sys/devices/system/node/node0/cpulist", "0-7");
     put(NET "device/numa_node", "0");
     expect("numa-workers", "warn", "node 0 (CPUs 0-7); workers will run on 8-9");
+    put("nvpath.conf", "[volume match]\nnqn = " FAKE_NQN "\n" FIRST);
+    expect("numa-workers", "pass", "workers will run on 0-7");
+    put("nvpath.conf", "[agent]\nworkers = 9\n[volume match]\nnqn = " FAKE_NQN "\n" FIRST);
+    expect("numa-workers", "warn", "workers will run on any CPU");
     put(NET "device/numa_node", "-1");
     expect("numa-workers", "unknown", "not reported");
     put("sys/devices/system/node/has_cpu", "0");
