@@ -3,29 +3,18 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "agent/base/fields.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
+#include "agent/daemon/preflight.h"
 #include "agent/doctor/doctor.h"
 #include "agent/doctor/findings.h"
 
 #define DAEMON_PATIENCE (3 * SEC)
 #define SAMPLE_MIN (100 * MSEC)
 #define TEXT_COLUMN 10
-
-/* As nvpathd does, so that a connect meets the same limit. */
-static void raise_memlock(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    (void)setrlimit(RLIMIT_MEMLOCK, &limit);
-}
 
 json_object *run_doctor(const struct invocation *invocation, struct cause *cause)
 {
@@ -45,7 +34,7 @@ json_object *run_doctor(const struct invocation *invocation, struct cause *cause
         request.status = status;
     else if (status)
         cause_set(&request.status_trouble, -EIO, "%s", get_text(status, "error"));
-    raise_memlock();
+    preflight_raise_limits(); /* so that a connect meets the same limits as in nvpathd */
 
     json_object *answer = doctor_examine(&doctor_this_host, &request, cause);
 

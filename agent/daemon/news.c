@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "agent/nic/nic.h"
+#include "agent/runtime/uevent.h"
 #include "agent/telemetry/log.h"
-#include "agent/udev/trigger.h"
 
 /* A link's carrier, addresses and routes arrive together, and RDMA's address table just after. */
 #define RECONNECT_SETTLE (20 * MSEC)
@@ -192,7 +192,7 @@ void news_locate(struct site *site, struct member *member)
 
 static void announce_work(struct job *job)
 {
-    udev_trigger_change(container_of(job, struct announcement, job)->disk);
+    uevent_send_change(container_of(job, struct announcement, job)->disk);
 }
 
 static void on_announced(struct task *task)

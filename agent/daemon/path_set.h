@@ -6,7 +6,7 @@
 
 #include "agent/config/config.h"
 #include "agent/daemon/overrides.h"
-#include "agent/runtime/saved_file.h"
+#include "agent/disk/saver.h"
 #include "fabric/host/address.h"
 #include "fabric/host/discovery.h"
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <liburing.h>
 #include <linux/capability.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "agent/daemon/service.h"
+#include "agent/runtime/ring.h"
 #include "agent/telemetry/log.h"
 
 /* Returns the limit that then holds. */
@@ -84,26 +84,16 @@ void preflight_lock_memory(void)
                   "LimitMEMLOCK=infinity in the unit, or grant CAP_IPC_LOCK.");
 }
 
-static int check_io_uring(struct cause *cause)
+void preflight_raise_limits(void)
 {
-    struct io_uring ring;
-    int error = io_uring_queue_init(1, &ring, 0);
-
-    if (error < 0)
-        return cause_set(
-            cause, error, "Cannot use io_uring: %s. %s", strerror(-error),
-            error == -ENOMEM
-                ? "Raise the memlock limit."
-                : "Check that the sysctl kernel.io_uring_disabled is 0, that the "
-                  "kernel has CONFIG_IO_URING, and that no seccomp filter forbids it.");
-    io_uring_queue_exit(&ring);
-    return 0;
+    (void)raise_limit(RLIMIT_NOFILE);
+    (void)raise_limit(RLIMIT_MEMLOCK);
 }
 
 int preflight_check(const struct config *config, struct cause *cause)
 {
-    (void)raise_limit(RLIMIT_NOFILE);
-    if (check_locked_memory(config, cause) < 0 || check_io_uring(cause) < 0)
+    preflight_raise_limits();
+    if (check_locked_memory(config, cause) < 0 || ring_check(cause) < 0)
         return cause->error;
     return export_check_driver(cause);
 }

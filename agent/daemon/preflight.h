@@ -3,7 +3,9 @@
 
 #include "agent/config/config.h"
 
-/* Raises the process's limits as far as allowed, then checks locked memory, io_uring and ublk. */
+/* Raises the limits on open files and locked memory as far as allowed. */
+void preflight_raise_limits(void);
+/* Does that, then checks locked memory, io_uring and ublk. */
 int preflight_check(const struct config *config, struct cause *cause);
 /* As configured, or more if a device that waits to be recovered has more queues. */
 unsigned preflight_workers(const struct config *config, const char *state_dir);

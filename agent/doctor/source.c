@@ -3,46 +3,18 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <libmnl/libmnl.h>
-#include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "agent/config/config.h"
-#include "agent/config/text.h"
 #include "agent/doctor/visit.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
 #include "agent/ublk/export.h"
 
 #define NETLINK_PATIENCE_MS 2000
-
-static int check_io_uring(struct cause *cause)
-{
-    struct io_uring ring;
-    int error = io_uring_queue_init(2, &ring, IORING_SETUP_SQE128);
-
-    if (error < 0)
-        return ring_explain(error, cause);
-    io_uring_queue_exit(&ring);
-    return 0;
-}
-
-static int ask_ethtool(const char *netdev, void *request)
-{
-    struct ifreq interface = {.ifr_data = request};
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    int error;
-
-    if (fd < 0)
-        return -errno;
-    text_copy(interface.ifr_name, sizeof(interface.ifr_name), netdev);
-    error = ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
-    close(fd);
-    return error;
-}
 
 static ssize_t exchange(struct mnl_socket *netlink, const void *request, size_t request_size,
                         void *reply, size_t reply_size)
@@ -108,9 +80,9 @@ const struct doctor_source doctor_this_host = {
     .nic = &nic_this_host,
     .procfs = "/proc",
     .nvme_dir = NVME_CLI_DIR,
-    .check_io_uring = check_io_uring,
+    .check_io_uring = ring_check,
     .check_ublk = export_check_driver,
-    .ethtool = ask_ethtool,
+    .ethtool = nic_ethtool,
     .netlink = ask_netlink,
     .rdma_mtu = ask_rdma_mtu,
     .echo = echo_measure,

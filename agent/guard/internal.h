@@ -6,6 +6,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/config/config.h"
+#include "agent/disk/saver.h"
 #include "agent/guard/baseline_file.h"
 #include "agent/guard/guard.h"
 #include "agent/guard/sampler.h"

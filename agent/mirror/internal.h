@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/config/config.h"
+#include "agent/disk/saver.h"
 #include "agent/mirror/survey.h"
 #include "agent/runtime/saved_file.h"
 #include "agent/volume/mirror.h"

@@ -18,15 +18,21 @@
  */
 #define SPARE_STATISTICS 32768
 
-static int ask_ethtool(int fd, const char *netdev, void *request)
+int nic_ethtool(const char *netdev, void *request)
 {
     struct ifreq interface = {.ifr_data = request};
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int error;
 
+    if (fd < 0)
+        return -errno;
     snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", netdev);
-    return ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
+    error = ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
+    close(fd);
+    return error;
 }
 
-static int read_statistics(int fd, const char *netdev, uint32_t count, nic_statistic_fn *each,
+static int read_statistics(const char *netdev, uint32_t count, nic_statistic_fn *each,
                            void *context)
 {
     size_t room = (size_t)count + SPARE_STATISTICS;
@@ -37,10 +43,10 @@ static int read_statistics(int fd, const char *netdev, uint32_t count, nic_stati
     if (names && values) {
         *names = (struct ethtool_gstrings){ETHTOOL_GSTRINGS, ETH_SS_STATS, count};
         *values = (struct ethtool_stats){ETHTOOL_GSTATS, count};
-        error = ask_ethtool(fd, netdev, names);
+        error = nic_ethtool(netdev, names);
     }
     if (error == 0)
-        error = ask_ethtool(fd, netdev, values);
+        error = nic_ethtool(netdev, values);
     if (error == 0 && names->len != values->n_stats)
         error = -EAGAIN;
     for (size_t i = 0; error == 0 && i < names->len; i++) {
@@ -57,15 +63,10 @@ static int read_statistics(int fd, const char *netdev, uint32_t count, nic_stati
 static int host_statistics(const char *netdev, nic_statistic_fn *each, void *context)
 {
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    int error;
+    int error = nic_ethtool(netdev, &driver);
 
-    if (fd < 0)
-        return -errno;
-    error = ask_ethtool(fd, netdev, &driver);
     if (error == 0 && driver.n_stats > 0)
-        error = read_statistics(fd, netdev, driver.n_stats, each, context);
-    close(fd);
+        error = read_statistics(netdev, driver.n_stats, each, context);
     return error;
 }
 

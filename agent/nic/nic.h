@@ -28,6 +28,8 @@ struct nic_source {
 };
 
 extern const struct nic_source nic_this_host;
+/* One SIOCETHTOOL request on this host. */
+int nic_ethtool(const char *netdev, void *request);
 
 struct nic_location {
     union address local;

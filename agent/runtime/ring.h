@@ -24,3 +24,5 @@ uint16_t ring_unprivileged(struct loop *worker);
 
 /* From any thread: explains why io_uring_queue_init() gave `error`, and returns it. */
 int ring_explain(int error, struct cause *cause);
+/* From any thread: whether this process can have the kind of ring that ublk needs. */
+int ring_check(struct cause *cause);

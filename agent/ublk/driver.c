@@ -113,7 +113,6 @@ int export_check_driver(struct cause *cause)
 {
     int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
     struct utsname system = {0};
-    struct io_uring ring;
     uint64_t features;
     int error;
 
@@ -127,10 +126,9 @@ int export_check_driver(struct cause *cause)
     if (fd < 0)
         return cause_set(cause, -errno, "cannot open " CONTROL_DEVICE ": %m");
     close(fd);
-    error = io_uring_queue_init(2, &ring, IORING_SETUP_SQE128);
+    error = ring_check(cause);
     if (error)
-        return ring_explain(error, cause);
-    io_uring_queue_exit(&ring);
+        return error;
 
     error = driver_get_features(&features);
     if (error == -EPERM || error == -EACCES)

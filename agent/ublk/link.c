@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "agent/runtime/files.h"
+#include "agent/runtime/uevent.h"
 #include "agent/ublk/export.h"
-#include "agent/udev/trigger.h"
 
 #define TARGET_PREFIX "../ublkb"
 /* Followed by the disk's sequence number, which unlike its name is never given out again. */
@@ -90,7 +90,7 @@ static int tell_udev(const char *name, unsigned number)
     if (error == 0 && rename(draft, path) < 0)
         error = -errno;
     snprintf(path, sizeof(path), "/dev/ublkb%u", number);
-    udev_trigger_change(path);
+    uevent_send_change(path);
     return error;
 }
 

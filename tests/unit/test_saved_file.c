@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/disk/saver.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/saved_file.h"
 

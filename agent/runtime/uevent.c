@@ -1,4 +1,4 @@
-#include "agent/udev/trigger.h"
+#include "agent/runtime/uevent.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ static void send_change(const char *directory, size_t length)
     close(fd);
 }
 
-void udev_trigger_change(const char *path)
+void uevent_send_change(const char *path)
 {
     char disk[64];
     struct stat status;

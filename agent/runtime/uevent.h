@@ -2,4 +2,4 @@
 #pragma once
 
 /* Blocks. Sends a change event for a block device and its partitions; nothing for anything else. */
-void udev_trigger_change(const char *path);
+void uevent_send_change(const char *path);
