@@ -102,9 +102,26 @@ void lines_close(struct lines *lines)
     lines->data = NULL;
 }
 
+/* The length of the colour code at `text`, as a capture of a terminal or of grep has them; or 0. */
+static size_t colour_code_length(const char *text)
+{
+    size_t length;
+
+    if (strncmp(text, "\x1b[", 2) != 0)
+        return 0;
+    length = 2 + strspn(text + 2, "0123456789;");
+    return text[length] == 'm' || text[length] == 'K' ? length + 1 : 0;
+}
+
 /* Takes the next character from *at. Returns 0 for one that is to be dropped. */
 static char take_character(const char **at, bool verbatim)
 {
+    size_t colour = verbatim ? 0 : colour_code_length(*at);
+
+    if (colour) {
+        *at += colour;
+        return 0;
+    }
     for (size_t i = 0; i < ARRAY_SIZE(lookalikes) && !verbatim; i++) {
         size_t length = strlen(lookalikes[i].bytes);
 

@@ -1,6 +1,7 @@
 /* nvme-cli's config.json: hosts have subsystems, which have ports. */
 #include <errno.h>
 #include <json-c/json.h>
+#include <math.h>
 #include <string.h>
 
 #include "agent/config/lines.h"
@@ -43,6 +44,14 @@ static bool is_on(json_object *value)
     return value && !keyword_among(json_object_get_string(value), off);
 }
 
+/* JSON has one kind of number, so a program that rewrites the file may turn 5 into 5.0. */
+static const char *text_of(json_object *value)
+{
+    if (json_object_is_type(value, json_type_double) && fmod(json_object_get_double(value), 1) == 0)
+        json_object_set_serializer(value, json_object_double_to_json_string, "%.0f", NULL);
+    return json_object_get_string(value);
+}
+
 static void take_member(struct import *import, struct connection *connection, const char *name,
                         json_object *value)
 {
@@ -58,7 +67,7 @@ static void take_member(struct import *import, struct connection *connection, co
     } else if (setting->is_switch) {
         connection->values[setting - nvme_settings] = is_on(value) ? "yes" : NULL;
     } else if (strcmp(json_object_get_string(value), "none") != 0) {
-        connection->values[setting - nvme_settings] = json_object_get_string(value);
+        connection->values[setting - nvme_settings] = text_of(value);
     }
 }
 

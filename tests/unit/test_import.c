@@ -274,6 +274,28 @@ static void damaged_input_never_gives_a_bad_configuration(void **state)
     assert_true(converted > 50);
 }
 
+static void colour_codes_hide_no_connection(void **state)
+{
+    (void)state;
+    assert_int_equal(convert("\x1b[01;31m\x1b[K" CONNECT "\x1b[m\x1b[K\n", NULL, NULL), 0);
+    assert_contains(output, PATH(1));
+    assert_string_equal(notes, "");
+}
+
+static void whole_numbers_may_have_a_point(void **state)
+{
+    (void)state;
+    assert_int_equal(
+        convert("[{\"subsystems\": [{\"nqn\": \"nqn.x:a\", \"ports\": [{"
+                "\"transport\": \"tcp\", \"traddr\": \"192.0.2.1\", \"trsvcid\": 4420.0,"
+                "\"ctrl_loss_tmo\": 1.2e3, \"queue_size\": 64.5}]}]}]",
+                NULL, NULL),
+        0);
+    assert_contains(output, PATH(1));
+    assert_contains(output, "no-path-timeout = 20min");
+    assert_contains(notes, "\"64.5\" is not a whole number");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -283,6 +305,8 @@ int main(void)
         cmocka_unit_test(what_is_not_carried_over_is_named),
         cmocka_unit_test(discovery_needs_a_subsystem),
         cmocka_unit_test(config_json_inherits_from_its_host),
+        cmocka_unit_test(colour_codes_hide_no_connection),
+        cmocka_unit_test(whole_numbers_may_have_a_point),
         cmocka_unit_test(broken_input_is_refused),
         cmocka_unit_test(damaged_input_never_gives_a_bad_configuration),
     };
