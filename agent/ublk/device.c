@@ -1,9 +1,7 @@
 #include "agent/ublk/device.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <isa-l/crc64.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,110 +9,14 @@
 #include <unistd.h>
 
 #include "agent/runtime/thread.h"
+#include "agent/ublk/find.h"
 #include "agent/ublk/link.h"
 #include "agent/ublk/old_driver.h"
-
-/* A tag is this mark, which also versions the scheme, above 48 bits of the key's checksum. */
-#define TAG_MARK UINT64_C(0x6e76)
-#define TAG_MARK_SHIFT 48
 
 #define RETRY_INTERVAL (5 * MSEC)
 #define EXIT_PATIENCE (5 * SEC)
 /* Some kernels notice that a daemon has gone only at the block layer's timeout of 30 s. */
 #define QUIESCE_PATIENCE (45 * SEC)
-
-static uint64_t tag_of(const char *key)
-{
-    uint64_t checksum = crc64_ecma_refl(0, (const unsigned char *)key, strlen(key));
-
-    return TAG_MARK << TAG_MARK_SHIFT | (checksum & ((UINT64_C(1) << TAG_MARK_SHIFT) - 1));
-}
-
-/* Any user can make an unprivileged device with any tag, so those are never ours. */
-#define FLAG_UNPRIVILEGED (UINT64_C(1) << 5)
-
-static bool has_our_mark(const struct ublksrv_ctrl_dev_info *info)
-{
-    return info->ublksrv_flags >> TAG_MARK_SHIFT == TAG_MARK &&
-           (info->flags & (RECOVERY_FLAGS | FLAG_UNPRIVILEGED)) == RECOVERY_FLAGS;
-}
-
-bool export_is_ours(unsigned number)
-{
-    struct ublksrv_ctrl_dev_info info;
-
-    return driver_get_info(number, &info) == 0 && has_our_mark(&info);
-}
-
-static int explain(struct cause *cause, int error, const char *action, unsigned number)
-{
-    return cause_set(cause, error, "cannot %s /dev/ublkb%u: %s. See the kernel's log", action,
-                     number, strerror(-error));
-}
-
-static int find_tagged(uint64_t tag, struct ublksrv_ctrl_dev_info *ret_info, struct cause *cause)
-{
-    const struct dirent *entry;
-    DIR *directory;
-    unsigned number;
-    int error = export_check_driver(cause);
-
-    if (error)
-        return error;
-    directory = opendir("/sys/class/ublk-char");
-    if (!directory)
-        return cause_set(cause, -EIO, "cannot list /sys/class/ublk-char: %m. Mount sysfs");
-    error = cause_set(cause, -ENOENT, "the volume has no device");
-    while (error == -ENOENT && (entry = readdir(directory))) {
-        int result;
-
-        if (!parse_numbered(entry->d_name, "ublkc", &number))
-            continue;
-        result = driver_get_info(number, ret_info);
-        if (result == 0 && has_our_mark(ret_info) && ret_info->ublksrv_flags == tag)
-            error = cause_set(cause, 0, "%s", "");
-        /* Overlooking ours would export the data twice. The rest are gone or unprivileged. */
-        else if (result == -ETIMEDOUT || result == -ENOMEM || result == -EMFILE ||
-                 result == -ENFILE || result == -EAGAIN || result == -ECANCELED)
-            error = explain(cause, result, "query", number);
-    }
-    closedir(directory);
-    return error;
-}
-
-static int describe(const struct ublksrv_ctrl_dev_info *found, struct export_info *ret_info,
-                    struct cause *cause)
-{
-    struct ublk_params params;
-    int error = driver_get_params(found->dev_id, &params);
-
-    if (error)
-        return explain(cause, error, "query", found->dev_id);
-    *ret_info = (struct export_info){
-        .number = found->dev_id,
-        .queues = found->nr_hw_queues,
-        .depth = found->queue_depth,
-        .max_transfer = params.basic.max_sectors << SECTOR_SHIFT,
-        .geometry.size = params.basic.dev_sectors << SECTOR_SHIFT,
-        .geometry.block_size = 1U << params.basic.logical_bs_shift,
-        .geometry.read_only = params.basic.attrs & UBLK_ATTR_READ_ONLY,
-        .geometry.max_discard = params.discard.max_discard_sectors << SECTOR_SHIFT,
-        .geometry.max_zero = params.discard.max_write_zeroes_sectors << SECTOR_SHIFT,
-    };
-    return 0;
-}
-
-int export_find(const char *key, struct export_info *ret_info, struct cause *cause)
-{
-    struct ublksrv_ctrl_dev_info found = {0};
-    int error = find_tagged(tag_of(key), &found, cause);
-
-    if (error)
-        return error;
-    if (found.state == UBLK_S_DEV_DEAD)
-        return cause_set(cause, -ENOENT, "the volume has no device that was started");
-    return describe(&found, ret_info, cause);
-}
 
 static int explain_taken(struct cause *cause, unsigned number)
 {
@@ -169,7 +71,7 @@ static int open_and_map(struct device *device, struct cause *cause)
                          (off_t)(queue * descriptors_size(UBLK_MAX_QUEUE_DEPTH)));
 
         if (map == MAP_FAILED)
-            return explain(cause, -errno, "map the queues of", device->info.number);
+            return driver_explain(cause, -errno, "map the queues of", device->info.number);
         /* In a child, the mapping would keep the next daemon from recovering the device. */
         madvise(map, size, MADV_DONTFORK);
         device->descriptors[queue] = map;
@@ -179,7 +81,7 @@ static int open_and_map(struct device *device, struct cause *cause)
 
 void device_init(struct device *device, const char *key)
 {
-    *device = (struct device){.tag = tag_of(key), .fd = -1};
+    *device = (struct device){.tag = device_tag(key), .fd = -1};
 }
 
 void device_close(struct device *device)
@@ -210,7 +112,7 @@ int device_stop(const struct device *device, struct cause *cause)
         return 0;
     error = driver_stop(device->info.number);
     if (error)
-        return explain(cause, error, "stop", device->info.number);
+        return driver_explain(cause, error, "stop", device->info.number);
     links_remove(device->info.number, NULL);
     return 0;
 }
@@ -219,7 +121,7 @@ int device_delete(const struct device *device, struct cause *cause)
 {
     int error = is_gone(device) ? 0 : driver_delete(device->info.number);
 
-    return error ? explain(cause, error, "delete", device->info.number) : 0;
+    return error ? driver_explain(cause, error, "delete", device->info.number) : 0;
 }
 
 static int delete_abandoned(struct device *device, unsigned number, struct cause *cause)
@@ -239,7 +141,7 @@ int export_force_delete(const char *name, const char *key, struct cause *cause)
     struct ublksrv_ctrl_dev_info found = {0};
     struct device device = {.fd = -1};
     unsigned number;
-    int error = key ? find_tagged(tag_of(key), &found, cause) : export_check_driver(cause);
+    int error = key ? device_find(device_tag(key), &found, cause) : export_check_driver(cause);
 
     if (error)
         return error;
@@ -249,8 +151,8 @@ int export_force_delete(const char *name, const char *key, struct cause *cause)
                              name);
         error = driver_get_info(number, &found);
         if (error && error != -ENODEV)
-            return explain(cause, error, "query", number);
-        if (error || !has_our_mark(&found)) {
+            return driver_explain(cause, error, "query", number);
+        if (error || !device_is_ours(&found)) {
             links_remove(number, NULL);
             return cause_set(cause, -ENOENT,
                              "the device of " EXPORT_LINK_DIRECTORY "/%s was already gone", name);
@@ -313,7 +215,7 @@ static int create(struct device *device, const struct export_info *wanted, struc
     links_remove(granted.dev_id, NULL); /* stale ones must not lead to this volume's data */
     error = driver_set_params(granted.dev_id, &params);
     if (error)
-        explain(cause, error, "set the size and limits of", granted.dev_id);
+        driver_explain(cause, error, "set the size and limits of", granted.dev_id);
     else
         error = open_and_map(device, cause);
     if (error) {
@@ -386,7 +288,7 @@ static int await_previous_daemon(struct device *device, struct cause *cause)
         if (!error)
             error = info.state == UBLK_S_DEV_LIVE ? -EBUSY : try_recovery(device, &needs_fetching);
         if (error != -EBUSY)
-            return error ? explain(cause, error, "recover", number) : 0;
+            return error ? driver_explain(cause, error, "recover", number) : 0;
         if (waited > QUIESCE_PATIENCE || atomic_load(&device->give_up) ||
             (waited > EXIT_PATIENCE && info.state == UBLK_S_DEV_LIVE && info.ublksrv_pid > 0 &&
              kill(info.ublksrv_pid, 0) == 0))
@@ -398,7 +300,7 @@ static int await_previous_daemon(struct device *device, struct cause *cause)
 static int recover(struct device *device, const struct ublksrv_ctrl_dev_info *found,
                    const struct export_info *wanted, struct cause *cause)
 {
-    int error = describe(found, &device->info, cause);
+    int error = device_describe(found, &device->info, cause);
 
     device->recovered = true;
     if (!error)
@@ -415,7 +317,7 @@ static int recover(struct device *device, const struct ublksrv_ctrl_dev_info *fo
 int device_claim(struct device *device, const struct export_info *wanted, struct cause *cause)
 {
     struct ublksrv_ctrl_dev_info found = {0};
-    int error = find_tagged(device->tag, &found, cause);
+    int error = device_find(device->tag, &found, cause);
 
     if (!error && found.state != UBLK_S_DEV_DEAD)
         return recover(device, &found, wanted, cause);
@@ -432,5 +334,6 @@ int device_go_live(const struct device *device, struct cause *cause)
     unsigned number = device->info.number;
     int error = device->recovered ? driver_end_recovery(number) : driver_start(number);
 
-    return error ? explain(cause, error, device->recovered ? "recover" : "start", number) : 0;
+    return error ? driver_explain(cause, error, device->recovered ? "recover" : "start", number)
+                 : 0;
 }

@@ -1,4 +1,4 @@
-/* Finding, making, recovering and deleting nvpath's ublk devices. Everything here blocks. */
+/* Making, recovering and deleting nvpath's ublk devices. Everything here blocks. */
 #pragma once
 
 #include "agent/ublk/driver.h"

@@ -218,3 +218,9 @@ int driver_delete(unsigned number)
     snprintf(path, sizeof(path), "/sys/class/ublk-char/ublkc%u", number);
     return error == -ETIMEDOUT && access(path, F_OK) < 0 ? 0 : error;
 }
+
+int driver_explain(struct cause *cause, int error, const char *action, unsigned number)
+{
+    return cause_set(cause, error, "cannot %s /dev/ublkb%u: %s. See the kernel's log", action,
+                     number, strerror(-error));
+}

@@ -42,3 +42,6 @@ int driver_start_recovery(unsigned number);
 int driver_stop(unsigned number);
 /* Does not wait for programs that still have the device open. */
 int driver_delete(unsigned number);
+
+/* For a command that failed. `action` is a verb, such as "stop". */
+int driver_explain(struct cause *cause, int error, const char *action, unsigned number);

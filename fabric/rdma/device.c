@@ -12,19 +12,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "fabric/host/address.h"
 
 #define EVENTS_PER_TURN 64
-
-struct registration {
-    struct link link;
-    struct ibv_mr *mr;
-    unsigned references;
-};
 
 struct device {
     struct link link;
@@ -37,9 +30,9 @@ struct device {
     struct watch sentinel_watch;
     struct watch node_watch;
     struct job retirement;
+    struct registry registry;
 
     pthread_mutex_t lock; /* held across slow calls, so never by the control loop */
-    struct link registrations;
     atomic_bool prepared; /* once set, the three below do not change */
     struct rdma_event_channel *channel;
     struct rdma_cm_id *sentinel; /* hears of the removal, and keeps `verbs` allocated */
@@ -51,21 +44,6 @@ int set_nonblocking(int fd)
     int flags = fcntl(fd, F_GETFL);
 
     return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
-}
-
-int device_explain_allocation(const char *what, struct cause *cause)
-{
-    int error = errno ? errno : EIO;
-    struct rlimit limit;
-
-    if ((error == ENOMEM || error == EPERM || error == EAGAIN) &&
-        getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-        return cause_set(cause, -error,
-                         "cannot lock memory for %s, and the memlock limit is %llu KiB; raise it "
-                         "with LimitMEMLOCK=infinity or `ulimit -l unlimited`",
-                         what, (unsigned long long)(limit.rlim_cur / KIB));
-    return cause_set(cause, -error, "the RDMA device cannot provide %s: %s; see the kernel's log",
-                     what, strerror(error));
 }
 
 static void drop_sentinel(struct device *device)
@@ -135,66 +113,6 @@ int device_prepare(struct device *device, struct rdma_cm_id *id, struct cause *c
     return error;
 }
 
-static struct registration *find_or_register(struct device *device, struct ibv_pd *pd,
-                                             struct memory_region region, struct cause *cause)
-{
-    struct registration *registration;
-    struct ibv_mr *mr;
-    char what[64];
-
-    list_each (at, &device->registrations) {
-        registration = container_of(at, struct registration, link);
-        if (registration->mr->addr == region.base && registration->mr->length == region.size)
-            return registration;
-    }
-    (void)snprintf(what, sizeof(what), "%zu KiB of buffers", region.size / 1024);
-    registration = calloc(1, sizeof(*registration));
-    mr =
-        !registration
-            ? NULL
-            : ibv_reg_mr(pd, region.base, region.size,
-                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-    if (!mr) {
-        device_explain_allocation(what, cause);
-        free(registration);
-        return NULL;
-    }
-    registration->mr = mr;
-    list_append(&device->registrations, &registration->link);
-    return registration;
-}
-
-int device_hold_memory(struct device *device, struct ibv_pd *pd, struct memory_region region,
-                       struct ibv_mr **ret_mr, struct cause *cause)
-{
-    struct registration *registration;
-
-    pthread_mutex_lock(&device->lock);
-    registration = find_or_register(device, pd, region, cause);
-    if (registration) {
-        registration->references++;
-        *ret_mr = registration->mr;
-    }
-    pthread_mutex_unlock(&device->lock);
-    return registration ? 0 : cause->error;
-}
-
-void device_release_memory(struct device *device, struct ibv_mr *mr)
-{
-    pthread_mutex_lock(&device->lock);
-    list_each (at, &device->registrations) {
-        struct registration *registration = container_of(at, struct registration, link);
-
-        if (registration->mr == mr && --registration->references == 0) {
-            list_remove(at);
-            ibv_dereg_mr(mr);
-            free(registration);
-            break;
-        }
-    }
-    pthread_mutex_unlock(&device->lock);
-}
-
 static void unfollow(struct device *device)
 {
     if (!device->followed)
@@ -211,6 +129,7 @@ static void device_free(struct device *device)
     drop_sentinel(device);
     if (device->node_events >= 0)
         close(device->node_events);
+    registry_done(&device->registry);
     pthread_mutex_destroy(&device->lock);
     free(device);
 }
@@ -390,7 +309,7 @@ static struct device *find_or_add(struct link *devices, struct loop *control,
     device->verbs = verbs;
     device->node_events = -1;
     list_init(&device->users);
-    list_init(&device->registrations);
+    registry_init(&device->registry);
     pthread_mutex_init(&device->lock, NULL);
     list_append(devices, &device->link);
     return device;
@@ -409,6 +328,11 @@ int device_join(struct link *devices, struct loop *control, const struct rdma_cm
     user->port = id->port_num;
     list_append(&device->users, &user->link);
     return 0;
+}
+
+struct registry *device_registry(struct device *device)
+{
+    return &device->registry;
 }
 
 void device_leave(struct device_user *user)

@@ -7,8 +7,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "fabric/base/buffer.h"
-#include "fabric/base/cause.h"
+#include "fabric/rdma/registry.h"
 
 struct device;
 
@@ -26,17 +25,12 @@ int device_join(struct link *devices, struct loop *control, const struct rdma_cm
                 struct device_user *user, struct cause *cause);
 /* Control loop, after device_prepare(): starts following the device's events. */
 int device_follow(struct device *device, struct cause *cause);
+struct registry *device_registry(struct device *device);
 void device_leave(struct device_user *user);
 /* At exit, once every user has left. */
 void devices_free(struct link *devices);
 
-/* The rest may be slow, and is for helper threads. */
+/* May be slow, and is for helper threads. */
 int device_prepare(struct device *device, struct rdma_cm_id *id, struct cause *cause);
-/* Registers the region for the target's access, unless another user has. */
-int device_hold_memory(struct device *device, struct ibv_pd *pd, struct memory_region region,
-                       struct ibv_mr **ret_mr, struct cause *cause);
-void device_release_memory(struct device *device, struct ibv_mr *mr);
 
-/* Explains why `what` could not be allocated, from errno. */
-int device_explain_allocation(const char *what, struct cause *cause);
 int set_nonblocking(int fd);

@@ -18,7 +18,7 @@ static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct ca
 
     errno = ibv_query_device(verbs, &limits);
     if (errno)
-        return device_explain_allocation("its limits", cause);
+        return explain_allocation("its limits", cause);
     most = min_u64((uint64_t)limits.max_qp_wr, (uint64_t)limits.max_cqe / 2);
     if (most < 2 || limits.max_qp_rd_atom < 1)
         return cause_set(cause, -EOPNOTSUPP,
@@ -51,10 +51,10 @@ static int register_memory(struct pair *pair, struct ibv_pd *pd, struct device *
     pair->responses = (void *)(pair->commands + pair->depth);
     pair->capsule_mr = ibv_reg_mr(pd, pair->commands, size, IBV_ACCESS_LOCAL_WRITE);
     if (!pair->capsule_mr)
-        return device_explain_allocation("a queue's commands", cause);
+        return explain_allocation("a queue's commands", cause);
     for (unsigned i = 0; i < QUEUE_MEMORIES; i++)
-        if (pair->regions[i].size &&
-            device_hold_memory(device, pd, pair->regions[i], &pair->region_mrs[i], cause))
+        if (pair->regions[i].size && registry_hold(device_registry(device), pd, pair->regions[i],
+                                                   &pair->region_mrs[i], cause))
             return cause->error;
     return 0;
 }
@@ -66,14 +66,14 @@ static int create_completion_queue(struct pair *pair, struct ibv_context *verbs,
 
     pair->channel = ibv_create_comp_channel(verbs);
     if (!pair->channel || set_nonblocking(pair->channel->fd))
-        return device_explain_allocation("a completion channel", cause);
+        return explain_allocation("a completion channel", cause);
     /* Room for every request, since an error completes even the unsignalled ones. */
     pair->cq =
         ibv_create_cq(verbs, (int)(pair->send_capacity + pair->depth), user, pair->channel, vector);
     if (!pair->cq)
-        return device_explain_allocation("a completion queue", cause);
+        return explain_allocation("a completion queue", cause);
     errno = ibv_req_notify_cq(pair->cq, 0);
-    return errno ? device_explain_allocation("completion events", cause) : 0;
+    return errno ? explain_allocation("completion events", cause) : 0;
 }
 
 static int create_queue_pair(struct pair *pair, struct rdma_cm_id *id, struct device_user *user,
@@ -101,7 +101,7 @@ static int create_queue_pair(struct pair *pair, struct rdma_cm_id *id, struct de
             return 0;
         }
     }
-    return device_explain_allocation("a queue pair", cause);
+    return explain_allocation("a queue pair", cause);
 }
 
 void pair_describe_receive(const struct pair *pair, unsigned index, struct ibv_recv_wr *request,
@@ -128,7 +128,7 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
         pair_describe_receive(pair, i, &request, &piece);
         errno = abs(ibv_post_recv(pair->qp, &request, &refused));
         if (errno)
-            return device_explain_allocation("receives", cause);
+            return explain_allocation("receives", cause);
     }
     return 0;
 }
@@ -177,7 +177,7 @@ void pair_release_regions(struct pair *pair, struct device *device)
 {
     for (unsigned i = 0; i < QUEUE_MEMORIES; i++)
         if (pair->region_mrs[i])
-            device_release_memory(device, pair->region_mrs[i]);
+            registry_release(device_registry(device), pair->region_mrs[i]);
 }
 
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
