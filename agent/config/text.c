@@ -193,6 +193,11 @@ const char *text_printable(char *out, size_t size, const char *text)
     return out;
 }
 
+const char *text_excerpt(char *out, size_t size, const char *text)
+{
+    return text_printable(out, size, text_has_secret(text) ? "(a secret, not shown)" : text);
+}
+
 bool text_is_printable(const char *text)
 {
     for (size_t length = 0; *text; text += length) {

@@ -37,5 +37,7 @@ bool text_is_printable(const char *text);
 /* Writes serialised JSON with such characters as \uNNNN, and broken UTF-8 as U+FFFD. */
 void text_write_json(const char *json, FILE *out);
 
-/* For quoting input in a message, short enough to leave room for the remedy. */
-#define EXCERPT(text) text_printable((char[100]){0}, 100, (text))
+/* For quoting input in a message: printable, never a secret, and short enough to leave room for the
+ * remedy. */
+const char *text_excerpt(char *out, size_t size, const char *text);
+#define EXCERPT(text) text_excerpt((char[100]){0}, 100, (text))

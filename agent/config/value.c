@@ -215,6 +215,9 @@ int parse_nqn(const char *text, char ret_nqn[NQN_SIZE], struct cause *cause)
 {
     size_t length = strlen(text);
 
+    if (text_has_secret(text))
+        return cause_set(cause, -EINVAL,
+                         "a secret is not an NQN; give a name like nqn.2025-09.com.example:disk");
     if (length == 0 || length > NQN_MAX)
         return cause_set(cause, -EINVAL, "an NQN has 1 to %d bytes, and this one has %zu", NQN_MAX,
                          length);

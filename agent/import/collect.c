@@ -13,8 +13,6 @@
 
 int parse_subsystem(const char *text, char ret_nqn[NQN_SIZE], struct cause *cause)
 {
-    if (text_has_secret(text))
-        return cause_set(cause, -EINVAL, "a secret is not an NQN");
     if (strcmp(text, DISCOVERY_SUBSYSTEM) == 0)
         return cause_set(cause, -EINVAL,
                          "that NQN is the discovery service, which has no disks; give a "

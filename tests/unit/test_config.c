@@ -402,6 +402,23 @@ static void an_existing_identity_is_honoured(void **state)
     assert_contains(cause.text, "hostid:1: ");
 }
 
+/* nvme-cli keeps its keys beside these files. */
+static void a_secret_is_not_taken_for_an_identity(void **state)
+{
+    static const char *const files[] = {"hostid", "hostnqn"};
+    const struct host_identity none = {0};
+    struct host_identity host;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+        write_text(files[i], SECRET "\n");
+        assert_true(config_host_identity(&none, ".", ".", &host, &cause) < 0);
+        assert_contains(cause.text, files[i]);
+        assert_contains(cause.text, "a secret");
+        assert_null(strstr(cause.text, SECRET_BASE64));
+    }
+}
+
 static char *read_source(const char *path)
 {
     char *text = NULL;
@@ -452,6 +469,7 @@ int main(void)
         IN_DIRECTORY(secrets_are_private_and_never_shown),
         IN_DIRECTORY(each_host_generates_one_identity),
         IN_DIRECTORY(an_existing_identity_is_honoured),
+        IN_DIRECTORY(a_secret_is_not_taken_for_an_identity),
         IN_DIRECTORY(the_manual_and_the_shipped_file_have_every_key),
     };
 
