@@ -94,8 +94,12 @@ void dcb_gather(const struct doctor_source *source, const char *netdev, struct d
     mnl_attr_put_strz(message, DCB_ATTR_IFNAME, netdev);
 
     ssize_t size = source->netlink(message, message->nlmsg_len, reply, sizeof(reply));
+    const struct nlmsghdr *answer = (const struct nlmsghdr *)reply;
 
     *ret_facts = (struct dcb_facts){.error = size < 0 ? (int)size : -EBADMSG};
-    if (size > 0 && mnl_cb_run(reply, (size_t)size, 0, 0, on_message, ret_facts) == MNL_CB_ERROR)
+    /* The answer is one message. libmnl 1.0.4 would let a length of 2 GiB or more pass. */
+    if (size < (ssize_t)sizeof(*answer) || answer->nlmsg_len > (size_t)size)
+        return;
+    if (mnl_cb_run(reply, answer->nlmsg_len, 0, 0, on_message, ret_facts) == MNL_CB_ERROR)
         *ret_facts = (struct dcb_facts){.error = errno ? -errno : -EBADMSG};
 }

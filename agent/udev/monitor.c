@@ -78,7 +78,9 @@ void monitor_read_datagram(const void *data, size_t size, const struct monitor_e
 {
     int left = (int)size;
 
-    for (const struct nlmsghdr *message = data; mnl_nlmsg_ok(message, left);
+    /* libmnl 1.0.4 takes a length of 2 GiB or more for a negative one, and lets it pass. */
+    for (const struct nlmsghdr *message = data;
+         mnl_nlmsg_ok(message, left) && message->nlmsg_len <= size;
          message = mnl_nlmsg_next(message, &left)) {
         if (message->nlmsg_type == RTM_NEWLINK || message->nlmsg_type == RTM_DELLINK)
             read_link(message, events, context);

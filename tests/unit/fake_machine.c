@@ -210,7 +210,8 @@ static ssize_t netlink(const void *request, size_t request_size, void *reply, si
         mnl_attr_put_strz(message, DCB_ATTR_IFNAME, "eth0");
         put_dcb_settings(message);
     }
-    return (ssize_t)(message->nlmsg_len - machine.dcb_cut);
+    message->nlmsg_len += machine.dcb_excess;
+    return (ssize_t)(message->nlmsg_len - machine.dcb_excess - machine.dcb_cut);
 }
 
 static int rdma_mtu(const char *device, unsigned port, unsigned *ret_active, unsigned *ret_most)

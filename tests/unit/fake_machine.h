@@ -18,7 +18,8 @@ struct fake_machine {
     bool lro;
     struct ethtool_coalesce coalesce;
     int dcb_error;
-    size_t dcb_cut; /* bytes missing from the answer */
+    size_t dcb_cut;      /* bytes missing from the answer */
+    uint32_t dcb_excess; /* bytes that its header claims on top */
     uint8_t pfc;
     int dscp_26_priority; /* negative for no entry */
     uint8_t trusted;      /* a selector; 0 for no trust table */

@@ -264,6 +264,9 @@ static void priority_flow_control(void **state)
     machine.dcb_cut = 9;
     expect("pfc", "unknown", "cannot be asked");
     machine.dcb_cut = 0;
+    machine.dcb_excess = 3U << 30;
+    expect("pfc", "unknown", "cannot be asked");
+    machine.dcb_excess = 0;
     machine.dcb_error = -EOPNOTSUPP;
     expect("pfc", "unknown", "does not report");
     expect("dscp-trust", "unknown", "does not report");

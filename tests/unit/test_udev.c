@@ -111,6 +111,14 @@ static void short_messages_say_nothing(void **state)
     expect_news("");
 }
 
+static void a_message_cannot_be_longer_than_its_datagram(void **state)
+{
+    (void)state;
+    put_link(RTM_DELLINK, AF_UNSPEC, 4, 0);
+    memcpy(datagram, &(uint32_t){3U << 30}, sizeof(uint32_t));
+    expect_news("");
+}
+
 static void expect_links(const char *links, enum mirror_role role, const char *expected)
 {
     char text[256] = "";
@@ -138,6 +146,7 @@ int main(void)
         cmocka_unit_test(a_link_works_only_when_up_with_carrier),
         cmocka_unit_test(a_lost_address_is_this_hosts_own),
         cmocka_unit_test(short_messages_say_nothing),
+        cmocka_unit_test(a_message_cannot_be_longer_than_its_datagram),
         cmocka_unit_test(a_mirror_keeps_only_the_names_of_the_disk_itself),
     };
 
