@@ -16,6 +16,7 @@
 
 #define BINDING_VERSION 1
 #define BLOCK_SIZE_MIN 512
+#define BLOCK_SIZE_MAX 4096
 #define IDENTIFIER_MAX 16
 #define ONE_BLOCK 1024 /* the smallest that a filesystem allocates */
 
@@ -57,11 +58,16 @@ static bool get_u32(json_object *object, const char *name, uint32_t *ret_number)
     return true;
 }
 
+/* A volume whose target is away starts from these, so they must be what a target could say. */
 static bool disk_is_plausible(const struct remote_disk *disk)
 {
-    return !namespace_id_is_empty(&disk->id) && disk->block_size >= BLOCK_SIZE_MIN &&
-           (disk->block_size & (disk->block_size - 1)) == 0 && disk->size > 0 &&
-           disk->size % disk->block_size == 0 && disk->max_transfer >= disk->block_size;
+    uint32_t block = disk->block_size;
+
+    return !namespace_id_is_empty(&disk->id) && block >= BLOCK_SIZE_MIN &&
+           block <= BLOCK_SIZE_MAX && (block & (block - 1)) == 0 && disk->size > 0 &&
+           disk->size <= INT64_MAX && disk->size % block == 0 && disk->max_transfer > 0 &&
+           disk->max_transfer % block == 0 && disk->max_zero % block == 0 &&
+           disk->max_discard % block == 0;
 }
 
 static bool decode(json_object *object, struct binding *binding)

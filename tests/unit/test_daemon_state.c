@@ -119,6 +119,25 @@ static void test_state_follows_the_namespace(void **state)
     assert_false(found.known_quiet);
 }
 
+static void test_binding_with_an_impossible_shape_is_damaged(void **state)
+{
+    struct binding binding = bind_disk(1, 1);
+    const struct remote_disk sound = binding.disk;
+    struct remote_disk shapes[] = {sound, sound, sound, sound, sound};
+
+    (void)state;
+    shapes[0].block_size = 8192;
+    shapes[1].size = UINT64_C(1) << 63;
+    shapes[2].max_transfer += 512;
+    shapes[3].max_zero += 512;
+    shapes[4].max_discard += 512;
+    for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
+        binding.disk = shapes[i];
+        assert_int_equal(binding_write(&binding, &cause), 0);
+        assert_int_equal(binding_find_by_identity(root, &sound, &found, &cause), -EBADMSG);
+    }
+}
+
 static void test_unreadable_binding_stops_only_what_it_may_belong_to(void **state)
 {
     static const char *const contents[] = {"", "{\"version\":1", "{\"version\":1,\"nsid\":1}",
@@ -246,6 +265,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_binding_is_found_by_address, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_state_follows_the_namespace, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_binding_with_an_impossible_shape_is_damaged, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(test_unreadable_binding_stops_only_what_it_may_belong_to,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_overrides_survive_and_expire, set_up, tear_down),
