@@ -88,3 +88,14 @@ matrix() {
   for name in $1; do arguments+=("$name=${DEVICE_OF[$name]}" --destroy-data "${DEVICE_OF[$name]}"); done
   "$SOURCE_DIR/contrib/fio-matrix" "${@:2}" "${arguments[@]}"
 }
+
+# A host that lost a path, or a mirror that lost a copy, would not have been measured fairly.
+expect_undisturbed() {
+  local name
+  ! dmesg | grep -E 'nvme.*(error recovery|timeout)|raid1.*failure' || fail "Linux lost a path or a disk"
+  for name in "${!DEVICE_OF[@]}"; do
+    [[ $name == *-nvpath || $name == *-mirror ]] || continue
+    VOLUME=$name expect_status '.serving == "remote" and all(.paths[]; live and .reconnects == 0)'
+  done
+  ! grep -i demoted "$DAEMON_LOG" || fail "a mirror lost a copy"
+}

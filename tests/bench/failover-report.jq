@@ -1,8 +1,5 @@
 # Turns the "sample TRANSPORT HOST FIGURE VALUE" lines of failover-rows.sh into verdicts.
-
-def median: sort | if length == 0 then null else (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 end;
-def rounded: if . >= 100 then round else . * 100 | round / 100 end;
-def ratio(a; b): if a and b then a / b else null end;
+include "fio-matrix";
 
 # The input is one transport's samples. A row that was not run gives nothing.
 def results($transport):
@@ -17,6 +14,7 @@ def results($transport):
   | (row("black hole: longest I/O"; "black_hole_ms"; "ms")
      | .ratio = ratio(.kernel; .nvpath) | judged("\($factor)x shorter than Linux"; .ratio >= $factor)),
     (row("link restored: carries I/O after"; "restored_ms"; "ms") | judged("within 3 s"; .nvpath <= 3000)),
+    row("black hole, 200 IOPS: longest I/O"; "trace_longest_ms"; "ms"),
     row("healthy, 200 IOPS: p99"; "healthy_p99_ms"; "ms"),
     (row("one path 50 ms slower: p99"; "slow_p99_ms"; "ms")
      | .ratio = ratio(.nvpath; $healthy) | judged("within 2x of healthy"; .ratio <= 2)
@@ -40,5 +38,4 @@ def table:
    (.results[] | .unit as $unit
     | [.title, .transport, (.nvpath, .kernel | amount($unit)),
        (if .ratio then "\(.ratio | rounded)x" else "" end), .target // "", .verdict // ""])]
-  | (transpose | map(map(length) | max)) as $widths
-  | .[] | [to_entries[] | .value + " " * ($widths[.key] + 2 - (.value | length))] | add | sub(" +$"; "");
+  | columns;

@@ -158,6 +158,27 @@ row_slow_path() {
   for ((round = 0; round < ROUNDS; round++)); do paced_pair nvpath; done
 }
 
+# Prints the longest I/O of each 0.1 s, and when that was, counted from the fault.
+row_trace() {
+  local host struck
+  prepare "$1"
+  for host in kernel nvpath; do
+    attach "$host"
+    measure_start 14 --rate_iops=140,60 --write_lat_log="$WORK/trace" --log_unix_epoch=1
+    find_link_in_use "$host" 2
+    struck=$EPOCHREALTIME
+    strike "$IN_USE" loss 100%
+    measure_end "$host" trace_longest_ms=longest
+    # shellcheck disable=SC2016 # variables of jq
+    gojq -nRr --arg sample "sample $TRANSPORT $host" --argjson struck "$struck" '
+      [inputs / ", " | {at: (((.[0] | tonumber) / 100 - $struck * 10 | ceil) / 10), ms: ((.[1] | tonumber) / 1e6)}]
+      | group_by(.at)[] | max_by(.ms) | "\($sample) trace_at_s \(.at)", "\($sample) trace_ms \(.ms)"' \
+      "$WORK/trace_lat.1.log"
+    link_heal "$IN_USE"
+    detach "$host"
+  done
+}
+
 # Only writes, so that the black hole is sure to swallow one.
 row_fenced_block() {
   prepare "$1"
@@ -186,7 +207,7 @@ row_mirror() {
   expect_copies_equal
 }
 
-for row in healthy black_hole slow_path fenced_block mirror; do
+for row in healthy black_hole slow_path trace fenced_block mirror; do
   for transport in rdma tcp; do
     eval "case_${row}_$transport() { row_$row $transport; }"
     # shellcheck disable=SC2034 # for the runner

@@ -158,3 +158,13 @@ case_another_disk_behind_the_same_name_gets_no_io() {
   disk_count impostor writes
   expect_equal "$REPLY" 0
 }
+
+case_fio_matrix_spares_a_mounted_device() {
+  disk_add local 8
+  mkfs.ext4 -q /dev/local
+  mkdir -p "$MOUNT"
+  mount /dev/local "$MOUNT"
+  expect_exit 2 "$SOURCE_DIR/contrib/fio-matrix" --output "$WORK/matrix" --runtime 1 --ramp 0 \
+    --loads 4k-write-1 --destroy-data /dev/local local=/dev/local
+  expect_match "$OUTPUT" 'is mounted'
+}

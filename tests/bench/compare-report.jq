@@ -1,0 +1,60 @@
+# Turns the parts of tests/bench/compare into ratios and verdicts.
+include "fio-matrix";
+
+def spread: {median: median, min: min, max: max};
+
+# Two devices are compared within each round, because the guest's speed drifts between rounds.
+def paired($figure; $device; $peer):
+  group_by(.round)
+  | map(ratio(map(select(.device == $device))[0][$figure]; map(select(.device == $peer))[0][$figure]) // empty)
+  | select(length > 0) | spread;
+
+def pairs:
+  ("rdma", "tcp") as $transport
+  | (["nvpath", "linux"], ["mirror", "md"], ["mirror", "md-remote-reads"])
+  | {device: "\($transport)-\(.[0])", peer: "\($transport)-\(.[1])"};
+
+def ratios:
+  [group_by(.load | load_order)[] as $samples
+   | pairs as $pair
+   | $samples
+   | $pair + {load: .[0].load, iops: paired("iops"; $pair.device; $pair.peer),
+              p99: paired("p99_us"; $pair.device; $pair.peer)}];
+
+def judged($measure; $bound; $limit):
+  {$measure, result: ., target: "\($bound) \($limit)",
+   verdict: (if {"at least": (.median >= $limit), "at most": (.median <= $limit), under: (.median < $limit)}[$bound]
+             then "met" else "missed" end)};
+
+def iops_target:
+  (.load | load_order[2]) as $depth
+  | {"rdma-linux": (if $depth >= 8 then 1.2 elif $depth == 1 then 0.9 else null end),
+     "tcp-linux": (if $depth >= 8 then 0.85 else null end),
+     "rdma-md": 1, "tcp-md": 1}[.peer] as $limit
+  | select($limit) | "IOPS of \(.device) / \(.peer), depth \($depth)" as $measure
+  | .iops | judged($measure; "at least"; $limit);
+
+def targets:
+  (.ratios | map(select(.load | startswith("4k-mixed-"))) | sort_by(.device | endswith("mirror"), .)[] | iops_target),
+  (.paced.samples // [] | paired("p99_us"; "rdma-nvpath"; "rdma-linux")
+   | judged("p99 of rdma-nvpath / rdma-linux, at half its peak"; "at most"; 1.1)),
+  (.calls // [] | group_by(.device)[] | .[0].device as $device
+   | map((.calls - .doorbells) / .ios) | spread
+   | judged("system calls per I/O of \($device), depth 16"; "under"; 0.5));
+
+def report:
+  reduce inputs as $part ({}; .[input_filename | ltrimstr("parts/") | rtrimstr(".json")] = $part)
+  | {schema: 1, results: [(.targets, .others).results[]?], samples: [(.targets, .others).samples[]?],
+     paced, calls: .calls.samples, failover: .failover.samples}
+  | .ratios = (.samples | ratios)
+  | .targets = [targets];
+
+def with_range: "\(.median | rounded) (\(.min | rounded)-\(.max | rounded))";
+
+def tables:
+  table, "",
+  (.paced // empty | "At half of Linux's peak:", table, ""),
+  ([["LOAD", "DEVICE", "PEER", "IOPS RATIO", "P99 RATIO"],
+    (.ratios[] | [.load, .device, .peer, (.iops, .p99 | with_range)])] | columns), "",
+  ([["MEASURE (4k 70/30)", "RESULT", "TARGET", "VERDICT"],
+    (.targets[] | [.measure, (.result | with_range), .target, .verdict])] | columns);
