@@ -4,9 +4,6 @@
 #include "agent/config/keys.h"
 #include "agent/config/value.h"
 
-#define HOLD_KEEP_ALIVES 3
-#define LOCAL_PATIENCE_LEAST (30 * SEC)
-
 static void print_keys(enum section section, const void *settings, FILE *out)
 {
     for (const struct config_key *key = config_keys; key->name; key++)

@@ -6,7 +6,6 @@
 
 #include "agent/volume/mirror_state.h"
 
-#define PATIENCE_LEAST (30 * SEC)
 #define DRAIN_TIMEOUT (3 * SEC)
 #define LAST_FLUSH_TIMEOUT (2 * SEC)
 #define STOP_POLL MSEC
@@ -26,7 +25,7 @@ void volume_configure(struct volume *volume, const struct volume_settings *setti
 {
     volume->params.settings = *settings;
     volume->mirror_timeout = settings->mirror_timeout;
-    volume->patience = max_u64(settings->no_path_timeout, PATIENCE_LEAST);
+    volume->patience = max_u64(settings->no_path_timeout, LOCAL_PATIENCE_LEAST);
     if (volume->mirror && volume->state == VOLUME_RUNNING)
         mirror_poke(volume->mirror);
 }

@@ -56,6 +56,9 @@ struct volume_events {
     void (*stopped)(void *context);
 };
 
+/* However short `no_path_timeout` is, a local copy that is the only one gets this long. */
+#define LOCAL_PATIENCE_LEAST (30 * SEC)
+
 struct volume_settings {
     uint64_t mirror_timeout;
     uint64_t no_path_timeout; /* also bounds the wait for a local copy that is the only one */

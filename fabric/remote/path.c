@@ -154,7 +154,7 @@ static void on_updated(void *context, const struct controller_info *info)
         uint64_t quiesce =
             info->quiesce_time ? info->quiesce_time : remote->params.settings.quiesce_time;
 
-        path->hold = 3 * info->keep_alive + quiesce;
+        path->hold = HOLD_KEEP_ALIVES * info->keep_alive + quiesce;
         path->volatile_cache = info->volatile_cache;
         memcpy(path->retry_delays, info->retry_delays, sizeof(path->retry_delays));
         remote_note_hold(remote, path->hold);

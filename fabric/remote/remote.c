@@ -304,8 +304,8 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
         remote_free(remote);
         return -ENOMEM;
     }
-    fence_extend_hold(&remote->fence,
-                      3 * params->settings.keep_alive + params->settings.quiesce_time);
+    fence_extend_hold(&remote->fence, HOLD_KEEP_ALIVES * params->settings.keep_alive +
+                                          params->settings.quiesce_time);
     remote->hold = fence_hold(&remote->fence);
     *ret_remote = remote;
     return 0;

@@ -108,6 +108,9 @@ struct remote_events {
     void (*stopped)(void *context);
 };
 
+/* A fence holds for this many keep-alive timeouts, and then the quiesce time. */
+#define HOLD_KEEP_ALIVES 3
+
 struct remote_settings {
     uint64_t keep_alive;
     uint64_t quiesce_time;
