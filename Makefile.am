@@ -72,6 +72,7 @@ include units/local.am
 include docs/local.am
 include tests/sim/local.am
 include tests/threads/local.am
+include tests/fuzz/local.am
 include tests/guest/local.am
 include tests/bench/local.am
 include tests/bench/engine/local.am

@@ -7,7 +7,7 @@ BUILD_PACKAGES=(gcc make autoconf automake pkgconf libc6-dev libibverbs-dev libr
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers
   e2fsprogs procps fio gojq jq nvme-cli dmsetup curl tcpdump udev systemd fdisk mdadm xfsprogs)
 # shellcheck disable=SC2034 # for tests/run and .ci/run
-TEST_PACKAGES=(tmux mandoc)
+TEST_PACKAGES=(tmux mandoc clang libclang-rt-dev)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
 

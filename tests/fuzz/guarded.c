@@ -1,0 +1,150 @@
+#include "tests/fuzz/guarded.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/base/fields.h"
+#include "agent/config/config.h"
+#include "agent/control/exchange.h"
+#include "tests/fuzz/harness.h"
+#include "tests/unit/fake_engine.h"
+
+static const struct {
+    const char *name;
+    void (*handler)(struct guard *guard, struct call *call);
+} handlers[] = {
+    {"rollback", guard_call_rollback},
+    {"rollforward", guard_call_rollforward},
+    {"maintenance", guard_call_maintenance},
+    {"baseline-show", guard_call_baseline_show},
+    {"baseline-learn", guard_call_baseline_learn},
+    {"report", guard_call_report},
+};
+
+static struct guard *guard;
+static struct keeper *keeper;
+static unsigned answers;
+
+static int read_blank(struct store *store, void *data, size_t size, uint64_t offset)
+{
+    (void)store, (void)offset;
+    memset(data, 0, size);
+    return 0;
+}
+
+static int write_nowhere(struct store *store, const void *data, size_t size, uint64_t offset)
+{
+    (void)store, (void)data, (void)size, (void)offset;
+    return 0;
+}
+
+void guarded_start(void)
+{
+    static struct store store = {read_blank, write_nowhere};
+    static const struct volume_config config = {
+        .name = "data",
+        .rollback = {.threshold = 0.3, .after = 2 * SEC, .window = SEC, .baseline_learn = 2 * SEC},
+    };
+    struct keeper_params keeper_params = {.loops = &fake.loops, .config = &config};
+    struct guard_params params = {.loops = &fake.loops, .config = &config};
+
+    fake_start();
+    fake.store = &store;
+    fake.mirrored = fake.has_local = true;
+    fake.metadata.complete = BOTH_SIDES;
+    REQUIRE(keeper_create(&keeper_params, &keeper) == 0);
+    params.keeper = keeper;
+    REQUIRE(guard_create(&params, &guard) == 0);
+    guard_open(guard, scratch_path(""));
+    fake_run(0);
+}
+
+void guarded_load(uint64_t latency)
+{
+    for (unsigned i = 0; i < 200; i++) {
+        histogram_record(&fake.stats.latency[LATENCY_APPLICATION][IO_SMALL_READ], latency);
+        histogram_record(&fake.stats.latency[LATENCY_REMOTE][IO_SMALL_READ], latency);
+    }
+    fake_run(SEC);
+}
+
+/* As any client would read it. */
+static json_object *parse_strictly(const char *text)
+{
+    json_tokener *tokener = json_tokener_new();
+    json_object *object;
+
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    object = json_tokener_parse_ex(tokener, text, -1);
+    json_tokener_free(tokener);
+    REQUIRE_OF(object, text);
+    return object;
+}
+
+static void on_answer(void *context, char *line)
+{
+    json_object *answer;
+    bool ok;
+
+    (void)context;
+    REQUIRE(line);
+    REQUIRE_OF(strcspn(line, "\n") == strlen(line) - 1, line);
+    answer = parse_strictly(line);
+    REQUIRE_OF(field_flag(answer, "ok", &ok) && *get_text(answer, ok ? "message" : "error"), line);
+    json_object_put(answer);
+    free(line);
+    answers++;
+}
+
+static void dispatch(struct call *call)
+{
+    const char *command = call_string(call, "command");
+
+    for (size_t i = 0; i < ARRAY_SIZE(handlers); i++) {
+        if (strcmp(command, handlers[i].name) == 0) {
+            handlers[i].handler(guard, call);
+            return;
+        }
+    }
+    call_fail(call, "There is no command '%s'.", command); /* quoted raw, as the daemon does */
+}
+
+void guarded_ask(const char *request, size_t size)
+{
+    struct cause cause = {0};
+    struct call *call;
+
+    answers = 0;
+    if (refused(call_parse(request, size, on_answer, NULL, &call, &cause), &cause))
+        on_answer(NULL, call_refusal(cause.text));
+    else
+        dispatch(call);
+    fake_run(0);
+    REQUIRE(answers == 1);
+}
+
+static void on_closed(struct task *task)
+{
+    (void)task;
+    guard = NULL;
+}
+
+void guarded_stop(void)
+{
+    static const char *const files[] = GUARDED_FILES;
+    json_object *status = guard_status(guard);
+    struct task closed;
+
+    REQUIRE(*get_text(status, "reason"));
+    json_object_put(status);
+    task_init(&closed, on_closed);
+    guard_stop(guard);
+    guard_close(guard, &closed);
+    fake_run(0);
+    REQUIRE(!guard);
+    keeper_close(keeper, &closed);
+    fake_run(0);
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+        unlink(scratch_path(files[i]));
+}

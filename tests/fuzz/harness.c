@@ -1,0 +1,200 @@
+#include "tests/fuzz/harness.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/config/text.h"
+#include "agent/runtime/files.h"
+#include "agent/runtime/saved_file.h"
+
+static const char *seed_directory;
+static FILE *seed;
+static char scratch[PATH_MAX / 2];
+
+void broken(const char *file, int line, const char *property, const char *evidence)
+{
+    fprintf(stderr, "%s:%d: this does not hold: %s\n%s\n", file, line, property, evidence);
+    abort();
+}
+
+bool refused(int result, const struct cause *cause)
+{
+    if (result >= 0)
+        return false;
+    REQUIRE(cause->error < 0);
+    REQUIRE(cause->text[0] && memchr(cause->text, 0, sizeof(cause->text)));
+    for (const char *at = cause->text; *at; at++)
+        REQUIRE_OF((unsigned char)*at >= ' ' && *at != '\x7f', cause->text);
+    return true;
+}
+
+void require_lines(const char *text, size_t size)
+{
+    char *flat = allocate(size + 1);
+
+    for (size_t i = 0; i < size; i++)
+        flat[i] = (char)(text[i] == '\n' ? ' ' : text[i]);
+    REQUIRE_OF(strlen(flat) == size && text_is_printable(flat), text);
+    free(flat);
+}
+
+/* Excerpts are cut short, so the start of the key is enough. libFuzzer must not learn it from here.
+ */
+__attribute__((no_sanitize("coverage"))) static bool has_key(const void *data, size_t size)
+{
+    uint64_t start, here;
+
+    memcpy(&start, FUZZ_SECRET_KEY, sizeof(start));
+    for (size_t i = 0; i + sizeof(here) <= size; i++) {
+        memcpy(&here, (const char *)data + i, sizeof(here));
+        if (here == start)
+            return true;
+    }
+    return false;
+}
+
+char *take_with_secrets(struct input *input, size_t *ret_size)
+{
+    struct capture text;
+
+    if (has_key(input->next, input->left))
+        return NULL;
+    capture_begin(&text);
+    while (input->left) {
+        const uint8_t *mark = memmem(input->next, input->left, SECRET_MARK, strlen(SECRET_MARK));
+        size_t plain = mark ? (size_t)(mark - input->next) : input->left;
+        size_t taken = mark ? plain + strlen(SECRET_MARK) : plain;
+
+        fwrite(input->next, 1, plain, text.out);
+        fputs(mark ? FUZZ_SECRET : "", text.out);
+        input->next += taken;
+        input->left -= taken;
+    }
+    capture_end(&text);
+    *ret_size = text.size;
+    return text.text;
+}
+
+void require_no_secret(const char *text)
+{
+    REQUIRE_OF(!has_key(text, strlen(text)), text);
+}
+
+void *allocate(size_t size)
+{
+    void *memory = calloc(1, size ? size : 1);
+
+    REQUIRE(memory);
+    return memory;
+}
+
+void capture_begin(struct capture *capture)
+{
+    capture->out = open_memstream(&capture->text, &capture->size);
+    REQUIRE(capture->out);
+}
+
+void capture_end(struct capture *capture)
+{
+    REQUIRE(fclose(capture->out) == 0);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    return remove(path);
+}
+
+static void remove_scratch(void)
+{
+    nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *scratch_path(const char *name)
+{
+    static char path[PATH_MAX];
+
+    if (!scratch[0]) {
+        const char *base = getenv("TMPDIR");
+
+        snprintf(scratch, sizeof(scratch), "%s/nvpath-fuzz.XXXXXX", base ? base : "/tmp");
+        REQUIRE(mkdtemp(scratch) && atexit(remove_scratch) == 0);
+    }
+    snprintf(path, sizeof(path), "%s/%s", scratch, name);
+    return path;
+}
+
+const char *scratch_write(const char *name, const void *data, size_t size)
+{
+    const char *path = scratch_path(name);
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    REQUIRE(fd >= 0 && write_all_at(fd, data, size, 0) == 0);
+    close(fd);
+    return path;
+}
+
+void seed_bytes(const void *data, size_t size)
+{
+    static unsigned count;
+
+    if (!seed) {
+        char path[PATH_MAX];
+
+        snprintf(path, sizeof(path), "%s/generated-%02u", seed_directory, count++);
+        seed = fopen(path, "we");
+    }
+    REQUIRE(seed && fwrite(data, 1, size, seed) == size);
+}
+
+void seed_number(uint64_t value, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        SEED_BYTES((uint8_t)(value >> 8 * i));
+}
+
+void seed_text(const char *text)
+{
+    seed_bytes(text, strlen(text));
+}
+
+void seed_file(const char *path)
+{
+    char whole[PATH_MAX];
+    struct cause cause;
+    size_t size;
+    char *data;
+
+    snprintf(whole, sizeof(whole), SOURCE_DIR "/%s", path);
+    REQUIRE_OF(file_read(whole, MIB, &data, &size, &cause) == 0, cause.text);
+    seed_bytes(data, size);
+    free(data);
+}
+
+void seed_end(void)
+{
+    REQUIRE(seed && fclose(seed) == 0);
+    seed = NULL;
+}
+
+/* libFuzzer's two entry points. */
+
+int LLVMFuzzerInitialize(const int *argc, char ***argv)
+{
+    if (*argc == 3 && strcmp((*argv)[1], "--write-seeds") == 0) {
+        seed_directory = (*argv)[2];
+        write_seeds();
+        exit(EXIT_SUCCESS);
+    }
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    fuzz(&(struct input){data, size});
+    return 0;
+}
