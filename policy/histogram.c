@@ -2,18 +2,6 @@
 
 #define SUB_BUCKETS (1U << HISTOGRAM_SUB_BITS)
 
-static unsigned bucket_of(uint64_t latency)
-{
-    unsigned shift;
-
-    if (latency < SUB_BUCKETS)
-        return (unsigned)latency;
-    if (latency >> HISTOGRAM_OCTAVES)
-        return HISTOGRAM_BUCKETS - 1;
-    shift = 63 - HISTOGRAM_SUB_BITS - (unsigned)__builtin_clzll(latency);
-    return shift * SUB_BUCKETS + (unsigned)(latency >> shift);
-}
-
 static uint64_t middle_of(unsigned bucket)
 {
     unsigned shift;
@@ -22,12 +10,6 @@ static uint64_t middle_of(unsigned bucket)
         return bucket;
     shift = bucket / SUB_BUCKETS - 1;
     return ((uint64_t)(bucket - shift * SUB_BUCKETS) << shift) + ((UINT64_C(1) << shift) >> 1);
-}
-
-void live_histogram_record(struct live_histogram *live, uint64_t latency)
-{
-    counter_add(&live->sum, latency);
-    counter_add(&live->buckets[bucket_of(latency)], 1);
 }
 
 void live_histogram_collect(const struct live_histogram *live, struct histogram *total)
@@ -45,7 +27,7 @@ void histogram_record(struct histogram *histogram, uint64_t latency)
 {
     histogram->count++;
     histogram->sum += latency;
-    histogram->buckets[bucket_of(latency)]++;
+    histogram->buckets[histogram_bucket(latency)]++;
 }
 
 void histogram_add(struct histogram *total, const struct histogram *part)
@@ -66,7 +48,7 @@ void histogram_subtract(struct histogram *total, const struct histogram *part)
 
 uint64_t histogram_count_under(const struct histogram *histogram, uint64_t latency)
 {
-    unsigned end = bucket_of(latency);
+    unsigned end = histogram_bucket(latency);
     uint64_t count = 0;
 
     for (unsigned i = 0; i < end; i++)

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdint.h>
+
+#include "policy/units.h"
 
 #define HISTOGRAM_SUB_BITS 5
 #define HISTOGRAM_OCTAVES 38 /* the last bucket takes everything from 2^38 ns, about 275 s */
@@ -27,7 +28,21 @@ static inline void counter_add(_Atomic uint64_t *counter, uint64_t amount)
                           memory_order_relaxed);
 }
 
-void live_histogram_record(struct live_histogram *live, uint64_t latency);
+static inline unsigned histogram_bucket(uint64_t latency)
+{
+    uint64_t capped = min_u64(latency, (UINT64_C(1) << HISTOGRAM_OCTAVES) - 1);
+    unsigned octave = 63 ^ (unsigned)__builtin_clzll(capped | 1U << HISTOGRAM_SUB_BITS);
+    unsigned shift = octave - HISTOGRAM_SUB_BITS;
+
+    return (shift << HISTOGRAM_SUB_BITS) + (unsigned)(capped >> shift);
+}
+
+static inline void live_histogram_record(struct live_histogram *live, uint64_t latency)
+{
+    counter_add(&live->sum, latency);
+    counter_add(&live->buckets[histogram_bucket(latency)], 1);
+}
+
 /* Adds everything recorded so far to `total`. */
 void live_histogram_collect(const struct live_histogram *live, struct histogram *total);
 

@@ -1,51 +1,35 @@
 #include "policy/lateness.h"
 
-#define LATE_FACTOR 3
-#define LIMIT_WHILE_UNKNOWN (100 * MSEC)
-#define SAMPLES_PER_UPDATE 32
 #define SAMPLES_REMEMBERED 1024
-
-/* Four buckets an octave, in units of about a microsecond. */
-#define UNIT_SHIFT 10
-
-static unsigned bucket_of(uint64_t latency)
-{
-    uint64_t units = (latency >> UNIT_SHIFT) + 4;
-    unsigned octave = 61 - (unsigned)__builtin_clzll(units);
-
-    return (unsigned)min_u64(4 * (uint64_t)octave + ((units >> octave) & 3), LATENESS_BUCKETS - 1);
-}
 
 static uint64_t top_of(unsigned bucket)
 {
-    return (((uint64_t)(5 + bucket % 4) << (bucket / 4)) - 4) << UNIT_SHIFT;
+    return (((uint64_t)(5 + bucket % 4) << (bucket / 4)) - 4) << LATENESS_UNIT_SHIFT;
 }
 
-static void update(struct lateness *lateness)
+static void forget_half(struct lateness *lateness)
 {
     unsigned total = 0;
-    unsigned above = 0;
-    unsigned bucket = LATENESS_BUCKETS - 1;
 
-    for (unsigned i = 0; i < LATENESS_BUCKETS; i++)
+    for (unsigned i = 0; i < LATENESS_BUCKETS; i++) {
+        lateness->buckets[i] /= 2;
         total += lateness->buckets[i];
-    while (bucket > 0 && (above += lateness->buckets[bucket]) * 100 <= total)
+    }
+    lateness->total = total;
+    while (lateness->highest > 0 && lateness->buckets[lateness->highest] == 0)
+        lateness->highest--;
+}
+
+void lateness_update(struct lateness *lateness)
+{
+    unsigned above = 0;
+    unsigned bucket = lateness->highest;
+
+    lateness->total += lateness->fresh;
+    lateness->fresh = 0;
+    while (bucket > 0 && (above += lateness->buckets[bucket]) * 100 <= lateness->total)
         bucket--;
     lateness->p99 = top_of(bucket);
-    if (total < SAMPLES_REMEMBERED)
-        return;
-    for (unsigned i = 0; i < LATENESS_BUCKETS; i++)
-        lateness->buckets[i] /= 2;
-}
-
-void lateness_observe(struct lateness *lateness, uint64_t latency)
-{
-    lateness->buckets[bucket_of(latency)]++;
-    if (++lateness->samples % SAMPLES_PER_UPDATE == 0)
-        update(lateness);
-}
-
-uint64_t lateness_limit(const struct lateness *lateness, uint64_t floor)
-{
-    return max_u64(floor, lateness->p99 ? LATE_FACTOR * lateness->p99 : LIMIT_WHILE_UNKNOWN);
+    if (lateness->total >= SAMPLES_REMEMBERED)
+        forget_half(lateness);
 }

@@ -16,20 +16,6 @@ static void set_state(struct path_health *health, enum health_state state)
         health->blamed = false;
 }
 
-static uint64_t smoothed(uint64_t average, uint64_t sample)
-{
-    return average ? (3 * average + sample) / 4 : sample;
-}
-
-void health_sample(struct path_health *health, uint64_t latency, unsigned ahead, bool timely,
-                   uint64_t now)
-{
-    health->latency = smoothed(health->latency, latency);
-    health->quiet_latency = smoothed(health->quiet_latency, latency / (1 + ahead / 4));
-    health->sampled_at = now;
-    health->timely_answers = timely ? health->timely_answers + 1 : 0;
-}
-
 void health_late(struct path_health *health)
 {
     set_state(health, health->state == HEALTH_SLOW ? HEALTH_SLOW : HEALTH_SUSPECT);

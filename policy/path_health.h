@@ -23,9 +23,21 @@ struct path_health {
     struct flap_record flaps;
 };
 
+static inline uint64_t health_smoothed(uint64_t average, uint64_t sample)
+{
+    return average ? (3 * average + sample) / 4 : sample;
+}
+
 /* A small read or probe was answered; `ahead` commands were outstanding when it was sent. */
-void health_sample(struct path_health *health, uint64_t latency, unsigned ahead, bool timely,
-                   uint64_t now);
+static inline void health_sample(struct path_health *health, uint64_t latency, unsigned ahead,
+                                 bool timely, uint64_t now)
+{
+    health->latency = health_smoothed(health->latency, latency);
+    health->quiet_latency = health_smoothed(health->quiet_latency, latency / (1 + ahead / 4));
+    health->sampled_at = now;
+    health->timely_answers = timely ? health->timely_answers + 1 : 0;
+}
+
 void health_late(struct path_health *health);
 /* Another path answered the same request far sooner, so the backend was not the cause. */
 void health_blame(struct path_health *health, uint64_t now);

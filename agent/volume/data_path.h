@@ -8,6 +8,7 @@
 #include "agent/volume/mirror.h"
 #include "agent/volume/range_table.h"
 #include "fabric/base/roll_call.h"
+#include "fabric/base/speed.h"
 
 /* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
 enum mode_flag {
@@ -42,7 +43,6 @@ struct mirror_link {
 struct leg {
     struct copy_io io;
     struct transfer *transfer;
-    uint64_t sent;
     bool measured;
     int error;
 };
@@ -80,7 +80,7 @@ struct transfer {
 };
 
 struct volume_lane {
-    _Alignas(64) struct volume *volume;
+    _Alignas(CACHE_LINE) struct volume *volume;
     unsigned worker;
     struct loop *loop;
     struct buffer_pool *pool;
@@ -108,6 +108,7 @@ struct volume_lane {
     _Atomic uint64_t errors;
     struct live_histogram latency[LATENCY_SOURCES][IO_CLASSES];
 };
+ASSERT_WHOLE_LINES(struct volume_lane);
 
 enum chore_kind {
     CHORE_READ,    /* `side` into `data`, or else into `checksum` */
@@ -165,7 +166,7 @@ struct volume {
     atomic_bool failing;
     atomic_uint losses; /* how often the only complete copy has lost unflushed writes */
 
-    enum volume_state state;
+    _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
     unsigned chores;
     unsigned mirror_chores;
@@ -175,8 +176,10 @@ struct volume {
     struct roll_call roll_call;
     struct chore last_flush;
 
-    _Alignas(64) struct range_table ranges;
+    struct range_table ranges;
 };
+/* Workers read the first part for every I/O, and the control loop writes the second. */
+ASSERT_OWN_LINES(struct volume, params, state);
 
 /* The application's next flush fails. */
 static inline void volume_note_lost_writes(struct volume *volume)
@@ -187,6 +190,7 @@ static inline void volume_note_lost_writes(struct volume *volume)
 
 /* lane.c */
 int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker);
+void volume_lane_submit(struct volume_lane *lane, struct request *request);
 void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
 void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only);
 void volume_lane_drop_requests(struct volume_lane *lane);
@@ -198,16 +202,13 @@ uint64_t volume_count(const struct volume *volume, size_t member_offset);
 
 /* transfer.c */
 void transfer_init(struct transfer *transfer, struct volume_lane *lane);
-struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
-                               void (*advance)(struct transfer *transfer, uint64_t now));
 void transfer_join_mirror(struct transfer *transfer);
 /* Returns the volume's mode, having noted the mirror if there is one. */
 unsigned transfer_mode(struct transfer *transfer);
-/* Returns whether it has its range already. */
-bool transfer_enter(struct transfer *transfer);
 /* Takes over the reference to `buffer`, which may be NULL. */
 void transfer_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
                    struct extent extent, struct buffer *buffer, uint64_t now);
+void transfer_leg_done(struct copy_io *io, int error);
 void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
                        int error);
 /* The error of a leg that has failed. */
@@ -216,6 +217,8 @@ void transfer_answer(struct transfer *transfer, int error);
 void transfer_review_trailing(struct transfer *transfer);
 
 /* request.c */
+void request_advance_read(struct transfer *transfer, uint64_t now);
+void request_advance_change(struct transfer *transfer, uint64_t now);
 void request_start(struct volume_lane *lane, struct request *request, uint64_t now);
 
 /* chore.c, on the control loop */

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "agent/volume/data_path.h"
+#include "agent/volume/steps.h"
 
 /* A buffer can stop being shared without coming back to its pool, which nothing announces. */
 #define BUFFER_POLL (10 * MSEC)
@@ -17,14 +17,9 @@ static bool local_disk_keeps_buffers(const struct volume_lane *lane)
 
 static bool may_start(const struct volume_lane *lane)
 {
-    /*
-     * A request that a copy keeps needs a fresh buffer to be answered at all. Where the local
-     * copy is complete, the remote is demoted before it can keep too many. The very last
-     * buffer is for one request at a time, so that early retries cannot bring the lane to a stop.
-     */
-    bool affordable =
-        lane->pool->free_count > lane->serving + (lane->serving > 0) ||
-        ((lane->volume->mode & SIDE_BIT(SIDE_LOCAL)) && !local_disk_keeps_buffers(lane));
+    /* Where the local copy is complete, the remote is demoted before it can keep too many. */
+    bool affordable = has_buffers_to_spare(lane) || ((lane->volume->mode & SIDE_BIT(SIDE_LOCAL)) &&
+                                                     !local_disk_keeps_buffers(lane));
 
     return affordable && !list_empty(&lane->unused);
 }
@@ -55,12 +50,8 @@ static void review_backlog(struct volume_lane *lane, uint64_t now)
     }
 }
 
-void volume_submit(struct volume *volume, unsigned worker, struct request *request)
+void volume_lane_submit(struct volume_lane *lane, struct request *request)
 {
-    struct volume_lane *lane = &volume->lanes[worker];
-
-    request->arrived = loop_now(lane->loop);
-    counter_add(&lane->requests, 1);
     list_append(&lane->backlog, &request->link);
     review_backlog(lane, request->arrived);
 }
@@ -81,16 +72,10 @@ static bool make_buffer_exclusive(struct volume_lane *lane, struct request *requ
 
 static void record(struct volume_lane *lane, const struct request *request, uint64_t now)
 {
-    bool write = request->op == IO_WRITE;
-
-    if (request->error) {
+    if (request->error)
         counter_add(&lane->errors, 1);
-    } else if (write || request->op == IO_READ) {
-        counter_add(write ? &lane->bytes_written : &lane->bytes_read, request->length);
-        live_histogram_record(
-            &lane->latency[LATENCY_APPLICATION][io_class_of(write, request->length)],
-            now - request->arrived);
-    }
+    else if (request->op == IO_WRITE || request->op == IO_READ)
+        record_success(lane, request->op == IO_WRITE, request->length, now - request->arrived);
 }
 
 static void deliver(struct volume_lane *lane)
@@ -121,12 +106,8 @@ static void visit_transfers(struct link *transfers, void (*visit)(struct transfe
     struct link unvisited;
 
     list_take_all(&unvisited, transfers);
-    while (!list_empty(&unvisited)) {
-        struct link *link = unvisited.next;
-
-        list_move(transfers, link);
+    for (struct link *link; (link = list_put_back(transfers, &unvisited));)
         visit(container_of(link, struct transfer, link));
-    }
 }
 
 static void advance(struct transfer *transfer)
@@ -223,7 +204,7 @@ int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned w
     lane->worker = worker;
     lane->loop = volume->params.loops->workers[worker];
     lane->pool = &arena->pools[worker];
-    lane->transfers = calloc(count, sizeof(*lane->transfers));
+    lane->transfers = calloc_lines(count, sizeof(*lane->transfers));
     if (!lane->transfers)
         return -ENOMEM;
     list_init(&lane->unused);

@@ -23,7 +23,7 @@ void range_table_done(struct range_table *table)
 }
 
 /* Looks at the entries of a list up to `range` itself, if it is there. */
-static bool must_wait_for(const struct link *entries, struct range *range)
+static ALWAYS_INLINE bool must_wait_for(const struct link *entries, struct range *range)
 {
     list_each (link, entries) {
         const struct range *other = container_of(link, struct range, link);
@@ -39,13 +39,13 @@ static bool must_wait_for(const struct link *entries, struct range *range)
     return false;
 }
 
-static bool must_wait(const struct range_table *table, struct range *range)
+static ALWAYS_INLINE bool must_wait(const struct range_table *table, struct range *range)
 {
     uint64_t first = range->extent.offset >> GRANULE_SHIFT;
     uint64_t count = ((extent_end(range->extent) - 1) >> GRANULE_SHIFT) - first + 2;
 
     range->trailed = false;
-    for (uint64_t i = 0; i < count && i < RANGE_BUCKETS; i++)
+    for (uint64_t i = 0; i < min_u64(count, RANGE_BUCKETS); i++)
         if (must_wait_for(&table->buckets[(first + i - 1) % RANGE_BUCKETS], range))
             return true;
     return must_wait_for(&table->wide, range) || must_wait_for(&table->waiting, range);
@@ -60,7 +60,7 @@ static void activate(struct range_table *table, struct range *range)
                 &range->link);
 }
 
-static bool admit(struct range_table *table, struct range *range)
+static ALWAYS_INLINE bool admit(struct range_table *table, struct range *range)
 {
     table->entries++;
     if (must_wait(table, range)) {
@@ -114,7 +114,8 @@ void range_leave(struct range_table *table, struct range *range)
     list_remove(&range->link);
     if (range->state != RANGE_HELD) {
         table->entries--;
-        grant_waiters(table, range->extent);
+        if (!list_empty(&table->waiting))
+            grant_waiters(table, range->extent);
     }
     range->state = RANGE_OUTSIDE;
     pthread_mutex_unlock(&table->lock);

@@ -8,6 +8,7 @@
 
 #include "fabric/base/extent.h"
 #include "fabric/base/loop.h"
+#include "fabric/base/speed.h"
 
 enum range_state {
     RANGE_OUTSIDE,
@@ -31,14 +32,15 @@ struct range {
 #define RANGE_BUCKETS 256
 
 struct range_table {
-    pthread_mutex_t lock;
-    unsigned entries; /* not counting those held */
+    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* every worker takes it, twice for each change */
+    unsigned entries;                          /* not counting those held */
     bool paused;
     struct link held;
     struct link waiting;
     struct link wide;
     struct link buckets[RANGE_BUCKETS];
 };
+ASSERT_WHOLE_LINES(struct range_table);
 
 void range_table_init(struct range_table *table);
 void range_table_done(struct range_table *table);

@@ -1,7 +1,7 @@
 /* Which copies an application's request goes to, and when it may be acknowledged. */
 #include <errno.h>
 
-#include "agent/volume/data_path.h"
+#include "agent/volume/steps.h"
 
 #define BUFFER_RETRY (10 * MSEC)
 
@@ -79,7 +79,7 @@ static void finish_read(struct transfer *transfer, unsigned mode, uint64_t now)
     transfer_answer(transfer, 0);
 }
 
-static void advance_read(struct transfer *transfer, uint64_t now)
+void request_advance_read(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer_mode(transfer);
     unsigned untried = mode & BOTH_SIDES & ~transfer->sent;
@@ -233,7 +233,7 @@ static void await_demotion(struct transfer *transfer, enum side side, uint64_t n
     wait_for_commit(transfer, now);
 }
 
-static void advance_change(struct transfer *transfer, uint64_t now)
+void request_advance_change(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer->phase == TRANSFER_QUEUED ? 0 : transfer_mode(transfer);
     unsigned required = mode & BOTH_SIDES & transfer->sent;
@@ -269,7 +269,7 @@ void request_start(struct volume_lane *lane, struct request *request, uint64_t n
 {
     struct transfer *transfer =
         transfer_take(lane, (struct extent){request->offset, request->length},
-                      request->op == IO_READ ? advance_read : advance_change);
+                      request->op == IO_READ ? request_advance_read : request_advance_change);
 
     transfer->request = request;
     lane->serving++;

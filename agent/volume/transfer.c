@@ -1,19 +1,7 @@
 /* What all transfers share: their legs, their place in the range table, and their end. */
 #include <errno.h>
 
-#include "agent/volume/data_path.h"
-
-/* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
-#define FENCE_PATIENCE_DIVISOR 10
-/* Beyond one for each request, buffers kept from early retries so that the local copy can serve. */
-#define RESERVE_MARGIN (BUFFER_EXTRAS / 2)
-
-static void count_down(_Atomic uint64_t *counter)
-{
-    /* Release: once the control loop sees 0, it may free what the count protected. */
-    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) - 1,
-                          memory_order_release);
-}
+#include "agent/volume/steps.h"
 
 static void on_granted(struct task *task)
 {
@@ -21,24 +9,6 @@ static void on_granted(struct task *task)
 
     transfer->phase = TRANSFER_ENTERED;
     transfer->advance(transfer, loop_now(transfer->lane->loop));
-}
-
-struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
-                               void (*advance)(struct transfer *transfer, uint64_t now))
-{
-    struct transfer *transfer = container_of(lane->unused.next, struct transfer, link);
-
-    list_move(&lane->active, &transfer->link);
-    counter_add(&lane->transfers_in_use, 1);
-    transfer->advance = advance;
-    transfer->phase = TRANSFER_ENTERED;
-    transfer->range.extent = extent;
-    transfer->range.trailed = false;
-    transfer->progress = 0;
-    transfer->sent = 0;
-    transfer->succeeded = 0;
-    transfer->owed = 0;
-    return transfer;
 }
 
 void transfer_join_mirror(struct transfer *transfer)
@@ -55,15 +25,6 @@ unsigned transfer_mode(struct transfer *transfer)
     if ((mode & MODE_MIRRORED) && !transfer->mirror)
         transfer_join_mirror(transfer);
     return mode;
-}
-
-bool transfer_enter(struct transfer *transfer)
-{
-    transfer->range.background = transfer->chore != NULL;
-    transfer->in_table = true;
-    if (!range_enter(&transfer->lane->volume->ranges, &transfer->range))
-        transfer->phase = TRANSFER_QUEUED;
-    return transfer->phase != TRANSFER_QUEUED;
 }
 
 void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
@@ -111,14 +72,9 @@ static void release(struct transfer *transfer)
             buffer_release(transfer->legs[side].io.buffer);
         transfer->legs[side].io.buffer = NULL;
     }
-    list_remove(&transfer->link);
-    list_append(lane->unused.next, &transfer->link);
     if (transfer->phase == TRANSFER_ANSWERED)
         count_down(&lane->trailers);
-    if (transfer->mirror)
-        count_down(&lane->mirror_users);
-    transfer->mirror = NULL;
-    count_down(&lane->transfers_in_use);
+    transfer_put_back(transfer);
 }
 
 /* Others may go ahead once no complete copy can still be changed by it. */
@@ -188,7 +144,7 @@ static void record_latency(struct leg *leg, enum side side, int error, uint64_t 
         (error == 0 || error == -ECANCELED))
         live_histogram_record(
             &leg->transfer->lane->latency[source][io_class_of(io->op == IO_WRITE, io->length)],
-            now - leg->sent);
+            now - io->submitted);
 }
 
 static void report_failed_change(struct transfer *transfer, enum side side, int error)
@@ -200,12 +156,12 @@ static void report_failed_change(struct transfer *transfer, enum side side, int 
     transfer_complain(transfer, side, COMPLAINT_ERROR, error);
 }
 
-static void leg_done(struct copy_io *io, int error)
+void transfer_leg_done(struct copy_io *io, int error)
 {
     struct leg *leg = container_of(io, struct leg, io);
     struct transfer *transfer = leg->transfer;
     enum side side = (enum side)(leg - transfer->legs);
-    uint64_t now = loop_now(transfer->lane->loop);
+    uint64_t now = side == SIDE_REMOTE ? io->answered : loop_now(transfer->lane->loop);
 
     leg->error = error;
     transfer->pending &= ~SIDE_BIT(side);
@@ -223,22 +179,10 @@ static void leg_done(struct copy_io *io, int error)
         release(transfer);
 }
 
-static uint64_t fence_patience(const struct transfer *transfer, unsigned mode)
-{
-    if (transfer->chore)
-        return 0;
-    if (!(mode & SIDE_BIT(SIDE_LOCAL)))
-        return NEVER;
-    return mode & SIDE_BIT(SIDE_REMOTE)
-               ? transfer->lane->volume->mirror_timeout / FENCE_PATIENCE_DIVISOR
-               : 0;
-}
-
 void transfer_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
                    struct extent extent, struct buffer *buffer, uint64_t now)
 {
     struct volume_lane *lane = transfer->lane;
-    struct copy *copy = lane->volume->copies[side];
     struct leg *leg = &transfer->legs[side];
     unsigned mode = lane->volume->mode;
 
@@ -246,18 +190,12 @@ void transfer_send(struct transfer *transfer, enum side side, enum io_op op, uns
         buffer_release(leg->io.buffer);
     leg->io.op = op;
     leg->io.flags = flags | (transfer->chore ? IO_BACKGROUND : 0U);
-    leg->io.offset = extent.offset;
-    leg->io.length = (uint32_t)extent.length;
     leg->io.buffer = buffer;
-    leg->io.fence_patience = fence_patience(transfer, mode);
-    leg->io.buffer_reserve = mode & SIDE_BIT(SIDE_LOCAL) ? lane->serving + RESERVE_MARGIN : 1;
-    leg->sent = now;
+    leg->io.fence_patience = transfer->chore ? 0 : fence_patience(lane->volume, mode);
+    leg->io.done = transfer_leg_done;
     leg->measured = !transfer->chore || transfer->chore->probe;
-    transfer->phase = TRANSFER_SENT;
-    transfer->sent |= SIDE_BIT(side);
-    transfer->pending |= SIDE_BIT(side);
     transfer->succeeded &= ~SIDE_BIT(side);
-    copy->ops->submit(copy, lane->worker, &leg->io);
+    transfer_submit(transfer, side, mode, extent, now);
 }
 
 void transfer_init(struct transfer *transfer, struct volume_lane *lane)
@@ -268,7 +206,6 @@ void transfer_init(struct transfer *transfer, struct volume_lane *lane)
     task_init(&transfer->range.granted, on_granted);
     for (enum side side = 0; side < SIDES; side++) {
         transfer->legs[side].transfer = transfer;
-        transfer->legs[side].io.done = leg_done;
         list_init(&transfer->legs[side].io.link);
     }
     list_append(&lane->unused, &transfer->link);

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+static_assert(BUFFER_EXTRAS % 2 == 0 && 2 * sizeof(struct buffer) % CACHE_LINE == 0,
+              "two workers' buffers share a cache line");
+
 static void fill_pool(struct buffer_arena *arena, unsigned worker, struct loop *loop)
 {
     struct buffer_pool *pool = &arena->pools[worker];
@@ -33,7 +36,7 @@ int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buff
     arena->depth = depth;
     arena->per_worker = 2 * depth + BUFFER_EXTRAS;
     count = (size_t)loops->worker_count * arena->per_worker;
-    arena->buffers = calloc(count, sizeof(*arena->buffers));
+    arena->buffers = calloc_lines(count, sizeof(*arena->buffers));
     arena->pools =
         aligned_alloc(_Alignof(struct buffer_pool), loops->worker_count * sizeof(*arena->pools));
     memory =
@@ -72,13 +75,12 @@ struct buffer *buffer_take(struct buffer_pool *pool, unsigned reserve)
     return buffer_hold(buffer);
 }
 
-void buffer_release(struct buffer *buffer)
+void buffer_recycle(struct buffer *buffer)
 {
     struct buffer_pool *pool = buffer->pool;
 
-    assert(buffer->references > 0);
-    if (--buffer->references > 0)
-        return;
+    assert(buffer->references == 1);
+    buffer->references = 0;
     buffer->next_free = pool->free;
     pool->free = buffer;
     pool->free_count++;

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "fabric/base/loop.h"
+#include "fabric/base/speed.h"
 
 struct memory_region {
     void *base;
@@ -15,18 +16,19 @@ struct memory_region {
 };
 
 struct buffer {
-    void *data; /* page-aligned */
+    _Alignas(CACHE_LINE / 2) void *data; /* page-aligned */
     struct buffer_pool *pool;
     struct buffer *next_free;
     unsigned references;
 };
 
 struct buffer_pool {
-    _Alignas(64) struct buffer *free;
+    _Alignas(CACHE_LINE) struct buffer *free;
     unsigned free_count;
     struct loop *loop;
     struct task *on_free; /* if set, deferred once when a buffer next comes back */
 };
+ASSERT_WHOLE_LINES(struct buffer_pool);
 
 struct buffer_arena {
     struct memory_region memory;
@@ -49,7 +51,8 @@ void buffer_arena_free(struct buffer_arena *arena);
 
 /* Returns a buffer with one reference, or NULL unless more than `reserve` are free. */
 struct buffer *buffer_take(struct buffer_pool *pool, unsigned reserve);
-void buffer_release(struct buffer *buffer);
+/* For buffer_release(): drops the last reference. */
+void buffer_recycle(struct buffer *buffer);
 /* Whether anyone besides the caller can still touch it. */
 bool buffer_is_shared(const struct buffer *buffer);
 
@@ -57,4 +60,12 @@ static inline struct buffer *buffer_hold(struct buffer *buffer)
 {
     buffer->references++;
     return buffer;
+}
+
+static inline void buffer_release(struct buffer *buffer)
+{
+    if (buffer->references > 1)
+        buffer->references--;
+    else
+        buffer_recycle(buffer);
 }

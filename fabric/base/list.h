@@ -35,25 +35,45 @@ static inline bool list_linked(const struct link *link)
     return link->next != link;
 }
 
+static inline void list_insert(struct link *prev, struct link *link, struct link *next)
+{
+    link->next = next;
+    prev->next = link;
+    link->prev = prev;
+    next->prev = link;
+}
+
 static inline void list_append(struct link *head, struct link *link)
 {
-    link->next = head;
-    link->prev = head->prev;
-    head->prev->next = link;
-    head->prev = link;
+    list_insert(head->prev, link, head);
+}
+
+/* Leaves `link` pointing at its old neighbours. */
+static inline void list_bypass(const struct link *link)
+{
+    struct link *prev = link->prev;
+    struct link *next = link->next;
+
+    prev->next = next;
+    next->prev = prev;
 }
 
 static inline void list_remove(struct link *link)
 {
-    link->prev->next = link->next;
-    link->next->prev = link->prev;
+    list_bypass(link);
     list_init(link);
 }
 
 static inline void list_move(struct link *head, struct link *link)
 {
-    list_remove(link);
+    list_bypass(link);
     list_append(head, link);
+}
+
+static inline void list_move_to_front(struct link *head, struct link *link)
+{
+    list_bypass(link);
+    list_insert(head, link, head->next);
 }
 
 static inline struct link *list_pop(struct link *head)
@@ -76,4 +96,17 @@ static inline void list_take_all(struct link *to, struct link *from)
         return;
     list_append(from, to);
     list_remove(from);
+}
+
+/*
+ * For visiting each link once, although a visit may remove any link or add others: after
+ * list_take_all(unvisited, head), this puts the next one back and returns it, or NULL at the end.
+ */
+static inline struct link *list_put_back(struct link *head, struct link *unvisited)
+{
+    struct link *link = list_pop(unvisited);
+
+    if (link)
+        list_append(head, link);
+    return link;
 }

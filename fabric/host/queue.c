@@ -61,8 +61,8 @@ static void queue_free(struct queue *queue)
 
 int queue_open(const struct queue_params *params, struct queue **ret_queue, struct cause *cause)
 {
-    struct queue *queue = calloc(1, sizeof(*queue));
-    struct queue_slot *slots = calloc(params->depth, sizeof(*slots));
+    struct queue *queue = calloc_lines(1, sizeof(*queue));
+    struct queue_slot *slots = calloc_lines(params->depth, sizeof(*slots));
     int error;
 
     assert(params->depth >= 2 && params->depth <= QUEUE_DEPTH_MAX);
@@ -129,15 +129,6 @@ void queue_submit(struct queue *queue, struct command *command)
     command->sqe.cid = htole16(slot->cid);
     if (!queue_has_failed(queue))
         queue->params.transport->ops->send(queue, command);
-}
-
-struct command *queue_find(const struct queue *queue, uint16_t cid)
-{
-    unsigned index = queue_slot_of(cid);
-
-    if (index >= queue->params.depth || queue->slots[index].cid != cid)
-        return NULL;
-    return queue->slots[index].command;
 }
 
 void queue_complete(struct queue *queue, struct command *command, const struct cqe *cqe,

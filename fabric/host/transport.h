@@ -26,8 +26,6 @@ void queue_connected(struct queue *queue);
 void queue_fail(struct queue *queue, int error, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Owner loop: the outstanding command with this identifier, or NULL if the target made it up. */
-struct command *queue_find(const struct queue *queue, uint16_t cid);
 /* Owner loop: completes a command from queue_find(). Its `done` may submit, but never stops the
  * queue. */
 void queue_complete(struct queue *queue, struct command *command, const struct cqe *cqe,
@@ -39,4 +37,14 @@ void queue_quiesced(struct queue *queue);
 static inline unsigned queue_slot_of(uint16_t cid)
 {
     return cid & (QUEUE_DEPTH_MAX - 1);
+}
+
+/* Owner loop: the outstanding command with this identifier, or NULL if the target made it up. */
+static inline struct command *queue_find(const struct queue *queue, uint16_t cid)
+{
+    unsigned index = queue_slot_of(cid);
+
+    if (index >= queue->params.depth || queue->slots[index].cid != cid)
+        return NULL;
+    return queue->slots[index].command;
 }

@@ -4,7 +4,7 @@
  */
 #include <errno.h>
 
-#include "fabric/remote/internal.h"
+#include "fabric/remote/steps.h"
 
 /* A request with no path for this long counts as overdue. */
 #define OVERDUE_WITHOUT_PATH (100 * MSEC)
@@ -109,12 +109,8 @@ static uint64_t review_each(struct link *operations,
     uint64_t due = NEVER;
 
     list_take_all(&unvisited, operations);
-    while (!list_empty(&unvisited)) {
-        struct link *link = unvisited.next;
-
-        list_move(operations, link);
+    for (struct link *link; (link = list_put_back(operations, &unvisited));)
         due = min_u64(due, review(container_of(link, struct operation, link), now));
-    }
     return due;
 }
 

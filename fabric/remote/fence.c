@@ -11,12 +11,6 @@
 #define HOLD_PLAUSIBLE (24 * HOUR)
 #define WHOLE_DISK ((struct extent){0, UINT64_MAX})
 
-/* In the host's byte order: the file never outlives a boot. A length of 0 is an empty slot. */
-struct fence_slot {
-    _Atomic uint64_t offset;
-    _Atomic uint64_t length;
-};
-
 struct fence_header {
     char magic[8];
     uint64_t version;
@@ -37,24 +31,6 @@ struct fence_file {
 size_t fence_file_size(size_t slots)
 {
     return sizeof(struct fence_file) + (INHERITED_MAX + slots) * sizeof(struct fence_slot);
-}
-
-static void write_slot(struct fence_slot *slot, struct extent extent)
-{
-    atomic_store_explicit(&slot->offset, extent.offset, memory_order_relaxed);
-    /* Second, so that a process killed in between leaves an empty slot, not a wrong one. */
-    atomic_store_explicit(&slot->length, extent.length, memory_order_release);
-}
-
-void fence_note_write(struct fence *fence, size_t slot, struct extent extent)
-{
-    write_slot(&fence->file->slots[INHERITED_MAX + slot], extent);
-}
-
-void fence_erase_write(struct fence *fence, size_t slot)
-{
-    atomic_store_explicit(&fence->file->slots[INHERITED_MAX + slot].length, 0,
-                          memory_order_release);
 }
 
 static bool read_previous(struct fence *fence, const char *previous, size_t size)
@@ -92,6 +68,7 @@ int fence_init(struct fence *fence, void *memory, size_t slots, const void *prev
     fence->inherited = calloc(INHERITED_MAX, sizeof(*fence->inherited));
     if (!fence->inherited)
         return -ENOMEM;
+    fence->writes = &fence->file->slots[INHERITED_MAX];
     pthread_mutex_init(&fence->lock, NULL);
     list_init(&fence->standing);
     memcpy(fence->file->header.magic, FENCE_MAGIC, sizeof(fence->file->header.magic));
@@ -105,7 +82,7 @@ int fence_init(struct fence *fence, void *memory, size_t slots, const void *prev
     if (fence->inherited_count == 0)
         fence->file->header.hold = 0;
     for (size_t i = 0; i < fence->inherited_count; i++) {
-        write_slot(&fence->file->slots[i], fence->inherited[i].extent);
+        fence_note_write(&fence->file->slots[i], fence->inherited[i].extent);
         fence_raise(fence, &fence->inherited[i]);
     }
     return 0;
@@ -123,7 +100,7 @@ bool fence_blocks(struct fence *fence, uint64_t offset, uint64_t length, bool wr
 {
     bool blocked = false;
 
-    if (atomic_load(write ? &fence->count : &fence->unsettled) == 0)
+    if (!fence_stands(fence, write))
         return false;
     pthread_mutex_lock(&fence->lock);
     list_each (link, &fence->standing) {
@@ -186,7 +163,7 @@ void fence_release_inherited(struct fence *fence)
 
     for (size_t i = 0; i < fence->inherited_count; i++) {
         fence_lower(fence, &fence->inherited[i], names_writes);
-        write_slot(&fence->file->slots[i], (struct extent){0});
+        fence_note_write(&fence->file->slots[i], (struct extent){0});
     }
     fence->inherited_count = 0;
 }

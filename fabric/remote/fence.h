@@ -18,10 +18,17 @@ struct fence_entry {
     bool settled; /* the remote already holds the same data, so reads may pass */
 };
 
+/* In the host's byte order: the file never outlives a boot. A length of 0 is an empty slot. */
+struct fence_slot {
+    _Atomic uint64_t offset;
+    _Atomic uint64_t length;
+};
+
 struct fence_file;
 
 struct fence {
     struct fence_file *file;
+    struct fence_slot *writes; /* in the file: those of this process. Each has one writer. */
     pthread_mutex_t lock;
     struct link standing;
     atomic_uint count;
@@ -38,9 +45,23 @@ int fence_init(struct fence *fence, void *memory, size_t slots, const void *prev
                size_t previous_size, bool known_quiet);
 void fence_done(struct fence *fence);
 
-/* A slot has one writer. */
-void fence_note_write(struct fence *fence, size_t slot, struct extent extent);
-void fence_erase_write(struct fence *fence, size_t slot);
+static inline void fence_note_write(struct fence_slot *slot, struct extent extent)
+{
+    atomic_store_explicit(&slot->offset, extent.offset, memory_order_relaxed);
+    /* Second, so that a process killed in between leaves an empty slot, not a wrong one. */
+    atomic_store_explicit(&slot->length, extent.length, memory_order_release);
+}
+
+static inline void fence_erase_write(struct fence_slot *slot)
+{
+    atomic_store_explicit(&slot->length, 0, memory_order_release);
+}
+
+/* Whether there is anything, anywhere on the disk, that could block a write or else a read. */
+static inline bool fence_stands(const struct fence *fence, bool write)
+{
+    return atomic_load(write ? &fence->count : &fence->unsettled) > 0;
+}
 
 /* From any thread. */
 bool fence_blocks(struct fence *fence, uint64_t offset, uint64_t length, bool write);

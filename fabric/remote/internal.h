@@ -8,6 +8,7 @@
 #pragma once
 
 #include "fabric/base/roll_call.h"
+#include "fabric/base/speed.h"
 #include "fabric/remote/fence.h"
 #include "fabric/remote/remote.h"
 #include "policy/histogram.h"
@@ -58,28 +59,34 @@ struct operation {
     unsigned flags;
     unsigned latency_class;
     struct fence_entry fence;
-    bool admitted; /* it has passed the fence; a change is noted in the fence file */
-    bool paying;   /* a flush: the attempt under way settles the remote's ledger, not a path's */
+    struct fence_slot *note; /* its place in the fence file */
+    bool routine;            /* routine.c sent its attempt, and nothing else has happened since */
+    bool admitted;           /* it has passed the fence; a change is noted in the fence file */
+    bool paying; /* a flush: the attempt under way settles the remote's ledger, not a path's */
     unsigned flying;
-    unsigned errors;
     uint64_t started;
-    uint64_t not_before;
     uint64_t late_at;
+
+    /* Zero while it is unused, and while it is routine. */
+    unsigned errors;
+    uint64_t not_before;
     uint64_t flushed_paths; /* a flush: the slots of the paths it has done */
     uint64_t lost_paths;    /* slots of the paths that lost an attempt and have not yet stopped */
     uint64_t safe_at;       /* when lost attempts can no longer land; 0 if none was lost */
     struct handover handover;
+
     struct attempt attempts[ATTEMPTS_MAX];
 };
 
 /* Counts writes left in a volatile cache, and how many of them a flush has covered. */
 struct cache_ledger {
-    _Atomic uint64_t written;
+    _Alignas(CACHE_LINE) _Atomic uint64_t written; /* every worker adds to it */
     _Atomic uint64_t flushed;
 };
+ASSERT_WHOLE_LINES(struct cache_ledger);
 
 struct route {
-    _Alignas(64) struct link link; /* in its lane, while the queue is up */
+    _Alignas(CACHE_LINE) struct link link; /* in its lane, while the queue is up */
     struct path *path;
     struct lane *lane;
     struct queue *queue;
@@ -104,15 +111,16 @@ struct route {
     struct live_histogram read_latency;
     struct live_histogram write_latency;
 };
+ASSERT_WHOLE_LINES(struct route);
 
 struct lane {
-    _Alignas(64) struct remote *remote;
+    _Alignas(CACHE_LINE) struct remote *remote;
     struct loop *loop;
     struct buffer_pool *pool;
+    unsigned forced_flags; /* on every request */
     struct link routes;
 
     struct operation *operations;
-    size_t first_slot;
     struct link unused;
     struct link waiting;   /* for a path, room on it, a retry delay or the fence */
     struct link flying;    /* unanswered, with an attempt under way */
@@ -132,6 +140,7 @@ struct lane {
     struct task deliver;
     _Atomic uint64_t overdue_since;
 };
+ASSERT_WHOLE_LINES(struct lane);
 
 /* Why a live path is being emptied of writes, so that disconnecting it needs no fence. */
 enum departure {
@@ -191,8 +200,8 @@ struct path {
     atomic_uint queue_count;
     atomic_bool leaving;
     atomic_bool closing; /* some queue has gone down */
-    struct cache_ledger cache;
     struct route *routes;
+    struct cache_ledger cache;
 };
 
 enum remote_state {
@@ -262,6 +271,7 @@ void remote_review_paths(struct remote *remote);
 
 /* lane.c */
 extern const struct copy_ops remote_copy_ops;
+void lane_submit(struct lane *lane, struct copy_io *io);
 size_t lane_operation_count(const struct buffer_arena *arena);
 int lane_init(struct lane *lane, struct remote *remote, unsigned worker);
 void lane_stop(struct lane *lane);
@@ -271,7 +281,9 @@ void lane_request_review(struct lane *lane);
 void lane_answer(struct lane *lane, struct copy_io *io, int error);
 void lane_admit_starved(struct lane *lane);
 void lane_give_up(struct lane *lane, struct copy_io *io, int error);
-uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class);
+
+/* routine.c */
+void routine_submit(struct copy *copy, unsigned worker, struct copy_io *io);
 
 /* deadlines.c */
 void lane_review(struct lane *lane);
@@ -292,6 +304,7 @@ uint32_t route_rank(const struct route *route, uint64_t now);
 /* The best route with room, of a rank below `worst`, that is not among the slots `except`. */
 struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
+void route_attempt_done(struct command *command);
 void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
 uint64_t route_review(struct route *route, uint64_t now);
@@ -299,7 +312,6 @@ uint64_t route_review(struct route *route, uint64_t now);
 /* command.c */
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent);
-bool command_succeeded(const struct command *command);
 bool command_blames_path(const struct command *command);
 int command_error(const struct command *command);
 

@@ -4,21 +4,10 @@
 
 #include "fabric/remote/internal.h"
 
-/* With early retries off, a path can still be found suspect. */
-#define FLOOR_WITHOUT_RETRIES (10 * MSEC)
-
 size_t lane_operation_count(const struct buffer_arena *arena)
 {
     /* Enough for every request, and for the fences of several lost connections besides. */
     return 4 * (size_t)arena->per_worker;
-}
-
-uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class)
-{
-    uint64_t floor = atomic_load_explicit(&lane->remote->retry_floor, memory_order_relaxed);
-
-    return lateness_limit(&lane->lateness[latency_class],
-                          floor == NEVER ? FLOOR_WITHOUT_RETRIES : floor);
 }
 
 void lane_request_review(struct lane *lane)
@@ -41,6 +30,7 @@ static void deliver(struct task *task)
     while (!list_empty(&lane->finished)) {
         struct copy_io *io = container_of(list_pop(&lane->finished), struct copy_io, link);
 
+        io->answered = loop_now(lane->loop);
         io->done(io, -(int)io->scratch[SCRATCH_ERROR]);
     }
 }
@@ -59,12 +49,10 @@ void lane_admit_starved(struct lane *lane)
     }
 }
 
-static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
+void lane_submit(struct lane *lane, struct copy_io *io)
 {
-    struct lane *lane = &container_of(copy, struct remote, copy)->lanes[worker];
-    uint64_t now = loop_now(lane->loop);
+    uint64_t now = io->submitted;
 
-    lane->last_request = now;
     if (lane->stopped) {
         lane_answer(lane, io, -ESHUTDOWN);
     } else if (list_empty(&lane->unused)) {
@@ -95,7 +83,7 @@ static void cancel(struct copy *copy, unsigned worker, struct copy_io *io)
     lane_request_review(lane);
 }
 
-const struct copy_ops remote_copy_ops = {.submit = submit, .cancel = cancel};
+const struct copy_ops remote_copy_ops = {.submit = routine_submit, .cancel = cancel};
 
 static void start_holds(struct link *operations, const struct path *path, uint64_t now)
 {
@@ -163,8 +151,8 @@ int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
         .remote = remote,
         .loop = remote->params.loops->workers[worker],
         .pool = &arena->pools[worker],
-        .operations = calloc(count, sizeof(struct operation)),
-        .first_slot = worker * count,
+        .forced_flags = remote->params.write_back ? 0 : IO_FUA,
+        .operations = calloc_lines(count, sizeof(struct operation)),
         .budget = retry_budget_full(arena->depth),
         .pathless_since = remote->created,
     };
@@ -179,6 +167,7 @@ int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
     list_init(&lane->finished);
     for (size_t i = 0; i < count; i++) {
         lane->operations[i].lane = lane;
+        lane->operations[i].note = &remote->fence.writes[worker * count + i];
         list_append(&lane->unused, &lane->operations[i].link);
     }
     timer_init(&lane->timer, on_timer);

@@ -1,16 +1,9 @@
 /* The life of one request to the remote: the fence, its attempts, and what each outcome means. */
 #include <errno.h>
 
-#include "fabric/remote/internal.h"
+#include "fabric/remote/steps.h"
 
 #define ERRORS_MAX 5
-
-static size_t fence_slot(const struct operation *operation)
-{
-    const struct lane *lane = operation->lane;
-
-    return lane->first_slot + (size_t)(operation - lane->operations);
-}
 
 static bool noted_in_fence_file(const struct operation *operation)
 {
@@ -30,7 +23,7 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     if (may_still_land(operation, now))
         return operation->flying > 0 || operation->lost_paths ? NEVER : operation->safe_at;
     if (noted_in_fence_file(operation)) {
-        fence_erase_write(&remote->fence, fence_slot(operation));
+        fence_erase_write(operation->note);
         /* A change that failed may sit in the target's cache, where a read can see it. */
         if (!operation->fence.settled)
             remote->cache.written++;
@@ -40,9 +33,12 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
         remote_wake_lanes(remote);
         remote_request_review(remote);
     }
-    /* To the front: the operation that was used last is the one in the cache. */
-    list_remove(&operation->link);
-    list_append(lane->unused.next, &operation->link);
+    operation->errors = 0;
+    operation->not_before = 0;
+    operation->flushed_paths = 0;
+    operation->handover.path = 0;
+    operation->safe_at = 0;
+    operation_put_back(operation);
     if (!list_empty(&lane->starved))
         lane_request_review(lane);
     return NEVER;
@@ -53,6 +49,7 @@ static void finish_at(struct operation *operation, int error, uint64_t now)
     struct lane *lane = operation->lane;
 
     list_remove(&operation->link);
+    operation->routine = false;
     operation->fence.settled = error == 0;
     if (may_still_land(operation, now)) {
         list_append(&lane->lingering, &operation->link);
@@ -86,6 +83,7 @@ static struct attempt *send_attempt(struct operation *operation, struct route *r
     struct attempt *attempt = unused_attempt(operation);
     uint64_t limit = lane_late_limit(lane, operation->latency_class);
 
+    operation->routine = false;
     attempt->operation = operation;
     attempt->buffer = buffer;
     operation->flying++;
@@ -172,7 +170,7 @@ static bool pass_fence(struct operation *operation)
         return false;
     operation->admitted = true;
     if (noted_in_fence_file(operation))
-        fence_note_write(fence, fence_slot(operation), extent);
+        fence_note_write(operation->note, extent);
     return true;
 }
 
@@ -197,23 +195,8 @@ void operation_dispatch(struct operation *operation, uint64_t now)
 
 void operation_start(struct operation *operation, struct copy_io *io, uint64_t now)
 {
-    bool has_data = io->op == IO_READ || io->op == IO_WRITE;
-
-    io->state = operation;
-    operation->io = io;
-    operation->op = io->op;
-    operation->flags = io->flags | (operation->lane->remote->params.write_back ? 0 : IO_FUA);
-    operation->latency_class =
-        has_data ? io_class_of(io->op == IO_WRITE, io->length) : DATALESS_CLASS;
-    operation->fence.extent = (struct extent){io->offset, io->length};
+    operation_adopt(operation, io, io->op, now);
     operation->admitted = io->op == IO_FLUSH;
-    operation->errors = 0;
-    operation->started = now;
-    operation->not_before = 0;
-    operation->flushed_paths = 0;
-    operation->handover.path = 0;
-    operation->lost_paths = 0;
-    operation->safe_at = 0;
     operation_dispatch(operation, now);
 }
 
@@ -270,11 +253,8 @@ static void flush_answered(struct attempt *attempt, struct route *route, uint64_
 static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
-    struct lane *lane = operation->lane;
 
-    lateness_observe(&lane->lateness[operation->latency_class], now - attempt->sent);
-    retry_budget_earn(&lane->budget);
-    atomic_store_explicit(&lane->overdue_since, 0, memory_order_relaxed);
+    lane_note_success(operation->lane, operation->latency_class, now - attempt->sent);
     if (operation->op == IO_FLUSH)
         flush_answered(attempt, route, now);
     else

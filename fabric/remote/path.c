@@ -404,7 +404,7 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
         return -ESHUTDOWN;
     if (remote->used_slots == UINT64_MAX)
         return -E2BIG;
-    path = calloc(1, sizeof(*path));
+    path = calloc_lines(1, sizeof(*path));
     if (!path)
         return -ENOMEM;
     path->remote = remote;

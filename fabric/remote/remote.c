@@ -283,7 +283,7 @@ static int create_lanes(struct remote *remote)
 
 int remote_create(const struct remote_params *params, struct remote **ret_remote)
 {
-    struct remote *remote = calloc(1, sizeof(*remote));
+    struct remote *remote = calloc_lines(1, sizeof(*remote));
     size_t slots = params->loops->worker_count * lane_operation_count(params->arena);
 
     if (!remote)
@@ -298,9 +298,9 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
     task_init(&remote->review, review);
     timer_init(&remote->review_timer, review_later);
     timer_init(&remote->inherited_timer, release_inherited);
-    if (create_lanes(remote) < 0 ||
-        fence_init(&remote->fence, params->fence_memory, slots, params->previous_fences,
-                   params->previous_fences_size, params->known_quiet) < 0) {
+    if (fence_init(&remote->fence, params->fence_memory, slots, params->previous_fences,
+                   params->previous_fences_size, params->known_quiet) < 0 ||
+        create_lanes(remote) < 0) {
         remote_free(remote);
         return -ENOMEM;
     }

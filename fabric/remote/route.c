@@ -1,5 +1,5 @@
 /* One worker's use of one path: its attempts, its health and its probes. */
-#include "fabric/remote/internal.h"
+#include "fabric/remote/steps.h"
 
 #define REST_AFTER_PATH_ERROR (100 * MSEC)
 /* Latency differences below this never make a path slow, whatever retry-floor says. */
@@ -88,13 +88,6 @@ void route_rest(struct route *route, uint64_t now)
     loop_post(path->remote->params.loops->control, &path->refresh);
 }
 
-static void count_change(struct route *route, int step)
-{
-    unsigned count = atomic_load_explicit(&route->changes_flying, memory_order_relaxed);
-
-    atomic_store_explicit(&route->changes_flying, count + (unsigned)step, memory_order_relaxed);
-}
-
 static void own_command_done(struct attempt *attempt, struct route *route, uint64_t now)
 {
     if (attempt->buffer) {
@@ -118,7 +111,7 @@ static void record_latency(struct route *route, const struct operation *operatio
         live_histogram_record(&route->write_latency, latency);
 }
 
-static void attempt_done(struct command *command)
+void route_attempt_done(struct command *command)
 {
     struct attempt *attempt = container_of(command, struct attempt, command);
     struct route *route = attempt->route;
@@ -130,7 +123,7 @@ static void attempt_done(struct command *command)
     attempt->route = NULL;
     route->overdue -= attempt->late;
     if (attempt->changes_data)
-        count_change(route, -1);
+        route_count_change(route, -1);
     if (command->outcome == COMMAND_CORRUPT) {
         counter_add(&route->digest_errors, 1);
         health_late(&route->health); /* so that the retry takes another path */
@@ -153,17 +146,8 @@ static void attempt_done(struct command *command)
 
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now)
 {
-    attempt->route = route;
-    attempt->sent = now;
-    attempt->late_at = now + limit;
-    attempt->late = false;
-    attempt->ahead = route->queue->outstanding;
-    attempt->command.done = attempt_done;
-    list_append(&route->attempts, &attempt->link);
-    if (attempt->changes_data)
-        count_change(route, 1);
-    loop_timer_by(route->lane->loop, &route->lane->timer, attempt->late_at);
-    queue_submit(route->queue, &attempt->command);
+    attempt->command.done = route_attempt_done;
+    route_submit(route, attempt, limit, now);
 }
 
 static uint64_t watch_attempts(struct route *route, uint64_t now)

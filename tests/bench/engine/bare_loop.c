@@ -13,6 +13,15 @@ static uint64_t bare_now(struct loop *loop)
     return monotonic_now();
 }
 
+static uint64_t cpu_now(struct loop *loop)
+{
+    struct timespec now;
+
+    bare_of(loop)->clock_reads++;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec + bare_of(loop)->cpu_epoch;
+}
+
 static uint64_t bare_random(struct loop *loop)
 {
     return random_next(&bare_of(loop)->random);
@@ -25,31 +34,23 @@ static void bare_wake(struct loop *loop)
 
 void bare_loop_init(struct bare_loop *bare)
 {
-    static const struct loop_ops ops = {.now = bare_now, .random = bare_random, .wake = bare_wake};
-
-    loop_init(&bare->loop, &ops);
-    list_init(&bare->arrivals);
+    bare->ops = (struct loop_ops){.now = bare_now, .random = bare_random, .wake = bare_wake};
+    loop_init(&bare->loop, &bare->ops);
     bare->random = random_seed();
     sem_init(&bare->mail, 0, 0);
 }
 
-void bare_loop_arrive(struct loop *loop, struct task *task)
+void bare_loop_use_cpu_clock(struct bare_loop *bare)
 {
-    if (!list_linked(&task->link))
-        list_append(&bare_of(loop)->arrivals, &task->link);
+    uint64_t used = cpu_now(&bare->loop);
+
+    bare->cpu_epoch = monotonic_now() - used;
+    bare->ops.now = cpu_now;
 }
 
-void bare_loop_turn(struct bare_loop *bare, uint64_t *due)
+void bare_loop_sleep(struct bare_loop *bare, uint64_t due)
 {
-    if (list_empty(&bare->arrivals) && *due) {
-        struct timespec until = timespec_of(min_u64(*due, monotonic_now() + 10 * MSEC));
+    struct timespec until = timespec_of(min_u64(due, monotonic_now() + 10 * MSEC));
 
-        sem_clockwait(&bare->mail, CLOCK_MONOTONIC, &until);
-    }
-    while (!list_empty(&bare->arrivals)) {
-        struct task *task = container_of(list_pop(&bare->arrivals), struct task, link);
-
-        task->run(task);
-    }
-    *due = loop_turn(&bare->loop);
+    sem_clockwait(&bare->mail, CLOCK_MONOTONIC, &until);
 }

@@ -18,6 +18,7 @@ struct options {
     unsigned paths;
     unsigned ios; /* of each worker */
     unsigned mirror;
+    unsigned cpu_clock; /* for counting instructions: natively that clock is a system call */
 };
 
 /* Ends the process, from any thread. */

@@ -115,6 +115,8 @@ _Noreturn static void *work(void *context)
             .driver = driver,
         };
     }
+    if (options.cpu_clock)
+        bare_loop_use_cpu_clock(&driver->bare);
     run_ios(driver, WARM_UP_IOS);
     warm_workers++;
     while (warm_workers < options.workers)

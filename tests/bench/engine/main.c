@@ -51,6 +51,7 @@ static void parse_option(const char *word)
         {"workers=", &options.workers, 1, BENCH_WORKERS_MAX},
         {"paths=", &options.paths, 1, REMOTE_PATHS_MAX},
         {"mirror=", &options.mirror, 0, 1},
+        {"cpu-clock=", &options.cpu_clock, 0, 1},
         {"ios=", &options.ios, 1, 1000000000},
     };
 
@@ -68,7 +69,7 @@ static void parse_option(const char *word)
         return;
     }
     bench_fail("usage: null-engine [reads=PERCENT] [depth=N] [workers=N] [paths=N] [mirror=0|1] "
-               "[ios=N]");
+               "[cpu-clock=0|1] [ios=N]");
 }
 
 static void quit(struct timer *timer)

@@ -11,15 +11,17 @@
 struct connection {
     _Alignas(64) struct task answer;
     struct queue *queue;
-    unsigned count;
-    uint16_t sent[QUEUE_ENTRIES];
+    unsigned submitted;
+    unsigned answered;
+    uint16_t sent[QUEUE_ENTRIES]; /* a ring */
 
     uint16_t cntlid;
     uint32_t keep_alive_ms;
     uint32_t configuration;
 };
 
-static uint64_t run_fabrics(struct connection *connection, const struct sqe *sqe)
+__attribute__((cold, noinline)) static uint64_t run_fabrics(struct connection *connection,
+                                                            const struct sqe *sqe)
 {
     switch (le32toh(sqe->nsid) & 0xff) {
     case nvme_fabrics_type_connect:
@@ -72,23 +74,35 @@ static uint64_t run_admin(const struct connection *connection, const struct comm
 }
 
 /* Each answer is matched to its command by identifier, as a real transport's must be. */
-static void answer(struct task *task)
+static ALWAYS_INLINE void answer(struct task *task, bool admin)
 {
     struct connection *connection = container_of(task, struct connection, answer);
     struct queue *queue = connection->queue;
+    unsigned next = connection->answered;
+    unsigned end = connection->submitted; /* what these answers lead to waits for the next turn */
 
-    for (unsigned i = 0; i < connection->count; i++) {
-        struct cqe cqe = {.cid = connection->sent[i]};
+    connection->answered = end;
+    for (; next != end; next++) {
+        struct cqe cqe = {.cid = connection->sent[next % QUEUE_ENTRIES]};
         struct command *command = capsule_match(queue, &cqe);
 
         REQUIRE(command);
         if (command->sqe.opcode == OPCODE_FABRICS)
             cqe.result = htole64(run_fabrics(connection, &command->sqe));
-        else if (queue->params.qid == 0)
+        else if (admin)
             cqe.result = htole64(run_admin(connection, command));
         queue_complete(queue, command, &cqe, COMMAND_ANSWERED);
     }
-    connection->count = 0;
+}
+
+static void answer_admin(struct task *task)
+{
+    answer(task, true);
+}
+
+static void answer_io(struct task *task)
+{
+    answer(task, false);
 }
 
 static void null_send(struct queue *queue, struct command *command)
@@ -97,8 +111,7 @@ static void null_send(struct queue *queue, struct command *command)
 
     if (queue->params.qid == 0 && command->sqe.opcode == nvme_admin_async_event)
         return;
-    REQUIRE(connection->count < QUEUE_ENTRIES);
-    connection->sent[connection->count++] = command->sqe.cid;
+    connection->sent[connection->submitted++ % QUEUE_ENTRIES] = command->sqe.cid;
     if (queue->params.qid == 0)
         loop_defer(queue->params.owner, &connection->answer);
     else
@@ -116,7 +129,7 @@ static int null_open(struct queue *queue, struct cause *cause)
         .queue = queue,
         .cntlid = queue->params.qid == 0 ? ++controllers : queue->params.cntlid,
     };
-    task_init(&connection->answer, answer);
+    task_init(&connection->answer, queue->params.qid == 0 ? answer_admin : answer_io);
     queue->connection = connection;
     queue_connected(queue);
     return 0;

@@ -1,0 +1,98 @@
+/* The steps that every request takes. They are inline for routine.c, and used by all. */
+#pragma once
+
+#include "agent/volume/data_path.h"
+
+/* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
+#define FENCE_PATIENCE_DIVISOR 10
+/* Beyond one for each request, buffers kept from early retries so that the local copy can serve. */
+#define RESERVE_MARGIN (BUFFER_EXTRAS / 2)
+
+static inline void count_down(_Atomic uint64_t *counter)
+{
+    /* Release: once the control loop sees 0, it may free what the count protected. */
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) - 1,
+                          memory_order_release);
+}
+
+/*
+ * A request that a copy keeps needs a fresh buffer to be answered at all. The very last buffer is
+ * for one request at a time, so that early retries cannot bring the lane to a stop.
+ */
+static inline bool has_buffers_to_spare(const struct volume_lane *lane)
+{
+    return lane->pool->free_count > lane->serving + (lane->serving > 0);
+}
+
+static inline uint64_t fence_patience(const struct volume *volume, unsigned mode)
+{
+    if (!(mode & SIDE_BIT(SIDE_LOCAL)))
+        return NEVER;
+    return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_PATIENCE_DIVISOR : 0;
+}
+
+static inline struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+                                             void (*advance)(struct transfer *transfer,
+                                                             uint64_t now))
+{
+    struct transfer *transfer = container_of(lane->unused.next, struct transfer, link);
+
+    list_move(&lane->active, &transfer->link);
+    counter_add(&lane->transfers_in_use, 1);
+    transfer->advance = advance;
+    transfer->phase = TRANSFER_ENTERED;
+    transfer->range.extent = extent;
+    transfer->range.trailed = false;
+    transfer->progress = 0;
+    transfer->sent = 0;
+    transfer->succeeded = 0;
+    transfer->owed = 0;
+    return transfer;
+}
+
+/* Returns whether it has its range already. */
+static inline bool transfer_enter(struct transfer *transfer)
+{
+    transfer->range.background = transfer->chore != NULL;
+    transfer->in_table = true;
+    if (!range_enter(&transfer->lane->volume->ranges, &transfer->range))
+        transfer->phase = TRANSFER_QUEUED;
+    return transfer->phase != TRANSFER_QUEUED;
+}
+
+static inline void transfer_put_back(struct transfer *transfer)
+{
+    struct volume_lane *lane = transfer->lane;
+
+    list_move_to_front(&lane->unused, &transfer->link);
+    if (transfer->mirror) {
+        count_down(&lane->mirror_users);
+        transfer->mirror = NULL;
+    }
+    count_down(&lane->transfers_in_use);
+}
+
+/* The rest of the leg is filled in. */
+static ALWAYS_INLINE void transfer_submit(struct transfer *transfer, enum side side, unsigned mode,
+                                          struct extent extent, uint64_t now)
+{
+    struct volume_lane *lane = transfer->lane;
+    struct copy *copy = lane->volume->copies[side];
+    struct copy_io *io = &transfer->legs[side].io;
+
+    io->offset = extent.offset;
+    io->length = (uint32_t)extent.length;
+    io->submitted = now;
+    io->buffer_reserve = mode & SIDE_BIT(SIDE_LOCAL) ? lane->serving + RESERVE_MARGIN : 1;
+    transfer->phase = TRANSFER_SENT;
+    transfer->sent |= SIDE_BIT(side);
+    transfer->pending |= SIDE_BIT(side);
+    copy->ops->submit(copy, lane->worker, io);
+}
+
+static inline void record_success(struct volume_lane *lane, bool write, uint32_t length,
+                                  uint64_t latency)
+{
+    counter_add(write ? &lane->bytes_written : &lane->bytes_read, length);
+    live_histogram_record(&lane->latency[LATENCY_APPLICATION][io_class_of(write, length)], latency);
+}
