@@ -199,6 +199,7 @@ struct path {
     atomic_uint generation; /* of `info` */
     atomic_uint queue_count;
     atomic_bool leaving;
+    _Atomic uint64_t late_change_ended;
     atomic_bool closing; /* some queue has gone down */
     struct route *routes;
     struct cache_ledger cache;

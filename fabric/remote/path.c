@@ -14,6 +14,8 @@
 #define QUICK_REACH SEC
 #define PATIENT_CONNECT_EVERY 8
 
+#define THAW_TIME SEC
+
 #define HOLD_DOWN_FIRST SEC
 #define HOLD_DOWN_MOST (30 * SEC)
 #define FLAP_FORGOTTEN_AFTER MINUTE
@@ -328,6 +330,9 @@ static void reset(struct task *task)
     for (unsigned i = 0; i < path->remote->params.loops->worker_count; i++)
         if (path->routes[i].changes_flying > 0)
             return;
+    /* A backend that has just answered a stalled write is about to answer its reads too. */
+    if (loop_now(control_of(path)) < path->late_change_ended + THAW_TIME)
+        return;
     start_reset(path, -ETIMEDOUT,
                 "a command went unanswered for io-timeout although keep-alives were answered; "
                 "check the target's backend and, if only large I/O fails, the MTU along the link");

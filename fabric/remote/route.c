@@ -122,6 +122,8 @@ void route_attempt_done(struct command *command)
     list_remove(&attempt->link);
     attempt->route = NULL;
     route->overdue -= attempt->late;
+    if (attempt->changes_data && attempt->late)
+        route->path->late_change_ended = now;
     if (attempt->changes_data)
         route_count_change(route, -1);
     if (command->outcome == COMMAND_CORRUPT) {

@@ -334,6 +334,26 @@ static void a_frozen_backend_stays_connected_while_it_has_a_write(void **state)
     world_finish();
 }
 
+static void a_thawing_backend_loses_no_path_whatever_it_answers_first(void **state)
+{
+    (void)state;
+    start(large_disk(), 100);
+    for (unsigned i = 0; i < 20; i++) {
+        uint64_t downs;
+
+        scenario_rest();
+        target_freeze(true);
+        assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+        world_run(45 * SEC);
+        downs = tallies[TALLY_PATH_DOWN];
+        target_freeze(false);
+        scenario_load(100);
+        world_run(10 * SEC);
+        assert_int_equal(tallies[TALLY_PATH_DOWN], downs);
+    }
+    world_finish();
+}
+
 static void news_of_a_lost_link_abandons_no_write(void **state)
 {
     (void)state;
@@ -493,6 +513,7 @@ int main(void)
         scenario(a_slow_path_is_avoided_and_returned_to),
         scenario(a_slow_backend_never_sees_its_load_doubled),
         scenario(a_frozen_backend_stays_connected_while_it_has_a_write),
+        scenario(a_thawing_backend_loses_no_path_whatever_it_answers_first),
         scenario(news_of_a_lost_link_abandons_no_write),
         scenario(a_ghost_write_cannot_undo_a_newer_one),
         scenario(a_flush_notices_that_a_controller_without_access_lost_its_cache),
