@@ -198,6 +198,31 @@ case_alerts_reach_a_stalled_journal_late_and_delay_no_io() {
   expect_status '(.paths | length) == 1 and .ready'
 }
 
+# revives N SECONDS COMMAND...: path N has not been tried for so long, and COMMAND brings it back.
+revives() {
+  await_status "link($1) | .state == \"waiting\" and .state_seconds >= $2"
+  "${@:3}"
+  await_status "link($1) | live"
+}
+
+# No timer can explain any of this: the keep-alive is too slow, and this daemon's back-off is an hour.
+case_events_end_paths_and_bring_them_back() {
+  target_start tcp tcp rdma
+  config_write 1 "2 host-traddr=$(host_addr 2)" 3 "keep-alive-tmo = 10min"
+  DAEMON=nvpathd-untimed daemon_start
+  await_status 'all(.paths[]; live) and .ready'
+
+  ip address del "$(host_addr 2)/30" dev host2
+  await_log 'was removed from host2'
+  revives 2 3 link_restore 2 # the real back-off never waits for 3 s
+  link_cable 1 down
+  await_log 'host1 is down or has no carrier'
+  revives 1 1 link_cable 1 up
+  # Only udev announces an RDMA device.
+  rdma link delete rxe_host3
+  revives 3 1 link_rdma_add 3
+}
+
 # flusher_threads PID: prints how many of its workers carry the kernel's PF_MEMALLOC_NOIO flag.
 flusher_threads() {
   local file stat count=0
