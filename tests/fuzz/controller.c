@@ -13,7 +13,8 @@ enum option {
     WITH_SECRET = 2,
     MUTUAL = 4,
     ASKS_FOR_SECRET = 8,
-    GRACEFUL = 16
+    GRACEFUL = 16,
+    UNREACHABLE = 32,
 };
 enum step {
     STEP_WAIT,
@@ -99,6 +100,7 @@ static void start(unsigned options)
 
     target.controller.sgls |= htole32(NVME_CTRL_SGLS_KEYED);
     target.wants_authentication = options & ASKS_FOR_SECRET;
+    target.unreachable = options & UNREACHABLE;
     REQUIRE(controller_start(&params, &seen.controller) == 0);
 }
 

@@ -162,4 +162,12 @@ void write_seeds(void)
         seed_bytes((const uint8_t[48]){0}, 48);
         seed_end();
     }
+    SEED_BYTES(0, ENTRIES_MAX); /* more referrals than are followed */
+    for (unsigned i = 0; i < ENTRIES_MAX; i++) {
+        char lines[32];
+
+        snprintf(lines, sizeof(lines), "8009\n192.0.2.%u\n\n", i);
+        seed_entry(NVMF_TRTYPE_TCP, NVMF_ADDR_FAMILY_IP4, NVME_NQN_DISC, lines);
+    }
+    seed_end();
 }
