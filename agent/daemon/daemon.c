@@ -232,6 +232,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
     int error;
 
     list_init(&daemon.site.services);
+    list_init(&daemon.site.connect_line);
     list_init(&daemon.reloads);
     task_init(&daemon.announce, on_announce);
     timer_init(&daemon.watchdog, on_watchdog);

@@ -62,6 +62,7 @@ struct site {
     const char *state_dir;
     const char *runtime_dir;
     struct link services;
+    struct link connect_line;
     struct nic_watch *nics;
     void (*changed)(struct site *site); /* a service has changed state */
     /* It is off the list, and is freed on return. */

@@ -120,6 +120,7 @@ static int create_remote(struct service *service)
     const struct fabric_access *fabric = &service->site->fabric;
     struct remote_params params = {
         .loops = fabric->loops,
+        .connect_line = &service->site->connect_line,
         .arena = service->arena,
         .host = fabric->host,
         .nsid = service->config.nsid,

@@ -11,6 +11,7 @@
 #include "fabric/base/speed.h"
 #include "fabric/remote/fence.h"
 #include "fabric/remote/remote.h"
+#include "fabric/remote/turns.h"
 #include "policy/histogram.h"
 #include "policy/io_class.h"
 #include "policy/lateness.h"
@@ -171,6 +172,7 @@ struct path {
     struct cause failure;
     unsigned failures; /* in a row */
     unsigned connects; /* attempts since it was last live */
+    struct turn turn;
     uint64_t connect_started;
     uint64_t times_live;
     struct flap_record flaps;
@@ -268,7 +270,9 @@ void path_review_departure(struct path *path);
 void path_free(struct path *path);
 
 /* usage.c */
+void remote_decide_uses(struct remote *remote);
 void remote_review_paths(struct remote *remote);
+void path_add_counts(const struct path *path, uint64_t *commands, uint64_t *early_retries);
 
 /* lane.c */
 extern const struct copy_ops remote_copy_ops;

@@ -56,6 +56,22 @@ static void publish(struct path *path)
     remote_request_review(path->remote);
 }
 
+static bool may_connect(struct path *path)
+{
+    struct link *line = path->remote->params.connect_line;
+
+    path->turn.failures = path->failures;
+    return !line || turn_take(line, &path->turn);
+}
+
+static void pass_turn_on(struct path *path)
+{
+    struct turn *next = turn_end(path->remote->params.connect_line, &path->turn);
+
+    if (next)
+        loop_timer_set(control_of(path), &container_of(next, struct path, turn)->timer, 0);
+}
+
 static void set_state(struct path *path, enum path_state state)
 {
     static const bool legal[PATH_STATES][PATH_STATES] = {
@@ -69,6 +85,8 @@ static void set_state(struct path *path, enum path_state state)
     path->state = state;
     path->since = loop_now(control_of(path));
     timer_stop(&path->timer);
+    if (state != PATH_CONNECTING)
+        pass_turn_on(path);
     publish(path);
 }
 
@@ -296,10 +314,10 @@ static void on_timer(struct timer *timer)
 {
     struct path *path = container_of(timer, struct path, timer);
 
-    if (path->state == PATH_WAITING)
-        start_connecting(path);
-    else
+    if (path->state != PATH_WAITING)
         publish(path); /* the hold-down is over */
+    else if (may_connect(path))
+        start_connecting(path);
 }
 
 void path_reconnect_now(struct path *path)
@@ -391,6 +409,7 @@ void path_free(struct path *path)
 
     path->remote->used_slots &= ~path_bit(path);
     list_remove(&path->link);
+    pass_turn_on(path);
     timer_stop(&path->timer);
     loop_cancel(control, &path->queues_up);
     loop_cancel(control, &path->refresh);
@@ -422,6 +441,8 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
     path->since = loop_now(control_of(path));
     remote->used_slots |= path_bit(path);
     list_append(&remote->paths, &path->link);
+    path->turn.endpoint = &path->endpoint;
+    list_init(&path->turn.link);
     timer_init(&path->timer, on_timer);
     task_init(&path->queues_up, go_live);
     task_init(&path->refresh, refresh);

@@ -171,14 +171,11 @@ static bool reap_paths(struct remote *remote)
 
     list_each_safe (link, &remote->paths) {
         struct path *path = container_of(link, struct path, link);
-        struct path_status status;
 
         if (path->state != PATH_STOPPED) {
             all_stopped = false;
         } else if (path->departure == DEPARTURE_REMOVAL) {
-            path_status(path, &status);
-            remote->past_commands += status.commands;
-            remote->past_early_retries += status.early_retries;
+            path_add_counts(path, &remote->past_commands, &remote->past_early_retries);
             path_free(path);
         }
     }
@@ -353,13 +350,11 @@ void remote_status(struct remote *remote, struct remote_status *ret_status)
 
     list_each (link, &remote->paths) {
         const struct path *path = container_of(link, struct path, link);
-        struct path_status of_path;
 
-        path_status(path, &of_path);
         status.usable_paths += path->rank < RANK_UNUSABLE;
-        status.commands += of_path.commands;
-        status.early_retries += of_path.early_retries;
+        path_add_counts(path, &status.commands, &status.early_retries);
     }
+    remote_decide_uses(remote); /* which counts the failovers */
     status.failovers = remote->failovers;
     for (unsigned i = 0; i < remote->params.loops->worker_count; i++) {
         uint64_t since = remote->lanes[i].overdue_since;

@@ -124,6 +124,7 @@ struct remote_settings {
 struct remote_params {
     const struct loops *loops;
     struct transport *transports[TRANSPORT_KINDS];
+    struct link *connect_line; /* optional, and shared by all remotes: see turns.h */
     struct buffer_arena *arena;
     struct host_identity host;
     char subsystem[NQN_SIZE];

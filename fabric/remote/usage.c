@@ -57,7 +57,7 @@ static bool serves(enum path_use use)
     return use == PATH_IN_USE || use == PATH_FALLBACK || use == PATH_LAST_RESORT;
 }
 
-static void decide_uses(struct remote *remote)
+void remote_decide_uses(struct remote *remote)
 {
     uint32_t best = RANK_UNUSABLE;
     bool has_rdma = false;
@@ -144,7 +144,7 @@ void remote_review_paths(struct remote *remote)
         if (review_degradation(path, now))
             degradation_changed |= path_bit(path);
     }
-    decide_uses(remote);
+    remote_decide_uses(remote);
     list_each (link, &remote->paths) {
         struct path *path = container_of(link, struct path, link);
 
@@ -202,6 +202,14 @@ void path_latency(const struct path *path, struct histogram *reads, struct histo
     }
 }
 
+void path_add_counts(const struct path *path, uint64_t *commands, uint64_t *early_retries)
+{
+    for (unsigned i = 0; i < path->remote->params.loops->worker_count; i++) {
+        *commands += path->routes[i].commands;
+        *early_retries += path->routes[i].early_retries;
+    }
+}
+
 void path_status(const struct path *path, struct path_status *ret_status)
 {
     bool live = path->state == PATH_LIVE;
@@ -219,18 +227,17 @@ void path_status(const struct path *path, struct path_status *ret_status)
     };
 
     /* The caller may have changed a path since the last review. */
-    decide_uses(path->remote);
+    remote_decide_uses(path->remote);
     status.use = path->use;
     for (unsigned i = 0; i < path->remote->params.loops->worker_count; i++) {
         const struct route *route = &path->routes[i];
 
         status.latency = live ? max_u64(status.latency, route->shown_latency) : 0;
-        status.commands += route->commands;
         status.probes += route->probes;
-        status.early_retries += route->early_retries;
         status.failovers += route->failovers;
         status.digest_errors += route->digest_errors;
     }
+    path_add_counts(path, &status.commands, &status.early_retries);
     explain(path, status.use, status.reason, sizeof(status.reason));
     *ret_status = status;
 }
