@@ -1,0 +1,52 @@
+# Turns the "sample SETTING FIGURE VALUE" lines of scale-rows.sh into verdicts.
+
+def median: sort | if length == 0 then null else (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 end;
+def rounded: if . >= 100 then round else . * 100 | round / 100 end;
+def figure($setting; $name): .[$setting][$name] // [] | median // empty;
+def judged($target; met): . + {$target, verdict: (if met then "met" else "missed" end)};
+def row($title; values; $unit): [values] | select(length > 0) | {$title, values: ., $unit};
+
+# What a timing may exceed its target by, since two runs of the same thing differ by as much.
+def noise: 1.25;
+
+def growth($title; $name; $divisor; $unit; $allowance):
+  row("\($title): 1, 5, 20 volumes"; figure("1", "5", "20"; $name) / $divisor; $unit)
+  | select(.values | length == 3)
+  | .ratios = [.values[1] / .values[0], .values[2] / .values[1]]
+  | judged("at most 5x, 4x" + (if $allowance > 1 then " (+25%)" else "" end);
+           .ratios[0] <= 5 * $allowance and .ratios[1] <= 4 * $allowance);
+
+def beside($title; $setting):
+  def pair($what; $name; $divisor; $unit):
+    row("\($what): alone, \($title)"; figure("alone", $setting; $name) / $divisor; $unit)
+    | select(.values | length == 2) | .ratios = [.values[1] / .values[0]];
+  (pair("throughput"; "iops"; 1; "IOPS") | judged("at least 0.9x"; .ratios[0] >= 0.9)),
+  (pair("p99"; "p99_us"; 1000; "ms") | judged("at most \(noise)x"; .ratios[0] <= noise));
+
+def results:
+  (row("idle CPU: 1 volume"; figure("1"; "idle_cpu_ppm") / 1e4; "%") | judged("under 1%"; .values[0] < 1)),
+  row("idle CPU: 5, 20 volumes"; figure("5", "20"; "idle_cpu_ppm") / 1e4; "%"),
+  (row("memory: 1 volume, whole process"; figure("1"; "memory_kib") / 1024; "MiB")
+   | judged("under 64 MiB"; .values[0] < 64)),
+  (row("memory: growth under load"; .["1"].loaded_memory_kib // empty | max - first; "KiB")
+   | judged("flat (under 128 KiB)"; .values[0] < 128)),
+  growth("memory"; "memory_kib"; 1024; "MiB"; 1),
+  growth("start-up"; "start_ms"; 1000; "s"; noise),
+  growth("start-up CPU"; "start_cpu_ms"; 1000; "s"; noise),
+  growth("scrape CPU"; "scrape_cpu_us"; 1000; "ms"; noise),
+  growth("status CPU"; "status_cpu_us"; 1000; "ms"; noise),
+  beside("beside a stalled volume"; "stalled"),
+  beside("scraped every second"; "scraped");
+
+def report:
+  reduce (inputs | [splits(" +")] | map(select(. != "")) | select(.[0] == "sample")) as $words
+    ({}; .[$words[1]][$words[2]] += [$words[3] | tonumber])
+  | {schema: 1, results: [results], samples: .};
+
+def table:
+  def listed($suffix): map("\(rounded)\($suffix)") | join(", ");
+  [["FIGURE", "RESULT", "RATIO", "TARGET", "VERDICT"],
+   (.results[]
+    | [.title, "\(.values | listed("")) \(.unit)", (.ratios // [] | listed("x")), .target // "", .verdict // ""])]
+  | (transpose | map(map(length) | max)) as $widths
+  | .[] | [to_entries[] | .value + " " * ($widths[.key] + 2 - (.value | length))] | add | sub(" +$"; "");

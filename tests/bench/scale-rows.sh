@@ -1,0 +1,235 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034,SC2153 # tests/guest/run and lib/ read and set these variables
+# shellcheck disable=SC2016 # jq programs
+# The rows of tests/bench/scale, as guest cases. They print "sample SETTING FIGURE VALUE" lines.
+
+TIME_LIMIT["count"]=400
+TIME_LIMIT["neighbour"]=$((90 + 60 * ROUNDS))
+METRICS=http://127.0.0.1:14420/metrics
+DISK_MIB=4
+REQUESTS=8
+
+sample() { echo "sample $*"; }
+
+# volume_add NAME: a subsystem of its own. Add the ports afterwards.
+volume_add() {
+  disk_add "remote-$1" "$DISK_MIB"
+  subsystem_add "/dev/remote-$1" "$NQN.$1"
+}
+
+# volume_configure NAME LINE...: with the product's timers, in place of the tests' short ones.
+volume_configure() {
+  VOLUME=$1 config_volume "nqn = $NQN.$1" "keep-alive-tmo = 2s" "quiesce-time = 2s" "${@:2}"
+}
+
+# The unit's watchdog wakes every worker, which is part of the cost of idling.
+daemon_start_watched() { WATCHDOG_USEC=10000000 daemon_start; }
+
+# all_show CONDITION
+all_show() {
+  expect_daemon_alive
+  [[ $(trap - ERR && ctl --json status 2>/dev/null | gojq ".volumes and all(.volumes[]; $1)") == true ]]
+}
+
+await_all() { POLL_INTERVAL=0.5 await 90 all_show "$1"; }
+CONNECTED='(.paths | length == 4) and all(.paths[]; .state == "live")'
+HEALTHY="$CONNECTED"' and .ready and .fenced_bytes == 0 and (.mirror.complete // "both") == "both"'
+
+# These set REPLY.
+microseconds() { REPLY=${EPOCHREALTIME/./}; }
+control_thread_ns() { read -r REPLY _ <"/proc/$DAEMON_PID/schedstat"; }
+
+resident_kib() {
+  [[ $(<"/proc/$DAEMON_PID/status") =~ VmRSS:[[:space:]]+([0-9]+) ]]
+  REPLY=${BASH_REMATCH[1]}
+}
+
+# The count of volumes
+
+configure_mirrored() {
+  local i
+  : >"$CONFIG"
+  for ((i = 1; i <= $1; i++)); do volume_configure "v$i" "mirror = /dev/local-v$i" 1 2 3 4; done
+}
+
+# A volume's very first start waits out a fixed hold, so that one is not measured.
+prepare_mirrored() {
+  local i
+  for ((i = 1; i <= $1; i++)); do
+    volume_add "v$i"
+    disk_add "local-v$i" "$DISK_MIB"
+  done
+  for i in "${LINKS[@]}"; do port_add "$i" rdma; done
+  configure_mirrored "$1"
+  daemon_start
+  await_all "$CONNECTED"
+  for ((i = 1; i <= $1; i++)); do ctl mirror init "v$i" --from remote >/dev/null; done
+  await_all "$HEALTHY"
+  daemon_stop
+}
+
+devices_number() {
+  local links=(/dev/nvpath/v*)
+  [[ -b ${links[0]} ]] && ((${#links[@]} == $1))
+}
+
+measure_start() {
+  local began
+  configure_mirrored "$1"
+  microseconds && began=$REPLY
+  daemon_start_watched
+  POLL_INTERVAL=0.05 await 90 devices_number "$1"
+  microseconds && sample "$1" start_ms $(((REPLY - began) / 1000))
+  daemon_cpu_time && sample "$1" start_cpu_ms $((REPLY * 10))
+  await_all "$HEALTHY"
+}
+
+# measure_idle COUNT SECONDS: also sets IDLE_NS_PER_MS, the control thread's share.
+measure_idle() {
+  local began ticks control elapsed_ms
+  microseconds && began=$REPLY
+  daemon_cpu_time && ticks=$REPLY
+  control_thread_ns && control=$REPLY
+  nap "$2"
+  microseconds && elapsed_ms=$(((REPLY - began) / 1000))
+  control_thread_ns && IDLE_NS_PER_MS=$(((REPLY - control) / elapsed_ms))
+  daemon_cpu_time && sample "$1" idle_cpu_ppm $(((REPLY - ticks) * 10000000 / elapsed_ms))
+}
+
+# scrape TIMES [RATE]: with a RATE, curl takes the place of this shell.
+scrape() {
+  local i
+  for ((i = 0; i < $1; i++)); do echo "url = $METRICS"; done >"$WORK/urls"
+  ${2:+exec} curl ${2:+--rate "$2"} -sS --fail --fail-early --noproxy '*' --config "$WORK/urls" >/dev/null
+}
+
+ask_status() {
+  local i
+  for ((i = 0; i < $1; i++)); do ctl --json status >/dev/null; done
+}
+
+# measure_requests COUNT FIGURE COMMAND: the control thread's time for one, beyond its idling.
+measure_requests() {
+  local began control idling
+  microseconds && began=$REPLY
+  control_thread_ns && control=$REPLY
+  "$3" "$REQUESTS"
+  microseconds && idling=$(((REPLY - began) * IDLE_NS_PER_MS / 1000))
+  control_thread_ns && sample "$1" "$2" $(((REPLY - control - idling) / REQUESTS / 1000))
+}
+
+# load SECONDS DEVICES [FIO-OPTION]...: 4k 70/30, unless the options say otherwise.
+load() {
+  fio --name=load --filename="$2" --thread --direct=1 --ioengine=libaio --iodepth=8 --bs=4k \
+    --rw=randrw --rwmixread=70 --time_based --runtime="$1" --eta=never --disk_util=0 \
+    --output-format=json --output="$WORK/fio.json" "${@:3}"
+}
+
+# Whole buffers, and as many on each CPU as its worker takes.
+FILLING=(--bs=128k --iodepth=64 --numjobs=2 --cpus_allowed=0-1 --cpus_allowed_policy=split)
+
+measure_memory() {
+  local devices
+  printf -v devices %s: /dev/nvpath/v*
+  load 2 "${devices%:}" "${FILLING[@]}"
+  resident_kib && sample "$1" memory_kib "$REPLY"
+}
+
+measure_memory_over_time() {
+  local fio i
+  load 15 /dev/nvpath/v1 --iodepth=32 &
+  fio=$!
+  for ((i = 0; i < 5; i++)); do
+    nap 3
+    resident_kib && sample 1 loaded_memory_kib "$REPLY"
+  done
+  wait "$fio"
+}
+
+# measure_count COUNT IDLE-SECONDS
+measure_count() {
+  measure_start "$1"
+  scrape 1 # the first allocates what the others reuse
+  nap 11 # NIC counters are read every second for ten after the last I/O
+  measure_idle "$1" "$2"
+  measure_requests "$1" scrape_cpu_us scrape
+  measure_requests "$1" status_cpu_us ask_status
+  measure_memory "$1"
+  (($1 > 1)) || measure_memory_over_time
+  daemon_stop
+}
+
+case_count() {
+  prepare_mirrored 20
+  measure_count 1 30 # the longest period of any timer
+  measure_count 5 5
+  measure_count 20 5
+}
+
+# A neighbour
+
+OWN_LINKS=(5 6 7 8) # of the volume that stalls
+
+# has_in_flight VOLUME
+has_in_flight() {
+  local device reads writes
+  for device in /dev/ublkb*; do [[ ! $device -ef /dev/nvpath/$1 ]] || break; done
+  read -r reads writes <"/sys/block/${device##*/}/inflight"
+  ((reads + writes > 0))
+}
+
+# measure_beside SETTING: the run spans the loss of a stalled volume's connections and its first
+# attempts to reconnect.
+measure_beside() {
+  "begin_$1"
+  load 4 /dev/nvpath/busy --ramp_time=1 --lat_percentiles=1 --unified_rw_reporting=mixed
+  "end_$1"
+  gojq -er --arg setting "$1" '.jobs[0] | select(.error == 0) | .mixed
+    | "sample \($setting) iops \(.iops)",
+      "sample \($setting) p99_us \(.lat_ns.percentile["99.000000"] / 1000)"' "$WORK/fio.json"
+}
+
+begin_alone() { :; }
+end_alone() { :; }
+
+begin_stalled() {
+  local n
+  for n in "${OWN_LINKS[@]}"; do link_fault "$n" loss 100%; done
+  dd if=/dev/zero of=/dev/nvpath/stalled bs="${DISK_MIB}M" count=1 oflag=direct status=none &
+  BESIDE=$!
+  POLL_INTERVAL=0.05 await 30 has_in_flight stalled
+}
+
+end_stalled() {
+  has_in_flight stalled || fail "the stalled volume has no I/O pending"
+  link_heal "${OWN_LINKS[@]}"
+  wait "$BESIDE"
+  await_all "$CONNECTED"
+}
+
+begin_scraped() {
+  scrape 200 1/s &
+  BESIDE=$!
+}
+
+end_scraped() {
+  kill "$BESIDE" || fail "the scrapes ended early"
+  wait "$BESIDE" 2>/dev/null || :
+}
+
+case_neighbour() {
+  local n round
+  volume_add busy
+  volume_add stalled
+  for n in "${OWN_LINKS[@]}"; do link_add "$n"; done
+  for n in "${LINKS[@]}" "${OWN_LINKS[@]}"; do port_add "$n" rdma; done
+  volume_configure busy "${LINKS[@]}"
+  volume_configure stalled "${OWN_LINKS[@]}"
+  daemon_start_watched
+  await_all "$HEALTHY"
+  for ((round = 0; round < ROUNDS; round++)); do
+    measure_beside scraped
+    measure_beside alone
+    measure_beside stalled
+  done
+}
