@@ -323,6 +323,33 @@ static void a_missing_cpu_is_named(void **state)
     assert_non_null(strstr(cause.text, "CPU 1023"));
 }
 
+static void *await_release(void *release)
+{
+    sem_wait(release);
+    return NULL;
+}
+
+static void confining_moves_threads_that_already_run(void **state)
+{
+    cpu_set_t all, one, seen;
+    pthread_t thread;
+    sem_t release;
+
+    (void)state;
+    assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+    CPU_ZERO(&one);
+    assert_int_equal(threads_confine(&one), -EINVAL);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    sem_init(&release, 0, 0);
+    assert_int_equal(thread_start(&thread, NULL, await_release, &release), 0);
+    assert_int_equal(threads_confine(&one), 0);
+    assert_int_equal(pthread_getaffinity_np(thread, sizeof(seen), &seen), 0);
+    assert_int_equal(threads_confine(&all), 0);
+    sem_post(&release);
+    pthread_join(thread, NULL);
+    assert_true(CPU_EQUAL(&seen, &one));
+}
+
 #define ON(place, test)                                                                            \
     {                                                                                              \
 #test " " #place, test, place, tear_down, NULL                                             \
@@ -341,6 +368,7 @@ int main(void)
         ON(on_worker, the_heartbeat_tells_stuck_from_idle),
         ON(on_control, a_stuck_job_does_not_hold_up_the_end),
         cmocka_unit_test(a_missing_cpu_is_named),
+        cmocka_unit_test(confining_moves_threads_that_already_run),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

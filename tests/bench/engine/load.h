@@ -14,7 +14,7 @@ struct load_result {
 };
 
 /* Starts idle workers, and adds them to `loops`. */
-void load_add_workers(struct loops *loops, const struct options *options);
-void load_start(struct volume *volume, struct buffer_arena *arena);
+void load_add_workers(struct loops *loops, const struct options *wanted);
+void load_start(struct volume *target, struct buffer_arena *buffers);
 bool load_is_done(void);
 struct load_result load_result(void);
