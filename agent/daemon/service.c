@@ -122,6 +122,21 @@ static void on_published(struct task *task)
         service_set_state(service, SERVICE_CONNECTING);
 }
 
+static void on_locked(struct task *task)
+{
+    struct service *service = container_of(task, struct service, lock_job.done);
+
+    service->arena_locked = true;
+    service_step_done(service);
+}
+
+/* This takes about as long as connecting, and a recovered device waits for both. */
+static void lock_arena(struct service *service)
+{
+    service->pending++;
+    loop_offload(service_loop(service), &service->lock_job, service_lock_work, on_locked);
+}
+
 static void on_loaded(struct task *task)
 {
     struct service *service = service_of_done(task);
@@ -133,6 +148,7 @@ static void on_loaded(struct task *task)
     } else if (service->work.error < 0) {
         service_fail(service, &service->work.cause);
     } else if (service->state == SERVICE_LOADING) {
+        lock_arena(service);
         if (service_build_engine(service, &cause) < 0 ||
             (service->bound &&
              steering_open(&service->paths, service->binding.directory, &cause) < 0))
@@ -263,7 +279,7 @@ static void await_offer(struct service *service)
 
     keeper_offer(service->keeper, &offer);
     update_hold(service, offer.state);
-    if (offer.state != OFFER_READY || service->hold != HOLD_NONE)
+    if (offer.state != OFFER_READY || service->hold != HOLD_NONE || !service->arena_locked)
         return;
     /* A new device that nothing can serve would hang whoever probes or mounts it. */
     if (!service->has_device && !path_set_has_usable(&service->paths, NULL) &&

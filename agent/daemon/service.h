@@ -104,6 +104,8 @@ struct service {
     bool had_path;
 
     struct buffer_arena *arena;
+    struct job lock_job;
+    bool arena_locked;
     struct fence_file fences;
     struct remote *remote;
     struct volume *volume;

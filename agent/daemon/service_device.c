@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/daemon/news.h"
 #include "agent/daemon/service_private.h"
 #include "agent/telemetry/log.h"
 
@@ -29,6 +30,8 @@ static void on_started(void *context, const struct cause *cause)
         service_fail(service, cause);
         return;
     }
+    if (service->has_device && service->config.mirror)
+        news_announce_mirror(service->site, service->config.mirror);
     service->device = *export_info(service->export);
     service->has_device = true;
     if (service->state != SERVICE_EXPORTING)

@@ -88,7 +88,9 @@ static void on_volume_event(void *context, enum volume_event event, const char *
     }
     if (service->keeper)
         keeper_volume_event(service->keeper, event, text);
-    if (event == VOLUME_READY && service->config.mirror)
+    /* A paused device is served first, since udev's work would delay it. */
+    if (event == VOLUME_READY && service->config.mirror &&
+        (!service->has_device || service->state == SERVICE_READY))
         news_announce_mirror(service->site, service->config.mirror);
     service_poke(service);
 }

@@ -5,6 +5,9 @@
 
 #include "agent/daemon/service_private.h"
 
+/* While pages are being faulted in, no other thread can map memory or start a thread. */
+#define FAULT_IN_STEP (2 * MIB)
+
 static int load_saved(struct service *service, struct service_job *work)
 {
     struct binding saved;
@@ -35,8 +38,6 @@ static int load(struct service *service, struct service_job *work)
         return cause_set(&work->cause, error,
                          "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",
                          strerror(-error));
-    /* Now, rather than at first use, when memory may be short. The start has warned of a limit. */
-    (void)mlock(service->arena->memory.base, service->arena->memory.size);
     return fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
                            work->binding.nsid, remote_fence_size(loops, service->arena),
                            &work->cause);
@@ -47,6 +48,17 @@ void service_load_work(struct job *job)
     struct service *service = service_of_job(job);
 
     service->work.error = load(service, &service->work);
+}
+
+/* Now, rather than at first use, when memory may be short. The start has warned of a limit. */
+void service_lock_work(struct job *job)
+{
+    struct memory_region memory = container_of(job, struct service, lock_job)->arena->memory;
+
+    for (size_t at = 0; at < memory.size; at += FAULT_IN_STEP)
+        (void)madvise((char *)memory.base + at, min_u64(FAULT_IN_STEP, memory.size - at),
+                      MADV_POPULATE_WRITE);
+    (void)mlock(memory.base, memory.size);
 }
 
 /* A known namespace at a new address. The fences filed under this address are not its own. */

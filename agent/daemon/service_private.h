@@ -31,6 +31,8 @@ void service_step_done(struct service *service);
 /* service_jobs.c: the blocking steps, on `work`. */
 void service_load_work(struct job *job);
 void service_bind_work(struct job *job);
+/* On `lock_job`, beside the others. */
+void service_lock_work(struct job *job);
 
 /* service_engine.c */
 int service_build_engine(struct service *service, struct cause *cause);
