@@ -33,12 +33,13 @@ static inline struct command *capsule_match(struct queue *queue, const struct cq
 
     /* Fabrics reserves the field, so a target may leave it 0 on any queue. */
     if (sqid != 0 && sqid != queue->params.qid) {
-        queue_fail(queue, -EPROTO, "the target answered for queue %u on queue %u", sqid,
-                   queue->params.qid);
+        queue_fail(queue, -EPROTO, "the target answered for queue %u on queue %u" BREACH_REMEDY,
+                   sqid, queue->params.qid);
         return NULL;
     }
     if (!command)
-        queue_fail(queue, -EPROTO, "the target answered command %#x, which is not outstanding",
+        queue_fail(queue, -EPROTO,
+                   "the target answered command %#x, which is not outstanding" BREACH_REMEDY,
                    le16toh(cqe->cid));
     return command;
 }

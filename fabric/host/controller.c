@@ -20,7 +20,7 @@ struct controller {
     enum controller_state state;
     const struct controller_events *events;
     void *context;
-    struct loops loops;
+    struct loops loops; /* with only the workers that are granted a queue */
     uint16_t queue_depth;
     struct memory_region io_memory;
 
@@ -100,8 +100,10 @@ static void admin_failed(struct admin *admin, const struct failure *failure)
 static void namespace_updated(struct namespace_watch *watch, const struct controller_info *info)
 {
     struct controller *controller = container_of(watch, struct controller, watch);
+    struct controller_info whole = *info;
 
-    controller->events->updated(controller->context, info);
+    whole.queues = controller->loops.worker_count;
+    controller->events->updated(controller->context, &whole);
     if (controller->state != CONTROLLER_STARTING)
         return;
     set_state(controller, CONTROLLER_LIVE);
@@ -156,19 +158,11 @@ static void queues_granted(struct admin_request *request)
     struct controller *controller = controller_of(request->admin);
     uint64_t result = request->command.result;
     unsigned granted = (unsigned)min_u64((uint16_t)result, (uint16_t)(result >> 16)) + 1;
-    struct failure failure;
 
     if (!admin_require_success(request))
         return;
-    if (granted >= controller->loops.worker_count) {
-        open_io_queues(controller);
-        return;
-    }
-    failure_set(&failure, FAILURE_PROTOCOL,
-                "each of the %u workers needs an I/O queue, and the target grants only %u; set "
-                "`workers = %u`, or allow more queues on the target",
-                controller->loops.worker_count, granted, granted);
-    admin_fail(request->admin, &failure);
+    controller->loops.worker_count = (unsigned)min_u64(controller->loops.worker_count, granted);
+    open_io_queues(controller);
 }
 
 static void ask_for_queues(struct admin_request *request)

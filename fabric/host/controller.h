@@ -26,7 +26,8 @@ const char *ana_state_name(enum ana_state state);
 
 struct controller_info {
     uint16_t cntlid;
-    uint64_t keep_alive;      /* as the controller really set it */
+    unsigned queues;     /* one each for the first workers; the target may grant too few for all */
+    uint64_t keep_alive; /* as the controller really set it */
     uint64_t quiesce_time;    /* CQT; 0 if it reports none */
     uint64_t retry_delays[4]; /* by a status's CRD field; [0] is 0 */
     uint32_t max_transfer;
@@ -45,6 +46,7 @@ struct controller_info {
     uint64_t size;
     uint32_t block_size;
     bool read_only;
+    bool shareable; /* it may be attached to several controllers at once */
 };
 
 /* What sort of trouble ended an association: this picks the alert and the pace of reconnects. */

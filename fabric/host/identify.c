@@ -55,6 +55,7 @@ void identify_controller(const void *data, uint64_t capabilities,
         .quiesce_time = MSEC * le16toh(quiesce_time),
         .retry_delays = {0, 100 * MSEC * le16toh(id.crdt1), 100 * MSEC * le16toh(id.crdt2),
                          100 * MSEC * le16toh(id.crdt3)},
+        .has_siblings = id.cmic & NVME_CTRL_CMIC_MULTI_CTRL,
         .volatile_cache = id.vwc & NVME_CTRL_VWC_PRESENT,
         .can_zero = le16toh(id.oncs) & NVME_CTRL_ONCS_WRITE_ZEROES,
         .can_discard = le16toh(id.oncs) & NVME_CTRL_ONCS_DSM,
@@ -178,6 +179,7 @@ int identify_namespace(const void *data, struct identified_namespace *ret_namesp
         namespace.block_size = 1U << id.lbaf[index].ds;
         namespace.size = le64toh(id.nsze) * namespace.block_size;
         namespace.read_only = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
+        namespace.shareable = id.nmic & NVME_NS_NMIC_SHARED;
         memcpy(namespace.id.nguid, id.nguid, sizeof(id.nguid));
         memcpy(namespace.id.eui64, id.eui64, sizeof(id.eui64));
     }
@@ -259,6 +261,7 @@ void identify_describe(const struct identified_controller *controller,
     info->size = namespace->size;
     info->block_size = namespace->block_size;
     info->read_only = namespace->read_only;
+    info->shareable = namespace->shareable && controller->has_siblings;
     if (controller->can_zero)
         info->max_zero = (uint32_t)min_u64(controller->max_zero, ZERO_BLOCKS_MAX * block_size);
     if (controller->can_discard)

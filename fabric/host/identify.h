@@ -19,6 +19,7 @@ struct identified_controller {
     uint64_t keep_alive_granularity;
     uint64_t quiesce_time;
     uint64_t retry_delays[4];
+    bool has_siblings; /* the subsystem may have more controllers than this one */
     bool volatile_cache;
     bool can_zero;
     bool can_discard;
@@ -41,6 +42,7 @@ struct identified_namespace {
     uint64_t size;
     uint32_t block_size;
     bool read_only;
+    bool shareable;
 };
 
 /* `capabilities` is the CAP property. */
@@ -60,6 +62,6 @@ int identify_namespace(const void *data, struct identified_namespace *ret_namesp
 int identify_descriptors(const void *data, struct identified_namespace *namespace,
                          struct failure *failure);
 
-/* Fills in everything but `keep_alive` and `ana`. */
+/* Fills in everything but `queues`, `keep_alive` and `ana`. */
 void identify_describe(const struct identified_controller *controller,
                        const struct identified_namespace *namespace, struct controller_info *info);

@@ -57,7 +57,7 @@ int keep_alive_learn(struct admin *admin, const struct command *answer, struct f
                            "how late an abandoned write could land; enable it on the target");
     if (granted > time_after(asked, ROUNDING_MAX))
         return failure_set(failure, FAILURE_PROTOCOL,
-                           "the controller raised the keep-alive timeout to %g s, and a failover "
+                           "the controller raised the keep-alive timeout to %.0f s, and a failover "
                            "would hold writes for three times that; lower it on the target",
                            (double)granted / (double)SEC);
     admin->keep_alive.granted = granted;

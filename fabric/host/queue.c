@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "fabric/host/transport.h"
 
@@ -75,6 +76,8 @@ int queue_open(const struct queue_params *params, struct queue **ret_queue, stru
     queue->endpoint = *params->endpoint;
     queue->params.endpoint = &queue->endpoint;
     queue->slots = slots;
+    if (params->transport->ops->reads_unseen)
+        queue->last_end_mark = loop_random(params->control);
     for (uint16_t i = 0; i < params->depth; i++)
         slots[i] = (struct queue_slot){.cid = i, .next_free = (uint16_t)(i + 1)};
     task_init(&queue->report_connected, report_connected);
@@ -113,11 +116,28 @@ void queue_start(struct queue *queue)
     queue->params.transport->ops->start(queue);
 }
 
+/*
+ * A short read would hand the application another request's old data. Where bytes cannot be
+ * counted, the buffer's end gets a mark that the target does not know and has to overwrite.
+ */
+static void *end_mark_place(const struct queue *queue, const struct command *command)
+{
+    if (!queue->params.transport->ops->reads_unseen || queue->params.qid == 0 ||
+        command->direction != DATA_FROM_TARGET || command->sqe.opcode == OPCODE_FABRICS)
+        return NULL;
+    return (char *)command->data + command->length - sizeof(queue->last_end_mark);
+}
+
 void queue_submit(struct queue *queue, struct command *command)
 {
     struct queue_slot *slot = &queue->slots[queue->first_free];
+    void *end = end_mark_place(queue, command);
 
     assert(queue_has_room(queue));
+    if (end) {
+        slot->end_mark = ++queue->last_end_mark;
+        memcpy(end, &slot->end_mark, sizeof(slot->end_mark));
+    }
     queue->first_free = slot->next_free;
     queue->outstanding++;
     slot->command = command;
@@ -134,9 +154,18 @@ void queue_submit(struct queue *queue, struct command *command)
 void queue_complete(struct queue *queue, struct command *command, const struct cqe *cqe,
                     enum command_outcome outcome)
 {
+    unsigned index = queue_slot_of(le16toh(command->sqe.cid));
+    const void *end = end_mark_place(queue, command);
+
     command->status = le16toh(cqe->status) >> 1;
     command->result = le64toh(cqe->result);
-    finish_command(queue, queue_slot_of(le16toh(command->sqe.cid)), outcome);
+    if (end && STATUS_CODE(command->status) == 0 &&
+        memcmp(end, &queue->slots[index].end_mark, sizeof(uint64_t)) == 0)
+        queue_fail(queue, -EPROTO,
+                   "the target reported success for a short transfer (command %#x)" BREACH_REMEDY,
+                   le16toh(command->sqe.cid));
+    else
+        finish_command(queue, index, outcome);
 }
 
 void queue_stop(struct queue *queue)

@@ -16,6 +16,10 @@
 #include "fabric/host/endpoint.h"
 #include "fabric/host/wire.h"
 
+/* Ends the cause of a failure that only a faulty target, or something in its place, explains. */
+#define BREACH_REMEDY                                                                              \
+    "; that breaks the protocol, so check the target's log and update its software"
+
 enum data_direction {
     DATA_NONE,
     DATA_TO_TARGET,
@@ -83,7 +87,8 @@ enum queue_state {
 
 struct queue_slot {
     struct command *command;
-    uint16_t cid; /* slot number, with a generation above it to catch stale completions */
+    uint64_t end_mark; /* what the end of a read's buffer held, if the transport needs that */
+    uint16_t cid;      /* slot number, with a generation above it to catch stale completions */
     uint16_t next_free;
 };
 
@@ -97,6 +102,7 @@ struct queue {
 
     enum queue_state state;
     struct queue_slot *slots;
+    uint64_t last_end_mark;
     uint16_t first_free;
     uint16_t outstanding;
 

@@ -14,6 +14,8 @@ struct transport_ops {
     void (*stop)(struct queue *queue);
     /* Control loop: `queue` is freed on return. Posts `closed` as queue_close() describes. */
     void (*close)(struct queue *queue, struct task *closed);
+    /* The target places read data by itself, so the transport cannot count the bytes. */
+    bool reads_unseen;
 };
 
 struct transport {
@@ -26,8 +28,10 @@ void queue_connected(struct queue *queue);
 void queue_fail(struct queue *queue, int error, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Owner loop: completes a command from queue_find(). Its `done` may submit, but never stops the
- * queue. */
+/*
+ * Owner loop: completes a command from queue_find(), or fails the queue over a short read. The
+ * command's `done` may submit, but never stops the queue.
+ */
 void queue_complete(struct queue *queue, struct command *command, const struct cqe *cqe,
                     enum command_outcome outcome);
 /* Owner loop: nothing can touch any command's data any more. */

@@ -289,6 +289,7 @@ int rdma_transport_create(struct loop *control, struct transport **ret_transport
         .send = send_command,
         .stop = stop_queue,
         .close = close_queue,
+        .reads_unseen = true,
     };
     struct rdma_transport *rdma = calloc(1, sizeof(*rdma));
 

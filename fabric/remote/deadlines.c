@@ -26,13 +26,9 @@ static void note_overdue(struct lane *lane, const struct operation *operation, u
 
 static void note_paths(struct lane *lane, uint64_t now)
 {
-    list_each (link, &lane->routes) {
-        if (route_rank(container_of(link, struct route, link), now) < RANK_UNUSABLE) {
-            lane->pathless_since = 0;
-            return;
-        }
-    }
-    if (lane->pathless_since == 0)
+    if (route_exists(lane, 0, now))
+        lane->pathless_since = 0;
+    else if (lane->pathless_since == 0)
         lane->pathless_since = now;
 }
 

@@ -9,6 +9,7 @@
 
 #include "fabric/base/roll_call.h"
 #include "fabric/base/speed.h"
+#include "fabric/host/controller_group.h"
 #include "fabric/remote/fence.h"
 #include "fabric/remote/remote.h"
 #include "fabric/remote/turns.h"
@@ -71,6 +72,8 @@ struct operation {
     /* Zero while it is unused, and while it is routine. */
     unsigned errors;
     uint64_t not_before;
+    uint64_t busy_paths;    /* slots of the paths that said "try again", or damaged the data */
+    uint64_t next_path;     /* the one of those whose delay ends at `not_before` */
     uint64_t flushed_paths; /* a flush: the slots of the paths it has done */
     uint64_t lost_paths;    /* slots of the paths that lost an attempt and have not yet stopped */
     uint64_t safe_at;       /* when lost attempts can no longer land; 0 if none was lost */
@@ -150,6 +153,15 @@ enum departure {
     DEPARTURE_REMOVAL,
 };
 
+/* Another path's association, whose controller ID this path was also given. */
+struct rival {
+    uint64_t path; /* its slot's bit, or 0 */
+    uint64_t connected;
+    unsigned generation;
+    bool proven; /* it has answered since, so there are two targets */
+    struct cause cause;
+};
+
 struct path {
     struct link link;
     struct remote *remote;
@@ -164,9 +176,10 @@ struct path {
     enum departure departure;
     struct cause reset_cause;
     uint64_t since;
-    struct controller *controller;
+    struct controller_group *controllers;
     struct controller_info info;
     bool informed; /* `info` is from this association */
+    struct rival rival;
     bool tried;
     enum failure_kind failure_kind;
     struct cause failure;
@@ -196,6 +209,7 @@ struct path {
     uint64_t hold;
     uint64_t retry_delays[4];
     bool volatile_cache;
+    bool split; /* among several controllers, so no worker could flush what another wrote */
 
     _Atomic uint32_t rank;
     atomic_uint generation; /* of `info` */
@@ -251,6 +265,16 @@ static inline uint64_t path_bit(const struct path *path)
     return UINT64_C(1) << path->slot;
 }
 
+static inline bool path_is_connected(const struct path *path)
+{
+    return path->state == PATH_CONNECTING || path->state == PATH_LIVE;
+}
+
+static inline bool writes_through(const struct path *path, unsigned flags)
+{
+    return (flags & IO_FUA) || path->split;
+}
+
 static inline bool ledger_owes(const struct cache_ledger *ledger)
 {
     return ledger->written > ledger->flushed;
@@ -273,6 +297,9 @@ void path_free(struct path *path);
 void remote_decide_uses(struct remote *remote);
 void remote_review_paths(struct remote *remote);
 void path_add_counts(const struct path *path, uint64_t *commands, uint64_t *early_retries);
+
+/* kinship.c */
+int kinship_check(struct path *path, const struct controller_info *info, struct cause *cause);
 
 /* lane.c */
 extern const struct copy_ops remote_copy_ops;
@@ -310,6 +337,7 @@ uint32_t route_rank(const struct route *route, uint64_t now);
 struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
 void route_attempt_done(struct command *command);
+bool route_exists(struct lane *lane, uint64_t except, uint64_t now);
 void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
 uint64_t route_review(struct route *route, uint64_t now);

@@ -35,6 +35,7 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     }
     operation->errors = 0;
     operation->not_before = 0;
+    operation->busy_paths = 0;
     operation->flushed_paths = 0;
     operation->handover.path = 0;
     operation->safe_at = 0;
@@ -110,6 +111,25 @@ static void wait_in_lane(struct operation *operation)
     lane_request_review(operation->lane);
 }
 
+/* A path that said "try again" gets its delay, but the request need not wait for that path. */
+static struct route *choose_route(const struct operation *operation, uint64_t now)
+{
+    struct lane *lane = operation->lane;
+    uint64_t tried = operation->busy_paths;
+    struct route *route;
+
+    if (!tried)
+        return route_choose(lane, 0, RANK_UNUSABLE, now);
+    /* The last try is kept for a path that has not failed, even one that is late or full. */
+    if (operation->errors >= ERRORS_MAX && route_exists(lane, tried, now))
+        return route_choose(lane, tried, RANK_UNUSABLE, now);
+    route = route_choose(lane, tried, RANK_SILENT, now);
+    if (route || now < operation->not_before)
+        return route;
+    route = route_choose(lane, tried & ~operation->next_path, RANK_UNUSABLE, now);
+    return route ? route : route_choose(lane, 0, RANK_UNUSABLE, now);
+}
+
 static void finish_flush(struct operation *operation, uint64_t now)
 {
     struct remote *remote = operation->lane->remote;
@@ -148,7 +168,9 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
             finish_flush(operation, now);
             return;
         }
-        route = route_choose(lane, 0, RANK_UNUSABLE, now);
+        route = choose_route(operation, now);
+    } else if (now < operation->not_before && (operation->busy_paths & path_bit(route->path))) {
+        route = NULL;
     }
     if (route && queue_has_room(route->queue)) {
         uint64_t covers = ledger->written;
@@ -179,14 +201,12 @@ void operation_dispatch(struct operation *operation, uint64_t now)
 {
     struct route *route = NULL;
 
-    if (now >= operation->not_before) {
-        if (operation->op == IO_FLUSH) {
-            dispatch_flush(operation, now);
-            return;
-        }
-        if (pass_fence(operation))
-            route = route_choose(operation->lane, 0, RANK_UNUSABLE, now);
+    if (operation->op == IO_FLUSH) {
+        dispatch_flush(operation, now);
+        return;
     }
+    if (pass_fence(operation))
+        route = choose_route(operation, now);
     if (route)
         send_attempt(operation, route, hold_request_buffer(operation), now);
     else
@@ -205,7 +225,7 @@ void operation_retry_early(struct operation *operation, uint64_t now)
     struct lane *lane = operation->lane;
     struct route *late = NULL;
     struct route *other;
-    uint64_t busy_paths = 0;
+    uint64_t taken = now < operation->not_before ? operation->busy_paths : 0;
 
     /* A write needs no buffer now, but its request needs a fresh one if the retry wins. */
     if (operation->op == IO_FLUSH || operation->flying == ATTEMPTS_MAX ||
@@ -215,10 +235,10 @@ void operation_retry_early(struct operation *operation, uint64_t now)
     for (unsigned i = 0; i < ATTEMPTS_MAX; i++) {
         if (operation->attempts[i].route) {
             late = operation->attempts[i].route;
-            busy_paths |= path_bit(late->path);
+            taken |= path_bit(late->path);
         }
     }
-    other = route_choose(lane, busy_paths, RANK_SILENT, now);
+    other = route_choose(lane, taken, RANK_SILENT, now);
     if (!late || !other)
         return;
     retry_budget_spend(&lane->budget);
@@ -261,23 +281,35 @@ static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
         finish_at(operation, 0, now);
 }
 
+/* The shortest delay counts, so that one path's wild one holds nothing up. */
+static void note_busy(struct operation *operation, const struct path *path, uint64_t until)
+{
+    if (!operation->busy_paths || operation->next_path == path_bit(path) ||
+        until < operation->not_before) {
+        operation->next_path = path_bit(path);
+        operation->not_before = until;
+    }
+    operation->busy_paths |= path_bit(path);
+}
+
 /* Decides whether the request goes on after a failed attempt. Returns its error if not. */
 static int judge_failure(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
     const struct command *command = &attempt->command;
+    bool corrupt = command->outcome == COMMAND_CORRUPT;
 
     if (command->outcome == COMMAND_LOST || command_blames_path(command)) {
         counter_add(&route->failovers, 1);
         return 0;
     }
-    if (++operation->errors > ERRORS_MAX)
+    /* Going round the other paths takes no time, so it must not use up the retries. */
+    if (corrupt || !operation->busy_paths || (operation->busy_paths & path_bit(route->path)))
+        operation->errors++;
+    if (operation->errors > ERRORS_MAX || (!corrupt && (command->status & STATUS_DO_NOT_RETRY)))
         return command_error(command);
-    if (command->outcome == COMMAND_CORRUPT)
-        return 0;
-    if (command->status & STATUS_DO_NOT_RETRY)
-        return command_error(command);
-    operation->not_before = now + route->path->retry_delays[STATUS_RETRY_DELAY(command->status)];
+    note_busy(operation, route->path,
+              now + route->path->retry_delays[STATUS_RETRY_DELAY(command->status)]);
     return 0;
 }
 
@@ -287,7 +319,7 @@ static bool continue_as_flush(struct attempt *attempt, struct route *route, uint
     struct operation *operation = attempt->operation;
 
     if (operation->op == IO_WRITE || !attempt->changes_data || !operation->io ||
-        !(operation->flags & IO_FUA) || !route->path->volatile_cache ||
+        !writes_through(route->path, operation->flags) || !route->path->volatile_cache ||
         !command_succeeded(&attempt->command))
         return false;
     command_prepare(attempt, route->path, IO_FLUSH, 0, (struct extent){0});
@@ -329,7 +361,8 @@ static void account_attempt(struct attempt *attempt, struct route *route, uint64
         return;
     } else if (operation->op == IO_FLUSH) {
         cache_note_flush(operation->paying ? any_path : &path->cache, attempt->covers);
-    } else if (attempt->changes_data && path->volatile_cache && !(operation->flags & IO_FUA)) {
+    } else if (attempt->changes_data && path->volatile_cache &&
+               !writes_through(path, operation->flags)) {
         cache_note_write(path);
     }
 }

@@ -90,11 +90,6 @@ static void set_state(struct path *path, enum path_state state)
     publish(path);
 }
 
-static bool is_connected(const struct path *path)
-{
-    return path->state == PATH_CONNECTING || path->state == PATH_LIVE;
-}
-
 static void note_failure(struct path *path, enum failure_kind kind, const struct cause *cause)
 {
     if (path->state == PATH_LIVE) {
@@ -117,12 +112,12 @@ static void note_failure(struct path *path, enum failure_kind kind, const struct
 static void disconnect(struct path *path, bool graceful)
 {
     set_state(path, PATH_STOPPING);
-    controller_stop(path->controller, graceful);
+    controller_group_stop(path->controllers, graceful);
 }
 
 static void drop(struct path *path, enum failure_kind kind, const struct cause *cause)
 {
-    if (!is_connected(path))
+    if (!path_is_connected(path))
         return;
     note_failure(path, kind, cause);
     disconnect(path, false);
@@ -168,14 +163,20 @@ static void on_updated(void *context, const struct controller_info *info)
     struct remote *remote = path->remote;
     struct cause cause;
 
-    if (!is_connected(path))
+    if (!path_is_connected(path))
         return;
+    if (kinship_check(path, info, &cause) < 0) {
+        /* Short of proof, the other path may be one that is about to fail: so retry soon. */
+        drop(path, path->rival.proven ? FAILURE_IDENTITY : FAILURE_NETWORK, &cause);
+        return;
+    }
     if (!path->informed) {
         uint64_t quiesce =
             info->quiesce_time ? info->quiesce_time : remote->params.settings.quiesce_time;
 
         path->hold = HOLD_KEEP_ALIVES * info->keep_alive + quiesce;
         path->volatile_cache = info->volatile_cache;
+        path->split = info->queues < remote->params.loops->worker_count;
         memcpy(path->retry_delays, info->retry_delays, sizeof(path->retry_delays));
         remote_note_hold(remote, path->hold);
     }
@@ -260,7 +261,7 @@ static void on_stopped(void *context)
 {
     struct path *path = context;
 
-    path->controller = NULL;
+    path->controllers = NULL;
     roll_call_start(&path->roll_call, path->remote->params.loops, start_holds, holds_started);
 }
 
@@ -302,7 +303,7 @@ static void start_connecting(struct path *path)
     path->closing = false;
     path->connect_started = loop_now(control_of(path));
     set_state(path, PATH_CONNECTING);
-    if (controller_start(&params, &path->controller) < 0) {
+    if (controller_group_start(&params, &path->controllers) < 0) {
         cause_set(&cause, -ENOMEM, "out of memory for a connection");
         note_failure(path, FAILURE_NETWORK, &cause);
         wait_to_reconnect(path);
@@ -332,7 +333,7 @@ static void refresh(struct task *task)
     struct path *path = container_of(task, struct path, refresh);
 
     if (path->state == PATH_LIVE)
-        controller_refresh(path->controller);
+        controller_group_refresh(path->controllers);
 }
 
 /*
@@ -371,7 +372,7 @@ void path_review_departure(struct path *path)
 
 void path_stop(struct path *path)
 {
-    if (is_connected(path))
+    if (path_is_connected(path))
         disconnect(path, path->state == PATH_LIVE);
     else if (path->state == PATH_WAITING)
         set_state(path, PATH_STOPPED);

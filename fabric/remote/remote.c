@@ -80,6 +80,18 @@ static uint32_t min_u32(uint32_t a, uint32_t b)
     return a < b ? a : b;
 }
 
+/* A device made for the largest claim would shut every other path out. */
+static uint64_t smallest_size(const struct remote *remote, uint64_t size)
+{
+    list_each (link, &remote->paths) {
+        const struct path *path = container_of(link, struct path, link);
+
+        if (path_is_connected(path) && path->info.namespace_known)
+            size = min_u64(size, path->info.size);
+    }
+    return size;
+}
+
 int remote_admit(struct remote *remote, const struct controller_info *info, struct cause *cause)
 {
     struct remote_disk *disk = &remote->disk;
@@ -102,7 +114,7 @@ int remote_admit(struct remote *remote, const struct controller_info *info, stru
         remote->block_shift = (unsigned)__builtin_ctz(info->block_size);
         remote->has_disk = true;
     }
-    disk->size = info->size;
+    disk->size = smallest_size(remote, info->size);
     disk->read_only = info->read_only;
     disk->max_transfer = min_u32(disk->max_transfer, info->max_transfer);
     disk->max_zero = min_u32(disk->max_zero, info->max_zero);

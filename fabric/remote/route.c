@@ -79,6 +79,18 @@ struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, u
     return best;
 }
 
+/* Whether a usable one does, with room or without. */
+bool route_exists(struct lane *lane, uint64_t except, uint64_t now)
+{
+    list_each (link, &lane->routes) {
+        const struct route *route = container_of(link, struct route, link);
+
+        if (!(except & path_bit(route->path)) && route_rank(route, now) < RANK_UNUSABLE)
+            return true;
+    }
+    return false;
+}
+
 void route_rest(struct route *route, uint64_t now)
 {
     struct path *path = route->path;

@@ -36,7 +36,7 @@ static ALWAYS_INLINE void finish(struct command *command, bool write)
     live_histogram_record(write ? &route->write_latency : &route->read_latency, latency);
     if (write) {
         route_count_change(route, -1);
-        if (!(operation->flags & IO_FUA) && route->path->volatile_cache)
+        if (!writes_through(route->path, operation->flags) && route->path->volatile_cache)
             cache_note_write(route->path);
         fence_erase_write(operation->note);
     } else if (command->length <= SMALL_IO_MAX) {

@@ -93,7 +93,8 @@ static inline void command_prepare_transfer(struct attempt *attempt, const struc
     *sqe = (struct sqe){.opcode = write ? nvme_cmd_write : nvme_cmd_read,
                         .nsid = htole32(remote->params.nsid)};
     command_set_blocks(sqe, extent.offset >> shift, (uint32_t)(extent.length >> shift),
-                       write && path->volatile_cache && (flags & IO_FUA) ? CONTROL_FUA : 0);
+                       write && path->volatile_cache && writes_through(path, flags) ? CONTROL_FUA
+                                                                                    : 0);
     command_set_data(attempt, write ? DATA_TO_TARGET : DATA_FROM_TARGET, extent.length);
     attempt->changes_data = write;
 }

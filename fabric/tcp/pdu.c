@@ -4,6 +4,8 @@
 #include <isa-l/crc.h>
 #include <string.h>
 
+#include "fabric/host/queue.h"
+
 #define MAX_DATA_MIN 4096U
 
 uint32_t pdu_digest(const void *data, uint32_t size)
@@ -74,7 +76,8 @@ int pdu_parse_greeting(const struct pdu_greeting *greeting, size_t size, struct 
                          greeting->digests & PDU_DATA_DIGEST ? "on" : "off");
     max_data = le32toh(greeting->limit);
     if ((greeting->pda + 1U) * 4 > PDU_ALIGNMENT_MAX || max_data < MAX_DATA_MIN || max_data % 4)
-        return cause_set(cause, -EPROTO, "the target's limits are invalid (cpda %u, maxh2cdata %u)",
+        return cause_set(cause, -EPROTO,
+                         "the target's limits are invalid (cpda %u, maxh2cdata %u)" BREACH_REMEDY,
                          greeting->pda, max_data);
     format->alignment = (greeting->pda + 1U) * 4;
     format->max_data = max_data;
@@ -187,7 +190,8 @@ static enum pdu_event check_header(struct pdu_reader *reader)
         return PDU_HAS_HEADER;
     reader->fault = FAULT_HEADER_FIELD;
     cause_set(&reader->cause, -EPROTO,
-              "the target sent a malformed PDU (type %u, flags %#x, hlen %u, pdo %u, plen %u)",
+              "the target sent a malformed PDU (type %u, flags %#x, hlen %u, pdo %u, plen "
+              "%u)" BREACH_REMEDY,
               common->type, common->flags, common->hlen, common->pdo, le32toh(common->plen));
     return PDU_ENDED;
 }

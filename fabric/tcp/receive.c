@@ -12,7 +12,8 @@ static void refuse(struct tcp_connection *connection, enum pdu_fault fault, uint
                    const char *deed)
 {
     tcp_send_termination(connection, fault);
-    queue_fail(connection->queue, -EPROTO, "the target %s (command %#x)", deed, le16toh(cid));
+    queue_fail(connection->queue, -EPROTO, "the target %s (command %#x)" BREACH_REMEDY, deed,
+               le16toh(cid));
 }
 
 static void complete(struct tcp_connection *connection, struct tcp_request *request,
@@ -143,6 +144,8 @@ static bool read_once(struct tcp_connection *connection)
     direct = min_u64(direct, (size_t)size);
     pdu_data_placed(&connection->reader, direct);
     parse(connection, (size_t)size - direct);
+    silence_note_received(&connection->silence, (size_t)size,
+                          connection->reader.part != PART_HEADER || connection->reader.have > 0);
     return (size_t)size == pieces[0].iov_len + pieces[1].iov_len;
 }
 

@@ -11,12 +11,15 @@
 #define CHECKS_PER_LIMIT 4
 /* Peers limit how often they answer window probes, so a couple may go unanswered. */
 #define PROBES_MISSED_MAX 3
+/* Less than a segment of any real link, so loss and congestion never look like this. */
+#define TRICKLE_BYTES_MAX 256
+#define TRICKLES_MAX 4
 
-static void schedule(struct silence *silence, uint64_t now)
+static void schedule(struct silence *silence, struct timer *timer, uint64_t now)
 {
     const struct queue_params *params = &silence->queue->params;
 
-    loop_timer_set(params->owner, &silence->timer,
+    loop_timer_set(params->owner, timer,
                    now + max_u64(params->silence_limit / CHECKS_PER_LIMIT, MSEC));
 }
 
@@ -45,23 +48,62 @@ static void check(struct timer *timer)
                    (unsigned long long)((now - silence->since) / MSEC), info.tcpi_pmtu);
         return;
     }
-    schedule(silence, now);
+    schedule(silence, timer, now);
+}
+
+/* Answers queue up behind a trickle, and the fence of a write among them would stand for hours. */
+static void check_trickle(struct timer *timer)
+{
+    struct silence *silence = container_of(timer, struct silence, trickle_timer);
+    struct queue *queue = silence->queue;
+
+    if (!silence->inside_pdu) {
+        silence->trickles = 0;
+        return;
+    }
+    if (silence->received > TRICKLE_BYTES_MAX)
+        silence->trickles = 0;
+    else if (silence->received > 0)
+        silence->trickles++;
+    silence->received = 0;
+    if (silence->trickles < TRICKLES_MAX)
+        schedule(silence, timer, loop_now(queue->params.owner));
+    else
+        queue_fail(queue, -ETIMEDOUT,
+                   "the target's answers arrive a few bytes at a time; check the target, and any "
+                   "proxy or rate limit on the way");
 }
 
 void silence_init(struct silence *silence, struct queue *queue, int fd)
 {
     *silence = (struct silence){.queue = queue, .fd = fd};
     timer_init(&silence->timer, check);
+    timer_init(&silence->trickle_timer, check_trickle);
+}
+
+static bool is_limited(const struct queue_params *params)
+{
+    return params->silence_limit && params->silence_limit != NEVER;
+}
+
+void silence_note_received(struct silence *silence, size_t size, bool inside_pdu)
+{
+    const struct queue_params *params = &silence->queue->params;
+
+    silence->received += size;
+    silence->inside_pdu = inside_pdu;
+    if (inside_pdu && silence->trickle_timer.due == NEVER && is_limited(params))
+        schedule(silence, &silence->trickle_timer, loop_now(params->owner));
 }
 
 void silence_note_sent(struct silence *silence, size_t size)
 {
     const struct queue_params *params = &silence->queue->params;
 
-    if (silence->timer.due == NEVER && params->silence_limit && params->silence_limit != NEVER) {
+    if (silence->timer.due == NEVER && is_limited(params)) {
         silence->acknowledged = silence->sent;
         silence->since = loop_now(params->owner);
-        schedule(silence, silence->since);
+        schedule(silence, &silence->timer, silence->since);
     }
     silence->sent += size;
 }
@@ -69,4 +111,5 @@ void silence_note_sent(struct silence *silence, size_t size)
 void silence_stop(struct silence *silence)
 {
     timer_stop(&silence->timer);
+    timer_stop(&silence->trickle_timer);
 }

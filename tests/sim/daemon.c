@@ -128,8 +128,9 @@ static void path_changed(void *context, struct path *path, enum path_event event
         sim_fail("a removed path sent an event");
     path_status(path, &status);
     trace("path %td: %s: %s", port, names[event], status.reason);
-    if (status.last_failure == FAILURE_AUTH || status.last_failure == FAILURE_IDENTITY ||
-        status.last_failure == FAILURE_PROTOCOL)
+    if (!target.quirks[port].blamable &&
+        (status.last_failure == FAILURE_AUTH || status.last_failure == FAILURE_IDENTITY ||
+         status.last_failure == FAILURE_PROTOCOL))
         sim_fail("path %td blames a target that keeps to the protocol: %s", port, status.reason);
     agent.path_events[port][event]++;
     tallies[TALLY_PATH_UP] += event == PATH_EVENT_UP;

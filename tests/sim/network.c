@@ -357,8 +357,13 @@ static void close_queue(struct queue *queue, struct task *closed)
 
 struct transport *network_init(void)
 {
-    static const struct transport_ops ops = {open_queue, start_queue, send_command, stop_queue,
-                                             close_queue};
+    static const struct transport_ops ops = {
+        .open = open_queue,
+        .start = start_queue,
+        .send = send_command,
+        .stop = stop_queue,
+        .close = close_queue,
+    };
     static struct transport transport = {&ops};
 
     memset(ports, 0, sizeof(ports));

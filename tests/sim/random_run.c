@@ -18,9 +18,13 @@ static void vary_target(struct target_setup *variant)
         variant->traffic_keeps_alive = false;
     }
     if (one_in(4))
-        variant->mdts = (uint8_t)random_between(1, 2);
+        variant->mdts = (uint8_t)(one_in(3) ? 5 : random_between(1, 2));
+    if (one_in(4))
+        variant->in_capsule = 512 * random_below(9);
     if (one_in(4))
         variant->queue_entries = (uint16_t)random_between(4, 8);
+    if (one_in(6))
+        variant->queues = (uint16_t)random_between(1, 2);
 }
 
 static struct setup random_setup(uint64_t seed)
@@ -41,6 +45,8 @@ static struct setup random_setup(uint64_t seed)
     made.local_cache = !one_in(6);
     made.mirror = one_in(3) ? MIRROR_NONE : 1 + random_below(3);
     vary_target(&made.target);
+    if (made.target.mdts == 5 && made.block_size == 4096) /* for 128 KiB to be the limit */
+        made.buffer_size = 256 * KIB;
     made.remote.keep_alive = random_between(2, 4) * SEC / 2;
     made.remote.quiesce_time = random_between(1, 4) * SEC / 2;
     made.remote.io_timeout = one_in(2) ? 30 * SEC : 4 * SEC;

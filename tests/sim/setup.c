@@ -15,6 +15,8 @@ struct setup setup_default(void)
         .local_cache = true,
         .target = {.keep_alive_step = SEC,
                    .latency = 100 * USEC,
+                   .in_capsule = 16 * KIB,
+                   .queues = 128,
                    .queue_entries = 128,
                    .ana = true,
                    .volatile_cache = true,

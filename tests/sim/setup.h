@@ -19,6 +19,8 @@ struct target_setup {
     uint64_t keep_alive_step; /* the timeout is rounded up to a multiple of this */
     uint64_t quiesce_time;    /* CQT */
     uint64_t latency;         /* of the backend */
+    uint32_t in_capsule;      /* data bytes that an I/O command may carry */
+    uint16_t queues;          /* I/O queues that one controller is granted */
     uint16_t queue_entries;
     uint8_t mdts;
     bool ana;

@@ -177,6 +177,8 @@ static void receive_io(const struct association *association, struct exchange *e
     check_io(exchange);
     if (status) {
         tallies[TALLY_ANA_STATUS]++;
+    } else if (target.quirks[association->port].always_busy) {
+        status = NVME_SC_NS_NOT_READY | 3U << 11;
     } else if (target.busy_answers) {
         target.busy_answers--;
         tallies[TALLY_RETRY_STATUS]++;
@@ -241,11 +243,15 @@ void target_host_left(struct association *association)
         event_after(&association->hold_timer, target_hold() - USEC);
 }
 
-static struct association *find_association(uint16_t cntlid)
+static struct association *find_association(unsigned port, uint16_t cntlid)
 {
-    list_each (at, &associations)
-        if (association_at(at)->cntlid == cntlid && !association_at(at)->ended)
-            return association_at(at);
+    list_each (at, &associations) {
+        struct association *association = association_at(at);
+
+        if (association->cntlid == cntlid && !association->ended &&
+            target.quirks[association->port].own_ids == target.quirks[port].own_ids)
+            return association;
+    }
     return NULL;
 }
 
@@ -255,7 +261,7 @@ static struct association *associate(const struct exchange *exchange)
 
     association->port = exchange->connection->port;
     association->cntlid = 1;
-    while (find_association(association->cntlid))
+    while (find_association(association->port, association->cntlid))
         association->cntlid++;
     association->keep_alive = target_keep_alive(le32toh(exchange->sqe.cdw12) * MSEC);
     association->keep_alive_timer.fire = check_keep_alive;
@@ -276,13 +282,17 @@ static void receive_connect(struct exchange *exchange)
     struct association *association = NULL;
 
     if (exchange->length != sizeof(*data) ||
-        le32toh(exchange->sqe.cdw10) >> 16 != connection->qid || entries < 2 ||
+        le32toh(exchange->sqe.cdw10) >> 16 != connection->qid ||
+        connection->qid > setup.target.queues || entries < 2 ||
         entries > (connection->qid ? setup.target.queue_entries : 32U))
         sim_fail("the host sent a malformed Connect");
+    if (connection->qid && connection->queue &&
+        connection->queue->params.in_capsule_max > setup.target.in_capsule)
+        sim_fail("the host would put more data into a capsule than the target takes");
     if (!target.unexported && !target.down && !connection->quiesced &&
         strcmp(data->subsysnqn, SIM_SUBSYSTEM) == 0)
-        association =
-            connection->qid ? find_association(le16toh(data->cntlid)) : associate(exchange);
+        association = connection->qid ? find_association(connection->port, le16toh(data->cntlid))
+                                      : associate(exchange);
     if (!association || association->port != connection->port ||
         (connection->qid && !association->host_queues)) {
         tallies[TALLY_REFUSED]++;

@@ -7,6 +7,15 @@
 #include "tests/sim/medium.h"
 #include "tests/sim/network.h"
 
+/* What sets one port apart from the others. */
+struct port_quirks {
+    bool own_ids;     /* it numbers its controllers by itself, as a second target would */
+    bool unshared;    /* NMIC */
+    bool alone;       /* CMIC: the subsystem has no other controller */
+    bool blamable;    /* the host may call it faulty without failing the run */
+    bool always_busy; /* every I/O is to be tried again, after the longest delay there is */
+};
+
 /* Change `frozen` and `ana` through the calls below. */
 struct target {
     struct medium medium;
@@ -20,6 +29,7 @@ struct target {
     bool frozen;
     bool down;
     enum ana_state ana[PORTS_MAX];
+    struct port_quirks quirks[PORTS_MAX];
 
     uint64_t ana_changes;
     uint64_t last_error; /* when an I/O last failed other than by its path */

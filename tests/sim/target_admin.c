@@ -43,8 +43,9 @@ static uint32_t supported_notices(void)
 static void identify_controller(const struct association *association, struct nvme_id_ctrl *id)
 {
     uint16_t quiesce_time = htole16((uint16_t)(setup.target.quiesce_time / MSEC));
+    const struct port_quirks *quirks = &target.quirks[association->port];
 
-    id->cmic = setup.target.ana ? 0xb : 0x3;
+    id->cmic = (setup.target.ana ? 0x9 : 0x1) | (quirks->alone ? 0 : 0x2);
     id->mdts = setup.target.mdts;
     id->cntlid = htole16(association->cntlid);
     id->ver = htole32(0x10300);
@@ -61,7 +62,7 @@ static void identify_controller(const struct association *association, struct nv
     id->oncs = htole16(NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES);
     id->vwc = setup.target.volatile_cache;
     id->sgls = htole32(1U << 0 | 1U << 2 | 1U << 20);
-    id->ioccsz = htole32((64 + 4096) / 16);
+    id->ioccsz = htole32((64 + setup.target.in_capsule) / 16);
     id->iorcsz = htole32(1);
     id->msdbd = 1;
     memcpy(id->subnqn, SIM_SUBSYSTEM, sizeof(SIM_SUBSYSTEM));
@@ -75,7 +76,7 @@ static void identify_controller(const struct association *association, struct nv
     if (setup.target.retry_delays) {
         id->crdt1 = htole16(1);
         id->crdt2 = htole16(2);
-        id->crdt3 = htole16(5);
+        id->crdt3 = htole16(quirks->always_busy ? UINT16_MAX : 5);
     }
 }
 
@@ -87,7 +88,7 @@ static void identify_namespace(const struct association *association, struct nvm
         return;
     id->nsze = htole64(setup.size / setup.block_size);
     id->ncap = id->nsze;
-    id->nmic = 1;
+    id->nmic = !target.quirks[association->port].unshared;
     id->anagrpid = htole32(setup.target.ana ? ANA_GROUP : 0);
     id->lbaf[0].ds = (uint8_t)__builtin_ctz(setup.block_size);
 }
@@ -183,7 +184,7 @@ static uint16_t feature(struct association *association, const struct sqe *sqe, 
 
     switch (le32toh(sqe->cdw10) & 0xff) {
     case NVME_FEAT_FID_NUM_QUEUES:
-        *result = 127U << 16 | 127U;
+        *result = (setup.target.queues - 1U) << 16 | (setup.target.queues - 1U);
         return 0;
     case NVME_FEAT_FID_KATO:
         *result = association->keep_alive / MSEC;

@@ -377,12 +377,13 @@ static void news_of_a_lost_link_abandons_no_write(void **state)
     world_finish();
 }
 
-static void a_ghost_write_cannot_undo_a_newer_one(void **state)
+/* Returns how long the newer write had to wait. */
+static uint64_t outlive_a_ghost_write(struct setup made)
 {
     uint64_t broken;
+    uint64_t waited;
 
-    (void)state;
-    start(large_disk(), 1000);
+    start(made, 1000);
     scenario_rest();
     prefer_first_path();
     target.stragglers = 1;
@@ -393,9 +394,60 @@ static void a_ghost_write_cannot_undo_a_newer_one(void **state)
     broken = sim_now();
     assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
     assert_true(world_run_until(workload_is_idle, MINUTE));
-    assert_in_range(sim_now() - broken, target_hold(), target_hold() + SEC);
+    waited = sim_now() - broken;
     assert_int_equal(tallies[TALLY_LAST_MOMENT_GHOST], 1);
     assert_true(workload_issue(IO_READ, 0, 0, 4096));
+    world_finish();
+    return waited;
+}
+
+static void a_ghost_write_cannot_undo_a_newer_one(void **state)
+{
+    uint64_t waited = outlive_a_ghost_write(large_disk());
+
+    (void)state;
+    assert_in_range(waited, target_hold(), target_hold() + SEC);
+}
+
+static void the_fence_follows_a_keep_alive_rounded_up_to_10_s(void **state)
+{
+    struct setup made = large_disk();
+
+    (void)state;
+    made.target.keep_alive_step = 10 * SEC;
+    made.target.traffic_keeps_alive = false;
+    assert_in_range(outlive_a_ghost_write(made), 32 * SEC, 33 * SEC);
+}
+
+static void the_fence_holds_with_a_controller_for_each_worker(void **state)
+{
+    struct setup made = large_disk();
+
+    (void)state;
+    made.target.queues = 1;
+    assert_in_range(outlive_a_ghost_write(made), 8 * SEC, 9 * SEC);
+}
+
+/* No worker could flush what another had left in its own controller's cache. */
+static void a_path_of_several_controllers_leaves_nothing_in_a_cache(void **state)
+{
+    struct setup made = large_disk();
+
+    (void)state;
+    made.write_back = true;
+    made.target.queues = 1;
+    start(made, 100);
+    scenario_rest();
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    assert_true(workload_issue(IO_ZERO, 0, 4096, 4096));
+    scenario_rest();
+    world_crash_target();
+    world_run(10 * SEC);
+    target.down = false;
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    assert_true(workload_issue(IO_READ, 0, 0, 8192));
+    scenario_rest();
+    assert_int_equal(workload.errors, 0);
     world_finish();
 }
 
@@ -516,6 +568,9 @@ int main(void)
         scenario(a_thawing_backend_loses_no_path_whatever_it_answers_first),
         scenario(news_of_a_lost_link_abandons_no_write),
         scenario(a_ghost_write_cannot_undo_a_newer_one),
+        scenario(the_fence_follows_a_keep_alive_rounded_up_to_10_s),
+        scenario(the_fence_holds_with_a_controller_for_each_worker),
+        scenario(a_path_of_several_controllers_leaves_nothing_in_a_cache),
         scenario(a_flush_notices_that_a_controller_without_access_lost_its_cache),
         scenario(a_lost_cache_fails_the_next_flush_even_after_a_restart),
         scenario(a_backend_frozen_for_good_still_gets_every_request_answered),

@@ -78,6 +78,10 @@ static uint64_t execute(struct connection *connection, struct command *command, 
 {
     uint8_t selector = (uint8_t)le32toh(command->sqe.cdw10);
 
+    if (connection->queue->params.qid != 0 && command->sqe.opcode == nvme_cmd_read) {
+        memset(command->data, 0, command->length - target.read_shortfall);
+        return 0;
+    }
     switch (command->sqe.opcode) {
     case OPCODE_FABRICS:
         return execute_fabrics(connection, command, status);
@@ -183,8 +187,14 @@ static void close_connection(struct queue *queue, struct task *closed)
     loop_post(queue->params.control, closed);
 }
 
-static const struct transport_ops transport_ops = {open_connection, start_connection, send_command,
-                                                   stop_connection, close_connection};
+static const struct transport_ops transport_ops = {
+    .open = open_connection,
+    .start = start_connection,
+    .send = send_command,
+    .stop = stop_connection,
+    .close = close_connection,
+    .reads_unseen = true,
+};
 struct transport scripted_transport = {&transport_ops};
 
 void scripted_notice(uint8_t notice)

@@ -14,6 +14,7 @@ struct scripted_target {
     uint8_t ana_states[2]; /* of groups 1 and 2 */
     uint32_t keep_alive_ms;
     uint16_t queues;
+    uint32_t read_shortfall; /* bytes that a read leaves out, as only RDMA could hide */
     bool unreachable;
     bool wants_authentication; /* and accepts any response */
     bool refuses_keep_alive;

@@ -16,7 +16,8 @@ static struct {
     struct controller_info info;
     unsigned updates;
     unsigned queues_up;
-    uint16_t depth;
+    struct queue *queue;
+    unsigned answers;
     bool stop_on_update;
     bool stop_requested;
     enum failure_kind failure;
@@ -46,7 +47,7 @@ static void queue_up(void *context, unsigned worker, struct queue *queue)
     (void)context;
     assert_true(seen.updates > 0 && !seen.stop_on_update);
     assert_ptr_equal(queue->params.owner, scripted_loops.workers[worker]);
-    seen.depth = queue->params.depth;
+    seen.queue = queue;
     seen.queues_up |= 1U << worker;
 }
 
@@ -153,7 +154,7 @@ static void a_healthy_controller_only_gets_keep_alives(void **state)
     assert_int_equal(seen.info.keep_alive, 10 * SEC);
     assert_int_equal(seen.info.size, MIB);
     assert_int_equal(seen.info.ana, ANA_OPTIMIZED);
-    assert_int_equal(seen.depth, 32);
+    assert_int_equal(seen.queue->params.depth, 32);
     scripted_run(MINUTE);
     assert_int_equal(seen.updates, 1);
     assert_int_equal(target.received[nvme_admin_keep_alive], 120);
@@ -199,10 +200,52 @@ static void each_refusal_is_explained(void **state)
     expect_refusal(FAILURE_PROTOCOL, "keep-alive timer off");
     target.keep_alive_ms = UINT32_MAX;
     expect_refusal(FAILURE_PROTOCOL, "raised the keep-alive");
-    target.queues = 1;
-    expect_refusal(FAILURE_PROTOCOL, "`workers = 1`");
     target.statuses[nvme_admin_get_log_page] = NVME_SC_INTERNAL;
     expect_refusal(FAILURE_PROTOCOL, "(ANA): internal error");
+}
+
+static void only_the_granted_queues_are_opened(void **state)
+{
+    (void)state;
+    target.queues = 1;
+    start();
+    scripted_run(50 * MSEC);
+    assert_int_equal(seen.info.queues, 1);
+    assert_int_equal(seen.queues_up, 1);
+    assert_int_equal(target.connections, 2);
+}
+
+static void count_answer(struct command *command)
+{
+    seen.answers += command->outcome == COMMAND_ANSWERED;
+}
+
+static void a_short_read_that_the_transport_cannot_see_is_caught(void **state)
+{
+    uint8_t data[4096] = {0};
+    struct command read = {.sqe.opcode = nvme_cmd_read,
+                           .direction = DATA_FROM_TARGET,
+                           .data = data,
+                           .length = sizeof(data),
+                           .done = count_answer};
+
+    (void)state;
+    bring_up();
+    queue_submit(seen.queue, &read);
+    scripted_run(50 * MSEC);
+    assert_int_equal(seen.answers, 1);
+
+    target.statuses[nvme_cmd_read] = NVME_SC_INTERNAL; /* an error owes no data */
+    queue_submit(seen.queue, &read);
+    scripted_run(50 * MSEC);
+    assert_int_equal(seen.answers, 2);
+
+    target.statuses[nvme_cmd_read] = 0;
+    target.read_shortfall = 512;
+    queue_submit(seen.queue, &read);
+    expect_failure(50 * MSEC, FAILURE_NETWORK, "short transfer");
+    assert_int_equal(read.outcome, COMMAND_LOST);
+    assert_int_equal(seen.answers, 2);
 }
 
 static void silence_ends_the_association(void **state)
@@ -357,6 +400,9 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_healthy_controller_only_gets_keep_alives, reset, finish),
         cmocka_unit_test_setup_teardown(an_unreported_keep_alive_is_rounded_up, reset, finish),
         cmocka_unit_test_setup_teardown(each_refusal_is_explained, reset, finish),
+        cmocka_unit_test_setup_teardown(only_the_granted_queues_are_opened, reset, finish),
+        cmocka_unit_test_setup_teardown(a_short_read_that_the_transport_cannot_see_is_caught, reset,
+                                        finish),
         cmocka_unit_test_setup_teardown(silence_ends_the_association, reset, finish),
         cmocka_unit_test_setup_teardown(our_own_stall_is_not_blamed_on_the_target, reset, finish),
         cmocka_unit_test_setup_teardown(a_live_controller_may_be_slow_to_identify, reset, finish),

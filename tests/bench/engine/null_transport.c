@@ -153,8 +153,13 @@ static void null_close(struct queue *queue, struct task *closed)
 
 struct transport *null_transport(void)
 {
-    static const struct transport_ops ops = {null_open, null_start, null_send, null_stop,
-                                             null_close};
+    static const struct transport_ops ops = {
+        .open = null_open,
+        .start = null_start,
+        .send = null_send,
+        .stop = null_stop,
+        .close = null_close,
+    };
     static struct transport transport = {&ops};
 
     return &transport;

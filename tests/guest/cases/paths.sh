@@ -191,3 +191,25 @@ case_link_local_addresses_and_their_spellings() {
     "path = name=p2 transport=tcp traddr=fe80::2:2%host2"
   expect_each_path_carries_data 1 2
 }
+
+# Each path then takes two controllers, of which neither can flush the other's writes.
+case_fewer_queues_than_workers() {
+  disk_add remote 16
+  subsystem_add /dev/remote
+  set_attributes "$NVMET/subsystems/$NQN" attr_qid_max=1
+  port_add 1 rdma
+  port_add 2 tcp
+  printf '[agent]\nworkers = 2\n' >"$CONFIG"
+  config_volume 1 2 "write-cache = back"
+  daemon_start
+  await_ready
+  fio_round 1 "$DEVICE" --size=2m --cpus_allowed=0 --end_fsync=1 >"$WORK/fio.log"
+  ctl path drain "$VOLUME" "$(target_addr 1)"
+  fio_verify 1 "$DEVICE" --size=2m --cpus_allowed=1 >"$WORK/fio.log"
+  fio_round 2 "$DEVICE" --size=2m --cpus_allowed=0 --end_fsync=1 >"$WORK/fio.log"
+  ctl path restore "$VOLUME" "$(target_addr 1)"
+  await_status 'link(1) | in_use'
+  fio_verify 2 "$DEVICE" --size=2m --cpus_allowed=1 >"$WORK/fio.log"
+  expect_status 'all(.paths[]; live and .reconnects == 0)'
+  expect_equal "$(rdma resource show qp | grep -c 'type RC')" 8 # 4 queues, at both ends
+}

@@ -1,0 +1,263 @@
+/* Targets that differ from Linux's, and ports that may not lead to the same disk. */
+#include <string.h>
+
+#include "tests/sim/scenario.h"
+
+static struct setup like_spdk(void)
+{
+    struct setup made = setup_default();
+
+    made.size = 4 * GIB;
+    made.buffer_size = 512 * KIB;
+    made.target.keep_alive_step = 10 * SEC;
+    made.target.traffic_keeps_alive = false;
+    made.target.mdts = 5;
+    made.target.in_capsule = 4 * KIB;
+    made.target.ana = false;
+    made.target.retry_delays = true;
+    return made;
+}
+
+static void start(struct setup made)
+{
+    world_create(&made);
+    world_start();
+}
+
+static bool first_path_is_live(void)
+{
+    return world_path(0).state == PATH_LIVE;
+}
+
+static void expect_reason(unsigned port, const char *words)
+{
+    struct path_status status = world_path(port);
+
+    assert_int_equal(status.use, PATH_DOWN);
+    if (!strstr(status.reason, words))
+        fail_msg("\"%s\" lacks \"%s\"", status.reason, words);
+}
+
+static void an_spdk_target_stays_connected_busy_or_idle(void **state)
+{
+    (void)state;
+    start(like_spdk());
+    assert_int_equal(remote_disk(agent.remote)->max_transfer, 128 * KIB);
+    assert_int_equal(world_remote().hold, 32 * SEC);
+    scenario_load(100);
+    workload.largest = 128 * KIB;
+    world_run(MINUTE);
+    scenario_rest();
+    world_run(MINUTE);
+    for (unsigned port = 0; port < setup.ports; port++) {
+        assert_int_equal(world_path(port).use, PATH_IN_USE);
+        assert_int_equal(ports[port].connects, 1);
+    }
+    world_finish();
+}
+
+static void a_dead_path_is_noticed_by_our_keep_alive_and_not_the_rounded_one(void **state)
+{
+    (void)state;
+    start(like_spdk());
+    network_silence(0, SILENT_BOTH_WAYS);
+    world_run(3 * SEC);
+    expect_reason(0, "keep-alive");
+    network_silence(0, 0);
+    world_finish();
+}
+
+static void each_worker_gets_a_queue_however_few_are_granted(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    made.workers = 3;
+    made.target.queues = 2;
+    start(made);
+    assert_int_equal(network_open_queues(), setup.ports * (2 + setup.workers));
+    scenario_load(500);
+    world_run(SEC);
+    network_close_port(0, true);
+    world_run(SEC);
+    network_close_port(0, false);
+    world_await(first_path_is_live, MINUTE, "a reconnect");
+    assert_int_equal(network_open_queues(), setup.ports * (2 + setup.workers));
+    world_finish();
+}
+
+static void a_retry_delay_is_kept_where_there_is_no_other_path(void **state)
+{
+    struct setup made = like_spdk();
+    uint64_t before;
+
+    (void)state;
+    made.ports = 1;
+    world_create(&made);
+    target.quirks[0].always_busy = true;
+    world_start();
+    before = ports[0].writes;
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    world_run(MINUTE);
+    assert_int_equal(ports[0].writes, before + 1);
+    workload.errors_expected = true;
+    workload.troubled_until = sim_now() + 11 * MINUTE;
+    assert_true(world_run_until(workload_is_idle, 10 * MINUTE)); /* the delay is longer still */
+    assert_int_equal(workload.errors, 1);
+}
+
+static void a_wild_retry_delay_costs_that_path_only(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    world_create(&made);
+    target.quirks[0].always_busy = true;
+    world_start();
+    assert_true(operator_set_priority(1, 2));
+    scenario_load(500);
+    world_run(2 * SEC);
+    assert_true(ports[0].writes > 100);
+    assert_in_range(workload.longest, 1, 2 * MSEC);
+
+    target.busy_answers = 4; /* the other path too, but with delays of 500 ms at most */
+    world_run(5 * SEC);
+    assert_int_equal(target.busy_answers, 0);
+    scenario_rest();
+    assert_in_range(workload.longest, 1, 2100 * MSEC);
+    assert_int_equal(workload.errors, 0);
+    target.quirks[0].always_busy = false;
+    world_finish();
+}
+
+static void a_busy_path_does_not_use_up_the_retries_while_the_other_is_late(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    made.target.retry_delays = false;
+    start(made);
+    scenario_load(500);
+    world_run(SEC);
+    target.quirks[0].always_busy = true;
+    ports[1].delay = 300 * MSEC;
+    world_run(5 * SEC);
+    assert_int_equal(workload.errors, 0);
+    target.quirks[0].always_busy = false;
+    ports[1].delay = 0;
+    world_finish();
+}
+
+static void expect_second_port_refused(struct setup made, struct port_quirks quirks,
+                                       const char *words)
+{
+    world_create(&made);
+    target.quirks[1] = quirks;
+    target.quirks[1].blamable = true;
+    network_close_port(1, true);
+    daemon_start();
+    world_await(first_path_is_live, MINUTE, "the first path");
+    network_close_port(1, false);
+    scenario_load(100);
+    world_run(MINUTE);
+    expect_reason(1, words);
+    assert_int_equal(ports[1].commands, 0);
+    assert_true(ports[0].writes > 0);
+    assert_int_equal(agent.path_events[0][PATH_EVENT_DOWN], 0);
+}
+
+static void mend_second_port(void)
+{
+    target.quirks[1] = (struct port_quirks){.blamable = true};
+    world_finish();
+}
+
+static void a_repeated_controller_id_gets_no_io(void **state)
+{
+    (void)state;
+    expect_second_port_refused(setup_default(), (struct port_quirks){.own_ids = true},
+                               "controller ID 1 is already that of path");
+    network_close_port(0, true); /* a failover is when another disk would do harm */
+    world_run(MINUTE);
+    expect_reason(1, "restart nvpathd");
+    assert_int_equal(ports[1].commands, 0);
+}
+
+static void the_id_of_a_controller_that_is_gone_may_be_given_again(void **state)
+{
+    (void)state;
+    start(setup_default());
+    network_close_port(1, true);
+    network_silence(0, SILENT_BOTH_WAYS);
+    world_crash_target();
+    target.down = false;
+    network_close_port(1, false);
+    world_run(SEC);
+    expect_reason(1, "controller ID 1");
+    world_run(4 * SEC);
+    assert_int_equal(world_path(1).use, PATH_IN_USE);
+    network_silence(0, 0);
+    world_finish();
+}
+
+static void an_unshared_namespace_gets_one_path(void **state)
+{
+    (void)state;
+    expect_second_port_refused(setup_default(), (struct port_quirks){.unshared = true},
+                               "not shareable");
+    mend_second_port();
+}
+
+static void a_subsystem_of_one_controller_gets_one_path(void **state)
+{
+    (void)state;
+    expect_second_port_refused(setup_default(), (struct port_quirks){.alone = true},
+                               "not shareable");
+    mend_second_port();
+}
+
+static void an_unshared_namespace_gets_no_second_controller(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.target.queues = 1;
+    expect_second_port_refused(made, (struct port_quirks){.unshared = true}, "`workers = 1`");
+    mend_second_port();
+}
+
+static void an_unshared_namespace_is_served_by_its_only_path(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.ports = 1;
+    world_create(&made);
+    target.quirks[0] = (struct port_quirks){.unshared = true, .alone = true};
+    world_start();
+    scenario_load(100);
+    world_run(SEC);
+    assert_true(ports[0].writes > 0);
+    world_finish();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scenario(an_spdk_target_stays_connected_busy_or_idle),
+        scenario(a_dead_path_is_noticed_by_our_keep_alive_and_not_the_rounded_one),
+        scenario(each_worker_gets_a_queue_however_few_are_granted),
+        scenario(a_retry_delay_is_kept_where_there_is_no_other_path),
+        scenario(a_wild_retry_delay_costs_that_path_only),
+        scenario(a_busy_path_does_not_use_up_the_retries_while_the_other_is_late),
+        scenario(a_repeated_controller_id_gets_no_io),
+        scenario(the_id_of_a_controller_that_is_gone_may_be_given_again),
+        scenario(an_unshared_namespace_gets_one_path),
+        scenario(a_subsystem_of_one_controller_gets_one_path),
+        scenario(an_unshared_namespace_gets_no_second_controller),
+        scenario(an_unshared_namespace_is_served_by_its_only_path),
+    };
+
+    scenario_select();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
