@@ -18,9 +18,8 @@
 
 struct host host;
 
+static struct host_plan plan;
 static struct runtime *runtime;
-static const struct loops *loops;
-static struct transport *tcp;
 static struct buffer_arena *arena;
 static struct disk *disk;
 static struct store *store;
@@ -42,6 +41,9 @@ static void on_path_event(void *context, struct path *path, enum path_event even
 
     (void)context;
     (void)event;
+    for (unsigned port = 0; port < RIG_PORTS; port++)
+        if (path == host.paths[port] && (plan.odd_ports & 1U << port))
+            return;
     path_status(path, &status);
     if (status.last_failure > FAILURE_NETWORK || status.digest_errors)
         rig_fail("path %s: %s", status.name, status.reason);
@@ -83,7 +85,7 @@ static void open_files(void)
 {
     struct cause cause;
 
-    succeed(disk_open(loops, MIRROR_FILE, &disk, &cause), &cause);
+    succeed(disk_open(host.loops, MIRROR_FILE, &disk, &cause), &cause);
     succeed(store_file_open(STORE_FILE, metadata_size(RIG_SIZE), MIRROR_FILE, &store, &cause),
             &cause);
 }
@@ -131,7 +133,7 @@ void host_turn(void)
     struct timer timer;
 
     timer_init(&timer, end_turn);
-    loop_timer_set(loops->control, &timer, monotonic_now() + TURN);
+    loop_timer_set(host.loops->control, &timer, monotonic_now() + TURN);
     runtime_run(runtime);
     read_status();
 }
@@ -155,7 +157,9 @@ void host_turn_awaiting(const char *what, uint64_t since)
 static struct remote_settings remote_settings(bool hasty)
 {
     return (struct remote_settings){
-        .keep_alive = hasty ? 100 * MSEC : 2 * SEC,
+        .keep_alive = hasty            ? 100 * MSEC
+                      : plan.odd_ports ? MINUTE
+                                       : 2 * SEC,
         .quiesce_time = 10 * MSEC,
         .no_path_timeout = NEVER,
         .io_timeout = hasty ? SEC : MINUTE,
@@ -177,33 +181,45 @@ void host_configure_mirror(uint64_t timeout, bool behind)
     volume_configure(host.volume, &settings);
 }
 
+void host_configure_paths(uint64_t keep_alive, uint64_t connect_timeout)
+{
+    struct remote_settings settings = remote_settings(plan.hasty);
+
+    settings.keep_alive = keep_alive;
+    settings.connect_timeout = connect_timeout;
+    remote_configure(host.remote, &settings);
+}
+
+struct endpoint host_endpoint(unsigned port)
+{
+    struct endpoint endpoint = {.transport = TRANSPORT_TCP, .traddr = "127.0.0.1", .tos = -1};
+
+    endpoint.header_digest = endpoint.data_digest = port == 1;
+    snprintf(endpoint.trsvcid, sizeof(endpoint.trsvcid), "%u", target_port_number(port));
+    return endpoint;
+}
+
 void host_add_path(unsigned port)
 {
-    struct path_params params = {
-        .endpoint = {.transport = TRANSPORT_TCP, .traddr = "127.0.0.1", .tos = -1},
-        .name = params.endpoint.trsvcid,
-    };
+    struct path_params params = {.endpoint = host_endpoint(port), .name = params.endpoint.trsvcid};
 
-    params.endpoint.header_digest = params.endpoint.data_digest = port == 1;
-    snprintf(params.endpoint.trsvcid, sizeof(params.endpoint.trsvcid), "%u",
-             target_port_number(port));
     REQUIRE(remote_add_path(host.remote, &params, &host.paths[port]) == 0);
 }
 
-static void create_remote(bool write_back, bool hasty)
+static void create_remote(void)
 {
     static const struct remote_events events = {on_path_event, on_changed, on_fence_expired,
                                                 on_cache_lost, on_stopped};
-    size_t size = remote_fence_size(loops, arena);
+    size_t size = remote_fence_size(host.loops, arena);
     struct remote_params params = {
-        .loops = loops,
-        .transports[TRANSPORT_TCP] = tcp,
+        .loops = host.loops,
+        .transports[TRANSPORT_TCP] = host.tcp,
         .arena = arena,
-        .host = {.nqn = "nqn.2025-09.example:host", .id = {1}},
+        .host = {.nqn = RIG_HOST_NQN, .id = {1}},
         .subsystem = RIG_NQN,
         .nsid = 1,
-        .write_back = write_back,
-        .settings = remote_settings(hasty),
+        .write_back = plan.write_back,
+        .settings = remote_settings(plan.hasty),
         .fence_memory = aligned_alloc(RIG_BLOCK, (size / RIG_BLOCK + 1) * RIG_BLOCK),
         .previous_fences = fences,
         .previous_fences_size = fences_size,
@@ -223,7 +239,7 @@ static void create_volume(void)
 {
     static const struct volume_events events = {on_volume_event, on_stopped};
     struct volume_params params = {
-        .loops = loops,
+        .loops = host.loops,
         .arena = arena,
         .remote = remote_copy(host.remote),
         .writes_lost = remote_loss_flag(host.remote),
@@ -269,28 +285,32 @@ static bool can_serve(void)
     return remote_disk(host.remote) && (!host.has_mirror || host.mirror.ready);
 }
 
-void host_start(unsigned workers, bool write_back, bool hasty)
+void host_start(const struct host_plan *wanted)
 {
     struct remote_settings patient = remote_settings(false);
     uint64_t haste_ends = monotonic_now() + 5 * SEC;
     struct cause cause;
 
+    plan = *wanted;
     memset(&host, 0, sizeof(host));
-    succeed(runtime_create(&(struct runtime_params){.workers = workers}, &runtime, &cause), &cause);
-    loops = runtime_loops(runtime);
-    REQUIRE(tcp_transport_create(loops->control, &tcp) == 0);
-    REQUIRE(buffer_arena_create(loops, LOAD_DEPTH, 128 * KIB, &arena) == 0);
-    create_remote(write_back, hasty);
+    succeed(runtime_create(&(struct runtime_params){.workers = plan.workers}, &runtime, &cause),
+            &cause);
+    host.loops = runtime_loops(runtime);
+    REQUIRE(tcp_transport_create(host.loops->control, &host.tcp) == 0);
+    REQUIRE(buffer_arena_create(host.loops, LOAD_DEPTH, 128 * KIB, &arena) == 0);
+    create_remote();
     create_volume();
-    resume_mirror();
+    if (plan.mirrored)
+        resume_mirror();
     for (unsigned port = 0; port < RIG_PORTS; port++)
-        host_add_path(port);
+        if (!(plan.odd_ports & 1U << port))
+            host_add_path(port);
     read_status();
     AWAIT(can_serve() || monotonic_now() > haste_ends);
     if (!can_serve())
         remote_configure(host.remote, &patient);
     AWAIT(can_serve());
-    load_start(loops, arena, host.volume, write_back);
+    load_start(host.loops, arena, host.volume, plan.write_back);
 }
 
 static void halt_worker(struct roll_call *call, unsigned worker)
@@ -311,9 +331,9 @@ unsigned host_halt_load(void)
     unsigned count = 0;
 
     called = false;
-    roll_call_start(&call, loops, halt_worker, on_called);
+    roll_call_start(&call, host.loops, halt_worker, on_called);
     AWAIT(called);
-    for (unsigned worker = 0; worker < loops->worker_count; worker++)
+    for (unsigned worker = 0; worker < host.loops->worker_count; worker++)
         count += under_way[worker];
     return count;
 }
@@ -332,7 +352,7 @@ void host_stop(void)
     remote_free(host.remote);
     close_files();
     buffer_arena_free(arena);
-    tcp_transport_free(tcp);
+    tcp_transport_free(host.tcp);
     runtime_free(runtime);
     load_finish();
 }

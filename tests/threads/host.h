@@ -8,7 +8,17 @@
 #define MIRROR_FILE "mirror.img"
 #define STORE_FILE "mirror.meta"
 
+struct host_plan {
+    unsigned workers;
+    bool write_back;
+    bool hasty; /* short fences and timeouts; otherwise they leave room for the slowest machine */
+    bool mirrored;      /* resumes the mirror, if the working directory has one */
+    unsigned odd_ports; /* a bit each: they get no path at first, and may fail in any way */
+};
+
 struct host {
+    const struct loops *loops;
+    struct transport *tcp;
     struct remote *remote;
     struct volume *volume;
     struct path *paths[RIG_PORTS]; /* NULL while removed */
@@ -20,11 +30,8 @@ struct host {
 
 extern struct host host;
 
-/*
- * Resumes the mirror, if the working directory has one, and starts the load. `hasty` makes fences
- * and the paths' timeouts short; otherwise they leave room for the slowest machine.
- */
-void host_start(unsigned workers, bool write_back, bool hasty);
+/* Starts the load too. */
+void host_start(const struct host_plan *wanted);
 /* Stops with whatever is under way, and frees everything. */
 void host_stop(void);
 /* Runs the control loop for a moment, then reads every status and statistic. */
@@ -37,6 +44,9 @@ void host_turn_awaiting(const char *what, uint64_t since);
     host_turn_awaiting(#condition, since)
 
 void host_configure_mirror(uint64_t timeout, bool behind);
+/* From each path's next connect. */
+void host_configure_paths(uint64_t keep_alive, uint64_t connect_timeout);
+struct endpoint host_endpoint(unsigned port);
 void host_add_path(unsigned port);
 int host_init_mirror(mirror_done_fn *done, void *context, struct cause *cause);
 /* Ends the load. Returns how many requests are still under way. */

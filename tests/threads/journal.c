@@ -1,7 +1,10 @@
 #include "tests/threads/journal.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+
+#include "tests/threads/target.h"
 
 struct entry {
     uint64_t stamp;
@@ -18,13 +21,18 @@ struct entries {
 
 static struct entries writes[RIG_WORKERS_MAX][RIG_BLOCKS];
 static struct entries reads[RIG_WORKERS_MAX][RIG_BLOCKS];
+/* Relaxed, so it orders no threads. */
+static atomic_size_t memory;
 
 static void append(struct entries *entries, struct entry entry)
 {
     if (entries->count == entries->room) {
-        entries->room = 2 * entries->room + 4;
+        size_t more = entries->room + 4;
+
+        entries->room += more;
         entries->at = reallocarray(entries->at, entries->room, sizeof(entry));
         REQUIRE(entries->at);
+        atomic_fetch_add_explicit(&memory, more * sizeof(entry), memory_order_relaxed);
     }
     entries->at[entries->count++] = entry;
 }
@@ -40,6 +48,11 @@ void journal_read(unsigned worker, unsigned block, const uint64_t *words, uint64
     for (size_t i = 0; i < RIG_BLOCK / sizeof(*words); i++)
         if (i == 0 || words[i] != words[i - 1])
             append(&reads[worker][block], (struct entry){words[i], began, ended, 0});
+}
+
+size_t journal_memory(void)
+{
+    return atomic_load_explicit(&memory, memory_order_relaxed);
 }
 
 static void take_all(struct entries journals[][RIG_BLOCKS], unsigned block, struct entries *all)
@@ -112,4 +125,15 @@ size_t journal_check(void)
     for (unsigned block = 0; block < RIG_BLOCKS; block++)
         count += check_block(block);
     return count;
+}
+
+size_t journal_check_with_target(void)
+{
+    static uint64_t disk[RIG_BLOCKS][RIG_BLOCK / sizeof(uint64_t)];
+    uint64_t now = monotonic_now();
+
+    target_copy_disk(disk);
+    for (unsigned block = 0; block < RIG_BLOCKS; block++)
+        journal_read(0, block, disk[block], now, now);
+    return journal_check();
 }

@@ -10,8 +10,12 @@
 void journal_write(unsigned worker, unsigned block, uint64_t stamp, uint64_t began, uint64_t ended);
 void journal_read(unsigned worker, unsigned block, const uint64_t *words, uint64_t began,
                   uint64_t ended);
+/* The heap that the journals take, until they are checked. */
+size_t journal_memory(void);
 /*
  * Fails unless every read saw a write that had begun, and that no acknowledged write had replaced
  * before the read began. Empties the journals, and returns how many reads it judged.
  */
 size_t journal_check(void);
+/* The same, with what the target's disk now holds as one more read of every block. */
+size_t journal_check_with_target(void);

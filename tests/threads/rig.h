@@ -1,4 +1,4 @@
-/* What the parts of the threaded test share. */
+/* What the parts of the threaded tests share. */
 #pragma once
 
 #include "agent/runtime/thread.h"
@@ -12,12 +12,18 @@
 /* Only a hang takes this long. */
 #define RIG_PATIENCE (3 * MINUTE)
 #define RIG_NQN "nqn.2025-09.example:threads"
+#define RIG_HOST_NQN "nqn.2025-09.example:host"
+/* A target that grants this makes fences short, while the host's own timeouts stay patient. */
+#define RIG_SHORT_KEEP_ALIVE_MS 50
 
 /* Ends the process, from any thread. */
 _Noreturn void rig_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #define REQUIRE(condition)                                                                         \
     ((condition) ? (void)0 : rig_fail("%s:%d: expected %s", __FILE__, __LINE__, #condition))
+
+/* A socket bound to a free loopback port. Until it listens, the daemon may bind there too. */
+int rig_bind(uint16_t *ret_port);
 
 static inline unsigned roll(uint64_t *dice, unsigned sides)
 {

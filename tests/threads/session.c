@@ -3,14 +3,17 @@
 
 #include <nvme/types.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 
 #define ANA_GROUP 1
 #define QUEUE_ENTRIES 32
+#define QUEUES 8
+#define IN_CAPSULE_MAX 8192U
 
 static pthread_mutex_t disk_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t disk[RIG_SIZE];
-static _Atomic uint8_t ana_states[RIG_PORTS];
+static _Atomic uint8_t ana_states[LISTENERS];
 static atomic_uint controllers;
 
 void target_set_ana(unsigned port, uint8_t state)
@@ -25,14 +28,27 @@ void target_copy_disk(void *data)
     pthread_mutex_unlock(&disk_lock);
 }
 
+static uint16_t queues_of(const struct session *session)
+{
+    return session->traits->queues ? session->traits->queues : QUEUES;
+}
+
+static uint16_t assign_cntlid(const struct session *session)
+{
+    if (session->traits->misdeed == MISDEED_REPEATED_CONTROLLER_ID)
+        return 1;
+    return (uint16_t)(1 + controllers++ % 0xf000);
+}
+
 static uint64_t run_fabrics(struct session *session, const struct sqe *sqe)
 {
     switch (le32toh(sqe->nsid) & 0xff) {
     case nvme_fabrics_type_connect:
         session->qid = (uint16_t)(le32toh(sqe->cdw10) >> 16);
         session->keep_alive_ms = le32toh(sqe->cdw12);
+        REQUIRE(session->qid <= queues_of(session));
         if (session->qid == 0)
-            session->cntlid = (uint16_t)(1 + controllers++ % 0xf000);
+            session->cntlid = assign_cntlid(session);
         return session->cntlid;
     case nvme_fabrics_type_property_set:
         session->configuration = le32toh(sqe->cdw12);
@@ -46,31 +62,69 @@ static uint64_t run_fabrics(struct session *session, const struct sqe *sqe)
 
 static uint16_t identify(const struct session *session, uint8_t selector, void *data)
 {
+    const struct traits *traits = session->traits;
+    uint64_t patched = htole64(traits->patch.value);
+
     if (selector == NVME_IDENTIFY_CNS_CTRL)
         *(struct nvme_id_ctrl *)data = (struct nvme_id_ctrl){
             .subnqn = RIG_NQN,
             .cntlid = htole16(session->cntlid),
-            .cmic = 0xb,
-            .oaes = htole32(NVME_CTRL_OAES_ANA),
+            .cmic = traits->no_ana ? 0x3 : 0xb,
+            .mdts = (uint8_t)__builtin_ctz(TRANSFER_MAX / 4096),
+            .oaes = htole32(traits->no_ana ? 0 : NVME_CTRL_OAES_ANA),
             .kas = htole16(1),
             .anatt = 10,
             .nanagrpid = htole32(1),
             .oncs = htole16(NVME_CTRL_ONCS_WRITE_ZEROES),
             .vwc = 1,
-            .ioccsz = htole32((64 + IN_CAPSULE_MAX) / 16),
+            .ioccsz = htole32((64 + (traits->no_in_capsule_data ? 0 : IN_CAPSULE_MAX)) / 16),
             .sgls = htole32(1U << 0 | 1U << 20),
         };
     else if (selector == NVME_IDENTIFY_CNS_NS)
         *(struct nvme_id_ns *)data = (struct nvme_id_ns){
             .nsze = htole64(RIG_BLOCKS),
             .nmic = 1,
-            .anagrpid = htole32(ANA_GROUP),
+            .anagrpid = htole32(traits->no_ana ? 0 : ANA_GROUP),
             .nguid = {1},
             .lbaf = {{.ds = (uint8_t)__builtin_ctz(RIG_BLOCK)}},
         };
-    else
+    else if (selector != NVME_IDENTIFY_CNS_NS_DESC_LIST)
         return NVME_SC_INVALID_FIELD | STATUS_DO_NOT_RETRY;
+    if (selector == traits->patch.page)
+        memcpy((char *)data + traits->patch.offset, &patched, traits->patch.size);
     return 0;
+}
+
+uint64_t session_in_capsule_max(const struct session *session)
+{
+    struct nvme_id_ctrl id;
+
+    identify(session, NVME_IDENTIFY_CNS_CTRL, &id);
+    return UINT64_C(16) * le32toh(id.ioccsz) - sizeof(struct sqe);
+}
+
+/* Two entries: the subsystem, and a referral to the next listener. */
+static void read_discovery_log(const struct session *session, const struct sqe *sqe, void *data)
+{
+    struct nvmf_disc_log_entry *entries = data;
+    const unsigned ports[] = {session->port % RIG_PORTS, (session->port + 1) % LISTENERS};
+
+    if (sqe->cdw12 == 0) {
+        ((struct nvmf_discovery_log *)data)->numrec =
+            htole64(session->traits->misdeed == MISDEED_ENDLESS_LOG ? UINT64_MAX : 2);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(ports); i++) {
+        entries[i] = (struct nvmf_disc_log_entry){
+            .trtype = NVMF_TRTYPE_TCP,
+            .adrfam = NVMF_ADDR_FAMILY_IP4,
+            .subtype = i == 0 ? NVME_NQN_NVME : NVME_NQN_DISC,
+            .subnqn = RIG_NQN,
+            .traddr = "127.0.0.1",
+        };
+        snprintf(entries[i].trsvcid, sizeof(entries[i].trsvcid), "%u",
+                 target_port_number(ports[i]));
+    }
 }
 
 static uint16_t run_admin(struct session *session, const struct sqe *sqe, uint8_t *data,
@@ -81,14 +135,18 @@ static uint16_t run_admin(struct session *session, const struct sqe *sqe, uint8_
     if (sqe->opcode == nvme_admin_identify)
         return identify(session, selector, data);
     if (sqe->opcode == nvme_admin_get_log_page && selector == NVME_LOG_LID_ANA) {
+        REQUIRE(!session->traits->no_ana);
         session->ana_told = ana_states[session->port];
         data[8] = 1;
         data[16] = ANA_GROUP;
         data[32] = session->ana_told;
+    } else if (sqe->opcode == nvme_admin_get_log_page && selector == NVME_LOG_LID_DISCOVER) {
+        read_discovery_log(session, sqe, data);
     } else if (selector == NVME_FEAT_FID_KATO) {
-        *result = session->keep_alive_ms;
+        *result = session->traits->keep_alive_ms ? session->traits->keep_alive_ms
+                                                 : session->keep_alive_ms;
     } else if (selector == NVME_FEAT_FID_NUM_QUEUES) {
-        *result = 0x70007;
+        *result = (queues_of(session) - 1U) * UINT64_C(0x10001);
     } else if (selector == NVME_FEAT_FID_VOLATILE_WC) {
         *result = 1;
     }

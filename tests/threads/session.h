@@ -6,12 +6,14 @@
 #include "fabric/host/wire.h"
 #include "tests/threads/target.h"
 
-#define IN_CAPSULE_MAX 8192U
+/* Beyond RIG_PORTS they serve discovery alone: a ring of referrals longer than a host follows. */
+#define LISTENERS 48U
 #define TRANSFER_MAX (128U * 1024)
 
 struct session {
     int fd;
     unsigned port;
+    const struct traits *traits;
     uint16_t qid;
     uint16_t cntlid;
     uint32_t keep_alive_ms;
@@ -30,5 +32,7 @@ enum verdict {
 /* `data` holds what the host sent, or is zeroed room for what it wants. */
 enum verdict session_execute(struct session *session, const struct sqe *sqe, uint8_t *data,
                              uint32_t length, struct cqe *cqe);
+/* What the port's Identify data allows an I/O command to carry. */
+uint64_t session_in_capsule_max(const struct session *session);
 /* Whether there is an ANA notice to send. */
 bool session_take_notice(struct session *session, struct cqe *cqe);

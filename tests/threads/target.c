@@ -1,36 +1,25 @@
-/* The target's sockets, threads and PDUs. */
+/* The target's sockets, threads and the host's PDUs. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <nvme/types.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "fabric/host/transport.h"
-#include "fabric/tcp/pdu.h"
-#include "tests/threads/session.h"
+#include "tests/threads/misdeeds.h"
 
 #define NOTICE_POLL_MS 10
 #define OPCODE_READS 2U
-#define PDU_MAX (PDU_HEAD_MAX + TRANSFER_MAX + PDU_DIGEST_SIZE)
 
-struct connection {
-    struct session session;
-    uint64_t dice;
-    uint32_t header_digest; /* its size, or 0 */
-    uint32_t data_digest;
-    struct sqe awaiting_data[QUEUE_DEPTH_MAX];
-    _Alignas(8) uint8_t data[TRANSFER_MAX];
-    uint8_t in[PDU_MAX];
-    uint8_t out[PDU_MAX];
-};
-
-static struct pollfd listeners[RIG_PORTS];
-static uint16_t port_numbers[RIG_PORTS];
+static struct pollfd listeners[LISTENERS];
+static uint16_t port_numbers[LISTENERS];
+static const struct traits *_Atomic port_traits[LISTENERS];
+static atomic_uint accepted[LISTENERS];
 static pthread_t acceptor;
 static atomic_bool stopping;
 static atomic_bool is_rough;
+static _Atomic uint64_t io_delay;
 static atomic_uint connections;
 
 static bool receive(const struct connection *connection, void *bytes, size_t size)
@@ -38,64 +27,14 @@ static bool receive(const struct connection *connection, void *bytes, size_t siz
     return recv(connection->session.fd, bytes, size, MSG_WAITALL) == (ssize_t)size;
 }
 
-static bool transmit(const struct connection *connection, const void *bytes, size_t size)
-{
-    return send(connection->session.fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size;
-}
-
-static void append_digest(uint8_t *bytes, uint32_t size)
-{
-    uint32_t digest = htole32(pdu_digest(bytes, size));
-
-    memcpy(bytes + size, &digest, sizeof(digest));
-}
-
-static bool send_pdu(struct connection *connection, struct pdu_header header, uint32_t data_size)
-{
-    uint32_t head = (uint32_t)sizeof(header) + connection->header_digest;
-    uint32_t tail = data_size ? connection->data_digest : 0;
-
-    if (connection->header_digest)
-        header.common.flags |= PDU_HEADER_DIGEST;
-    if (tail)
-        header.common.flags |= PDU_DATA_DIGEST;
-    header.common.hlen = sizeof(header);
-    header.common.pdo = (uint8_t)(data_size ? head : 0);
-    header.common.plen = htole32(head + data_size + tail);
-    memcpy(connection->out, &header, sizeof(header));
-    append_digest(connection->out, sizeof(header));
-    memcpy(connection->out + head, connection->data, data_size);
-    append_digest(connection->out + head, data_size);
-    return transmit(connection, connection->out, head + data_size + tail);
-}
-
-static bool respond(struct connection *connection, struct cqe cqe)
-{
-    return send_pdu(connection, (struct pdu_header){.common.type = PDU_RESPONSE, .cqe = cqe}, 0);
-}
-
-static uint32_t length_of(const struct sqe *sqe)
-{
-    uint32_t length;
-
-    memcpy(&length, sqe->sgl.length_and_key, sizeof(length));
-    REQUIRE(le32toh(length) <= TRANSFER_MAX);
-    return le32toh(length);
-}
-
-static struct pdu_header transfer_header(uint8_t type, uint8_t flags, const struct sqe *sqe)
-{
-    return (struct pdu_header){
-        .common = {.type = type, .flags = flags},
-        .transfer = {.cid = sqe->cid, .length = htole32(length_of(sqe))},
-    };
-}
-
 /* Returns false to drop the connection. */
-static bool misbehave(struct connection *connection)
+static bool be_rough(struct connection *connection)
 {
     unsigned luck = roll(&connection->dice, 8000);
+    uint64_t delay = io_delay;
 
+    if (delay && connection->session.qid && luck % 16 == 0) /* it is called twice a command */
+        thread_sleep(delay);
     if (!is_rough)
         return true;
     /* Rare enough to stay out of the p99, by which the host judges lateness. */
@@ -114,15 +53,19 @@ static bool execute(struct connection *connection, const struct sqe *sqe, const 
         memcpy(connection->data, sent, length);
     else
         memset(connection->data, 0, length);
-    if (!misbehave(connection))
+    if (!be_rough(connection))
         return false;
     verdict = session_execute(&connection->session, sqe, connection->data, length, &cqe);
     if (verdict != VERDICT_ANSWER)
         return verdict == VERDICT_KEEP;
-    if (!sent && length && !cqe.status &&
-        !send_pdu(connection, transfer_header(PDU_C2H_DATA, PDU_LAST, sqe), length))
-        return false;
-    return misbehave(connection) && respond(connection, cqe);
+    if (!sent && length && !cqe.status) {
+        if (connection->session.traits->success_in_data && connection->session.qid)
+            return connection_send(connection,
+                                   transfer_header(PDU_C2H_DATA, PDU_LAST | PDU_SUCCESS, sqe));
+        if (!connection_send(connection, transfer_header(PDU_C2H_DATA, PDU_LAST, sqe)))
+            return false;
+    }
+    return be_rough(connection) && connection_respond(connection, cqe);
 }
 
 static struct sqe *awaiting(struct connection *connection, uint16_t cid)
@@ -148,6 +91,10 @@ static bool serve_pdu(struct connection *connection)
         return false;
     memcpy(&header, in, sizeof(header));
     sent = header.common.pdo ? in + header.common.pdo : NULL;
+    if (header.common.type == PDU_H2C_TERMINATE) {
+        REQUIRE(connection->session.traits->misdeed != MISDEED_NONE);
+        return false;
+    }
     if (header.common.type == PDU_H2C_DATA) {
         sqe = *awaiting(connection, header.transfer.cid);
         REQUIRE(sqe.cid == header.transfer.cid);
@@ -156,15 +103,20 @@ static bool serve_pdu(struct connection *connection)
     }
     REQUIRE(header.common.type == PDU_COMMAND);
     memcpy(&sqe, in + common, sizeof(sqe));
+    if (sent && connection->session.qid)
+        REQUIRE(length_of(&sqe) <= session_in_capsule_max(&connection->session));
+    if (misdeed_commit(connection, &sqe))
+        return true;
     if (sent || length_of(&sqe) == 0 ||
         (sqe.opcode != OPCODE_FABRICS && (sqe.opcode & OPCODE_READS)))
         return execute(connection, &sqe, sent);
     *awaiting(connection, sqe.cid) = sqe;
-    return send_pdu(connection, transfer_header(PDU_R2T, 0, &sqe), 0);
+    return connection_send(connection, transfer_header(PDU_R2T, 0, &sqe));
 }
 
 static bool greet(struct connection *connection)
 {
+    enum misdeed misdeed = connection->session.traits->misdeed;
     struct pdu_greeting greeting;
 
     if (!receive(connection, &greeting, sizeof(greeting)))
@@ -172,8 +124,9 @@ static bool greet(struct connection *connection)
     connection->header_digest = greeting.digests & PDU_HEADER_DIGEST ? PDU_DIGEST_SIZE : 0;
     connection->data_digest = greeting.digests & PDU_DATA_DIGEST ? PDU_DIGEST_SIZE : 0;
     greeting.common.type = PDU_IC_RESPONSE;
-    greeting.limit = htole32(TRANSFER_MAX);
-    return transmit(connection, &greeting, sizeof(greeting));
+    greeting.limit = htole32(misdeed == MISDEED_NO_ROOM_FOR_DATA ? 0 : TRANSFER_MAX);
+    connection->trickling = misdeed == MISDEED_TRICKLE_GREETING;
+    return connection_transmit(connection, &greeting, sizeof(greeting));
 }
 
 static void *serve(void *context)
@@ -184,12 +137,12 @@ static void *serve(void *context)
 
     for (bool open = greet(connection); open;) {
         if (session_take_notice(&connection->session, &notice))
-            open = respond(connection, notice);
+            open = connection_respond(connection, notice);
         else if (connection->session.qid || poll(&host, 1, NOTICE_POLL_MS) > 0)
             open = serve_pdu(connection);
     }
     close(host.fd);
-    free(connection);
+    munmap(connection, sizeof(*connection));
     connections--;
     return NULL;
 }
@@ -203,9 +156,12 @@ static void accept_one(unsigned port)
     if (fd < 0)
         return;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    connection = calloc(1, sizeof(*connection));
-    REQUIRE(connection);
-    connection->session = (struct session){.fd = fd, .port = port};
+    /* Not from the heap, by which the host's memory is judged. */
+    connection =
+        mmap(NULL, sizeof(*connection), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(connection != MAP_FAILED);
+    connection->session = (struct session){.fd = fd, .port = port, .traits = port_traits[port]};
+    accepted[port]++;
     connection->dice = random_seed();
     connections++;
     REQUIRE(thread_start(&thread, NULL, serve, connection) == 0);
@@ -215,8 +171,8 @@ static void accept_one(unsigned port)
 static void *accept_all(void *context)
 {
     while (!stopping)
-        if (poll(listeners, RIG_PORTS, 50) > 0)
-            for (unsigned port = 0; port < RIG_PORTS; port++)
+        if (poll(listeners, LISTENERS, 50) > 0)
+            for (unsigned port = 0; port < LISTENERS; port++)
                 if (listeners[port].revents)
                     accept_one(port);
     return context;
@@ -224,15 +180,12 @@ static void *accept_all(void *context)
 
 void target_start(void)
 {
-    for (unsigned port = 0; port < RIG_PORTS; port++) {
-        struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-        socklen_t size = sizeof(address);
-        int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    static const struct traits ordinary;
 
-        REQUIRE(fd >= 0 && bind(fd, (struct sockaddr *)&address, size) == 0);
-        REQUIRE(listen(fd, 64) == 0 && getsockname(fd, (struct sockaddr *)&address, &size) == 0);
-        listeners[port] = (struct pollfd){.fd = fd, .events = POLLIN};
-        port_numbers[port] = ntohs(address.sin_port);
+    for (unsigned port = 0; port < LISTENERS; port++) {
+        listeners[port] = (struct pollfd){.fd = rig_bind(&port_numbers[port]), .events = POLLIN};
+        REQUIRE(listen(listeners[port].fd, 64) == 0);
+        target_set_traits(port, &ordinary);
         target_set_ana(port, NVME_ANA_STATE_OPTIMIZED);
     }
     REQUIRE(thread_start(&acceptor, NULL, accept_all, NULL) == 0);
@@ -244,7 +197,7 @@ void target_stop(void)
 
     stopping = true;
     pthread_join(acceptor, NULL);
-    for (unsigned port = 0; port < RIG_PORTS; port++)
+    for (unsigned port = 0; port < LISTENERS; port++)
         close(listeners[port].fd);
     while (connections > 0) {
         if (monotonic_now() > deadline)
@@ -258,7 +211,22 @@ uint16_t target_port_number(unsigned port)
     return port_numbers[port];
 }
 
+unsigned target_accepted(unsigned port)
+{
+    return accepted[port];
+}
+
+void target_set_traits(unsigned port, const struct traits *traits)
+{
+    port_traits[port] = traits;
+}
+
 void target_set_rough(bool rough)
 {
     is_rough = rough;
+}
+
+void target_set_delay(uint64_t delay)
+{
+    io_delay = delay;
 }

@@ -3,12 +3,67 @@
 
 #include "tests/threads/rig.h"
 
+enum misdeed {
+    MISDEED_NONE,
+    /* Once an I/O queue has served a few commands well. */
+    MISDEED_STALE_IDENTIFIER,
+    MISDEED_IDENTIFIER_BEYOND_QUEUE,
+    MISDEED_ANSWER_TWICE,
+    MISDEED_ANSWER_FOR_ANOTHER_QUEUE,
+    MISDEED_DATA_FOR_NO_COMMAND,
+    MISDEED_DATA_TOO_LONG,
+    MISDEED_DATA_OFFSET_WRAPS,
+    MISDEED_DATA_TWICE,
+    MISDEED_DATA_FOR_A_WRITE,
+    MISDEED_FETCH_TOO_MUCH,
+    MISDEED_FETCH_FOR_A_READ,
+    MISDEED_SHORT_READ,
+    MISDEED_SHORT_READ_FLAGGED_SUCCESS,
+    MISDEED_READ_WITHOUT_DATA,
+    MISDEED_WRITE_NEVER_FETCHED,
+    MISDEED_ENDLESS_PDU,
+    MISDEED_NOISE,
+    MISDEED_TRICKLE,
+    /* While connecting. */
+    MISDEED_TRICKLE_GREETING,
+    MISDEED_NO_ROOM_FOR_DATA,
+    MISDEED_SHORT_IDENTIFY,
+    MISDEED_REPEATED_CONTROLLER_ID,
+    /* As a discovery controller. */
+    MISDEED_ENDLESS_LOG,
+};
+
+/* Replaces one field of an Identify page. */
+struct patch {
+    uint8_t page;
+    uint16_t offset;
+    uint8_t size;
+    uint64_t value;
+};
+
+/* How a port behaves. Zeroes give one much like Linux's. */
+struct traits {
+    uint32_t keep_alive_ms; /* granted, whatever the host asks for */
+    uint16_t queues;
+    bool no_in_capsule_data;
+    bool no_ana;
+    bool success_in_data; /* a read gets no response of its own */
+    struct patch patch;
+    enum misdeed misdeed;
+};
+
 void target_start(void);
 /* Every host connection must be closed. */
 void target_stop(void);
 uint16_t target_port_number(unsigned port);
+/* The connections that the port has accepted so far. */
+unsigned target_accepted(unsigned port);
 
+/* For the connections to come. `traits` must last. */
+void target_set_traits(unsigned port, const struct traits *traits);
 /* While rough, it delays commands and drops connections at random. */
 void target_set_rough(bool rough);
+/* Holds up one command in eight, and those behind it. */
+void target_set_delay(uint64_t delay);
 void target_set_ana(unsigned port, uint8_t state);
 void target_copy_disk(void *data);

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <nvme/types.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,27 +32,6 @@ static struct tally {
 } tallies[ORDERS];
 
 static uint64_t dice;
-
-void rig_fail(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    fputs("FAIL: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-    _exit(1);
-}
-
-/* ThreadSanitizer does not know this way to join, and would miss the ordering that it gives. */
-int __wrap_pthread_clockjoin_np(pthread_t thread, void **result, clockid_t clock,
-                                const struct timespec *deadline)
-{
-    (void)clock;
-    (void)deadline;
-    return pthread_join(thread, result);
-}
 
 static void on_order_done(void *context, const struct cause *cause)
 {
@@ -163,7 +141,15 @@ static void set_all_ana(uint8_t state)
 
 static void run_storm(unsigned number, uint64_t length)
 {
-    host_start(RIG_WORKERS_MAX - number % 2, number % 3 == 1, true);
+    static const struct traits variants[] = {
+        {0}, {.queues = 1}, {.no_in_capsule_data = true}, {.queues = 2, .success_in_data = true}};
+
+    for (unsigned port = 0; port < RIG_PORTS; port++)
+        target_set_traits(port, &variants[(number + port) % ARRAY_SIZE(variants)]);
+    host_start(&(struct host_plan){.workers = RIG_WORKERS_MAX - number % 2,
+                                   .write_back = number % 3 == 1,
+                                   .hasty = true,
+                                   .mirrored = true});
     target_set_rough(true);
     for (uint64_t end = monotonic_now() + length; monotonic_now() < end; host_turn())
         disturb();
@@ -189,7 +175,7 @@ static void run_calm(void)
     static const enum order script[] = {ORDER_VERIFY, ORDER_RETIRE, ORDER_INIT, ORDER_ROLLBACK,
                                         ORDER_ROLLFORWARD};
 
-    host_start(RIG_WORKERS_MAX, false, false);
+    host_start(&(struct host_plan){.workers = RIG_WORKERS_MAX, .mirrored = true});
     if (!host.has_mirror)
         insist(ORDER_INIT);
     if (host.mirror.rolled_back)
@@ -209,7 +195,6 @@ static void compare_copies(int mirror_fd)
 {
     static uint64_t remote[RIG_BLOCKS][RIG_BLOCK / sizeof(uint64_t)];
     uint64_t local[RIG_BLOCK / sizeof(uint64_t)];
-    uint64_t now = monotonic_now();
 
     target_copy_disk(remote);
     for (unsigned block = 0; block < RIG_BLOCKS; block++) {
@@ -217,7 +202,6 @@ static void compare_copies(int mirror_fd)
         if (memcmp(local, remote[block], RIG_BLOCK) != 0)
             rig_fail("the copies differ in block %u: local %#" PRIx64 ", remote %#" PRIx64, block,
                      local[0], remote[block][0]);
-        journal_read(0, block, local, now, now);
     }
 }
 
@@ -243,8 +227,8 @@ int main(int argc, char **argv)
     close(mirror_fd);
     printf("%zu block reads agree with the history, after %u inits, %u verifies, %u rollbacks, "
            "%u rollforwards and %u retirements\n",
-           journal_check(), tallies[ORDER_INIT].succeeded, tallies[ORDER_VERIFY].succeeded,
-           tallies[ORDER_ROLLBACK].succeeded, tallies[ORDER_ROLLFORWARD].succeeded,
-           tallies[ORDER_RETIRE].succeeded);
+           journal_check_with_target(), tallies[ORDER_INIT].succeeded,
+           tallies[ORDER_VERIFY].succeeded, tallies[ORDER_ROLLBACK].succeeded,
+           tallies[ORDER_ROLLFORWARD].succeeded, tallies[ORDER_RETIRE].succeeded);
     return 0;
 }

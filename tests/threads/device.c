@@ -1,0 +1,119 @@
+/*
+ * Stands in for ublk, so that all of nvpathd runs on any kernel: the device is always in use, by
+ * the load.
+ */
+#include <errno.h>
+
+#include "agent/ublk/export.h"
+#include "fabric/base/roll_call.h"
+#include "tests/threads/load.h"
+#include "tests/threads/rig.h"
+
+static struct export
+{
+    struct export_params params;
+    struct export_info info;
+    struct roll_call call;
+}
+only;
+
+static void report_started(struct roll_call *call)
+{
+    (void)call;
+    only.params.events->started(only.params.context, NULL);
+}
+
+int export_start(const struct export_params *params, struct export **ret_export)
+{
+    REQUIRE(!only.params.volume && params->geometry.size == RIG_SIZE);
+    only.params = *params;
+    only.info = (struct export_info){
+        .queues = params->loops->worker_count,
+        .depth = params->arena->depth,
+        .max_transfer = params->max_transfer,
+        .geometry = params->geometry,
+    };
+    load_start(params->loops, params->arena, params->volume, false);
+    roll_call_start(&only.call, params->loops, NULL, report_started);
+    *ret_export = &only;
+    return 0;
+}
+
+static void halt_worker(struct roll_call *call, unsigned worker)
+{
+    (void)call;
+    load_halt(worker);
+}
+
+static void report_paused(struct roll_call *call)
+{
+    (void)call;
+    only.params.events->paused(only.params.context);
+}
+
+void export_pause(struct export *export)
+{
+    roll_call_start(&export->call, export->params.loops, halt_worker, report_paused);
+}
+
+void export_remove(struct export *export)
+{
+    rig_fail("%s was removed while in use", export_device(export));
+}
+
+bool export_is_idle(const struct export *export)
+{
+    (void)export;
+    return true;
+}
+
+void export_free(struct export *export)
+{
+    (void)export;
+}
+
+const char *export_device(const struct export *export)
+{
+    (void)export;
+    return "the test's device";
+}
+
+const struct export_info *export_info(const struct export *export)
+{
+    return &export->info;
+}
+
+bool export_was_recovered(const struct export *export)
+{
+    (void)export;
+    return false;
+}
+
+int export_check_driver(struct cause *cause)
+{
+    (void)cause;
+    return 0;
+}
+
+int export_find(const char *key, struct export_info *ret_info, struct cause *cause)
+{
+    (void)ret_info;
+    return cause_set(cause, -ENOENT, "no device has the key %s", key);
+}
+
+int export_check_unused(unsigned number, struct cause *cause)
+{
+    return cause_set(cause, -EBUSY, "the load has device %u open", number);
+}
+
+int export_force_delete(const char *name, const char *key, struct cause *cause)
+{
+    (void)key;
+    return cause_set(cause, -ENOENT, "no device was left for %s", name);
+}
+
+bool export_is_ours(unsigned number)
+{
+    (void)number;
+    return false;
+}
