@@ -22,14 +22,11 @@ loads_plan() {
 # tallied LOAD FIO-COMMAND...: adds "WRITES READS SLOWEST-MS" to $WORK/LOAD.tally. Every read is
 # one that fio verifies.
 tallied() {
+  local report writes=.write.total_ios
+  [[ $2 != fio_verify ]] || writes=0 # fio counts those that it skips
   "${@:2}" --output-format=json --output="$WORK/$1.json"
-  tally "$1"
-}
-
-tally() {
-  local report
   report=$(<"$WORK/$1.json")
-  gojq -er '.jobs[0] | select(.error == 0) | [.write.total_ios, .read.total_ios,
+  gojq -er '.jobs[0] | select(.error == 0) | ['"$writes"', .read.total_ios,
     ([.read, .write, .sync | .lat_ns.max] | max / 1e6 | floor)] | join(" ")' \
     <<<"{${report#*\{}" >>"$WORK/$1.tally"
 }
