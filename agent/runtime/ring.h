@@ -16,8 +16,6 @@ struct ring_op {
  * inside it. With `op` NULL the result is ignored.
  */
 void ring_queue(struct loop *worker, const struct io_uring_sqe *sqe, struct ring_op *op);
-/* Submits what is queued now. */
-void ring_flush(struct loop *worker);
 
 /* For sqe.personality: the operation then runs without CAP_SYS_ADMIN. 0 if that cannot be had. */
 uint16_t ring_unprivileged(struct loop *worker);

@@ -32,6 +32,10 @@ struct worker {
     struct link polls;         /* those that the kernel agrees with */
     struct link changed_polls; /* those to arm, cancel or free before sleeping */
 
+    struct ring_op alarm;
+    struct __kernel_timespec alarm_time;
+    uint64_t alarm_due; /* NEVER unless the kernel has it */
+
     int wake_fd;
     uint64_t wake_count;
     struct ring_op wake_op;
@@ -63,30 +67,23 @@ static struct worker *worker_of(struct loop *loop)
     return container_of(loop, struct worker, loop);
 }
 
-/*
- * Submits, collects completions and, for a `timeout` above 0, waits for one. liburing's own waits
- * can take a second system call, and start the timeout afresh for it.
- */
-static void enter(struct worker *worker, unsigned flags, uint64_t timeout)
+/* Submits, and waits for `wanted` completions. liburing's own waits can take two system calls. */
+static void enter(struct worker *worker, unsigned flags, unsigned wanted)
 {
     struct io_uring *ring = &worker->ring;
-    struct __kernel_timespec span = {(long long)(timeout / SEC), (long long)(timeout % SEC)};
-    struct io_uring_getevents_arg argument = {.ts = timeout == NEVER ? 0 : (uintptr_t)&span};
     int result;
 
-    flags |= IORING_ENTER_EXT_ARG;
     if (ring->features & FEATURE_NO_IOWAIT)
         flags |= ENTER_NO_IOWAIT;
     ring->sq.sqe_head = ring->sq.sqe_tail;
     io_uring_smp_store_release(ring->sq.ktail, ring->sq.sqe_tail);
-    result = io_uring_enter2((unsigned)ring->ring_fd, io_uring_sq_ready(ring), timeout > 0, flags,
-                             (void *)&argument, sizeof(argument));
+    result = io_uring_enter((unsigned)ring->ring_fd, io_uring_sq_ready(ring), wanted, flags, NULL);
     /* The kernel is short of memory. What it did not take stays queued. */
-    if (result < 0 && result != -ETIME && result != -EINTR)
+    if (result < 0 && result != -EINTR)
         thread_sleep(MSEC);
 }
 
-void ring_flush(struct loop *worker)
+static void ring_flush(struct loop *worker)
 {
     while (io_uring_sq_ready(&worker_of(worker)->ring) > 0)
         enter(worker_of(worker), 0, 0);
@@ -252,16 +249,33 @@ static unsigned run_completions(struct worker *worker)
     return count;
 }
 
-static uint64_t time_to_sleep(uint64_t due, uint64_t spin_until)
+static void alarm_rang(struct ring_op *op, int result)
 {
-    uint64_t now;
+    (void)result;
+    container_of(op, struct worker, alarm)->alarm_due = NEVER;
+}
 
-    if (due == 0 || (due == NEVER && spin_until == 0))
-        return due;
-    now = monotonic_now();
-    if (now < spin_until || due <= now)
-        return 0;
-    return due == NEVER ? NEVER : due - now;
+/*
+ * A timeout on each wait would start and cancel a kernel timer for every I/O. The alarm stands
+ * across waits, and is only ever set earlier: ringing too soon costs one turn.
+ */
+static void set_alarm_by(struct worker *worker, uint64_t due)
+{
+    struct io_uring_sqe sqe = {0};
+
+    if (due >= worker->alarm_due)
+        return;
+    worker->alarm_time = (struct __kernel_timespec){(long long)(due / SEC), (long long)(due % SEC)};
+    if (worker->alarm_due == NEVER) {
+        io_uring_prep_timeout(&sqe, &worker->alarm_time, 0, IORING_TIMEOUT_ABS);
+        ring_queue(&worker->loop, &sqe, &worker->alarm);
+    } else {
+        io_uring_prep_timeout_update(&sqe, &worker->alarm_time, (uintptr_t)&worker->alarm,
+                                     IORING_TIMEOUT_ABS);
+        sqe.flags = IOSQE_CQE_SKIP_SUCCESS;
+        ring_queue(&worker->loop, &sqe, NULL);
+    }
+    worker->alarm_due = due;
 }
 
 static void run(struct worker *worker)
@@ -270,10 +284,17 @@ static void run(struct worker *worker)
 
     await_wake(&worker->wake_op, 0);
     while (!atomic_load(&worker->stopping)) {
-        uint64_t due = loop_turn(&worker->loop);
+        uint64_t due;
+        bool may_sleep;
+
+        worker->loop.spinning = spin_until != 0 && monotonic_now() < spin_until;
+        due = loop_turn(&worker->loop);
+        may_sleep = due != 0 && !worker->loop.spinning;
 
         update_polls(worker);
-        enter(worker, IORING_ENTER_GETEVENTS, time_to_sleep(due, spin_until));
+        if (may_sleep)
+            set_alarm_by(worker, due);
+        enter(worker, IORING_ENTER_GETEVENTS, may_sleep);
         /* Before timers, so that an answer that is already here is never taken for a late one. */
         if (run_completions(worker) > 0 && worker->params.busy_poll)
             spin_until = time_after(monotonic_now(), worker->params.busy_poll);
@@ -396,6 +417,8 @@ int worker_start(const struct worker_params *params, struct loop **ret_worker, s
     worker->params = *params;
     worker->random = random_seed();
     worker->wake_op.done = await_wake;
+    worker->alarm.done = alarm_rang;
+    worker->alarm_due = NEVER;
     list_init(&worker->polls);
     list_init(&worker->changed_polls);
     atomic_init(&worker->has_turned, true);

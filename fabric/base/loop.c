@@ -11,6 +11,8 @@ void loop_init(struct loop *loop, const struct loop_ops *ops)
     atomic_init(&loop->has_mail, false);
     list_init(&loop->deferred);
     list_init(&loop->timers);
+    loop->turn = 1;
+    loop->spinning = false;
 }
 
 void loop_done(struct loop *loop)
@@ -138,6 +140,7 @@ uint64_t loop_turn(struct loop *loop)
     run_inbox(loop);
     run_timers(loop);
     run_deferred(loop);
+    loop->turn++;
     if (atomic_load(&loop->has_mail) || !list_empty(&loop->deferred))
         return 0;
     return next_due(loop);

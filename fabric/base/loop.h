@@ -56,6 +56,8 @@ struct loop {
     atomic_bool has_mail;
     struct link deferred;
     struct link timers; /* soonest first */
+    uint64_t turn;      /* counts from 1 */
+    bool spinning;      /* it turns without sleeping, so nobody needs to ask for an interrupt */
 };
 
 #define WORKERS_MAX 64

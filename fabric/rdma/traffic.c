@@ -1,13 +1,12 @@
 #include "fabric/rdma/traffic.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 #include "fabric/host/capsule.h"
+#include "fabric/rdma/lookout.h"
 
 #define BATCH 32U
 #define UNSIGNALLED_MAX 16U
-#define EVENTS_PER_ACK 1024U
 /* Marks a send's wr_id; the rest is its number. A failed completion's opcode means nothing. */
 #define SEND_ID (UINT64_C(1) << 63)
 
@@ -15,6 +14,7 @@ struct request {
     struct link link; /* on `unsent`, then on `in_flight` unless it went inline */
     struct command *command;
     uint64_t send_number; /* 0 until posted */
+    uint64_t sent;
     bool answered;
     struct cqe answer;
 };
@@ -22,7 +22,7 @@ struct request {
 struct traffic {
     struct queue *queue;
     struct pair *pair;
-    struct watch watch;
+    struct lookout lookout;
     struct task flush;
 
     struct link unsent;
@@ -98,6 +98,7 @@ static bool can_send(const struct traffic *traffic)
 static int post_sends(struct traffic *traffic)
 {
     uint64_t run_max = min_u64(UNSIGNALLED_MAX, traffic->pair->send_capacity / 2);
+    uint64_t now = loop_now(traffic->queue->params.owner);
     struct ibv_sge pieces[BATCH][PAIR_SEND_PIECES];
     struct ibv_send_wr sends[BATCH];
     struct ibv_send_wr *refused;
@@ -107,6 +108,7 @@ static int post_sends(struct traffic *traffic)
     do {
         struct request *request = container_of(list_pop(&traffic->unsent), struct request, link);
 
+        request->sent = now;
         describe_send(traffic, request, &sends[count], pieces[count]);
         all_inline &= sends[count].send_flags == IBV_SEND_INLINE;
         if (count > 0)
@@ -141,6 +143,8 @@ static void flush(struct task *task)
     struct traffic *traffic = container_of(task, struct traffic, flush);
     int error = 0;
 
+    if (!queue_has_failed(traffic->queue))
+        lookout_glance(&traffic->lookout);
     if (queue_has_failed(traffic->queue))
         return;
     while (!error && traffic->spent_count > 0)
@@ -189,16 +193,18 @@ static void handle_response(struct traffic *traffic, const struct ibv_wc *comple
     /* Reposted with the next send: until then, the others cover every outstanding command. */
     traffic->spent_receives[traffic->spent_count++] = (uint16_t)completion->wr_id;
     if (completion->opcode != IBV_WC_RECV || completion->byte_len != sizeof(cqe)) {
-        queue_fail(queue, -EPROTO, "the target sent %u bytes that are not a completion",
+        queue_fail(queue, -EPROTO,
+                   "the target sent %u bytes that are not a completion" BREACH_REMEDY,
                    completion->byte_len);
         return;
     }
     if (!capsule_match(queue, &cqe))
         return;
     request = &traffic->requests[queue_slot_of(le16toh(cqe.cid))];
+    lookout_note_answer(&traffic->lookout, request->sent);
     if (request->answered || request->send_number == 0) {
-        queue_fail(queue, -EPROTO, "the target answered command %#x %s", le16toh(cqe.cid),
-                   request->answered ? "twice" : "before it was sent");
+        queue_fail(queue, -EPROTO, "the target answered command %#x %s" BREACH_REMEDY,
+                   le16toh(cqe.cid), request->answered ? "twice" : "before it was sent");
     } else if (list_linked(&request->link)) {
         /* If the acknowledgement was lost, the adapter will read the data again to resend it. */
         request->answered = true;
@@ -221,7 +227,8 @@ static void handle_error(struct queue *queue, const struct ibv_wc *completion)
                    "the RDMA connection broke; the kernel's log or the target's may say why");
         break;
     case IBV_WC_LOC_LEN_ERR:
-        queue_fail(queue, -EPROTO, "the target sent a message too long to be a completion");
+        queue_fail(queue, -EPROTO,
+                   "the target sent a message too long to be a completion" BREACH_REMEDY);
         break;
     case IBV_WC_REM_INV_REQ_ERR:
         queue_fail(queue, -EPROTO,
@@ -237,8 +244,9 @@ static void handle_error(struct queue *queue, const struct ibv_wc *completion)
 }
 
 /* Ends, because nothing is posted from in here. */
-static int drain(struct traffic *traffic)
+static int drain(struct lookout *lookout)
 {
+    struct traffic *traffic = container_of(lookout, struct traffic, lookout);
     struct ibv_wc completions[BATCH];
     int count;
 
@@ -258,33 +266,6 @@ static int drain(struct traffic *traffic)
     return count < 0 ? -EIO : 0;
 }
 
-static int take_event(struct traffic *traffic, unsigned events)
-{
-    struct pair *pair = traffic->pair;
-    struct ibv_cq *cq;
-    void *context;
-
-    if (ibv_get_cq_event(pair->channel, &cq, &context))
-        return (errno == EAGAIN || errno == EINTR) && !(events & (POLLERR | POLLHUP)) ? 0 : -EIO;
-    if (++pair->unacknowledged_events == EVENTS_PER_ACK) {
-        ibv_ack_cq_events(cq, EVENTS_PER_ACK);
-        pair->unacknowledged_events = 0;
-    }
-    /* Armed before draining, or a completion in between would wake nobody. */
-    return ibv_req_notify_cq(cq, 0) ? -EIO : drain(traffic);
-}
-
-static void channel_ready(struct watch *watch, unsigned events)
-{
-    struct traffic *traffic = container_of(watch, struct traffic, watch);
-
-    if (take_event(traffic, events))
-        queue_fail(traffic->queue, -EIO,
-                   "the RDMA device stopped delivering completions; see the kernel's log");
-    if (queue_has_failed(traffic->queue))
-        loop_watch(traffic->queue->params.owner, watch, 0);
-}
-
 struct traffic *traffic_create(struct queue *queue, struct pair *pair)
 {
     struct traffic *traffic =
@@ -294,6 +275,7 @@ struct traffic *traffic_create(struct queue *queue, struct pair *pair)
         return NULL;
     traffic->queue = queue;
     traffic->pair = pair;
+    lookout_init(&traffic->lookout, queue, pair, drain);
     task_init(&traffic->flush, flush);
     list_init(&traffic->unsent);
     list_init(&traffic->in_flight);
@@ -302,16 +284,11 @@ struct traffic *traffic_create(struct queue *queue, struct pair *pair)
 
 void traffic_start(struct traffic *traffic)
 {
-    int error;
-
-    traffic->watch = (struct watch){.fd = traffic->pair->channel->fd, .ready = channel_ready};
-    error = loop_watch(traffic->queue->params.owner, &traffic->watch, POLLIN);
-    if (error)
-        queue_fail(traffic->queue, error, "cannot wait for RDMA completions: %s", strerror(-error));
+    lookout_start(&traffic->lookout);
 }
 
 void traffic_stop(struct traffic *traffic)
 {
     loop_cancel(traffic->queue->params.owner, &traffic->flush);
-    loop_watch(traffic->queue->params.owner, &traffic->watch, 0);
+    lookout_stop(&traffic->lookout);
 }

@@ -123,6 +123,8 @@ struct lane {
     struct buffer_pool *pool;
     unsigned forced_flags; /* on every request */
     struct link routes;
+    struct route *batch_route; /* the choice made in the loop's turn `batch_turn`, or NULL */
+    uint64_t batch_turn;
 
     struct operation *operations;
     struct link unused;

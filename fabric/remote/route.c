@@ -30,6 +30,7 @@ void route_down(struct route *route)
 {
     list_remove(&route->link);
     route->queue = NULL;
+    route->lane->batch_route = NULL;
     route->path->closing = true;
     cache_check_loss(route->path);
     lane_request_review(route->lane);

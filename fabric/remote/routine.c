@@ -97,6 +97,21 @@ static ALWAYS_INLINE struct route *choose(struct lane *lane, uint64_t now)
     return route_choose(lane, 0, RANK_UNUSABLE, now);
 }
 
+/* Small requests that arrive together leave together, with one doorbell or one send. */
+static ALWAYS_INLINE struct route *choose_for_batch(struct lane *lane, uint32_t length,
+                                                    uint64_t now)
+{
+    struct route *route = lane->batch_route;
+
+    if (lane->batch_turn == lane->loop->turn && route && length <= SMALL_IO_MAX &&
+        atomic_load_explicit(&route->path->rank, memory_order_acquire) < RANK_UNUSABLE &&
+        route_is_sound(route) && queue_has_room(route->queue))
+        return route;
+    lane->batch_turn = lane->loop->turn;
+    lane->batch_route = choose(lane, now);
+    return lane->batch_route;
+}
+
 static ALWAYS_INLINE void start(struct lane *lane, struct copy_io *io, bool write)
 {
     struct operation *operation;
@@ -107,7 +122,7 @@ static ALWAYS_INLINE void start(struct lane *lane, struct copy_io *io, bool writ
 
     if (likely(!(io->flags & IO_BACKGROUND) && !lane->stopped && !list_empty(&lane->unused) &&
                !fence_stands(&lane->remote->fence, write)))
-        route = choose(lane, now);
+        route = choose_for_batch(lane, io->length, now);
     if (unlikely(!route)) {
         lane_submit(lane, io);
         return;

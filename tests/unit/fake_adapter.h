@@ -41,6 +41,7 @@ struct adapter {
     /* The test's to read. */
     unsigned calls;
     unsigned registrations;
+    unsigned completion_events;
     unsigned pair_count;
     struct ibv_qp *pairs[ADAPTER_PAIRS_MAX]; /* in order of creation; NULL once destroyed */
     atomic_bool revoked;                     /* every command to the kernel fails with EIO */

@@ -175,6 +175,7 @@ static void complete(struct pair *pair, struct ibv_wc wc, uint64_t frees)
         return;
     completions->armed = false;
     completions->untaken++;
+    adapter.completion_events++;
     assert_int_equal(write(channel_of(completions->public.channel)->source, "", 1), 1);
 }
 

@@ -14,6 +14,7 @@ struct rig_queue {
     struct cause failure;
     unsigned answered;
     unsigned lost;
+    void (*on_answer)(void); /* optional */
 };
 
 void rig_start(const struct adapter_model *model);
