@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "fabric/host/transport.h"
-#include "policy/moderation.h"
 
 #define EVENTS_PER_ACK 1024U
 
@@ -16,35 +15,16 @@ static void fail_on(struct lookout *lookout, int error)
                    "the RDMA device stopped delivering completions; see the kernel's log");
 }
 
-/* When to look again without having been asked, or NEVER. */
-static uint64_t plan_look(const struct lookout *lookout)
-{
-    struct loop *loop = lookout->queue->params.owner;
-    unsigned outstanding = lookout->queue->outstanding;
-    uint64_t now, pause;
-
-    if (!loop->spinning && (!lookout->latest_sent || outstanding < MODERATION_DEPTH))
-        return NEVER;
-    now = loop_now(loop);
-    if (loop->spinning)
-        return now + 1;
-    pause = moderation_pause(now - lookout->latest_sent);
-    return pause ? now + pause : NEVER;
-}
-
 static int look(struct lookout *lookout)
 {
-    int error = lookout->drain(lookout);
-    uint64_t due = plan_look(lookout);
+    struct loop *loop = lookout->queue->params.owner;
 
-    if (error || queue_has_failed(lookout->queue))
-        return error;
-    loop_timer_set(lookout->queue->params.owner, &lookout->next_look, due);
-    /* What came between draining and arming raises no event. */
-    if (due == NEVER)
-        error = ibv_req_notify_cq(lookout->pair->cq, 0) ? -EIO : lookout->drain(lookout);
-    lookout->latest_sent = 0;
-    return error;
+    /* Armed before draining, or a completion in between would wake nobody. */
+    if (loop->spinning)
+        loop_timer_set(loop, &lookout->next_look, loop_now(loop) + 1);
+    else if (ibv_req_notify_cq(lookout->pair->cq, 0))
+        return -EIO;
+    return lookout->drain(lookout);
 }
 
 static void look_is_due(struct timer *timer)
@@ -53,12 +33,6 @@ static void look_is_due(struct timer *timer)
 
     if (!queue_has_failed(lookout->queue))
         fail_on(lookout, look(lookout));
-}
-
-void lookout_glance(struct lookout *lookout)
-{
-    if (lookout->next_look.due != NEVER)
-        fail_on(lookout, lookout->drain(lookout));
 }
 
 static int take_event(struct lookout *lookout, unsigned events)

@@ -14,7 +14,6 @@ struct request {
     struct link link; /* on `unsent`, then on `in_flight` unless it went inline */
     struct command *command;
     uint64_t send_number; /* 0 until posted */
-    uint64_t sent;
     bool answered;
     struct cqe answer;
 };
@@ -98,7 +97,6 @@ static bool can_send(const struct traffic *traffic)
 static int post_sends(struct traffic *traffic)
 {
     uint64_t run_max = min_u64(UNSIGNALLED_MAX, traffic->pair->send_capacity / 2);
-    uint64_t now = loop_now(traffic->queue->params.owner);
     struct ibv_sge pieces[BATCH][PAIR_SEND_PIECES];
     struct ibv_send_wr sends[BATCH];
     struct ibv_send_wr *refused;
@@ -108,7 +106,6 @@ static int post_sends(struct traffic *traffic)
     do {
         struct request *request = container_of(list_pop(&traffic->unsent), struct request, link);
 
-        request->sent = now;
         describe_send(traffic, request, &sends[count], pieces[count]);
         all_inline &= sends[count].send_flags == IBV_SEND_INLINE;
         if (count > 0)
@@ -143,8 +140,6 @@ static void flush(struct task *task)
     struct traffic *traffic = container_of(task, struct traffic, flush);
     int error = 0;
 
-    if (!queue_has_failed(traffic->queue))
-        lookout_glance(&traffic->lookout);
     if (queue_has_failed(traffic->queue))
         return;
     while (!error && traffic->spent_count > 0)
@@ -201,7 +196,6 @@ static void handle_response(struct traffic *traffic, const struct ibv_wc *comple
     if (!capsule_match(queue, &cqe))
         return;
     request = &traffic->requests[queue_slot_of(le16toh(cqe.cid))];
-    lookout_note_answer(&traffic->lookout, request->sent);
     if (request->answered || request->send_number == 0) {
         queue_fail(queue, -EPROTO, "the target answered command %#x %s" BREACH_REMEDY,
                    le16toh(cqe.cid), request->answered ? "twice" : "before it was sent");

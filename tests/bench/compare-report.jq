@@ -21,6 +21,24 @@ def ratios:
    | $pair + {load: .[0].load, iops: paired("iops"; $pair.device; $pair.peer),
               p99: paired("p99_us"; $pair.device; $pair.peer)}];
 
+# How much each "NAME NUMBER" line grew during the sample's load, per I/O.
+def growth:
+  def counts: [split("\n")[] | select(. != "") | split(" ") | {key: .[0], value: .[1] | tonumber}] | from_entries;
+  (.before | counts) as $before | .ios as $ios
+  | .after | counts | with_entries(.value = (.value - ($before[.key] // 0)) / $ios);
+
+def medians: . as $all | map(keys) | add | unique | map(. as $key | {$key, value: [$all[][$key] // 0] | median}) | from_entries;
+
+def profile:
+  group_by([.depth, .device])[]
+  | (.[0] | {device, depth}) + {cpu_us: map(growth + {fio: (.fio_ns / .ios)} | map_values(. / 1000)) | medians};
+
+# A doorbell is also counted as a write.
+def calls:
+  group_by(.device)[] | .[0].device as $device
+  | map(growth | .write = (.write // 0) - (.doorbell // 0))
+  | {$device, by_call: medians, total: map(del(.doorbell) | add) | spread};
+
 def judged($measure; $bound; $limit):
   {$measure, result: ., target: "\($bound) \($limit)",
    verdict: (if {"at least": (.median >= $limit), "at most": (.median <= $limit), under: (.median < $limit)}[$bound]
@@ -38,14 +56,14 @@ def targets:
   (.ratios | map(select(.load | startswith("4k-mixed-"))) | sort_by(.device | endswith("mirror"), .)[] | iops_target),
   (.paced.samples // [] | paired("p99_us"; "rdma-nvpath"; "rdma-linux")
    | judged("p99 of rdma-nvpath / rdma-linux, at half its peak"; "at most"; 1.1)),
-  (.calls // [] | group_by(.device)[] | .[0].device as $device
-   | map((.calls - .doorbells) / .ios) | spread
+  (.calls[] | .device as $device | .total
    | judged("system calls per I/O of \($device), depth 16"; "under"; 0.5));
 
 def report:
   reduce inputs as $part ({}; .[input_filename | ltrimstr("parts/") | rtrimstr(".json")] = $part)
   | {schema: 1, results: [(.targets, .others).results[]?], samples: [(.targets, .others).samples[]?],
-     paced, calls: .calls.samples, failover: .failover.samples}
+     paced, profile: [.profile.samples // [] | profile], calls: [.calls.samples // [] | calls],
+     failover: .failover.samples}
   | .ratios = (.samples | ratios)
   | .targets = [targets];
 
@@ -56,5 +74,9 @@ def tables:
   (.paced // empty | "At half of Linux's peak:", table, ""),
   ([["LOAD", "DEVICE", "PEER", "IOPS RATIO", "P99 RATIO"],
     (.ratios[] | [.load, .device, .peer, (.iops, .p99 | with_range)])] | columns), "",
+  ([["CPU µs PER I/O", "DEPTH", "KERNEL THREADS", "NVPATHD", "FIO"],
+    (.profile[] | [.device, "\(.depth)", (.cpu_us | .kernel, .nvpathd, .fio | "\(round)")])] | columns), "",
+  (.calls[] | "Calls per I/O of \(.device): \(.by_call | [to_entries[] | select(.value >= 0.01)
+                                               | "\(.key) \(.value | rounded)"] | join(", "))"), "",
   ([["MEASURE (4k 70/30)", "RESULT", "TARGET", "VERDICT"],
     (.targets[] | [.measure, (.result | with_range), .target, .verdict])] | columns);

@@ -186,8 +186,6 @@ static void on_done(struct command *command)
         if (command->direction == DATA_FROM_TARGET)
             assert_filled(command->data, command->length, command->sqe.cdw10);
         errand->queue->answered++;
-        if (errand->queue->on_answer)
-            errand->queue->on_answer();
     }
     memset(command->data, 0, command->length);
     errand->queue = NULL;

@@ -14,7 +14,6 @@ struct rig_queue {
     struct cause failure;
     unsigned answered;
     unsigned lost;
-    void (*on_answer)(void); /* optional */
 };
 
 void rig_start(const struct adapter_model *model);

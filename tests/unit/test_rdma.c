@@ -131,42 +131,6 @@ static unsigned events_for_single_reads(unsigned count)
     return adapter.completion_events - before;
 }
 
-static void serve_all(struct task *task)
-{
-    (void)task;
-    rig_serve(&queue, QUEUE_DEPTH_MAX);
-}
-
-static void serve_the_rest(void)
-{
-    static struct task task;
-
-    queue.on_answer = NULL;
-    task_init(&task, serve_all);
-    loop_defer(queue.queue->params.owner, &task);
-}
-
-static void a_deep_queue_is_read_without_events(void **state)
-{
-    unsigned before;
-
-    (void)state;
-    connect_to(roomy, 65);
-    for (unsigned i = 0; i < 12; i++)
-        submit_read();
-    rig_turn();
-    thread_sleep(20 * MSEC);
-    before = adapter.completion_events;
-    /* Called at the first answer, so that the rest come within the pause on any machine. */
-    queue.on_answer = serve_the_rest;
-    rig_serve(&queue, 1);
-    await_answers(12);
-    assert_int_equal(adapter.completion_events, before + 1);
-    /* Once it is shallow, every answer wakes the loop again. */
-    assert_true(events_for_single_reads(5) >= 5);
-    finish();
-}
-
 static void a_spinning_loop_needs_no_events_until_it_stops(void **state)
 {
     (void)state;
@@ -386,7 +350,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mixed_load_keeps_within_every_limit),
         cmocka_unit_test(unsignalled_sends_never_fill_the_send_queue),
-        cmocka_unit_test(a_deep_queue_is_read_without_events),
         cmocka_unit_test(a_spinning_loop_needs_no_events_until_it_stops),
         cmocka_unit_test(a_write_is_done_only_once_its_send_is_acknowledged),
         cmocka_unit_test(lost_commands_return_only_when_the_adapter_has_let_go),
