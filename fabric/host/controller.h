@@ -26,6 +26,7 @@ const char *ana_state_name(enum ana_state state);
 
 struct controller_info {
     uint16_t cntlid;
+    unsigned scans;      /* from a group: how often the controller with that ID has answered one */
     unsigned queues;     /* one each for the first workers; the target may grant too few for all */
     uint64_t keep_alive; /* as the controller really set it */
     uint64_t quiesce_time;    /* CQT; 0 if it reports none */

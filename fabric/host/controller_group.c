@@ -17,6 +17,7 @@ struct controller_group {
     struct controller_params params;
     bool stopping;
     unsigned served; /* workers that have a queue */
+    unsigned first_scans;
     unsigned count;
     unsigned running;
     struct member members[]; /* each is started when the one before it is up */
@@ -118,6 +119,7 @@ static void report(struct controller_group *group)
     for (unsigned i = 1; i < group->count && is_up(&group->members[i]); i++)
         lower(&least, &group->members[i].info);
     least.cntlid = first->cntlid;
+    least.scans = group->first_scans;
     least.queues = first->queues;
     group->params.events->updated(group->params.context, &least);
 }
@@ -130,6 +132,7 @@ static void on_updated(void *context, const struct controller_info *info)
     struct failure failure;
 
     member->info = *info;
+    group->first_scans += member == group->members;
     if (check_member(member, &failure)) {
         fail_over_shortage(group, failure.kind, &failure.cause);
         return;

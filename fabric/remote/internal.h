@@ -159,7 +159,7 @@ enum departure {
 struct rival {
     uint64_t path; /* its slot's bit, or 0 */
     uint64_t connected;
-    unsigned generation;
+    unsigned scans;
     bool proven; /* it has answered since, so there are two targets */
     struct cause cause;
 };

@@ -32,14 +32,14 @@ static int check_controller_id(struct path *path, struct path *other,
             return 0;
         *rival = (struct rival){.path = path_bit(other),
                                 .connected = other->connect_started,
-                                .generation = other->generation};
+                                .scans = other->info.scans};
         cause_set(&rival->cause, -EEXIST,
                   "controller ID %u is already that of path %s, so this may be another target with "
                   "a disk of its own; if both do serve one disk, give them separate ranges of "
                   "controller IDs and restart nvpathd",
                   info->cntlid, other->name);
     }
-    rival->proven = other->generation - rival->generation > loops->worker_count;
+    rival->proven = other->info.scans - rival->scans > loops->worker_count;
     loop_post(loops->control, &other->refresh);
     *cause = rival->cause;
     return cause->error;

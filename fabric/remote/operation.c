@@ -281,10 +281,13 @@ static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
         finish_at(operation, 0, now);
 }
 
-/* The shortest delay counts, so that one path's wild one holds nothing up. */
+/*
+ * The shortest delay counts, so that one path's wild one holds nothing up. A path that is busy
+ * again starts a new round, even if it only stood in for the one that was due.
+ */
 static void note_busy(struct operation *operation, const struct path *path, uint64_t until)
 {
-    if (!operation->busy_paths || operation->next_path == path_bit(path) ||
+    if (!operation->busy_paths || (operation->busy_paths & path_bit(path)) ||
         until < operation->not_before) {
         operation->next_path = path_bit(path);
         operation->not_before = until;

@@ -179,6 +179,8 @@ static void receive_io(const struct association *association, struct exchange *e
         tallies[TALLY_ANA_STATUS]++;
     } else if (target.quirks[association->port].always_busy) {
         status = NVME_SC_NS_NOT_READY | 3U << 11;
+    } else if (target.quirks[association->port].briefly_busy) {
+        status = NVME_SC_NS_NOT_READY | 2U << 11;
     } else if (target.busy_answers) {
         target.busy_answers--;
         tallies[TALLY_RETRY_STATUS]++;

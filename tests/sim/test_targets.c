@@ -130,6 +130,23 @@ static void a_wild_retry_delay_costs_that_path_only(void **state)
     world_finish();
 }
 
+static void the_retry_delay_is_kept_on_a_path_that_stands_in(void **state)
+{
+    (void)state;
+    start(like_spdk());
+    assert_true(operator_set_priority(1, 2));
+    target.quirks[0].briefly_busy = target.quirks[1].briefly_busy = true;
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    world_run(50 * MSEC);
+    network_close_port(0, true);
+    world_run(450 * MSEC);
+    target.quirks[0].briefly_busy = target.quirks[1].briefly_busy = false;
+    assert_true(world_run_until(workload_is_idle, SEC));
+    assert_int_equal(workload.errors, 0);
+    network_close_port(0, false);
+    world_finish();
+}
+
 static void a_busy_path_does_not_use_up_the_retries_while_the_other_is_late(void **state)
 {
     struct setup made = like_spdk();
@@ -249,6 +266,7 @@ int main(void)
         scenario(each_worker_gets_a_queue_however_few_are_granted),
         scenario(a_retry_delay_is_kept_where_there_is_no_other_path),
         scenario(a_wild_retry_delay_costs_that_path_only),
+        scenario(the_retry_delay_is_kept_on_a_path_that_stands_in),
         scenario(a_busy_path_does_not_use_up_the_retries_while_the_other_is_late),
         scenario(a_repeated_controller_id_gets_no_io),
         scenario(the_id_of_a_controller_that_is_gone_may_be_given_again),
