@@ -1,5 +1,7 @@
 #include "fabric/base/loop.h"
 
+#include "fabric/base/speed.h"
+
 /* Bounds one turn, so that a task that keeps queueing itself cannot starve descriptors. */
 #define TASKS_PER_TURN 1024
 
@@ -89,7 +91,7 @@ void loop_offload(struct loop *loop, struct job *job, void (*work)(struct job *j
     loop->ops->offload(loop, job);
 }
 
-static void run_inbox(struct loop *loop)
+static OUT_OF_LINE void run_inbox(struct loop *loop)
 {
     for (unsigned i = 0; i < TASKS_PER_TURN && atomic_load(&loop->has_mail); i++) {
         struct link *first;
@@ -114,10 +116,8 @@ static uint64_t next_due(const struct loop *loop)
     return container_of(loop->timers.next, struct timer, link)->due;
 }
 
-static void run_timers(struct loop *loop)
+static OUT_OF_LINE void run_timers(struct loop *loop, uint64_t now)
 {
-    uint64_t now = list_empty(&loop->timers) ? 0 : loop_now(loop);
-
     for (unsigned i = 0; i < TASKS_PER_TURN && next_due(loop) <= now; i++) {
         struct timer *timer = container_of(loop->timers.next, struct timer, link);
 
@@ -137,8 +137,14 @@ static void run_deferred(struct loop *loop)
 
 uint64_t loop_turn(struct loop *loop)
 {
-    run_inbox(loop);
-    run_timers(loop);
+    if (unlikely(atomic_load(&loop->has_mail)))
+        run_inbox(loop);
+    if (!list_empty(&loop->timers)) {
+        uint64_t now = loop_now(loop);
+
+        if (unlikely(next_due(loop) <= now))
+            run_timers(loop, now);
+    }
     run_deferred(loop);
     loop->turn++;
     if (atomic_load(&loop->has_mail) || !list_empty(&loop->deferred))

@@ -10,6 +10,8 @@
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 /* Also for a function that is compiled once for each value of a constant argument. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+/* For rare work, whose registers its caller would otherwise save every time. */
+#define OUT_OF_LINE __attribute__((noinline))
 
 /* What one thread writes for every I/O must not share one of these with what another uses. */
 #define CACHE_LINE 64

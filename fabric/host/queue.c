@@ -76,7 +76,8 @@ int queue_open(const struct queue_params *params, struct queue **ret_queue, stru
     queue->endpoint = *params->endpoint;
     queue->params.endpoint = &queue->endpoint;
     queue->slots = slots;
-    if (params->transport->ops->reads_unseen)
+    queue->marks_reads = params->transport->ops->reads_unseen && params->qid != 0;
+    if (queue->marks_reads)
         queue->last_end_mark = loop_random(params->control);
     for (uint16_t i = 0; i < params->depth; i++)
         slots[i] = (struct queue_slot){.cid = i, .next_free = (uint16_t)(i + 1)};
@@ -122,8 +123,8 @@ void queue_start(struct queue *queue)
  */
 static void *end_mark_place(const struct queue *queue, const struct command *command)
 {
-    if (!queue->params.transport->ops->reads_unseen || queue->params.qid == 0 ||
-        command->direction != DATA_FROM_TARGET || command->sqe.opcode == OPCODE_FABRICS)
+    if (!queue->marks_reads || command->direction != DATA_FROM_TARGET ||
+        command->sqe.opcode == OPCODE_FABRICS)
         return NULL;
     return (char *)command->data + command->length - sizeof(queue->last_end_mark);
 }

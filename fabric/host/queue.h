@@ -105,6 +105,7 @@ struct queue {
     uint64_t last_end_mark;
     uint16_t first_free;
     uint16_t outstanding;
+    bool marks_reads;
 
     atomic_bool has_failed;
     struct cause failure;
