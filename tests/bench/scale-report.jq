@@ -1,7 +1,6 @@
 # Turns the "sample SETTING FIGURE VALUE" lines of scale-rows.sh into verdicts.
+include "fio-matrix";
 
-def median: sort | if length == 0 then null else (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 end;
-def rounded: if . >= 100 then round else . * 100 | round / 100 end;
 def figure($setting; $name): .[$setting][$name] // [] | median // empty;
 def judged($target; met): . + {$target, verdict: (if met then "met" else "missed" end)};
 def row($title; values; $unit): [values] | select(length > 0) | {$title, values: ., $unit};
@@ -48,5 +47,4 @@ def table:
   [["FIGURE", "RESULT", "RATIO", "TARGET", "VERDICT"],
    (.results[]
     | [.title, "\(.values | listed("")) \(.unit)", (.ratios // [] | listed("x")), .target // "", .verdict // ""])]
-  | (transpose | map(map(length) | max)) as $widths
-  | .[] | [to_entries[] | .value + " " * ($widths[.key] + 2 - (.value | length))] | add | sub(" +$"; "");
+  | columns;
