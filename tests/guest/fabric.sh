@@ -86,7 +86,22 @@ link_settings() {
 }
 
 # link_restore N: brings back carrier, MTU, addresses and routes, whatever took them away.
-link_restore() { link_settings "$1" | ip -batch -; }
+link_restore() {
+  link_settings "$1" | ip -batch -
+  wedged_rdma_replace
+}
+
+# Soft-RoCE fails the connection manager's queue pair for good over one packet that it cannot route,
+# such as a disconnect sent just after the address went. A NIC would only lose the packet.
+wedged_rdma_replace() {
+  local line
+  while read -r line; do
+    [[ $line =~ link\ (rxe_([a-z]+[0-9]+))/.*type\ GSI\ state\ ERR ]] || continue
+    echo "replacing ${BASH_REMATCH[1]}, which can no longer connect"
+    rdma link delete "${BASH_REMATCH[1]}"
+    rdma link add "${BASH_REMATCH[1]}" type rxe netdev "${BASH_REMATCH[2]}"
+  done <<<"$(rdma resource show qp)"
+}
 
 # link_rdma_add N: gives each end its RDMA device, unless it has one.
 link_rdma_add() {
