@@ -168,3 +168,19 @@ case_fio_matrix_spares_a_mounted_device() {
     --loads 4k-write-1 --destroy-data /dev/local local=/dev/local
   expect_match "$OUTPUT" 'is mounted'
 }
+
+case_busy_poll_carries_io_through_a_black_hole() {
+  target_start
+  printf '%s\n' '[agent]' 'workers = 1' 'busy-poll = 5ms' >"$CONFIG"
+  config_volume 1 "2 priority=2"
+  daemon_start
+  await_ready
+  load_start main "$DEVICE" --size=4m
+  await_writes_on 1
+  link_fault 1 loss 100%
+  await_writes_on 2
+  load_stop
+  nap 0.5 # the worker stops spinning, and has to ask for events again
+  block_put "$DEVICE" 1 later
+  expect_equal "$(block_get "$DEVICE" 1)" later
+}
