@@ -59,20 +59,10 @@ device_add() {
   esac
 }
 
-# Receives on one CPU, like a NIC's queue. Otherwise packets overtake each other, and
-# Soft-RoCE fails Linux's queue pairs when it sends a memory registration again.
-keep_packets_in_order() {
-  local n queue
-  for n; do
-    for queue in /sys/class/net/to-{host,target}"$n"/queues/rx-*; do echo 1 >"$queue/rps_cpus"; done
-  done
-}
-
 # devices_start NAME...: fills DEVICE_OF.
 devices_start() {
   local name
   modprobe raid1
-  keep_packets_in_order 1 2
   for name; do
     [[ $name == null ]] || { full_disk_add "$name" && subsystem_add "/dev/$name" "$NQN.$name"; }
   done

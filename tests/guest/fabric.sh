@@ -52,7 +52,7 @@ BATCH
 # Links
 
 link_add() {
-  local n=$1 end
+  local n=$1 end queue
   {
     echo "link add switch$n up type bridge mcast_snooping 0"
     for end in host target; do
@@ -66,6 +66,9 @@ link_add() {
   # Like a real NIC, the port gets a queue. A bare veth reports a packet dropped for lack of carrier,
   # and Soft-RoCE then fails the connection manager's queue pair for good.
   tc qdisc add dev "host$n" root pfifo
+  # A cable keeps packets in order, and so does a switch that receives on one CPU. Otherwise they
+  # overtake each other, and Soft-RoCE now and then runs out of retries on a healthy link.
+  for queue in /sys/class/net/to-{host,target}"$n"/queues/rx-*; do echo 1 >"$queue/rps_cpus"; done
   link_rdma_add "$n"
 }
 
