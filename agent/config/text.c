@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/base/utf8.h"
 #include "policy/units.h"
 
 #define SUGGESTION_WORD_MAX 40
@@ -134,39 +135,10 @@ static bool is_visible(uint32_t code)
     return true;
 }
 
-/* The length of the UTF-8 character at `text`, or 0 if it is broken. */
-static size_t decode(const char *text, uint32_t *ret_code)
-{
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    const unsigned char *bytes = (const unsigned char *)text;
-    size_t length = 0;
-
-    while (bytes[0] & (0x80U >> length))
-        length++;
-    if (length == 0) {
-        *ret_code = bytes[0];
-        return 1;
-    }
-    if (length == 1 || length > 4)
-        return 0;
-
-    uint32_t code = bytes[0] & (0x7fU >> length);
-
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[i] & 0x3fU);
-    }
-    if (code < least[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
-        return 0;
-    *ret_code = code;
-    return length;
-}
-
 static size_t visible_length(const char *text)
 {
     uint32_t code = 0;
-    size_t length = decode(text, &code);
+    size_t length = utf8_decode(text, &code);
 
     return is_visible(code) ? length : 0;
 }
@@ -212,7 +184,7 @@ void text_write_json(const char *json, FILE *out)
 {
     while (*json) {
         uint32_t code = 0xfffd;
-        size_t length = decode(json, &code);
+        size_t length = utf8_decode(json, &code);
 
         if (length > 0 && (code == '\n' || is_visible(code)))
             fwrite(json, 1, length, out);

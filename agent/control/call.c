@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/utf8.h"
 #include "agent/control/answer.h"
 #include "agent/control/exchange.h"
 
@@ -20,29 +21,6 @@ struct call {
     void *context;
 };
 
-/* The length of the well-formed UTF-8 sequence that starts a terminated string, or 0. */
-static size_t utf8_length(const unsigned char *text)
-{
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length;
-    uint32_t code;
-
-    if (text[0] < 0x80)
-        return 1;
-    if (text[0] < 0xc0 || text[0] >= 0xf8)
-        return 0;
-    length = 2U + (text[0] >= 0xe0) + (text[0] >= 0xf0);
-    code = text[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    if (code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
-        return 0;
-    return length;
-}
-
 /* json-c passes any byte through, so every answer is repaired here, whoever built it. */
 static char *answer_line(json_object *answer)
 {
@@ -54,7 +32,8 @@ static char *answer_line(json_object *answer)
     if (!line)
         return NULL;
     while (*text) {
-        size_t length = utf8_length((const unsigned char *)text);
+        uint32_t code;
+        size_t length = utf8_decode(text, &code);
 
         end = length ? mempcpy(end, text, length) : stpcpy(end, REPLACEMENT_CHARACTER);
         text += length ? length : 1;

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "agent/daemon/service.h"
-#include "agent/runtime/ring.h"
 #include "agent/telemetry/log.h"
 
 /* Returns the limit that then holds. */
@@ -93,7 +92,7 @@ void preflight_raise_limits(void)
 int preflight_check(const struct config *config, struct cause *cause)
 {
     preflight_raise_limits();
-    if (check_locked_memory(config, cause) < 0 || ring_check(cause) < 0)
+    if (check_locked_memory(config, cause) < 0)
         return cause->error;
     return export_check_driver(cause);
 }

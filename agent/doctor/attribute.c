@@ -9,24 +9,18 @@
 #include <string.h>
 
 #include "agent/config/text.h"
-#include "agent/config/value.h"
 #include "agent/runtime/files.h"
-
-#define FORMAT_PATH(path, format)                                                                  \
-    do {                                                                                           \
-        va_list arguments;                                                                         \
-        va_start(arguments, format);                                                               \
-        (void)vsnprintf(path, sizeof(path), format, arguments);                                    \
-        va_end(arguments);                                                                         \
-    } while (0)
 
 long attribute_number(const char *path_format, ...)
 {
     char path[PATH_MAX];
     char text[64];
+    va_list arguments;
     long number;
 
-    FORMAT_PATH(path, path_format);
+    va_start(arguments, path_format);
+    (void)vsnprintf(path, sizeof(path), path_format, arguments);
+    va_end(arguments);
     if (read_line(text, sizeof(text), "%s", path) < 0 || !isdigit((unsigned char)text[0]))
         return ABSENT;
     errno = 0;
@@ -48,15 +42,4 @@ bool attribute_field(char *value, size_t size, const char *label, const char *pa
     }
     (void)fclose(file);
     return found;
-}
-
-void attribute_cpus(cpu_set_t *ret_cpus, const char *path_format, ...)
-{
-    char path[PATH_MAX];
-    char text[4096];
-    struct cause ignored;
-
-    FORMAT_PATH(path, path_format);
-    if (read_line(text, sizeof(text), "%s", path) < 0 || parse_cpus(text, ret_cpus, &ignored) < 0)
-        CPU_ZERO(ret_cpus);
 }

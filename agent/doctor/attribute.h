@@ -1,8 +1,8 @@
 /* Reading sysfs and procfs, where anything may be missing or malformed. */
 #pragma once
 
-#include <sched.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #define ABSENT (-1)
 
@@ -10,6 +10,3 @@
 long attribute_number(const char *path_format, ...) __attribute__((format(printf, 1, 2)));
 /* What follows `label` on the line that starts with it, as in /proc/PID/status. */
 bool attribute_field(char *value, size_t size, const char *label, const char *path);
-/* A list such as "0-3,8". Empty if it cannot be read. */
-void attribute_cpus(cpu_set_t *ret_cpus, const char *path_format, ...)
-    __attribute__((format(printf, 2, 3)));

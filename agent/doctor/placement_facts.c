@@ -79,9 +79,9 @@ static void gather_irqbalance(const char *procfs, struct machine_facts *facts)
 void machine_gather(const struct doctor_source *source, const struct config *config, pid_t daemon,
                     struct machine_facts *ret_facts)
 {
-    cpu_set_t nodes; /* listed in the same way */
+    cpu_set_t nodes;
 
-    attribute_cpus(&nodes, "%s/devices/system/node/has_cpu", source->nic->sysfs);
+    numa_nodes(source->nic->sysfs, &nodes);
     *ret_facts = (struct machine_facts){.nodes = (unsigned)CPU_COUNT(&nodes), .irqbalance = ABSENT};
     if (daemon)
         gather_running_workers(source->procfs, daemon, ret_facts);
@@ -96,9 +96,9 @@ static void gather_interrupt(const char *procfs, long number, struct placement_f
 {
     cpu_set_t cpus;
 
-    attribute_cpus(&cpus, "%s/irq/%ld/effective_affinity_list", procfs, number);
+    read_cpus(&cpus, phrase("%s/irq/%ld/effective_affinity_list", procfs, number).text);
     if (CPU_COUNT(&cpus) == 0)
-        attribute_cpus(&cpus, "%s/irq/%ld/smp_affinity_list", procfs, number);
+        read_cpus(&cpus, phrase("%s/irq/%ld/smp_affinity_list", procfs, number).text);
     if (CPU_COUNT(&cpus) == 0)
         return;
     facts->interrupts++;
@@ -116,8 +116,7 @@ void placement_gather(const struct doctor_source *source, const char *link,
     *ret_facts = (struct placement_facts){
         .node = attribute_number("%s/class/net/%s/device/numa_node", sysfs, link),
     };
-    attribute_cpus(&ret_facts->node_cpus, "%s/devices/system/node/node%ld/cpulist", sysfs,
-                   ret_facts->node);
+    numa_node_cpus(sysfs, ret_facts->node, &ret_facts->node_cpus);
     list_paths(&interrupts, "%s/class/net/%s/device/msi_irqs/*", sysfs, link);
     for (size_t i = 0; i < interrupts.gl_pathc; i++)
         gather_interrupt(source->procfs, strtol(basename(interrupts.gl_pathv[i]), NULL, 10),

@@ -18,21 +18,34 @@
  */
 #define SPARE_STATISTICS 32768
 
-int nic_ethtool(const char *netdev, void *request)
+static int open_socket(void)
+{
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    return fd < 0 ? -errno : fd;
+}
+
+static int ask(int fd, const char *netdev, void *request)
 {
     struct ifreq interface = {.ifr_data = request};
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", netdev);
+    return ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
+}
+
+int nic_ethtool(const char *netdev, void *request)
+{
+    int fd = open_socket();
     int error;
 
     if (fd < 0)
-        return -errno;
-    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", netdev);
-    error = ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
+        return fd;
+    error = ask(fd, netdev, request);
     close(fd);
     return error;
 }
 
-static int read_statistics(const char *netdev, uint32_t count, nic_statistic_fn *each,
+static int read_statistics(int fd, const char *netdev, uint32_t count, nic_statistic_fn *each,
                            void *context)
 {
     size_t room = (size_t)count + SPARE_STATISTICS;
@@ -43,10 +56,10 @@ static int read_statistics(const char *netdev, uint32_t count, nic_statistic_fn 
     if (names && values) {
         *names = (struct ethtool_gstrings){ETHTOOL_GSTRINGS, ETH_SS_STATS, count};
         *values = (struct ethtool_stats){ETHTOOL_GSTATS, count};
-        error = nic_ethtool(netdev, names);
+        error = ask(fd, netdev, names);
     }
     if (error == 0)
-        error = nic_ethtool(netdev, values);
+        error = ask(fd, netdev, values);
     if (error == 0 && names->len != values->n_stats)
         error = -EAGAIN;
     for (size_t i = 0; error == 0 && i < names->len; i++) {
@@ -63,10 +76,15 @@ static int read_statistics(const char *netdev, uint32_t count, nic_statistic_fn 
 static int host_statistics(const char *netdev, nic_statistic_fn *each, void *context)
 {
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    int error = nic_ethtool(netdev, &driver);
+    int fd = open_socket();
+    int error;
 
+    if (fd < 0)
+        return fd;
+    error = ask(fd, netdev, &driver);
     if (error == 0 && driver.n_stats > 0)
-        error = read_statistics(netdev, driver.n_stats, each, context);
+        error = read_statistics(fd, netdev, driver.n_stats, each, context);
+    close(fd);
     return error;
 }
 

@@ -1,13 +1,14 @@
 #include "agent/nic/numa.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/config/value.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/thread.h"
+#include "policy/path_rank.h"
 
 #define WAYS_MAX 64
 
@@ -20,23 +21,23 @@ struct survey {
     atomic_bool half_released;
 };
 
-/* A list such as "0-3,8". Empty if it cannot be read. */
-static void read_list(const char *sysfs, const char *name, cpu_set_t *ret_list)
+void read_cpus(cpu_set_t *ret_cpus, const char *path)
 {
     char text[4096];
     struct cause ignored;
 
-    if (read_line(text, sizeof(text), "%s/devices/system/node/%s", sysfs, name) < 0 ||
-        parse_cpus(text, ret_list, &ignored) < 0)
-        CPU_ZERO(ret_list);
+    if (read_line(text, sizeof(text), "%s", path) < 0 || parse_cpus(text, ret_cpus, &ignored) < 0)
+        CPU_ZERO(ret_cpus);
 }
 
-static void read_node(const char *sysfs, size_t node, cpu_set_t *ret_cpus)
+void numa_nodes(const char *sysfs, cpu_set_t *ret_nodes)
 {
-    char name[48];
+    read_cpus(ret_nodes, phrase("%s/devices/system/node/has_cpu", sysfs).text);
+}
 
-    snprintf(name, sizeof(name), "node%zu/cpulist", node);
-    read_list(sysfs, name, ret_cpus);
+void numa_node_cpus(const char *sysfs, long node, cpu_set_t *ret_cpus)
+{
+    read_cpus(ret_cpus, phrase("%s/devices/system/node/node%ld/cpulist", sysfs, node).text);
 }
 
 void nic_add_near_cpus(const char *sysfs, const char *class, const char *name, cpu_set_t *near)
@@ -52,7 +53,7 @@ void nic_add_near_cpus(const char *sysfs, const char *class, const char *name, c
     node = strtol(text, &end, 10);
     if (end == text || *end || node < 0)
         return;
-    read_node(sysfs, (size_t)node, &cpus);
+    numa_node_cpus(sysfs, node, &cpus);
     CPU_OR(near, near, &cpus);
 }
 
@@ -60,13 +61,13 @@ bool numa_has_several_nodes(const char *sysfs)
 {
     cpu_set_t nodes;
 
-    read_list(sysfs, "has_cpu", &nodes);
+    numa_nodes(sysfs, &nodes);
     return CPU_COUNT(&nodes) > 1;
 }
 
 uint64_t numa_rank(const struct path_config *path)
 {
-    return (uint64_t)path->priority << 1 | (path->endpoint.transport != TRANSPORT_RDMA);
+    return path_rank(true, path->priority, path->endpoint.transport != TRANSPORT_RDMA);
 }
 
 static const struct path_config *line_of(const struct volume_config *volume, size_t index)
@@ -161,11 +162,11 @@ void numa_near_cpus(const char *sysfs, const cpu_set_t *cpus, cpu_set_t *ret_nea
     cpu_set_t nodes, of_node, shared;
 
     CPU_ZERO(ret_near);
-    read_list(sysfs, "has_cpu", &nodes);
+    numa_nodes(sysfs, &nodes);
     for (size_t node = 0; node < CPU_SETSIZE; node++) {
         if (!CPU_ISSET(node, &nodes))
             continue;
-        read_node(sysfs, node, &of_node);
+        numa_node_cpus(sysfs, (long)node, &of_node);
         CPU_AND(&shared, &of_node, cpus);
         if (CPU_COUNT(&shared) > 0)
             CPU_OR(ret_near, ret_near, &of_node);

@@ -7,6 +7,11 @@
 /* How long the start may wait for routes and names. I/O is paused meanwhile in a restart. */
 #define NUMA_PATIENCE (200 * MSEC)
 
+/* From a file that holds a list such as "0-3,8". Empty if it cannot be read. */
+void read_cpus(cpu_set_t *ret_cpus, const char *path);
+/* The nodes that have CPUs. */
+void numa_nodes(const char *sysfs, cpu_set_t *ret_nodes);
+void numa_node_cpus(const char *sysfs, long node, cpu_set_t *ret_cpus);
 bool numa_has_several_nodes(const char *sysfs);
 /* Of one volume's paths, those with the lowest rank carry its I/O while all is well. */
 uint64_t numa_rank(const struct path_config *path);

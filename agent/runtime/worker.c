@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <linux/capability.h>
-#include <poll.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "agent/runtime/polls.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
 
@@ -29,8 +29,7 @@ struct worker {
     uint16_t unprivileged; /* a personality of the ring's, or 0 */
     pthread_t thread;
     uint64_t random;
-    struct link polls;         /* those that the kernel agrees with */
-    struct link changed_polls; /* those to arm, cancel or free before sleeping */
+    struct polls polls;
 
     struct ring_op alarm;
     struct __kernel_timespec alarm_time;
@@ -44,20 +43,6 @@ struct worker {
 
     sem_t started;
     int start_error;
-};
-
-/*
- * A watch is a one-shot poll that is armed again after each event, which makes it level-triggered.
- * It outlives its watch until the kernel has let go of it.
- */
-struct poll {
-    struct ring_op op;
-    struct link link;
-    struct worker *worker;
-    struct watch *watch; /* NULL once removed */
-    unsigned wanted;
-    unsigned armed;
-    bool cancelling;
 };
 
 static _Thread_local struct worker *this_worker;
@@ -124,71 +109,9 @@ int ring_explain(int error, struct cause *cause)
     }
 }
 
-static void poll_done(struct ring_op *op, int result)
-{
-    struct poll *poll = container_of(op, struct poll, op);
-    unsigned events = result < 0 ? POLLERR : (unsigned)result;
-
-    poll->armed = 0;
-    poll->cancelling = false;
-    list_move(&poll->worker->changed_polls, &poll->link);
-    if (!poll->watch || result == -ECANCELED)
-        return;
-    /* io_uring reports a half-closed socket unasked, and would do so again at once. */
-    if ((events & POLLRDHUP) && !(events & poll->wanted))
-        events |= POLLHUP;
-    events &= poll->wanted | POLLERR | POLLHUP;
-    if (events)
-        poll->watch->ready(poll->watch, events);
-}
-
-static void update_polls(struct worker *worker)
-{
-    struct link *first;
-
-    while ((first = list_pop(&worker->changed_polls))) {
-        struct poll *poll = container_of(first, struct poll, link);
-        struct io_uring_sqe sqe = {0};
-
-        if (!poll->armed && !poll->watch) {
-            free(poll);
-            continue;
-        }
-        list_append(&worker->polls, &poll->link);
-        if (!poll->armed) {
-            poll->armed = poll->wanted;
-            io_uring_prep_poll_add(&sqe, poll->watch->fd, poll->wanted);
-            ring_queue(&worker->loop, &sqe, &poll->op);
-        } else if (!poll->cancelling && (!poll->watch || (poll->wanted & ~poll->armed))) {
-            poll->cancelling = true;
-            io_uring_prep_cancel(&sqe, &poll->op, 0);
-            ring_queue(&worker->loop, &sqe, NULL);
-        }
-    }
-}
-
 static int worker_watch(struct loop *loop, struct watch *watch, unsigned events)
 {
-    struct worker *worker = worker_of(loop);
-    struct poll *poll = watch->backend;
-
-    if (events == (poll ? poll->wanted : 0))
-        return 0;
-    if (!poll) {
-        poll = malloc(sizeof(*poll));
-        if (!poll)
-            return -ENOMEM;
-        *poll = (struct poll){.op.done = poll_done, .worker = worker, .watch = watch};
-        list_init(&poll->link);
-        watch->backend = poll;
-    }
-    poll->wanted = events;
-    if (!events) {
-        poll->watch = NULL;
-        watch->backend = NULL;
-    }
-    list_move(&worker->changed_polls, &poll->link);
-    return 0;
+    return polls_watch(&worker_of(loop)->polls, watch, events);
 }
 
 static uint64_t worker_now(struct loop *loop)
@@ -291,10 +214,11 @@ static void run(struct worker *worker)
         due = loop_turn(&worker->loop);
         may_sleep = due != 0 && !worker->loop.spinning;
 
-        update_polls(worker);
+        polls_update(&worker->polls);
         if (may_sleep)
             set_alarm_by(worker, due);
         enter(worker, IORING_ENTER_GETEVENTS, may_sleep);
+        ring_flush(&worker->loop);
         /* Before timers, so that an answer that is already here is never taken for a late one. */
         if (run_completions(worker) > 0 && worker->params.busy_poll)
             spin_until = time_after(monotonic_now(), worker->params.busy_poll);
@@ -419,8 +343,7 @@ int worker_start(const struct worker_params *params, struct loop **ret_worker, s
     worker->wake_op.done = await_wake;
     worker->alarm.done = alarm_rang;
     worker->alarm_due = NEVER;
-    list_init(&worker->polls);
-    list_init(&worker->changed_polls);
+    polls_init(&worker->polls, &worker->loop);
     atomic_init(&worker->has_turned, true);
     sem_init(&worker->started, 0, 0);
     worker->wake_fd = eventfd(0, EFD_CLOEXEC);
@@ -444,12 +367,6 @@ bool worker_stop(struct loop *loop)
     return thread_join_within(worker_of(loop)->thread, STOP_PATIENCE);
 }
 
-static void free_polls(struct link *polls)
-{
-    list_each_safe (at, polls)
-        free(container_of(at, struct poll, link));
-}
-
 void worker_free(struct loop *loop)
 {
     struct worker *worker = worker_of(loop);
@@ -458,8 +375,7 @@ void worker_free(struct loop *loop)
         io_uring_queue_exit(&worker->ring);
     if (worker->wake_fd >= 0)
         close(worker->wake_fd);
-    free_polls(&worker->polls);
-    free_polls(&worker->changed_polls);
+    polls_done(&worker->polls);
     sem_destroy(&worker->started);
     loop_done(loop);
     free(worker);

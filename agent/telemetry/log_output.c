@@ -13,6 +13,7 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
+#include "agent/base/utf8.h"
 #include "agent/telemetry/log_events.h"
 
 #define MESSAGE_SIZE (2 * LOG_NAME_SIZE + LOG_TEXT_SIZE + 128)
@@ -21,18 +22,10 @@
 /* The length of the printable UTF-8 character at `text`, or 0. */
 static size_t printable_length(const unsigned char *text)
 {
-    static const uint32_t lowest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-    uint32_t code = text[0] & (0x7fU >> length);
+    uint32_t code;
+    size_t length = utf8_decode((const char *)text, &code);
 
-    if (text[0] < 0xc0 || text[0] > 0xf4)
-        return text[0] >= 0x20 && text[0] < 0x7f;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    if (code < lowest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+    if (length == 0 || code < 0x20 || (code >= 0x7f && code < 0xa0))
         return 0;
     /* Line separators, and marks that reorder the text around them. */
     if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))

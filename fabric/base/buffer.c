@@ -37,8 +37,7 @@ int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buff
     arena->per_worker = 2 * depth + BUFFER_EXTRAS;
     count = (size_t)loops->worker_count * arena->per_worker;
     arena->buffers = calloc_lines(count, sizeof(*arena->buffers));
-    arena->pools =
-        aligned_alloc(_Alignof(struct buffer_pool), loops->worker_count * sizeof(*arena->pools));
+    arena->pools = calloc_lines(loops->worker_count, sizeof(*arena->pools));
     memory =
         mmap(NULL, count * buffer_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory != MAP_FAILED)

@@ -13,7 +13,7 @@ void loop_init(struct loop *loop, const struct loop_ops *ops)
     atomic_init(&loop->has_mail, false);
     list_init(&loop->deferred);
     list_init(&loop->timers);
-    loop->turn = 1;
+    loop->turn = 0;
     loop->spinning = false;
 }
 

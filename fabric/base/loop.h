@@ -29,7 +29,14 @@ struct timer {
 struct watch {
     int fd;
     void (*ready)(struct watch *watch, unsigned events);
-    void *backend; /* the loop's own; starts as NULL */
+    /*
+     * For a stream socket that is watched for POLLIN alone, a loop may save a system call by
+     * reading up to `read_ahead` bytes itself. It then calls `received` in place of `ready`, with
+     * the result of recv() or a negative errno. Removing the watch may lose such bytes.
+     */
+    void (*received)(struct watch *watch, const uint8_t *bytes, int size);
+    size_t read_ahead; /* may change, but counts for no more than when the watch began */
+    void *backend;     /* the loop's own; starts as NULL */
 };
 
 /* Blocking work. `work` runs on a helper thread, then `done` runs on the loop that asked. */
@@ -56,7 +63,7 @@ struct loop {
     atomic_bool has_mail;
     struct link deferred;
     struct link timers; /* soonest first */
-    uint64_t turn;      /* counts from 1 */
+    uint64_t turn;      /* how many have ended */
     bool spinning;      /* it turns without sleeping, so nobody needs to ask for an interrupt */
 };
 

@@ -63,3 +63,5 @@ void tcp_flush(struct tcp_connection *connection);
 
 /* receive.c */
 void tcp_receive(struct tcp_connection *connection);
+/* The same, after the loop has read ahead. */
+void tcp_received(struct tcp_connection *connection, const uint8_t *bytes, int size);

@@ -100,10 +100,9 @@ static void handle_data(struct tcp_connection *connection)
         complete(connection, request, &(struct cqe){.cid = header->transfer.cid});
 }
 
-static void parse(struct tcp_connection *connection, size_t size)
+static void parse(struct tcp_connection *connection, const uint8_t *bytes, size_t size)
 {
     struct pdu_reader *reader = &connection->reader;
-    const uint8_t *bytes = connection->staging;
 
     while (!queue_has_failed(connection->queue)) {
         switch (pdu_read(reader, &bytes, &size)) {
@@ -124,28 +123,38 @@ static void parse(struct tcp_connection *connection, size_t size)
     }
 }
 
+/* The first `placed` of `size` new bytes are in their command's buffer, and the rest at `bytes`. */
+static void take(struct tcp_connection *connection, const uint8_t *bytes, size_t size,
+                 size_t placed)
+{
+    struct pdu_reader *reader = &connection->reader;
+    void *destination;
+
+    pdu_data_placed(reader, placed);
+    parse(connection, bytes, size - placed);
+    if (queue_has_failed(connection->queue))
+        return;
+    silence_note_received(&connection->silence, size,
+                          reader->part != PART_HEADER || reader->have > 0);
+    connection->watch.read_ahead =
+        pdu_data_wanted(reader, &destination) >= LARGE_DATA ? LOOK_AHEAD : TCP_STAGING_SIZE;
+}
+
 /* Returns whether the socket may hold more. */
 static bool read_once(struct tcp_connection *connection)
 {
-    struct iovec pieces[2] = {{0}, {connection->staging, sizeof(connection->staging)}};
+    struct iovec pieces[2] = {{0}, {connection->staging, connection->watch.read_ahead}};
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = ARRAY_SIZE(pieces)};
-    size_t direct = pdu_data_wanted(&connection->reader, &pieces[0].iov_base);
     ssize_t size;
 
-    pieces[0].iov_len = direct;
-    if (direct >= LARGE_DATA)
-        pieces[1].iov_len = LOOK_AHEAD;
+    pieces[0].iov_len = pdu_data_wanted(&connection->reader, &pieces[0].iov_base);
     size = recvmsg(connection->watch.fd, &message, 0);
     if (size <= 0) {
         if (size == 0 || (errno != EAGAIN && errno != EINTR))
             tcp_fail(connection, size ? -errno : 0);
         return false;
     }
-    direct = min_u64(direct, (size_t)size);
-    pdu_data_placed(&connection->reader, direct);
-    parse(connection, (size_t)size - direct);
-    silence_note_received(&connection->silence, (size_t)size,
-                          connection->reader.part != PART_HEADER || connection->reader.have > 0);
+    take(connection, connection->staging, (size_t)size, min_u64(pieces[0].iov_len, (size_t)size));
     return (size_t)size == pieces[0].iov_len + pieces[1].iov_len;
 }
 
@@ -154,4 +163,19 @@ void tcp_receive(struct tcp_connection *connection)
     for (unsigned i = 0; i < READS_PER_TURN; i++)
         if (queue_has_failed(connection->queue) || !read_once(connection))
             return;
+}
+
+void tcp_received(struct tcp_connection *connection, const uint8_t *bytes, int size)
+{
+    size_t asked = connection->watch.read_ahead;
+
+    if (queue_has_failed(connection->queue))
+        return;
+    if (size <= 0) {
+        tcp_fail(connection, size);
+        return;
+    }
+    take(connection, bytes, (size_t)size, 0);
+    if ((size_t)size == asked)
+        tcp_receive(connection);
 }

@@ -38,6 +38,15 @@ static void socket_ready(struct watch *watch, unsigned events)
         tcp_unwatch(connection);
 }
 
+static void socket_read(struct watch *watch, const uint8_t *bytes, int size)
+{
+    struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
+
+    tcp_received(connection, bytes, size);
+    if (queue_has_failed(connection->queue))
+        tcp_unwatch(connection);
+}
+
 static int tcp_open(struct queue *queue, struct cause *cause)
 {
     struct tcp_transport *tcp =
@@ -68,11 +77,16 @@ static void tcp_start(struct queue *queue)
     struct tcp_connection *connection = queue->connection;
 
     silence_init(&connection->silence, queue, connection->watch.fd);
-    connection->watch = (struct watch){.fd = connection->watch.fd, .ready = socket_ready};
+    connection->watch = (struct watch){
+        .fd = connection->watch.fd,
+        .ready = socket_ready,
+        .received = socket_read,
+        .read_ahead = TCP_STAGING_SIZE,
+    };
     tcp_watch(connection, queue->params.owner, POLLIN);
 }
 
-/* The kernel copies what it sends and receives, so no buffer is in use between system calls. */
+/* The kernel copies, and a loop reads ahead into its own memory, so no buffer is still in use. */
 static void tcp_stop(struct queue *queue)
 {
     struct tcp_connection *connection = queue->connection;

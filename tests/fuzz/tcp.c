@@ -21,6 +21,7 @@
 #define PDU_MAX (LENGTH_MAX + KIB)
 #define UNREAD 0xee /* fills a read's buffer */
 #define WRITTEN 0x77
+#define READS_AHEAD 128 /* an option: the loop is like a worker's */
 
 enum step {
     STEP_READ,
@@ -52,7 +53,7 @@ static struct session {
     struct watch *watch;
     unsigned events;
     struct queue *queue;
-    bool failed, stopped, closed;
+    bool reads_ahead, failed, stopped, closed;
     int peer;
     struct pdu_format format;
     bool sent_unread; /* so that such a byte in a read proves nothing */
@@ -80,6 +81,23 @@ static int set_watch(struct loop *loop, struct watch *watch, unsigned events)
     return 0;
 }
 
+static void report_ready(unsigned events)
+{
+    struct watch *watch = session.watch;
+    uint8_t *bytes;
+    ssize_t size;
+
+    if (!session.reads_ahead || !watch->read_ahead || session.events != POLLIN) {
+        watch->ready(watch, events);
+        return;
+    }
+    bytes = allocate(watch->read_ahead);
+    size = recv(watch->fd, bytes, watch->read_ahead, 0);
+    if (size >= 0 || errno != EAGAIN)
+        watch->received(watch, bytes, size < 0 ? -errno : (int)size);
+    free(bytes);
+}
+
 /* Runs the host until it has nothing to do. Whatever it sends is counted and dropped. */
 static void settle(void)
 {
@@ -99,7 +117,7 @@ static void settle(void)
         if (size > 0)
             session.received += (size_t)size;
         if (session.watch && ready[0].revents)
-            session.watch->ready(session.watch, (unsigned)ready[0].revents);
+            report_ready((unsigned)ready[0].revents);
         else if (size <= 0)
             return;
     }
@@ -276,7 +294,7 @@ static void take_step(struct input *input)
     if (!(step & HASTY))
         settle();
     else if (session.watch) /* the host reads before it has sent what it has queued */
-        session.watch->ready(session.watch, POLLIN);
+        report_ready(POLLIN);
 }
 
 static void greet(struct input *input, unsigned step)
@@ -340,7 +358,7 @@ void fuzz(struct input *input)
     struct transport *transport;
     struct task closed;
 
-    session = (struct session){0};
+    session = (struct session){.reads_ahead = options & READS_AHEAD};
     loop_init(&session.loop, &ops);
     REQUIRE(tcp_transport_create(&session.loop, &transport) == 0);
     connect_host(transport, options);
@@ -370,7 +388,7 @@ void fuzz(struct input *input)
 void write_seeds(void)
 {
     for (uint8_t options = 0; options < 16; options += 3) {
-        SEED_BYTES(options, 0);
+        SEED_BYTES(options % 2 ? options | READS_AHEAD : options, 0);
         SEED_BYTES(STEP_READ, 0, 0xff, 0x8f, STEP_WRITE, 1, 0xff, 0x2f, STEP_FLUSH, 2);
         SEED_BYTES(STEP_DATA, 0, 0, 1, 0, 0, STEP_R2T, 1, 0, 0, 0, STEP_RESPONSE, 2, 0, 0);
         SEED_BYTES(STEP_DATA | SPLIT, 0, 0, 0, PDU_LAST | PDU_SUCCESS, 4, 40, 0);

@@ -19,6 +19,7 @@
 
 #define STUCK_JOBS 8
 #define MANY_OPERATIONS 10000
+#define STREAM_BYTES 20000
 
 /* Callbacks only record, since cmocka can fail a test on its own thread alone. */
 static struct scene {
@@ -205,6 +206,82 @@ static void a_sleeping_watch_can_be_widened(void **state)
     assert_int_equal(scene.seen, POLLOUT);
 }
 
+static uint8_t stream_byte(unsigned offset)
+{
+    return (uint8_t)(offset % 251);
+}
+
+static void take_stream(struct watch *watch, const uint8_t *bytes, int size)
+{
+    for (int i = 0; i < size; i++)
+        scene.wrong |= bytes[i] != stream_byte(scene.count++);
+    if (size > 0)
+        return;
+    scene.wrong |= size < 0;
+    timer_stop(&scene.timers[0]);
+    loop_watch(scene.loop, watch, 0);
+    finish();
+}
+
+static void stream_was_read(struct watch *watch, const uint8_t *bytes, int size)
+{
+    scene.seen++;
+    scene.wrong |= size > (int)watch->read_ahead;
+    take_stream(watch, bytes, size);
+}
+
+static void stream_is_ready(struct watch *watch, unsigned events)
+{
+    uint8_t bytes[5];
+
+    loop_watch(scene.loop, watch, POLLIN);
+    if (events & ~(unsigned)POLLOUT)
+        take_stream(watch, bytes, (int)read(watch->fd, bytes, sizeof(bytes)));
+}
+
+/* Widening withdraws a receive that may have its bytes already. */
+static void widen_again_and_again(struct timer *timer)
+{
+    loop_watch(scene.loop, &scene.watches[0], POLLIN | POLLOUT);
+    loop_timer_set(scene.loop, timer, loop_now(scene.loop) + 200 * USEC);
+}
+
+static void watch_stream(struct task *task)
+{
+    (void)task;
+    scene.watches[0] = (struct watch){.fd = scene.sockets[0],
+                                      .ready = stream_is_ready,
+                                      .received = stream_was_read,
+                                      .read_ahead = 7};
+    loop_watch(scene.loop, &scene.watches[0], POLLIN);
+    timer_init(&scene.timers[0], widen_again_and_again);
+    loop_timer_set(scene.loop, &scene.timers[0], loop_now(scene.loop) + MSEC);
+}
+
+static void *write_stream(void *context)
+{
+    for (unsigned sent = 0; sent < STREAM_BYTES;) {
+        uint8_t byte = stream_byte(sent);
+
+        if (write(scene.sockets[1], &byte, 1) != 1 || ++sent % 40 == 0)
+            thread_sleep(50 * USEC);
+    }
+    shutdown(scene.sockets[1], SHUT_WR);
+    return context;
+}
+
+static void reading_ahead_keeps_every_byte_in_order(void **state)
+{
+    pthread_t writer;
+
+    (void)state;
+    assert_int_equal(thread_start(&writer, NULL, write_stream, NULL), 0);
+    play(watch_stream);
+    pthread_join(writer, NULL);
+    assert_int_equal(scene.count, STREAM_BYTES);
+    assert_int_equal(scene.seen > 0, scene.loop != scene.control);
+}
+
 static void wait_at_gate(struct job *job)
 {
     (void)job;
@@ -363,6 +440,7 @@ int main(void)
         ON_EVERY_LOOP(a_watch_repeats_while_data_is_left),
         ON_EVERY_LOOP(a_removed_watch_is_not_called_though_ready),
         ON_EVERY_LOOP(a_sleeping_watch_can_be_widened),
+        ON_EVERY_LOOP(reading_ahead_keeps_every_byte_in_order),
         ON_EVERY_LOOP(stuck_jobs_delay_no_other),
         ON(on_worker, more_operations_than_the_ring_holds_all_complete),
         ON(on_worker, the_heartbeat_tells_stuck_from_idle),
