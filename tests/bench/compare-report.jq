@@ -31,7 +31,9 @@ def medians: . as $all | map(keys) | add | unique | map(. as $key | {$key, value
 
 def profile:
   group_by([.depth, .device])[]
-  | (.[0] | {device, depth}) + {cpu_us: map(growth + {fio: (.fio_ns / .ios)} | map_values(. / 1000)) | medians};
+  | (map(growth + {fio: (.fio_ns / .ios)}) | medians) as $each
+  | (.[0] | {device, depth})
+    + {cpu_us: ($each | del(.worker_runs) | map_values(. / 1000)), worker_runs: $each.worker_runs};
 
 # A doorbell is also counted as a write.
 def calls:
@@ -74,8 +76,9 @@ def tables:
   (.paced // empty | "At half of Linux's peak:", table, ""),
   ([["LOAD", "DEVICE", "PEER", "IOPS RATIO", "P99 RATIO"],
     (.ratios[] | [.load, .device, .peer, (.iops, .p99 | with_range)])] | columns), "",
-  ([["CPU µs PER I/O", "DEPTH", "KERNEL THREADS", "NVPATHD", "FIO"],
-    (.profile[] | [.device, "\(.depth)", (.cpu_us | .kernel, .nvpathd, .fio | "\(round)")])] | columns), "",
+  ([["CPU µs PER I/O", "DEPTH", "KERNEL THREADS", "NVPATHD", "FIO", "WORKER RUNS"],
+    (.profile[] | [.device, "\(.depth)", (.cpu_us | .kernel, .nvpathd, .fio | "\(round)"),
+                   "\(.worker_runs // 0 | rounded)"])] | columns), "",
   (.calls[] | "Calls per I/O of \(.device): \(.by_call | [to_entries[] | select(.value >= 0.01)
                                                | "\(.key) \(.value | rounded)"] | join(", "))"), "",
   ([["MEASURE (4k 70/30)", "RESULT", "TARGET", "VERDICT"],

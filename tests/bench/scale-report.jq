@@ -25,6 +25,7 @@ def beside($title; $setting):
 def results:
   (row("idle CPU: 1 volume"; figure("1"; "idle_cpu_ppm") / 1e4; "%") | judged("under 1%"; .values[0] < 1)),
   row("idle CPU: 5, 20 volumes"; figure("5", "20"; "idle_cpu_ppm") / 1e4; "%"),
+  row("idle wake-ups: 1, 5, 20 volumes"; figure("1", "5", "20"; "idle_wake_ups_per_minute") / 60; "a second"),
   (row("memory: 1 volume, whole process"; figure("1"; "memory_kib") / 1024; "MiB")
    | judged("under 64 MiB"; .values[0] < 64)),
   (row("memory: growth under load"; .["1"].loaded_memory_kib // empty | max - first; "KiB")
@@ -34,6 +35,8 @@ def results:
   growth("start-up CPU"; "start_cpu_ms"; 1000; "s"; noise),
   growth("scrape CPU"; "scrape_cpu_us"; 1000; "ms"; noise),
   growth("status CPU"; "status_cpu_us"; 1000; "ms"; noise),
+  (("scrape", "status") as $name
+   | row("\($name) page faults: 1, 5, 20 volumes"; figure("1", "5", "20"; "\($name)_faults"); "each")),
   beside("beside a stalled volume"; "stalled"),
   beside("scraped every second"; "scraped");
 

@@ -7,7 +7,8 @@ TIME_LIMIT["count"]=400
 TIME_LIMIT["neighbour"]=$((90 + 60 * ROUNDS))
 METRICS=http://127.0.0.1:14420/metrics
 DISK_MIB=4
-REQUESTS=8
+REQUESTS=4
+BATCHES=7
 
 sample() { echo "sample $*"; }
 
@@ -38,6 +39,18 @@ HEALTHY="$CONNECTED"' and .ready and .fenced_bytes == 0 and (.mirror.complete //
 # These set REPLY.
 microseconds() { REPLY=${EPOCHREALTIME/./}; }
 control_thread_ns() { read -r REPLY _ <"/proc/$DAEMON_PID/schedstat"; }
+
+page_faults() { read -r _ _ _ _ _ _ _ _ _ REPLY _ <"/proc/$DAEMON_PID/stat"; }
+
+# How often the daemon's threads have gone to sleep.
+sleeps() {
+  local thread sum=0
+  for thread in "/proc/$DAEMON_PID"/task/*; do
+    [[ ! $(<"$thread/status") =~ $'\n'voluntary_ctxt_switches:[[:space:]]+([0-9]+) ]] ||
+      sum=$((sum + BASH_REMATCH[1]))
+  done
+  REPLY=$sum
+}
 
 resident_kib() {
   [[ $(<"/proc/$DAEMON_PID/status") =~ VmRSS:[[:space:]]+([0-9]+) ]]
@@ -86,7 +99,8 @@ measure_start() {
 
 # measure_idle COUNT SECONDS: also sets IDLE_NS_PER_MS, the control thread's share.
 measure_idle() {
-  local began ticks control elapsed_ms
+  local began ticks control slept elapsed_ms
+  sleeps && slept=$REPLY
   microseconds && began=$REPLY
   daemon_cpu_time && ticks=$REPLY
   control_thread_ns && control=$REPLY
@@ -94,6 +108,7 @@ measure_idle() {
   microseconds && elapsed_ms=$(((REPLY - began) / 1000))
   control_thread_ns && IDLE_NS_PER_MS=$(((REPLY - control) / elapsed_ms))
   daemon_cpu_time && sample "$1" idle_cpu_ppm $(((REPLY - ticks) * 10000000 / elapsed_ms))
+  sleeps && sample "$1" idle_wake_ups_per_minute $(((REPLY - slept) * 60000 / elapsed_ms))
 }
 
 # scrape TIMES [RATE]: with a RATE, curl takes the place of this shell.
@@ -108,14 +123,16 @@ ask_status() {
   for ((i = 0; i < $1; i++)); do ctl --json status >/dev/null; done
 }
 
-# measure_requests COUNT FIGURE COMMAND: the control thread's time for one, beyond its idling.
+# measure_requests COUNT NAME COMMAND: the control thread's time for one, beyond its idling.
 measure_requests() {
-  local began control idling
+  local began control faults idling
+  page_faults && faults=$REPLY
   microseconds && began=$REPLY
   control_thread_ns && control=$REPLY
   "$3" "$REQUESTS"
   microseconds && idling=$(((REPLY - began) * IDLE_NS_PER_MS / 1000))
-  control_thread_ns && sample "$1" "$2" $(((REPLY - control - idling) / REQUESTS / 1000))
+  control_thread_ns && sample "$1" "$2_cpu_us" $(((REPLY - control - idling) / REQUESTS / 1000))
+  page_faults && sample "$1" "$2_faults" $(((REPLY - faults) / REQUESTS))
 }
 
 # load SECONDS DEVICES [FIO-OPTION]...: 4k 70/30, unless the options say otherwise.
@@ -148,12 +165,15 @@ measure_memory_over_time() {
 
 # measure_count COUNT IDLE-SECONDS
 measure_count() {
+  local batch
   measure_start "$1"
   scrape 1 # the first allocates what the others reuse
   nap 11 # NIC counters are read every second for ten after the last I/O
   measure_idle "$1" "$2"
-  measure_requests "$1" scrape_cpu_us scrape
-  measure_requests "$1" status_cpu_us ask_status
+  for ((batch = 0; batch < BATCHES; batch++)); do
+    measure_requests "$1" scrape scrape
+    measure_requests "$1" status ask_status
+  done
   measure_memory "$1"
   (($1 > 1)) || measure_memory_over_time
   daemon_stop

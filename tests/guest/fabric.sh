@@ -52,7 +52,7 @@ BATCH
 # Links
 
 link_add() {
-  local n=$1 end queue
+  local n=$1 end
   {
     echo "link add switch$n up type bridge mcast_snooping 0"
     for end in host target; do
@@ -66,9 +66,6 @@ link_add() {
   # Like a real NIC, the port gets a queue. A bare veth reports a packet dropped for lack of carrier,
   # and Soft-RoCE then fails the connection manager's queue pair for good.
   tc qdisc add dev "host$n" root pfifo
-  # A cable keeps packets in order, and so does a switch that receives on one CPU. Otherwise they
-  # overtake each other, and Soft-RoCE now and then runs out of retries on a healthy link.
-  for queue in /sys/class/net/to-{host,target}"$n"/queues/rx-*; do echo 1 >"$queue/rps_cpus"; done
   link_rdma_add "$n"
 }
 
@@ -86,6 +83,13 @@ link_settings() {
     echo "route replace 192.0.2.$((4 * n + peer)) dev $end$n src 192.0.2.$((4 * n + self)) table 10"
     echo "route replace 2001:db8:$n::$peer dev $end$n src 2001:db8:$n::$self table 10"
   done
+}
+
+# link_keep_order N: like a cable, by receiving on one CPU. Otherwise packets overtake each other,
+# and Soft-RoCE now and then runs out of retries on a healthy link.
+link_keep_order() {
+  local queue
+  for queue in /sys/class/net/to-{host,target}"$1"/queues/rx-*; do echo 1 >"$queue/rps_cpus"; done
 }
 
 # link_restore N: brings back carrier, MTU, addresses and routes, whatever took them away.
@@ -188,6 +192,7 @@ port_add() {
   if (($#)) && [[ $1 != *=* ]]; then family=$1 && shift; fi
   address=$(target_addr "$n" "$family")
   [[ $family != link-local ]] || address+=%target$n family=ipv6
+  [[ $transport != rdma ]] || link_keep_order "$n"
   mkdir "$NVMET/ports/$n"
   set_attributes "$NVMET/ports/$n" addr_trtype="$transport" addr_adrfam="$family" \
     addr_traddr="$address" addr_trsvcid=4420 "$@"

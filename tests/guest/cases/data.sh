@@ -20,6 +20,21 @@ case_kernel_initiator_reads_and_writes_the_same_data() {
   expect_content "$KERNEL_DEVICE" ours
 }
 
+packets_out_of_order() {
+  cat /sys/class/infiniband/rxe_{host,target}1/ports/1/hw_counters/out_of_seq_request
+}
+
+# Every case that counts on a healthy RDMA link depends on this.
+case_large_io_crosses_a_healthy_link_in_order() {
+  local before
+  target_start
+  volume_start 1
+  before=$(packets_out_of_order)
+  fio_round 1 "$DEVICE" --loops=3 >fio.log
+  expect_equal "$(packets_out_of_order)" "$before"
+  expect_status '.paths[0].reconnects == 0'
+}
+
 # check_block_size BYTES FIO-SIZES
 check_block_size() {
   disk_add remote 32 blocksize="$1"
