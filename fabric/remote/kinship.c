@@ -16,15 +16,10 @@ static bool is_rival(const struct path *path, const struct path *other)
     return path->rival.path == path_bit(other) && path->rival.connected == other->connect_started;
 }
 
-/*
- * The next connect may get another ID, so the clash is remembered. It proves nothing if the target
- * had dropped the rival unnoticed, so the rival is asked for more scans than can have been under
- * way.
- */
+/* The next connect may get another ID, so the clash is remembered. */
 static int check_controller_id(struct path *path, struct path *other,
                                const struct controller_info *info, struct cause *cause)
 {
-    const struct loops *loops = path->remote->params.loops;
     struct rival *rival = &path->rival;
 
     if (!is_rival(path, other)) {
@@ -39,10 +34,26 @@ static int check_controller_id(struct path *path, struct path *other,
                   "controller IDs and restart nvpathd",
                   info->cntlid, other->name);
     }
-    rival->proven = other->info.scans - rival->scans > loops->worker_count;
-    loop_post(loops->control, &other->refresh);
+    loop_post(path->remote->params.loops->control, &other->refresh);
     *cause = rival->cause;
     return cause->error;
+}
+
+/*
+ * A clash proves nothing if the target had dropped `path` unnoticed. One scan may have been under
+ * way at the time, so it takes two.
+ */
+static void prove_clashes_with(struct path *path, const struct controller_info *info)
+{
+    list_each (link, &path->remote->paths) {
+        struct path *other = container_of(link, struct path, link);
+
+        if (other->rival.proven || !is_rival(other, path))
+            continue;
+        other->rival.proven = info->scans - other->rival.scans >= 2;
+        if (!other->rival.proven)
+            loop_post(path->remote->params.loops->control, &path->refresh);
+    }
 }
 
 static int check_sharing(const struct path *other, const struct controller_info *info,
@@ -64,6 +75,7 @@ int kinship_check(struct path *path, const struct controller_info *info, struct 
         *cause = path->rival.cause;
         return cause->error;
     }
+    prove_clashes_with(path, info);
     list_each (link, &path->remote->paths) {
         struct path *other = container_of(link, struct path, link);
 

@@ -200,6 +200,50 @@ static void a_repeated_controller_id_gets_no_io(void **state)
     assert_int_equal(ports[1].commands, 0);
 }
 
+static void start_without_the_second_port(struct setup made)
+{
+    world_create(&made);
+    target.quirks[1].own_ids = true;
+    network_close_port(1, true);
+    daemon_start();
+    world_await(first_path_is_live, MINUTE, "the first path");
+}
+
+static bool second_path_clashes(void)
+{
+    return strstr(world_path(1).reason, "controller ID 1") != NULL;
+}
+
+static void a_clash_is_proven_before_the_next_connect(void **state)
+{
+    (void)state;
+    start_without_the_second_port(setup_default());
+    network_close_port(1, false);
+    world_await(second_path_clashes, MINUTE, "the clash");
+    world_run(30 * MSEC);
+    network_close_port(0, true);
+    world_run(MINUTE);
+    expect_reason(1, "restart nvpathd");
+}
+
+static void only_the_controller_with_that_id_proves_a_clash(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.target.queues = 1;            /* two controllers a path */
+    made.remote.keep_alive = 10 * SEC; /* the dead one goes unnoticed meanwhile */
+    start_without_the_second_port(made);
+    assert_true(network_kill_queue(0, 0)); /* the first controller's admin queue */
+    network_close_port(1, false);
+    world_run(8 * SEC);
+    assert_true(first_path_is_live());
+    expect_reason(1, "controller ID 1");
+    network_close_port(0, true);
+    world_run(15 * SEC);
+    assert_int_equal(world_path(1).use, PATH_IN_USE);
+}
+
 static void the_id_of_a_controller_that_is_gone_may_be_given_again(void **state)
 {
     (void)state;
@@ -269,6 +313,8 @@ int main(void)
         scenario(the_retry_delay_is_kept_on_a_path_that_stands_in),
         scenario(a_busy_path_does_not_use_up_the_retries_while_the_other_is_late),
         scenario(a_repeated_controller_id_gets_no_io),
+        scenario(a_clash_is_proven_before_the_next_connect),
+        scenario(only_the_controller_with_that_id_proves_a_clash),
         scenario(the_id_of_a_controller_that_is_gone_may_be_given_again),
         scenario(an_unshared_namespace_gets_one_path),
         scenario(a_subsystem_of_one_controller_gets_one_path),
