@@ -1,5 +1,6 @@
 #include "tests/fuzz/harness.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
@@ -57,11 +58,26 @@ __attribute__((no_sanitize("coverage"))) static bool has_key(const void *data, s
     return false;
 }
 
+/* Parsers drop quotes and invisible characters, so those may stand between the letters. */
+static bool spells_key(const struct input *input)
+{
+    char *letters = allocate(input->left);
+    size_t count = 0;
+    bool found;
+
+    for (size_t i = 0; i < input->left; i++)
+        if (isalnum(input->next[i]))
+            letters[count++] = (char)input->next[i];
+    found = has_key(letters, count);
+    free(letters);
+    return found;
+}
+
 char *take_with_secrets(struct input *input, size_t *ret_size)
 {
     struct capture text;
 
-    if (has_key(input->next, input->left))
+    if (spells_key(input))
         return NULL;
     capture_begin(&text);
     while (input->left) {
