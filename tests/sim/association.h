@@ -19,6 +19,7 @@ struct association {
     unsigned host_queues; /* that the host has not stopped */
     bool ended;
     uint32_t configuration; /* CC */
+    uint64_t ready_at;
     uint64_t keep_alive;
     bool heard; /* since the keep-alive timer last looked */
     struct event keep_alive_timer;
@@ -32,7 +33,8 @@ struct association {
 
 static inline bool association_enabled(const struct association *association)
 {
-    return (association->configuration & 1) && !(association->configuration >> 14 & 3);
+    return (association->configuration & 1) && sim_now() >= association->ready_at &&
+           !(association->configuration >> 14 & 3);
 }
 
 static inline uint64_t target_keep_alive(uint64_t asked)

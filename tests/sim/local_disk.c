@@ -86,7 +86,8 @@ static void execute(struct event *event)
         tallies[TALLY_LOCAL_HANG]++;
         return;
     }
-    if (local_disk.error_odds && one_in(local_disk.error_odds)) {
+    if ((local_disk.failing_ops & 1U << io->op) ||
+        (local_disk.error_odds && one_in(local_disk.error_odds))) {
         error = -EIO;
         fail(pending);
     } else if (io->op == IO_FLUSH) {

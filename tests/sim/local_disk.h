@@ -7,10 +7,11 @@
 struct local_disk {
     struct copy copy;
     struct medium medium;
-    uint64_t delay;      /* added to each I/O */
-    unsigned error_odds; /* one I/O in so many fails; 0 for none */
-    bool forgetful;      /* a failed flush loses the cache */
-    bool hung;           /* see local_disk_hang() */
+    uint64_t delay;       /* added to each I/O */
+    unsigned error_odds;  /* one I/O in so many fails; 0 for none */
+    unsigned failing_ops; /* a bit an io_op that always fails */
+    bool forgetful;       /* a failed flush loses the cache */
+    bool hung;            /* see local_disk_hang() */
 
     uint64_t last_error;
     bool flush_failed;

@@ -9,12 +9,14 @@
 
 /* What sets one port apart from the others. */
 struct port_quirks {
-    bool own_ids;      /* it numbers its controllers by itself, as a second target would */
-    bool unshared;     /* NMIC */
-    bool alone;        /* CMIC: the subsystem has no other controller */
-    bool blamable;     /* the host may call it faulty without failing the run */
-    bool always_busy;  /* every I/O is to be tried again, after the longest delay there is */
-    bool briefly_busy; /* likewise, after 200 ms */
+    bool own_ids;         /* it numbers its controllers by itself, as a second target would */
+    bool unshared;        /* NMIC */
+    bool alone;           /* CMIC: the subsystem has no other controller */
+    bool blamable;        /* the host may call it faulty without failing the run */
+    bool always_busy;     /* every I/O is to be tried again, after the longest delay there is */
+    bool briefly_busy;    /* likewise, after 200 ms */
+    bool fatal;           /* CSTS.CFS */
+    uint64_t ready_after; /* from being enabled */
 };
 
 /* Change `frozen` and `ana` through the calls below. */

@@ -15,11 +15,14 @@ void admin_property(struct association *association, struct exchange *exchange)
     uint32_t type = le32toh(exchange->sqe.nsid) & 0xff;
     uint32_t offset = le32toh(exchange->sqe.cdw11);
     bool wide = le32toh(exchange->sqe.cdw10) & 1;
+    const struct port_quirks *quirks = &target.quirks[association->port];
     uint32_t configuration = association->configuration;
     uint64_t value = 0;
 
     if (wide != (offset == NVME_REG_CAP))
         sim_fail("the host used the wrong size for property %#x", offset);
+    if (!(configuration & 1))
+        association->ready_at = time_after(sim_now(), quirks->ready_after);
     if (type == nvme_fabrics_type_property_set && offset == NVME_REG_CC)
         association->configuration = le32toh(exchange->sqe.cdw12);
     else if (type != nvme_fabrics_type_property_get)
@@ -31,7 +34,8 @@ void admin_property(struct association *association, struct exchange *exchange)
     else if (offset == NVME_REG_CC)
         value = configuration;
     else if (offset == NVME_REG_CSTS) /* a shutdown is reported done without draining */
-        value = (configuration & 1) | (configuration >> 14 & 3 ? 2U << 2 : 0);
+        value = (configuration & (sim_now() >= association->ready_at)) | (quirks->fatal ? 2U : 0) |
+                (configuration >> 14 & 3 ? 2U << 2 : 0);
     exchange_answer(exchange, 0, value);
 }
 

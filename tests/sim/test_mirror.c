@@ -296,6 +296,52 @@ static void tracking_4_tb_takes_under_16_mib(void **state)
     world_finish();
 }
 
+static void a_copy_that_cannot_be_flushed_is_never_promoted(void **state)
+{
+    struct setup made = mirrored(2 * MIB);
+
+    (void)state;
+    made.mirror = MIRROR_FROM_REMOTE;
+    made.local_cache = true;
+    world_create(&made);
+    local_disk.failing_ops = 1U << IO_FLUSH;
+    daemon_start();
+    world_await(world_is_serving, MINUTE, "the first start");
+    assert_true(operator_init_mirror());
+    assert_false(world_run_until(world_is_in_sync, MINUTE));
+    assert_true(local_disk.flushes > 1);
+    assert_false(rollback_is_possible());
+    local_disk.failing_ops = 0;
+    world_finish();
+}
+
+static void note_failure(void *context, const struct cause *cause)
+{
+    *(bool *)context = cause != NULL;
+}
+
+static void a_copy_that_cannot_be_repaired_is_demoted_and_mended_later(void **state)
+{
+    struct cause cause;
+    bool failed = false;
+
+    (void)state;
+    start(mirrored(4 * MIB));
+    medium_write(&local_disk.medium, 700, STAMP_ZERO, true);
+    local_disk.failing_ops = 1U << IO_WRITE;
+    thread_enter(agent.loops->control);
+    assert_int_equal(mirror_verify(agent.volume, true, SIDE_REMOTE, note_failure, &failed, &cause),
+                     0);
+    thread_leave();
+    world_run(2 * MINUTE);
+    assert_true(failed);
+    assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_REMOTE));
+    local_disk.failing_ops = 0;
+    world_await(world_is_in_sync, MINUTE, "the block to be copied");
+    assert_int_equal(medium_read(&local_disk.medium, 700), medium_read(&target.medium, 700));
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -312,6 +358,8 @@ int main(void)
         scenario(an_interrupted_adoption_leaves_the_local_disk_as_it_was),
         scenario(steady_writes_cause_no_metadata_io_and_no_allocation),
         scenario(tracking_4_tb_takes_under_16_mib),
+        scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
+        scenario(a_copy_that_cannot_be_repaired_is_demoted_and_mended_later),
     };
 
     scenario_select();

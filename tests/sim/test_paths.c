@@ -548,6 +548,43 @@ static void a_digest_error_is_counted_and_retried(void **state)
     world_finish();
 }
 
+static bool io_stands_still(void)
+{
+    uint64_t before = workload.completed;
+
+    world_run(3 * SEC);
+    return workload.completed == before && world_remote().usable_paths > 0;
+}
+
+/* Each abandoned write keeps its operation for the whole hold. */
+static void with_every_operation_fenced_io_waits_for_the_hold(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.size = 4 * GIB;
+    made.remote.keep_alive = MINUTE;
+    made.remote.no_path_timeout = NEVER;
+    world_create(&made);
+    world_start();
+    scenario_load(100);
+    workload.weights[IO_READ] = 0;
+    workload.think_time = 0;
+    workload.troubled_until = NEVER;
+    target.delay = 200 * MSEC;
+    for (unsigned losses = 0; !io_stands_still(); losses++) {
+        assert_in_range(losses, 0, 50);
+        for (unsigned port = 0; port < setup.ports; port++)
+            network_break_queue(port, 0);
+    }
+    target.delay = 0;
+    workload.think_time = SEC;
+    world_run(world_remote().hold);
+    assert_false(io_stands_still());
+    assert_int_equal(workload.errors, 0);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -576,6 +613,7 @@ int main(void)
         scenario(a_backend_frozen_for_good_still_gets_every_request_answered),
         scenario(a_path_that_damages_every_read_is_left),
         scenario(a_digest_error_is_counted_and_retried),
+        scenario(with_every_operation_fenced_io_waits_for_the_hold),
     };
 
     scenario_select();

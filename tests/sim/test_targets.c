@@ -302,6 +302,33 @@ static void an_unshared_namespace_is_served_by_its_only_path(void **state)
     world_finish();
 }
 
+static void a_controller_that_is_slow_to_start_is_waited_for(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    world_create(&made);
+    target.quirks[1].ready_after = SEC;
+    world_start();
+    assert_int_equal(ports[1].connects, 1);
+    world_finish();
+}
+
+static void a_controller_that_never_starts_costs_only_its_path(void **state)
+{
+    (void)state;
+    expect_second_port_refused(setup_default(), (struct port_quirks){.ready_after = NEVER},
+                               "did not become ready");
+    mend_second_port();
+}
+
+static void a_controller_with_a_fatal_error_costs_only_its_path(void **state)
+{
+    (void)state;
+    expect_second_port_refused(setup_default(), (struct port_quirks){.fatal = true}, "fatal error");
+    mend_second_port();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -320,6 +347,9 @@ int main(void)
         scenario(a_subsystem_of_one_controller_gets_one_path),
         scenario(an_unshared_namespace_gets_no_second_controller),
         scenario(an_unshared_namespace_is_served_by_its_only_path),
+        scenario(a_controller_that_is_slow_to_start_is_waited_for),
+        scenario(a_controller_that_never_starts_costs_only_its_path),
+        scenario(a_controller_with_a_fatal_error_costs_only_its_path),
     };
 
     scenario_select();

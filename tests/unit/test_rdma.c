@@ -345,6 +345,61 @@ static void a_wrong_answer_fails_the_queue(void **state)
     finish();
 }
 
+static void an_answer_given_twice_fails_the_queue(void **state)
+{
+    struct capsule capsule;
+
+    (void)state;
+    connect_to(roomy, 65);
+    rig_submit(&queue, DATA_TO_TARGET, CAPSULE_DATA_MAX);
+    while (!wire_deliver(queue.pair, &capsule))
+        rig_turn();
+    for (int i = 0; i < 2; i++)
+        wire_answer(queue.pair, &(struct cqe){.cid = capsule.sqe.cid}, sizeof(struct cqe));
+    rig_expect_failure(&queue, "twice");
+    assert_int_equal(queue.answered, 0);
+    finish();
+}
+
+static void failed_completions_name_their_cause_and_return_the_command(void **state)
+{
+    static const struct {
+        enum ibv_wc_status status;
+        const char *words;
+    } failures[] = {
+        {IBV_WC_WR_FLUSH_ERR, "connection broke"},
+        {IBV_WC_LOC_LEN_ERR, "too long to be a completion"},
+        {IBV_WC_REM_INV_REQ_ERR, "refused a command as invalid"},
+        {IBV_WC_REM_ACCESS_ERR, "an RDMA send failed"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(failures); i++) {
+        connect_to(roomy, 65);
+        submit_read();
+        rig_turn();
+        wire_break(queue.pair, failures[i].status);
+        rig_expect_failure(&queue, failures[i].words);
+        rig_stop(&queue);
+        assert_int_equal(queue.lost, 1);
+        finish();
+    }
+}
+
+static void a_fatal_error_of_the_device_or_a_completion_queue_fails_the_queue(void **state)
+{
+    (void)state;
+    connect_to(roomy, 65);
+    adapter_raise((struct ibv_async_event){{.cq = queue.pair->recv_cq}, IBV_EVENT_CQ_ERR});
+    rig_expect_failure(&queue, "CQ error");
+    finish();
+
+    connect_to(roomy, 65);
+    adapter_raise((struct ibv_async_event){{0}, IBV_EVENT_DEVICE_FATAL});
+    rig_expect_failure(&queue, "catastrophic");
+    finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -363,6 +418,9 @@ int main(void)
         cmocka_unit_test(refusals_name_their_cause),
         cmocka_unit_test(the_target_may_accept_a_shorter_queue),
         cmocka_unit_test(a_wrong_answer_fails_the_queue),
+        cmocka_unit_test(an_answer_given_twice_fails_the_queue),
+        cmocka_unit_test(failed_completions_name_their_cause_and_return_the_command),
+        cmocka_unit_test(a_fatal_error_of_the_device_or_a_completion_queue_fails_the_queue),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
