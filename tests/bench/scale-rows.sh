@@ -46,7 +46,7 @@ page_faults() { read -r _ _ _ _ _ _ _ _ _ REPLY _ <"/proc/$DAEMON_PID/stat"; }
 sleeps() {
   local thread sum=0
   for thread in "/proc/$DAEMON_PID"/task/*; do
-    [[ ! $(<"$thread/status") =~ $'\n'voluntary_ctxt_switches:[[:space:]]+([0-9]+) ]] ||
+    [[ ! $(<"$thread/status") =~ [[:space:]]voluntary_ctxt_switches:[[:space:]]+([0-9]+) ]] ||
       sum=$((sum + BASH_REMATCH[1]))
   done
   REPLY=$sum
