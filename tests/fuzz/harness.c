@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +10,7 @@
 #include "agent/config/text.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
+#include "tests/unit/remove_tree.h"
 
 static const char *seed_directory;
 static FILE *seed;
@@ -119,15 +119,9 @@ void capture_end(struct capture *capture)
     REQUIRE(fclose(capture->out) == 0);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 static void remove_scratch(void)
 {
-    nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    remove_tree(scratch);
 }
 
 const char *scratch_path(const char *name)

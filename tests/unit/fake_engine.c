@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/control/exchange.h"
+#include "tests/unit/remove_tree.h"
 
 struct fake_engine fake;
 
@@ -85,18 +85,12 @@ int fake_setup(void **state)
     return mkdtemp(directory) ? chdir(directory) : -1;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 int fake_teardown(void **state)
 {
     (void)state;
     json_object_put(answer);
     answer = NULL;
-    return chdir("/") || nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    return chdir("/") || remove_tree(directory);
 }
 
 void write_file(const char *path, const char *text, uint64_t size)

@@ -1,7 +1,6 @@
 #include "tests/unit/fake_machine.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <libmnl/libmnl.h>
 #include <linux/dcbnl.h>
 #include <linux/rtnetlink.h>
@@ -12,6 +11,7 @@
 
 #include "agent/config/text.h"
 #include "agent/ctl/screen.h"
+#include "tests/unit/remove_tree.h"
 
 #define ATTR_TRUST_TABLE 11
 
@@ -96,16 +96,10 @@ int fake_machine_set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 int fake_machine_tear_down(void **state)
 {
     (void)state;
-    return chdir("/") || nftw(root.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    return chdir("/") || remove_tree(root.text);
 }
 
 static int statistics(const char *netdev, nic_statistic_fn *each, void *context)

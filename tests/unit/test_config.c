@@ -1,5 +1,4 @@
 /* Whole configuration files, secret files and the host's identity. */
-#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -15,6 +14,7 @@
 #include "agent/config/path_words.h"
 #include "agent/config/text.h"
 #include "agent/runtime/saved_file.h"
+#include "tests/unit/remove_tree.h"
 
 /* The bytes 0 to 31, and their checksum. */
 #define SECRET_BASE64 "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR"
@@ -35,20 +35,12 @@ static int enter_directory(void **state)
     return mkdtemp(directory) ? chdir(directory) : -1;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status;
-    (void)kind;
-    (void)walk;
-    return remove(path);
-}
-
 static int remove_directory(void **state)
 {
     (void)state;
     config_free(config);
     config = NULL;
-    return chdir("/") < 0 ? -1 : nftw(directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return chdir("/") < 0 ? -1 : remove_tree(directory);
 }
 
 static void write_bytes(const char *name, const void *data, size_t size)

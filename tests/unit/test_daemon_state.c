@@ -1,6 +1,5 @@
 /* What the daemon keeps on disk: bindings, path overrides, fence files and locks. */
 #include <errno.h>
-#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -16,6 +15,7 @@
 #include "agent/daemon/fence_file.h"
 #include "agent/daemon/overrides.h"
 #include "agent/runtime/saved_file.h"
+#include "tests/unit/remove_tree.h"
 
 #define NQN "nqn.2025-09.example.lab:a/b"
 
@@ -34,18 +34,10 @@ static int set_up(void **state)
     return make_directory(volumes, &cause);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     (void)state;
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return remove_tree(root);
 }
 
 /* NULL deletes it. */

@@ -6,7 +6,6 @@
 #include <cmocka.h>
 
 #include <errno.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +14,7 @@
 
 #include "agent/metrics/series.h"
 #include "agent/nic/trend.h"
+#include "tests/unit/remove_tree.h"
 
 #define PORT "infiniband/mlx5_1/ports/1/"
 
@@ -159,14 +159,6 @@ static int set_up(void **state)
     return nic_watch_create(&params, &host.watch);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
     (void)state;
@@ -174,7 +166,7 @@ static int tear_down(void **state)
     host.hung = false;
     settle();
     loop_done(&host.loop);
-    return nftw(host.root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return remove_tree(host.root);
 }
 
 static const char *description(void)
