@@ -1,6 +1,6 @@
 /*
- * The record is kept twice, and every update writes the first and then the second. A torn write
- * therefore leaves one whole, and later damage to either can never bring back an older state.
+ * The record is kept twice, and every update writes one and then the other. A torn write therefore
+ * leaves one whole, and later damage to either can never bring back an older state.
  */
 #include "agent/volume/metadata.h"
 
@@ -201,12 +201,23 @@ int metadata_read(struct store *store, struct metadata *ret_metadata, struct cau
     return 0;
 }
 
+/* Whether metadata_read() would give the same without the first record. */
+static bool second_can_stand_in(struct store *store)
+{
+    struct record records[RECORDS];
+    struct metadata decoded;
+
+    if (store->read(store, records, sizeof(records), 0) < 0)
+        return read_record(store, 1, &decoded) == 0;
+    return memcmp(&records[0], &records[1], sizeof(*records)) == 0 ||
+           decode(&records[0], &decoded) < 0;
+}
+
 int metadata_write(struct store *store, const struct metadata *metadata)
 {
-    struct metadata second;
     struct record record;
-    /* If only the first record is whole, it must not be the one at risk. */
-    unsigned start = read_record(store, 1, &second) == 0 ? 0 : 1;
+    /* After an update that was cut off, the record in force must not be the first at risk. */
+    unsigned start = second_can_stand_in(store) ? 0 : 1;
     int error = 0;
 
     encode(metadata, &record);
