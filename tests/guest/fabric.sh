@@ -98,8 +98,8 @@ link_restore() {
   wedged_rdma_replace
 }
 
-# Soft-RoCE fails the connection manager's queue pair for good over one packet that it cannot route,
-# such as a disconnect sent just after the address went. A NIC would only lose the packet.
+# Soft-RoCE fails the connection manager's queue pair for good over one packet that it cannot send,
+# such as a disconnect just after the address or the carrier went. A NIC would only lose the packet.
 wedged_rdma_replace() {
   local line
   while read -r line; do
@@ -132,7 +132,10 @@ link_heal() {
 }
 
 # link_cable N down|up: the host's port loses or regains carrier.
-link_cable() { ip link set "to-host$1" "$2"; }
+link_cable() {
+  ip link set "to-host$1" "$2"
+  [[ $2 == down ]] || wedged_rdma_replace
+}
 
 # link_hold N: the switch keeps whatever the host sends, until link_release N delivers it all.
 link_hold() { tc qdisc replace dev "to-target$1" root plug limit 16777216; }
