@@ -58,7 +58,10 @@ __attribute__((no_sanitize("coverage"))) static bool has_key(const void *data, s
     return false;
 }
 
-/* Parsers drop quotes and invisible characters, so those may stand between the letters. */
+/*
+ * Parsers drop quotes and invisible characters between the letters, and an escaped byte can supply
+ * the digits around them.
+ */
 static bool spells_key(const struct input *input)
 {
     char *letters = allocate(input->left);
@@ -68,7 +71,7 @@ static bool spells_key(const struct input *input)
     for (size_t i = 0; i < input->left; i++)
         if (isalnum(input->next[i]))
             letters[count++] = (char)input->next[i];
-    found = has_key(letters, count);
+    found = memmem(letters, count, &FUZZ_SECRET_KEY[4], 3) != NULL;
     free(letters);
     return found;
 }

@@ -10,6 +10,7 @@ FIO_PACE=--rate=640k # fio would reckon rate_iops in blocks of the smallest size
 XFS_FIO_LOAD=("${FIO_LOAD[@]}" "$FIO_PACE" --fallocate=none --fsync=32)
 XFS_ROUNDS_KEPT=3
 LEDGER_IOPS=4
+HOLDERS=()
 
 # loads_plan SECONDS: sets the raw volumes' layout, with a ledger that lasts for so long.
 loads_plan() {
@@ -102,9 +103,22 @@ ledger_verify() {
   ((writes > 0 && reads == writes)) || fail "$reads of the ledger's $writes writes were checked"
 }
 
+# A restart removes a device that nobody has open, and fio would then make a file of its name.
+hold_open() {
+  { sleep infinity & } 3<"$1"
+  HOLDERS+=($!)
+}
+
+loads_stop() {
+  load_stop
+  kill "${HOLDERS[@]}"
+  wait "${HOLDERS[@]}" 2>/dev/null || :
+}
+
 loads_start() {
   local name
   for name in "${RAW[@]}"; do
+    hold_open "/dev/nvpath/$name"
     rounds_start "$name" raw_round
     ledger_start "$name"
   done
