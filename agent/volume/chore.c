@@ -30,6 +30,7 @@ static void read_piece(struct transfer *transfer, uint64_t now)
     struct buffer_pool *pool = transfer->lane->pool;
     unsigned sides = chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
     bool local_only = chore->kind == CHORE_READ && chore->side == SIDE_LOCAL;
+    unsigned flags = chore->kind == CHORE_COPY && chore->side == SIDE_REMOTE ? IO_SETTLED : 0;
 
     if (pool->free_count <= (local_only ? 0 : REMOTE_CHORE_RESERVE)) {
         transfer_answer(transfer, -EBUSY);
@@ -39,8 +40,8 @@ static void read_piece(struct transfer *transfer, uint64_t now)
     transfer->succeeded = 0;
     for (enum side side = 0; side < SIDES; side++)
         if (sides & SIDE_BIT(side))
-            transfer_send(transfer, side, IO_READ, 0, current_piece(transfer), buffer_take(pool, 0),
-                          now);
+            transfer_send(transfer, side, IO_READ, flags, current_piece(transfer),
+                          buffer_take(pool, 0), now);
 }
 
 static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)

@@ -15,6 +15,8 @@ enum io_flag {
     IO_FUA = 1 << 0,        /* write or zero: durable before it completes */
     IO_MAY_UNMAP = 1 << 1,  /* zero: the blocks may be deallocated */
     IO_BACKGROUND = 1 << 2, /* the agent's own, not the application's */
+    /* A read gives -EAGAIN until a flush has settled what a failed change left in the cache. */
+    IO_SETTLED = 1 << 3,
 };
 
 static inline bool io_changes_data(enum io_op op)

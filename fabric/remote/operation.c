@@ -205,8 +205,14 @@ void operation_dispatch(struct operation *operation, uint64_t now)
         dispatch_flush(operation, now);
         return;
     }
-    if (pass_fence(operation))
+    if (pass_fence(operation)) {
+        /* Only now: a change is on the ledger before its fence is lowered. */
+        if ((operation->flags & IO_SETTLED) && ledger_owes(&operation->lane->remote->cache)) {
+            finish_at(operation, -EAGAIN, now);
+            return;
+        }
         route = choose_route(operation, now);
+    }
     if (route)
         send_attempt(operation, route, hold_request_buffer(operation), now);
     else

@@ -98,6 +98,9 @@ static void execute(struct exchange *exchange)
         tallies[TALLY_MEDIA_ERROR]++;
         status = NVME_SC_INTERNAL | STATUS_DO_NOT_RETRY;
         extent.count = random_between(0, extent.count);
+    } else if (opcode == nvme_cmd_flush && target.flushes_fail) {
+        target.last_error = sim_now();
+        status = NVME_SC_INTERNAL | STATUS_DO_NOT_RETRY;
     } else if (opcode == nvme_cmd_flush) {
         medium_flush(&target.medium);
     }

@@ -27,8 +27,9 @@ struct target {
     uint64_t straggle;
     unsigned busy_answers; /* I/Os to come that are told to try again */
     unsigned media_errors; /* I/Os to come that fail for good */
-    bool unexported;       /* Connect says do-not-retry */
-    bool rotten;           /* the scenario changed the medium behind the host's back */
+    bool flushes_fail;
+    bool unexported; /* Connect says do-not-retry */
+    bool rotten;     /* the scenario changed the medium behind the host's back */
     bool frozen;
     bool down;
     enum ana_state ana[PORTS_MAX];

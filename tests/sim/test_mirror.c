@@ -315,6 +315,29 @@ static void a_copy_that_cannot_be_flushed_is_never_promoted(void **state)
     world_finish();
 }
 
+static void a_failed_zero_is_not_copied_from_the_targets_cache(void **state)
+{
+    struct setup made = mirrored(2 * MIB);
+
+    (void)state;
+    made.mirror = MIRROR_FROM_REMOTE;
+    made.target.volatile_cache = true;
+    made.volume.behind = true;
+    start(made);
+    workload.errors_expected = true;
+    target.flushes_fail = true;
+    assert_true(workload_issue(IO_ZERO, 0, MIB, 4096));
+    scenario_rest();
+    assert_int_equal(workload.errors, 1);
+    target.flushes_fail = false;
+    world_await(world_is_in_sync, MINUTE, "the block to be copied");
+    world_crash_target();
+    target.down = false;
+    assert_int_equal(medium_read(&local_disk.medium, MIB / 4096),
+                     medium_read(&target.medium, MIB / 4096));
+    world_finish();
+}
+
 static void note_failure(void *context, const struct cause *cause)
 {
     *(bool *)context = cause != NULL;
@@ -359,6 +382,7 @@ int main(void)
         scenario(steady_writes_cause_no_metadata_io_and_no_allocation),
         scenario(tracking_4_tb_takes_under_16_mib),
         scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
+        scenario(a_failed_zero_is_not_copied_from_the_targets_cache),
         scenario(a_copy_that_cannot_be_repaired_is_demoted_and_mended_later),
     };
 
