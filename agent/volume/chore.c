@@ -24,13 +24,12 @@ static bool is_last_piece(const struct transfer *transfer)
     return extent_end(current_piece(transfer)) == extent_end(transfer->range.extent);
 }
 
-static void read_piece(struct transfer *transfer, uint64_t now)
+static void send_reads(struct transfer *transfer, unsigned remote_flags, uint64_t now)
 {
     const struct chore *chore = transfer->chore;
     struct buffer_pool *pool = transfer->lane->pool;
     unsigned sides = chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
     bool local_only = chore->kind == CHORE_READ && chore->side == SIDE_LOCAL;
-    unsigned flags = chore->kind == CHORE_COPY && chore->side == SIDE_REMOTE ? IO_SETTLED : 0;
 
     if (pool->free_count <= (local_only ? 0 : REMOTE_CHORE_RESERVE)) {
         transfer_answer(transfer, -EBUSY);
@@ -40,8 +39,16 @@ static void read_piece(struct transfer *transfer, uint64_t now)
     transfer->succeeded = 0;
     for (enum side side = 0; side < SIDES; side++)
         if (sides & SIDE_BIT(side))
-            transfer_send(transfer, side, IO_READ, flags, current_piece(transfer),
-                          buffer_take(pool, 0), now);
+            transfer_send(transfer, side, IO_READ, side == SIDE_REMOTE ? remote_flags : 0,
+                          current_piece(transfer), buffer_take(pool, 0), now);
+}
+
+static void read_piece(struct transfer *transfer, uint64_t now)
+{
+    const struct chore *chore = transfer->chore;
+    bool may_write = chore->kind == CHORE_COPY || (chore->kind == CHORE_COMPARE && chore->repair);
+
+    send_reads(transfer, may_write && chore->side == SIDE_REMOTE ? IO_SETTLED : 0, now);
 }
 
 static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
@@ -135,12 +142,61 @@ static bool has_written(const struct transfer *transfer)
            transfer->legs[destination].io.op == IO_WRITE;
 }
 
+/*
+ * What was read cannot overwrite the local copy if it may yet vanish from the target's cache, or if
+ * it may differ because a cache has vanished unnoticed. A flush settles both questions.
+ */
+static bool needs_flush(const struct transfer *transfer)
+{
+    const struct leg *remote = &transfer->legs[SIDE_REMOTE];
+
+    if (!(transfer->sent & SIDE_BIT(SIDE_REMOTE)) || !(remote->io.flags & IO_SETTLED) ||
+        has_written(transfer))
+        return false;
+    if (remote->error == -EAGAIN)
+        return true;
+    return transfer->succeeded == BOTH_SIDES &&
+           memcmp(remote->io.buffer->data, transfer->legs[SIDE_LOCAL].io.buffer->data,
+                  remote->io.length) != 0;
+}
+
+/* The range stays held, so nothing can unsettle it again before it is read. */
+static void flush_remote(struct transfer *transfer, uint64_t now)
+{
+    transfer->sent = 0;
+    transfer->succeeded = 0;
+    transfer_send(transfer, SIDE_REMOTE, IO_FLUSH, 0, (struct extent){0}, NULL, now);
+}
+
+static bool has_flushed_to_read(const struct transfer *transfer)
+{
+    return transfer->chore->kind != CHORE_FLUSH && (transfer->sent & SIDE_BIT(SIDE_REMOTE)) &&
+           transfer->legs[SIDE_REMOTE].io.op == IO_FLUSH;
+}
+
+static void read_again(struct transfer *transfer, uint64_t now)
+{
+    if (transfer->chore->kind == CHORE_COMPARE &&
+        dirty_within(&transfer->mirror->dirty, transfer->range.extent))
+        transfer_answer(transfer, -EBUSY);
+    else
+        send_reads(transfer, 0, now);
+}
+
 static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
 {
     unsigned failed = transfer->sent & ~transfer->succeeded;
 
+    if (needs_flush(transfer)) {
+        flush_remote(transfer, now);
+        return;
+    }
     if (failed) {
         fail(transfer, failed, 0);
+        return;
+    }
+    if (has_flushed_to_read(transfer)) {
+        read_again(transfer, now);
         return;
     }
     if (transfer->chore->kind != CHORE_FLUSH && !has_written(transfer) && use_piece(transfer, now))

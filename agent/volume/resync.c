@@ -163,10 +163,6 @@ static void copy_done(struct chore *chore)
         return;
     }
     resync->pass_blocked = true;
-    if (chore->error == -EAGAIN && chore->culprit == SIDE_REMOTE) {
-        resync->source_flushed = false;
-        return;
-    }
     if (chore->error == -EBUSY || chore->error == -ECANCELED || !resync_is_following(mirror))
         return;
     mirror_blame(mirror, chore->culprit, chore->error);
@@ -216,7 +212,7 @@ static void source_flush_done(struct chore *chore)
     mirror_poke(mirror);
 }
 
-/* What a lost controller or a failed change left in the target's cache could vanish once copied. */
+/* What a lost controller left in the target's cache could be copied, and then vanish unnoticed. */
 static bool source_is_stable(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;

@@ -51,7 +51,7 @@ static void prove_clashes_with(struct path *path, const struct controller_info *
         if (other->rival.proven || !is_rival(other, path))
             continue;
         other->rival.proven = info->scans - other->rival.scans >= 2;
-        if (!other->rival.proven)
+        if (!other->rival.proven && info->scans != path->info.scans)
             loop_post(path->remote->params.loops->control, &path->refresh);
     }
 }

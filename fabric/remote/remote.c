@@ -157,6 +157,7 @@ static void release_inherited(struct timer *timer)
 {
     struct remote *remote = container_of(timer, struct remote, inherited_timer);
 
+    remote->cache.written++; /* what has landed meanwhile may be in the cache */
     fence_release_inherited(&remote->fence);
     remote_wake_lanes(remote);
     remote_request_review(remote);

@@ -343,6 +343,38 @@ static void note_failure(void *context, const struct cause *cause)
     *(bool *)context = cause != NULL;
 }
 
+static void a_repair_does_not_spread_the_loss_of_a_cache(void **state)
+{
+    struct setup made = mirrored(4 * MIB);
+    struct cause cause;
+    bool failed = false;
+    uint32_t written;
+
+    (void)state;
+    made.write_back = true;
+    made.target.volatile_cache = true;
+    made.volume.mirror_timeout = 10 * SEC;
+    start(made);
+    assert_true(operator_set_priority(1, 2));
+    world_run(SEC);
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    scenario_rest();
+    written = medium_read(&local_disk.medium, 0);
+    network_silence(0, SILENT_BOTH_WAYS); /* so the other path is back before this one is missed */
+    target_crash();
+    target.down = false;
+    world_run(500 * MSEC);
+    assert_int_equal(world_mirror().complete, BOTH_SIDES);
+    thread_enter(agent.loops->control);
+    assert_int_equal(mirror_verify(agent.volume, true, SIDE_REMOTE, note_failure, &failed, &cause),
+                     0);
+    thread_leave();
+    world_run(30 * SEC);
+    assert_int_equal(medium_read(&local_disk.medium, 0), written);
+    network_silence(0, 0);
+    world_finish();
+}
+
 static void a_copy_that_cannot_be_repaired_is_demoted_and_mended_later(void **state)
 {
     struct cause cause;
@@ -383,6 +415,7 @@ int main(void)
         scenario(tracking_4_tb_takes_under_16_mib),
         scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
         scenario(a_failed_zero_is_not_copied_from_the_targets_cache),
+        scenario(a_repair_does_not_spread_the_loss_of_a_cache),
         scenario(a_copy_that_cannot_be_repaired_is_demoted_and_mended_later),
     };
 
