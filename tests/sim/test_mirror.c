@@ -338,6 +338,29 @@ static void a_failed_zero_is_not_copied_from_the_targets_cache(void **state)
     world_finish();
 }
 
+static void a_dead_daemons_zero_is_not_copied_from_the_targets_cache(void **state)
+{
+    struct setup made = mirrored(2 * MIB);
+
+    (void)state;
+    made.mirror = MIRROR_FROM_REMOTE;
+    made.target.volatile_cache = true;
+    made.volume.behind = true;
+    start(made);
+    target.delay = 3 * SEC;
+    assert_true(workload_issue(IO_ZERO, 0, MIB, 4096));
+    world_run(5 * MSEC);
+    target.delay = 0;
+    daemon_die(DEATH_CRASH);
+    workload_abandon();
+    world_await(world_is_in_sync, MINUTE, "the block to be copied");
+    assert_int_equal(medium_read(&local_disk.medium, MIB / 4096), STAMP_ZERO);
+    world_crash_target();
+    target.down = false;
+    assert_int_equal(medium_read(&target.medium, MIB / 4096), STAMP_ZERO);
+    world_finish();
+}
+
 static void note_failure(void *context, const struct cause *cause)
 {
     *(bool *)context = cause != NULL;
@@ -415,6 +438,7 @@ int main(void)
         scenario(tracking_4_tb_takes_under_16_mib),
         scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
         scenario(a_failed_zero_is_not_copied_from_the_targets_cache),
+        scenario(a_dead_daemons_zero_is_not_copied_from_the_targets_cache),
         scenario(a_repair_does_not_spread_the_loss_of_a_cache),
         scenario(a_copy_that_cannot_be_repaired_is_demoted_and_mended_later),
     };
