@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fabric/base/pages.h"
+
 /* Unsignalled sends keep their entries after their commands are done. */
 #define SEND_SLACK 32U
 #define SOFT_ROCE_VENDOR 0xffffffU
@@ -41,13 +43,11 @@ static int register_memory(struct pair *pair, struct ibv_pd *pd, struct device *
                            struct cause *cause)
 {
     size_t size = pair->depth * (sizeof(struct sqe) + sizeof(struct cqe));
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
 
-    size = (size + page - 1) / page * page;
-    pair->commands = aligned_alloc(page, size);
+    pair->commands_size = size;
+    pair->commands = pages_allocate(size);
     if (!pair->commands)
         return cause_set(cause, -ENOMEM, "out of memory for an RDMA queue");
-    memset(pair->commands, 0, size);
     pair->responses = (void *)(pair->commands + pair->depth);
     pair->capsule_mr = ibv_reg_mr(pd, pair->commands, size, IBV_ACCESS_LOCAL_WRITE);
     if (!pair->capsule_mr)
@@ -193,5 +193,5 @@ void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
         close(pair->channel->fd);
     if (pair->capsule_mr)
         ibv_dereg_mr(pair->capsule_mr);
-    free(pair->commands);
+    pages_free(pair->commands, pair->commands_size);
 }

@@ -24,6 +24,7 @@ struct pair {
     bool can_carry_data;
     bool is_soft_roce;
 
+    size_t commands_size;  /* with the responses that follow */
     struct sqe *commands;  /* by slot */
     struct cqe *responses; /* one for each receive, in the same registration */
     struct ibv_mr *capsule_mr;

@@ -1,0 +1,21 @@
+/*
+ * Zeroed pages of their own, for what each connection shares with a device. The heap would not
+ * reuse page-aligned blocks well, and would grow with every reconnect.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <sys/mman.h>
+
+static inline void *pages_allocate(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+static inline void pages_free(void *pages, size_t size)
+{
+    if (pages)
+        munmap(pages, size);
+}
