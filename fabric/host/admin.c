@@ -1,16 +1,15 @@
 #include "fabric/host/admin_steps.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "fabric/base/pages.h"
 #include "fabric/host/status.h"
 
 #define ADMIN_DEPTH 32
 /* The owner's two requests, a keep-alive, a step, and the entry that stays unused. */
 #define ADMIN_DEPTH_MIN 5
 #define DAMAGED_ANSWERS_MAX 3
-#define MEMORY_ALIGNMENT ((size_t)4096)
 
 void admin_set_state(struct admin *admin, enum admin_state state)
 {
@@ -81,6 +80,7 @@ static void send_request(struct admin_request *request)
     /* RDMA cannot tell how much the target wrote, and old bytes must not pass for an answer. */
     if (command->direction == DATA_FROM_TARGET)
         memset(command->data, 0, command->length);
+    request->sent = loop_now(request->admin->params.loop);
     queue_submit(request->admin->queue, command);
 }
 
@@ -98,6 +98,7 @@ static void request_answered(struct command *command)
     if (!wanted)
         return;
     if (command->outcome == COMMAND_ANSWERED) {
+        request->admin->alive_at = max_u64(request->admin->alive_at, request->sent);
         request->done(request);
         return;
     }
@@ -268,14 +269,12 @@ static void open_queue(struct admin *admin)
 
 int admin_start(struct admin *admin, const struct admin_params *params)
 {
-    size_t needed =
+    size_t size =
         sizeof(struct admin_memory) + (size_t)(params->io_queues + 1) * HANDSHAKE_BUFFER_SIZE;
-    size_t size = (needed + MEMORY_ALIGNMENT - 1) / MEMORY_ALIGNMENT * MEMORY_ALIGNMENT;
-    struct admin_memory *memory = aligned_alloc(MEMORY_ALIGNMENT, size);
+    struct admin_memory *memory = pages_allocate(size);
 
     if (!memory)
         return -ENOMEM;
-    memset(memory, 0, size); /* an RDMA target can read all of it */
     *admin = (struct admin){.params = *params, .memory = memory, .memory_size = size};
     deadline_init(&admin->deadline, params->loop, connect_expired);
     timer_init(&admin->poll, NULL);
@@ -301,6 +300,6 @@ void admin_stop(struct admin *admin, bool graceful)
 void admin_done(struct admin *admin)
 {
     explicit_bzero(admin->memory, admin->memory_size);
-    free(admin->memory);
+    pages_free(admin->memory, admin->memory_size);
     explicit_bzero(admin, sizeof(*admin));
 }

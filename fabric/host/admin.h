@@ -18,6 +18,7 @@ struct admin_request {
     struct admin *admin;
     const char *name;
     struct deadline deadline;
+    uint64_t sent;
     unsigned damaged; /* answers that failed their digest */
     /* The target has answered, well or badly. Does not run once the association is ending. */
     void (*done)(struct admin_request *request);
@@ -73,6 +74,8 @@ struct admin {
     struct handshake handshake;
     struct keep_alive keep_alive;
 
+    uint64_t connected_at;
+    uint64_t alive_at; /* when the latest request that it has answered was sent */
     uint64_t capabilities;
     uint32_t configuration;
     struct identified_controller controller;

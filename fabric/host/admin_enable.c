@@ -141,6 +141,7 @@ static void capabilities_read(struct admin_request *request)
 
 void admin_enable(struct admin *admin)
 {
+    admin->connected_at = loop_now(admin->params.loop);
     step(admin, "Property Get (capabilities)", command_get_property(NVME_REG_CAP),
          capabilities_read);
 }

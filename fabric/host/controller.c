@@ -103,6 +103,8 @@ static void namespace_updated(struct namespace_watch *watch, const struct contro
     struct controller_info whole = *info;
 
     whole.queues = controller->loops.worker_count;
+    whole.connected_at = controller->admin.connected_at;
+    whole.alive_at = controller->admin.alive_at;
     controller->events->updated(controller->context, &whole);
     if (controller->state != CONTROLLER_STARTING)
         return;

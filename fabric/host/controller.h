@@ -26,6 +26,8 @@ const char *ana_state_name(enum ana_state state);
 
 struct controller_info {
     uint16_t cntlid;
+    uint64_t connected_at; /* it had that ID by then */
+    uint64_t alive_at;     /* and still had it at this time, or later */
     unsigned scans;      /* from a group: how often the controller with that ID has answered one */
     unsigned queues;     /* one each for the first workers; the target may grant too few for all */
     uint64_t keep_alive; /* as the controller really set it */

@@ -119,6 +119,8 @@ static void report(struct controller_group *group)
     for (unsigned i = 1; i < group->count && is_up(&group->members[i]); i++)
         lower(&least, &group->members[i].info);
     least.cntlid = first->cntlid;
+    least.connected_at = first->connected_at;
+    least.alive_at = first->alive_at;
     least.scans = group->first_scans;
     least.queues = first->queues;
     group->params.events->updated(group->params.context, &least);

@@ -33,6 +33,9 @@ static int check_controller_id(struct path *path, struct path *other,
                   "a disk of its own; if both do serve one disk, give them separate ranges of "
                   "controller IDs and restart nvpathd",
                   info->cntlid, other->name);
+        /* These may be the late answers of a controller that was gone before the other came. */
+        if (info->alive_at < other->info.connected_at)
+            rival->path = 0;
     }
     loop_post(path->remote->params.loops->control, &other->refresh);
     *cause = rival->cause;

@@ -261,6 +261,35 @@ static void the_id_of_a_controller_that_is_gone_may_be_given_again(void **state)
     world_finish();
 }
 
+static void late_answers_of_a_controller_that_is_gone_prove_no_clash(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    /* The target restarts at each step of the slow path's bring-up in turn. */
+    for (uint64_t moment = MSEC; moment < 300 * MSEC; moment += 2 * MSEC) {
+        made.seed = moment; /* only some restarts go unannounced */
+        world_create(&made);
+        ports[1].delay = 10 * MSEC;
+        network_close_port(0, true);
+        daemon_start();
+        world_run(moment);
+        ports[1].delay = 300 * MSEC;
+        world_run(11 * MSEC);
+        world_crash_target();
+        target.down = false;
+        network_close_port(0, false);
+        thread_enter(agent.loops->control);
+        path_reconnect_now(agent.paths[0]);
+        thread_leave();
+        world_run(SEC);
+        ports[1].delay = 0;
+        world_await(world_paths_are_back, MINUTE, "both paths");
+        world_finish();
+        world_destroy();
+    }
+}
+
 static void an_unshared_namespace_gets_one_path(void **state)
 {
     (void)state;
@@ -343,6 +372,7 @@ int main(void)
         scenario(a_clash_is_proven_before_the_next_connect),
         scenario(only_the_controller_with_that_id_proves_a_clash),
         scenario(the_id_of_a_controller_that_is_gone_may_be_given_again),
+        scenario(late_answers_of_a_controller_that_is_gone_prove_no_clash),
         scenario(an_unshared_namespace_gets_one_path),
         scenario(a_subsystem_of_one_controller_gets_one_path),
         scenario(an_unshared_namespace_gets_no_second_controller),
