@@ -1,6 +1,6 @@
 /*
- * Zeroed pages of their own, for what each connection shares with a device. The heap would not
- * reuse page-aligned blocks well, and would grow with every reconnect.
+ * Zeroed pages of their own, for what each connection shares with a device. Page-aligned blocks
+ * that come and go with every reconnect could fragment the heap.
  */
 #pragma once
 

@@ -315,15 +315,20 @@ static void a_copy_that_cannot_be_flushed_is_never_promoted(void **state)
     world_finish();
 }
 
-static void a_failed_zero_is_not_copied_from_the_targets_cache(void **state)
+static void start_behind_a_target_with_a_cache(void)
 {
     struct setup made = mirrored(2 * MIB);
 
-    (void)state;
     made.mirror = MIRROR_FROM_REMOTE;
     made.target.volatile_cache = true;
     made.volume.behind = true;
     start(made);
+}
+
+static void a_failed_zero_is_not_copied_from_the_targets_cache(void **state)
+{
+    (void)state;
+    start_behind_a_target_with_a_cache();
     workload.errors_expected = true;
     target.flushes_fail = true;
     assert_true(workload_issue(IO_ZERO, 0, MIB, 4096));
@@ -340,13 +345,8 @@ static void a_failed_zero_is_not_copied_from_the_targets_cache(void **state)
 
 static void a_dead_daemons_zero_is_not_copied_from_the_targets_cache(void **state)
 {
-    struct setup made = mirrored(2 * MIB);
-
     (void)state;
-    made.mirror = MIRROR_FROM_REMOTE;
-    made.target.volatile_cache = true;
-    made.volume.behind = true;
-    start(made);
+    start_behind_a_target_with_a_cache();
     target.delay = 3 * SEC;
     assert_true(workload_issue(IO_ZERO, 0, MIB, 4096));
     world_run(5 * MSEC);
