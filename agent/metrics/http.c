@@ -123,7 +123,8 @@ static struct bufferevent *on_accepted(struct event_base *base, void *context)
     struct http *http = context;
 
     adopt_newcomer(http);
-    http->newcomer = bufferevent_socket_new(base, -1, 0);
+    /* Else evhttp closes the socket while it is watched, and another thread may get its number. */
+    http->newcomer = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (!http->newcomer)
         return NULL;
     bufferevent_incref(http->newcomer);

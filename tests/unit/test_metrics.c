@@ -9,6 +9,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/metrics/http.h"
@@ -29,9 +31,20 @@ static struct world {
     unsigned volumes;
     unsigned views;
     unsigned most_views_in_a_turn;
+    unsigned closed_while_watched;
 } world;
 
 static char reply[16 * MIB];
+
+/* Takes the place of libc's for libevent too, which --wrap cannot do. */
+int epoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
+{
+    int result = (int)syscall(SYS_epoll_ctl, epfd, op, fd, event);
+
+    if (result < 0 && errno == EBADF)
+        world.closed_while_watched++;
+    return result;
+}
 
 static json_object *volume_names(void *context)
 {
@@ -168,6 +181,7 @@ static int tear_down(void **state)
     nic_watch_free(world.nics);
     event_base_free(world.base);
     runtime_free(world.runtime);
+    assert_int_equal(world.closed_while_watched, 0);
     return 0;
 }
 
