@@ -4,19 +4,22 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "agent/nic/nic.h"
+#include "fabric/base/pages.h"
 
 /*
  * The kernel writes as many statistics as the driver has at that moment, whatever room was
  * offered, and the number jumps when a NIC opens its channels.
  */
-#define SPARE_STATISTICS 32768
+#define STATISTICS_ROOM 131072
+#define NAMES_ROOM ((size_t)STATISTICS_ROOM * ETH_GSTRING_LEN)
+#define VALUES_ROOM (STATISTICS_ROOM * sizeof(uint64_t))
 
 static int open_socket(void)
 {
@@ -45,19 +48,16 @@ int nic_ethtool(const char *netdev, void *request)
     return error;
 }
 
-static int read_statistics(int fd, const char *netdev, uint32_t count, nic_statistic_fn *each,
-                           void *context)
+static int read_statistics(int fd, const char *netdev, uint32_t count, char *room,
+                           nic_statistic_fn *each, void *context)
 {
-    size_t room = (size_t)count + SPARE_STATISTICS;
-    struct ethtool_gstrings *names = malloc(sizeof(*names) + room * ETH_GSTRING_LEN);
-    struct ethtool_stats *values = malloc(sizeof(*values) + room * sizeof(uint64_t));
-    int error = -ENOMEM;
+    struct ethtool_gstrings *names = (void *)room;
+    struct ethtool_stats *values = (void *)(room + NAMES_ROOM);
+    int error;
 
-    if (names && values) {
-        *names = (struct ethtool_gstrings){ETHTOOL_GSTRINGS, ETH_SS_STATS, count};
-        *values = (struct ethtool_stats){ETHTOOL_GSTATS, count};
-        error = ask(fd, netdev, names);
-    }
+    *names = (struct ethtool_gstrings){ETHTOOL_GSTRINGS, ETH_SS_STATS, count};
+    *values = (struct ethtool_stats){ETHTOOL_GSTATS, count};
+    error = ask(fd, netdev, names);
     if (error == 0)
         error = ask(fd, netdev, values);
     if (error == 0 && names->len != values->n_stats)
@@ -68,8 +68,24 @@ static int read_statistics(int fd, const char *netdev, uint32_t count, nic_stati
         memcpy(name, names->data + i * ETH_GSTRING_LEN, ETH_GSTRING_LEN);
         each(context, name, values->data[i]);
     }
-    free(names);
-    free(values);
+    return error;
+}
+
+/* Mapped once, since little of it is ever touched. In the heap it would wander and leave holes. */
+static int read_in_shared_room(int fd, const char *netdev, uint32_t count, nic_statistic_fn *each,
+                               void *context)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static char *room;
+    int error;
+
+    if (count > STATISTICS_ROOM / 2)
+        return -E2BIG;
+    pthread_mutex_lock(&lock);
+    if (!room)
+        room = pages_allocate(NAMES_ROOM + VALUES_ROOM);
+    error = room ? read_statistics(fd, netdev, count, room, each, context) : -ENOMEM;
+    pthread_mutex_unlock(&lock);
     return error;
 }
 
@@ -83,7 +99,7 @@ static int host_statistics(const char *netdev, nic_statistic_fn *each, void *con
         return fd;
     error = ask(fd, netdev, &driver);
     if (error == 0 && driver.n_stats > 0)
-        error = read_statistics(fd, netdev, driver.n_stats, each, context);
+        error = read_in_shared_room(fd, netdev, driver.n_stats, each, context);
     close(fd);
     return error;
 }
