@@ -1,5 +1,6 @@
 #include "agent/base/fields.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 void field_add_number(json_object *object, const char *name, uint64_t value)
@@ -34,6 +35,22 @@ json_object *field_of_type(json_object *object, const char *name, json_type type
     if (!json_object_object_get_ex(object, name, &value) || !json_object_is_type(value, type))
         return NULL;
     return value;
+}
+
+json_object *json_pack(json_object *value)
+{
+    const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN |
+                                                                 JSON_C_TO_STRING_NOSLASHESCAPE);
+    char *copy = text ? strdup(text) : NULL;
+    json_object *packed = copy ? json_object_new_boolean(true) : NULL;
+
+    if (!packed) {
+        free(copy);
+        return json_object_get(value);
+    }
+    json_object_set_serializer(packed, json_object_userdata_to_json_string, copy,
+                               json_object_free_userdata);
+    return packed;
 }
 
 bool json_to_number(json_object *value, uint64_t *ret_value)

@@ -13,6 +13,13 @@ void field_add_flag(json_object *object, const char *name, bool value);
 /* Null for NULL or empty text. */
 void field_add_text(json_object *object, const char *name, const char *text);
 
+/*
+ * For a large value that is kept only to be written out again: a stand-in that prints the same, in
+ * the memory of its text, and cannot be looked into. Short of memory, it is `value` itself.
+ * Either way the reference is a new one.
+ */
+json_object *json_pack(json_object *value);
+
 /* Strict, for stored files: false if the member is missing, mistyped, negative or too long. */
 bool json_to_number(json_object *value, uint64_t *ret_value);
 bool field_number(json_object *object, const char *name, uint64_t *ret_value);

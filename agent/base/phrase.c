@@ -59,6 +59,26 @@ struct phrase span_phrase(uint64_t seconds)
     return phrase("%" PRIu64 "s", seconds);
 }
 
+struct phrase time_phrase(uint64_t time)
+{
+    static const struct {
+        uint64_t from;
+        uint64_t length;
+        const char *name;
+    } units[] = {{2 * HOUR, HOUR, "h"},
+                 {2 * MINUTE, MINUTE, "min"},
+                 {SEC, SEC, "s"},
+                 {MSEC, MSEC, "ms"},
+                 {0, USEC, "us"}};
+    size_t unit = 0;
+    double value;
+
+    while (time < units[unit].from)
+        unit++;
+    value = (double)time / (double)units[unit].length;
+    return phrase(value < 100 ? "%.3g%s" : "%.0f%s", value, units[unit].name);
+}
+
 struct phrase date_phrase(uint64_t time)
 {
     time_t seconds = (time_t)time;

@@ -12,6 +12,8 @@ struct phrase phrase(const char *format, ...) __attribute__((format(printf, 1, 2
 struct phrase size_phrase(uint64_t bytes);
 struct phrase latency_phrase(double microseconds);
 struct phrase span_phrase(uint64_t seconds);
+/* Nanoseconds, in one unit as the configuration writes it: "199us", "2.5min". */
+struct phrase time_phrase(uint64_t time);
 /* Seconds since 1970, in local time. */
 struct phrase date_phrase(uint64_t time);
 /* Rounded down, so that 100 means done. */

@@ -15,6 +15,8 @@
 #define CONFIG_DEFAULT_FILE SYSCONFDIR "/nvpath/nvpath.conf"
 #define DEFAULT_STATE_DIR "/var/lib/nvpath"
 #define DEFAULT_RUNTIME_DIR "/run/nvpath"
+#define STATE_VOLUMES "volumes"       /* in the state directory */
+#define CONTROL_SOCKET "control.sock" /* in the runtime directory */
 #define NVME_CLI_DIR "/etc/nvme"
 
 #define CONFIG_FILE_MAX (4 * MIB)

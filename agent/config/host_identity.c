@@ -5,9 +5,9 @@
 #include <uuid.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/text.h"
 #include "agent/config/config.h"
 #include "agent/config/lines.h"
-#include "agent/config/text.h"
 #include "agent/config/value.h"
 #include "agent/runtime/saved_file.h"
 

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <uuid.h>
 
+#include "agent/base/text.h"
 #include "agent/config/path_words.h"
-#include "agent/config/text.h"
 #include "agent/config/value.h"
 
 #define AGENT(key, kind, member)                                                                   \
@@ -245,7 +245,12 @@ static bool is_unset(const struct config_key *key, const void *field)
 
 static void print_text(const char *text, FILE *out)
 {
-    fprintf(out, strpbrk(text, " #;'\\") ? "\"%s\"" : "%s", text);
+    bool quoted = strpbrk(text, " #;'\\") != NULL;
+
+    /* Outside quotes, a no-break space or the like would be read as what it looks like. */
+    for (const char *at = text; *at; at++)
+        quoted |= (unsigned char)*at >= 0x80;
+    fprintf(out, quoted ? "\"%s\"" : "%s", text);
 }
 
 static void print_quantity(const struct config_key *key, uint64_t value, FILE *out)

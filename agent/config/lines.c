@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/runtime/saved_file.h"
 
 /* What word processors and web pages put in place of ASCII. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/config/value.h"
 
 #define WORDS_MAX 128

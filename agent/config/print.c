@@ -44,7 +44,7 @@ static void print_stalls(const struct volume_config *volume, FILE *out)
     uint64_t noticed = remote->keep_alive + remote->keep_alive / 4;
     /* Linux targets round the keep-alive timeout up to whole seconds. */
     uint64_t keep_alive = (remote->keep_alive + SEC - 1) / SEC * SEC;
-    uint64_t hold = HOLD_KEEP_ALIVES * keep_alive + remote->quiesce_time;
+    uint64_t hold = hold_for(keep_alive, remote->quiesce_time);
     uint64_t last_moment = time_after(max_u64(remote->no_path_timeout, remote->io_timeout), hold);
 
     fputs("# Worst-case stall of one I/O\n", out);

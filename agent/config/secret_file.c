@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 
 #define SECRET_FILE_MAX 512
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <uuid.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 
 #define UNIT_SIZE 16
 

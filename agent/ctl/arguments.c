@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/config/value.h"
 #include "agent/ctl/command.h"
 #include "agent/ublk/export.h"

@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
+#include "agent/config/config.h"
 #include "agent/config/value.h"
 #include "agent/runtime/thread.h"
 
-#define SOCKET_NAME "control.sock"
 #define ANSWER_MAX (256 * MIB)
 
 static int explain_connect(int error, const char *path, struct cause *cause)
@@ -39,11 +39,12 @@ static int connect_to_daemon(const struct query *query, struct cause *cause)
     uint64_t patience = max_u64(min_u64(query->patience, STATUS_PATIENCE), MSEC);
     struct timeval limit = {(time_t)(patience / SEC), (suseconds_t)(patience % SEC / USEC)};
 
-    if (strlen(query->runtime_dir) + sizeof("/" SOCKET_NAME) > sizeof(address.sun_path))
+    if (strlen(query->runtime_dir) + sizeof("/" CONTROL_SOCKET) > sizeof(address.sun_path))
         return cause_set(
             cause, -ENAMETOOLONG,
             "the runtime directory's name is too long for a socket; use a shorter one");
-    text_append(address.sun_path, sizeof(address.sun_path), "%s/" SOCKET_NAME, query->runtime_dir);
+    text_append(address.sun_path, sizeof(address.sun_path), "%s/" CONTROL_SOCKET,
+                query->runtime_dir);
 
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
@@ -119,7 +120,7 @@ static json_object *receive(int fd, json_tokener *tokener, const struct query *q
             break;
     }
     cause_set(cause, -EPROTO,
-              "the answer on %s/" SOCKET_NAME " is not nvpathd's. Check --runtime-dir, and that "
+              "the answer on %s/" CONTROL_SOCKET " is not nvpathd's. Check --runtime-dir, and that "
               "both programs are of one version",
               query->runtime_dir);
     return NULL;

@@ -5,9 +5,9 @@
 #include <uuid.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/text.h"
 #include "agent/config/path_words.h"
 #include "agent/config/secret_file.h"
-#include "agent/config/text.h"
 #include "agent/config/value.h"
 #include "agent/control/answer.h"
 #include "agent/ctl/actions.h"

@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "policy/units.h"
 
 #define DEFAULT_WIDTH 80

@@ -15,7 +15,9 @@ struct phrase latency_member(json_object *object, const char *name)
 
 static struct phrase span_member(json_object *object, const char *name)
 {
-    return span_phrase((get_number(object, name) + SEC / 2) / SEC);
+    uint64_t time = get_number(object, name);
+
+    return time < SEC ? time_phrase(time) : span_phrase((time + SEC / 2) / SEC);
 }
 
 static struct phrase learning_phrase(json_object *learning)

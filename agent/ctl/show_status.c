@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
 #include "policy/units.h"
@@ -19,6 +19,14 @@ static const struct path_label path_labels[] = {
     {"down", "down", TONE_BAD},
 };
 
+/* An answer can hold any number, or NaN. */
+static int whole_percent(double share)
+{
+    if (share >= 1)
+        return 100;
+    return share > 0 ? (int)(share * 100) : 0;
+}
+
 struct phrase copy_phrase(json_object *mirror)
 {
     uint64_t left = get_number(mirror, "dirty_bytes");
@@ -28,7 +36,7 @@ struct phrase copy_phrase(json_object *mirror)
         return result;
     /* A resync starts with most of the volume in place, so only a first copy has a percentage. */
     if (get_flag(mirror, "initialising"))
-        result = phrase("%d%% done, %s", (int)(get_real(mirror, "progress") * 100), result.text);
+        result = phrase("%d%% done, %s", whole_percent(get_real(mirror, "progress")), result.text);
     if (get_member(mirror, "seconds_left"))
         text_append(result.text, sizeof(result.text), ", about %s left",
                     span_phrase(get_number(mirror, "seconds_left")).text);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 
 #define INDENT 2
 #define NOTE_INDENT 6

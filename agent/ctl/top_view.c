@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "agent/base/fields.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
 #include "policy/io_class.h"

@@ -10,13 +10,12 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/config/config.h"
 #include "agent/daemon/directories.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
 
 #define BINDING_VERSION 1
-#define BLOCK_SIZE_MIN 512
-#define BLOCK_SIZE_MAX 4096
 #define IDENTIFIER_MAX 16
 #define ONE_BLOCK 1024 /* the smallest that a filesystem allocates */
 
@@ -63,8 +62,7 @@ static bool disk_is_plausible(const struct remote_disk *disk)
 {
     uint32_t block = disk->block_size;
 
-    return !namespace_id_is_empty(&disk->id) && block >= BLOCK_SIZE_MIN &&
-           block <= BLOCK_SIZE_MAX && (block & (block - 1)) == 0 && disk->size > 0 &&
+    return !namespace_id_is_empty(&disk->id) && block_size_is_valid(block) && disk->size > 0 &&
            disk->size <= INT64_MAX && disk->size % block == 0 && disk->max_transfer > 0 &&
            disk->max_transfer % block == 0 && disk->max_zero % block == 0 &&
            disk->max_discard % block == 0;
@@ -239,7 +237,7 @@ static int scan(const char *state_dir, struct search *search, struct cause *caus
     char volumes[PATH_MAX];
     struct dirent **entries;
     int count;
-    int error = join_path(volumes, state_dir, "volumes", cause);
+    int error = join_path(volumes, state_dir, STATE_VOLUMES, cause);
 
     if (error < 0)
         return error;
@@ -281,7 +279,7 @@ int binding_make_directory(const char *state_dir, struct binding *binding, struc
 {
     char name[NAMESPACE_ID_TEXT_SIZE];
     char volumes[PATH_MAX];
-    int error = join_path(volumes, state_dir, "volumes", cause);
+    int error = join_path(volumes, state_dir, STATE_VOLUMES, cause);
 
     namespace_id_format(&binding->disk.id, name);
     if (error == 0)

@@ -141,9 +141,8 @@ static void detach(struct service *service, struct call *call, const struct caus
         call_fail(call, "%s is in use, and --force would fail its I/O: %s", service->config.name,
                   in_use->text);
     } else {
-        service->hold = HOLD_UNTIL_SETTLED;
-        service_stop(service, call_flag(call, "force") ? DEVICE_FORCE_OUT : DEVICE_REMOVE,
-                     on_detached, call);
+        service_detach(service, call_flag(call, "force") ? DEVICE_FORCE_OUT : DEVICE_REMOVE,
+                       on_detached, call);
     }
 }
 

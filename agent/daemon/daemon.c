@@ -190,7 +190,7 @@ static int open_daemon(struct daemon *daemon, struct cause *cause)
     fabric->loops = runtime_loops(daemon->runtime);
     if (transports_create(control_loop(daemon), fabric->transports, cause) < 0 ||
         catch_signals(daemon, cause) < 0 || monitoring_open(daemon, cause) < 0 ||
-        join_path(path, daemon->options->runtime_dir, "control.sock", cause) < 0)
+        join_path(path, daemon->options->runtime_dir, CONTROL_SOCKET, cause) < 0)
         return cause->error;
     return control_listen(control_loop(daemon), path, commands_dispatch, daemon, &daemon->control,
                           cause);

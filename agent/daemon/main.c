@@ -8,6 +8,7 @@
 #include "agent/daemon/directories.h"
 #include "agent/daemon/preflight.h"
 #include "agent/telemetry/log.h"
+#include "fabric/rdma/rdma.h"
 
 #define EXIT_USAGE 2
 
@@ -113,7 +114,7 @@ static int claim_directories(const struct daemon_options *options, struct cause 
         lock_directory(options->runtime_dir, "runtime.lock", cause) < 0 ||
         make_directory(options->state_dir, cause) < 0 ||
         lock_directory(options->state_dir, "state.lock", cause) < 0 ||
-        join_path(volumes, options->state_dir, "volumes", cause) < 0)
+        join_path(volumes, options->state_dir, STATE_VOLUMES, cause) < 0)
         return cause->error;
     return make_directory(volumes, cause);
 }
@@ -147,6 +148,7 @@ static int serve(const struct daemon_options *options)
     sigaddset(&reload, SIGHUP);
     sigprocmask(SIG_BLOCK, &reload, NULL);
     signal(SIGPIPE, SIG_IGN);
+    rdma_clean_environment();
 
     error = log_open();
     if (error < 0) {

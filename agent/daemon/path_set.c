@@ -6,6 +6,7 @@
 
 #include "agent/daemon/path_log.h"
 #include "agent/daemon/steering.h"
+#include "agent/runtime/thread.h"
 #include "agent/telemetry/log.h"
 
 static bool same_connection(const struct endpoint *a, const struct endpoint *b)
@@ -397,7 +398,7 @@ bool path_set_has_usable(const struct path_set *set, const struct member *except
         const struct member *member = container_of(at, struct member, link);
 
         path_status(member->path, &status);
-        if (member != except && !status.drained && path_is_usable(&status))
+        if (member != except && path_is_usable(&status))
             return true;
     }
     return false;

@@ -52,7 +52,7 @@ uint64_t preflight_locked_memory(const struct config *config)
 
         if (any_rdma(volume->paths, volume->path_count) ||
             any_rdma(volume->discover, volume->discover_count))
-            buffers += 2 * (uint64_t)volume->queue_depth + BUFFER_EXTRAS;
+            buffers += buffers_per_worker(volume->queue_depth);
     }
     return buffers * config->agent.workers * IO_BUFFER_SIZE;
 }

@@ -1,8 +1,8 @@
 #include "agent/daemon/reload.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 
+#include "agent/base/text.h"
 #include "agent/telemetry/log.h"
 
 #define REPORT_SIZE 4096
@@ -28,16 +28,7 @@ struct removal {
 
 static void begin(struct reload *reload);
 
-__attribute__((format(printf, 2, 3))) static void report(struct reload *reload, const char *format,
-                                                         ...)
-{
-    size_t used = strlen(reload->report);
-    va_list arguments;
-
-    va_start(arguments, format);
-    (void)vsnprintf(reload->report + used, sizeof(reload->report) - used, format, arguments);
-    va_end(arguments);
-}
+#define report(reload, ...) text_append((reload)->report, sizeof((reload)->report), __VA_ARGS__)
 
 static void finish(struct reload *reload)
 {
@@ -91,7 +82,7 @@ static void on_use_known(void *context, const struct cause *cause)
                service->config.name, cause->text);
     } else if (service->state != SERVICE_STOPPING) {
         report(reload, " Removed %s.", service->config.name);
-        service->hold = HOLD_NONE;
+        service_attach(service); /* or a new volume of its name would start detached */
         /* While it loads, a device that turns up has not been checked. */
         service_stop(service, service->state == SERVICE_LOADING ? DEVICE_LEAVE : DEVICE_REMOVE,
                      on_stopped, reload);

@@ -7,6 +7,7 @@
 #include "agent/daemon/service_private.h"
 #include "agent/daemon/steering.h"
 #include "agent/telemetry/log.h"
+#include "agent/volume/mirror.h"
 
 /* How long paths that have neither connected nor failed may hold the volume back. */
 #define PATH_GRACE SEC
@@ -349,6 +350,13 @@ int service_configure(struct service *service, const struct volume_config *confi
     guard_configure(service->guard, &service->config);
     path_set_configure(&service->paths);
     return 0;
+}
+
+void service_detach(struct service *service, enum device_fate fate, service_done_fn *done,
+                    void *context)
+{
+    service->hold = HOLD_UNTIL_SETTLED;
+    service_stop(service, fate, done, context);
 }
 
 void service_attach(struct service *service)

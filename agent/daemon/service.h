@@ -143,6 +143,9 @@ int service_check_unused(struct service *service, service_done_fn *done, void *c
 /* Not for one that is stopping. `done` may be NULL, and gets a cause if the device stayed. */
 void service_stop(struct service *service, enum device_fate fate, service_done_fn *done,
                   void *context);
+/* The same, and the volume then stays unexported. */
+void service_detach(struct service *service, enum device_fate fate, service_done_fn *done,
+                    void *context);
 
 /* Whether it has a remote, a volume, a keeper, a guard and paths, all of which take calls. */
 static inline bool service_is_running(const struct service *service)

@@ -75,8 +75,7 @@ static void on_lost(void *context, const struct cause *cause)
               "The device is lost; 'nvpathctl reload' makes a new one: %s", cause->text);
     if (service->state == SERVICE_STOPPING)
         return;
-    service->hold = HOLD_UNTIL_SETTLED;
-    service_stop(service, DEVICE_REMOVE, NULL, NULL);
+    service_detach(service, DEVICE_REMOVE, NULL, NULL);
 }
 
 /* With a mirror, which may come or go while the device lives, a discard runs as a zero. */

@@ -7,6 +7,7 @@
 #include "agent/daemon/service_private.h"
 #include "agent/daemon/steering.h"
 #include "agent/telemetry/log.h"
+#include "agent/volume/mirror.h"
 
 static void on_path_event(void *context, struct path *path, enum path_event event)
 {

@@ -5,6 +5,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/daemon/steering.h"
+#include "agent/runtime/thread.h"
 #include "agent/telemetry/log_events.h"
 #include "agent/telemetry/log_output.h"
 #include "agent/volume/mirror.h"
@@ -50,15 +51,13 @@ static json_object *member_status(const struct path_set *set, const struct membe
     field_add_text(object, "name", member->config.name);
     field_add_text(object, "traddr", endpoint->traddr);
     field_add_text(object, "trsvcid", endpoint->trsvcid);
-    field_add_text(object, "host_traddr", endpoint->host_traddr[0] ? endpoint->host_traddr : NULL);
+    field_add_text(object, "host_traddr", endpoint->host_traddr);
     field_add_text(object, "transport", transport_kind_name(endpoint->transport));
     field_add_flag(object, "discovered", member->discovered);
     field_add_text(object, "state", path_state_name(status.state));
     field_add_text(object, "ana", ana_state_name(status.ana));
     field_add_text(object, "use", use_names[status.use]);
-    field_add_flag(object, "in_use",
-                   status.use == PATH_IN_USE || status.use == PATH_FALLBACK ||
-                       status.use == PATH_LAST_RESORT);
+    field_add_flag(object, "in_use", path_use_serves(status.use));
     field_add_text(object, "reason", status.reason);
     field_add_text(object, "last_failure", failure_names[status.last_failure]);
     field_add_number(object, "priority", status.priority);
@@ -96,7 +95,7 @@ static json_object *discovery_status(const struct path_set *set)
         json_object *object = json_object_new_object();
 
         field_add_text(object, "name", source->config.name);
-        field_add_text(object, "problem", source->problem.text[0] ? source->problem.text : NULL);
+        field_add_text(object, "problem", source->problem.text);
         json_object_array_add(array, object);
     }
     return array;

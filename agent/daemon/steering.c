@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "agent/daemon/directories.h"
+#include "agent/runtime/thread.h"
 #include "agent/telemetry/log.h"
 #include "agent/volume/mirror.h"
 
@@ -18,23 +19,6 @@ struct pending_answer {
     struct call *call;
     char text[ENDPOINT_NAME_SIZE + 128];
 };
-
-uint64_t wall_clock(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
-}
-
-bool local_copy_serves(const struct volume *volume)
-{
-    struct mirror_status mirror;
-
-    return mirror_status(volume, &mirror) && mirror.ready &&
-           (mirror.complete & SIDE_BIT(SIDE_LOCAL)) && mirror.local_present &&
-           !mirror.local_failing;
-}
 
 static bool is_last_way(const struct path_set *set, const struct member *member)
 {

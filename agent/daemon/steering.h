@@ -4,12 +4,6 @@
 #include "agent/control/call.h"
 #include "agent/daemon/path_set.h"
 
-/* Nanoseconds since 1970. */
-uint64_t wall_clock(void);
-
-/* Whether the volume can do without any path: its local copy is complete, and works. */
-bool local_copy_serves(const struct volume *volume);
-
 void steering_init(struct path_set *set);
 /* The volume is bound: commands are accepted from now on, and saved in `directory`. */
 int steering_open(struct path_set *set, const char *directory, struct cause *cause);

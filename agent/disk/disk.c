@@ -179,7 +179,6 @@ int disk_open(const struct loops *loops, const char *path, struct disk **ret_dis
     disk->fd = backing.fd;
     disk->info.size = backing.size - backing.size % backing.alignment;
     disk->info.block_size = backing.alignment;
-    disk->info.is_file = backing.is_file;
     disk->zeroes = mmap(NULL, ZEROES_SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     error = disk->zeroes == MAP_FAILED ? -ENOMEM : disk_identify(disk->fd, &disk->info);
     if (error) {

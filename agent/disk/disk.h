@@ -13,7 +13,6 @@ struct disk_info {
     uint32_t block_size;          /* offsets and lengths must be multiples of this */
     char identity[LOCAL_ID_SIZE]; /* printable ASCII; the same after a reboot */
     bool weak_identity;           /* it has no serial number, so this only says where it sits */
-    bool is_file;
 };
 
 /*

@@ -1,7 +1,6 @@
 #include "agent/disk/saver.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -129,6 +128,7 @@ void saver_save_json(struct saver *saver, json_object *object, int version, save
     json_object *stamp = json_object_new_int(version);
     const char *text = NULL;
     char *line = NULL;
+    size_t size = 0;
 
     if (object && stamp && json_object_object_add(object, "version", stamp) == 0)
         text = json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY |
@@ -136,10 +136,14 @@ void saver_save_json(struct saver *saver, json_object *object, int version, save
                                                           JSON_C_TO_STRING_NOSLASHESCAPE);
     else
         json_object_put(stamp);
-    if (text && asprintf(&line, "%s\n", text) < 0)
-        line = NULL;
+    if (text) {
+        size = strlen(text) + 1;
+        line = malloc(size); /* at once, where asprintf() would grow it in steps */
+    }
+    if (line)
+        *(char *)mempcpy(line, text, size - 1) = '\n';
     json_object_put(object);
-    queue_contents(saver, line, line ? strlen(line) : 0, done, context);
+    queue_contents(saver, line, size, done, context);
 }
 
 void saver_close(struct saver *saver, struct task *closed)

@@ -111,7 +111,8 @@ int store_file_open(const char *path, uint64_t create_size, const char *mirror_p
         close(backing.fd);
         return error ? error : cause_set(cause, -ENOMEM, "cannot open %s: out of memory", path);
     }
-    *file = (struct store_file){.store = {store_read, store_write}, .fd = backing.fd};
+    *file =
+        (struct store_file){.store = {.read = store_read, .write = store_write}, .fd = backing.fd};
     *ret_store = &file->store;
     return 0;
 }

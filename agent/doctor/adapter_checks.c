@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "agent/base/phrase.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/doctor/adapter.h"
 #include "agent/doctor/attribute.h"
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/runtime/files.h"
 
 long attribute_number(const char *path_format, ...)

@@ -6,7 +6,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/phrase.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/daemon/binding.h"
 #include "agent/doctor/adapter.h"
 #include "agent/doctor/host.h"

@@ -6,7 +6,7 @@
 #include <uuid.h>
 
 #include "agent/base/phrase.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/daemon/preflight.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/host.h"

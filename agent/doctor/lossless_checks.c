@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "agent/base/phrase.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/doctor/adapter.h"
 #include "agent/doctor/attribute.h"
 

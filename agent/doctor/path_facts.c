@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "agent/base/phrase.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/doctor/attribute.h"
 #include "agent/doctor/path.h"
 #include "agent/runtime/files.h"

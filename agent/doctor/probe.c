@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/config/value.h"
 #include "fabric/host/status.h"
 

@@ -9,7 +9,7 @@
 #define SLOW_LARGE_READ (20 * MSEC)
 #define FIX_MTU "large packets are lost on this path: see path-mtu"
 
-static struct phrase time_phrase(uint64_t time)
+static struct phrase delay_phrase(uint64_t time)
 {
     return latency_phrase((double)time / USEC);
 }
@@ -23,7 +23,7 @@ static bool judge_connect(const struct path_facts *facts, const struct findings 
              "not tried without this host's identity");
     else if (probe->connected)
         find(findings, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
-             time_phrase(probe->connect_time).text);
+             delay_phrase(probe->connect_time).text);
     else
         find_cause(findings, "connect",
                    probe->failure.kind == FAILURE_NONE ? RESULT_UNKNOWN : RESULT_FAIL,
@@ -104,10 +104,10 @@ static void judge_reads(const struct path_facts *facts, const char *check,
         find(findings, check, RESULT_UNKNOWN, "see the checks above", "not tried");
     else if (reads->count == 1)
         find(findings, check, result, remedy, "%s in %s", size.text,
-             time_phrase(reads->median).text);
+             delay_phrase(reads->median).text);
     else
         find(findings, check, result, remedy, "%u of %s: median %s, slowest %s", reads->count,
-             size.text, time_phrase(reads->median).text, time_phrase(reads->slowest).text);
+             size.text, delay_phrase(reads->median).text, delay_phrase(reads->slowest).text);
 }
 
 void path_judge_target(const struct path_facts *facts, const struct expected_disk *expected,

@@ -1,4 +1,6 @@
 /* rollback, rollforward, maintenance and baseline. */
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
 #include "agent/guard/internal.h"
 
 #define DURATION_MAX (HOUR * 24 * 366)
@@ -117,7 +119,6 @@ static void maintenance_saved(void *context, const struct cause *cause)
 {
     struct guard *guard = context;
     struct call *call = take(&guard->maintenance_call);
-    char left[TIME_TEXT_MAX];
 
     if (cause)
         call_fail(call, "the change is in force, but a restart would undo it: %s", cause->text);
@@ -126,14 +127,13 @@ static void maintenance_saved(void *context, const struct cause *cause)
     else
         call_succeed(call, NULL,
                      "%s does not roll back by itself for %s; failures are still handled",
-                     guard->name, time_text(call_number(call, "for", 0), left));
+                     guard->name, time_phrase(call_number(call, "for", 0)).text);
 }
 
 void guard_call_maintenance(struct guard *guard, struct call *call)
 {
     uint64_t duration = call_number(call, "for", 0);
     bool end = call_flag(call, "end");
-    char text[TIME_TEXT_MAX];
 
     if (!guard_admit(guard, call) || (!end && !check_duration(call, duration)))
         return;
@@ -146,7 +146,7 @@ void guard_call_maintenance(struct guard *guard, struct call *call)
         log_event(LOG_EVENT_NOTE, guard->name, NULL, "The maintenance has ended");
     else
         log_event(LOG_EVENT_NOTE, guard->name, NULL, "In maintenance for %s",
-                  time_text(duration, text));
+                  time_phrase(duration).text);
     guard->maintenance_call = call;
     guard_save_decisions(guard, maintenance_saved);
 }
@@ -156,7 +156,6 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
     const struct rollback_policy *policy = guard->policy;
     char learning_text[CAUSE_TEXT_MAX] = "";
     char text[CAUSE_TEXT_MAX];
-    char left[TIME_TEXT_MAX];
     json_object *learning;
     json_object *fields;
     uint64_t time_left;
@@ -165,10 +164,11 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
         return;
     learning = guard_learning(guard);
     if (field_number(learning, "left_ns", &time_left))
-        snprintf(learning_text, sizeof(learning_text), ". Learning needs %s%s healthy traffic%s%s",
-                 time_left ? time_text(time_left, left) : "", time_left ? " more of" : "more",
-                 policy->learning_paused ? ", and waits while " : "",
-                 policy->learning_paused ? policy->learning_paused : "");
+        text_append(learning_text, sizeof(learning_text),
+                    ". Learning needs %s%s healthy traffic%s%s",
+                    time_left ? time_phrase(time_left).text : "", time_left ? " more of" : "more",
+                    policy->learning_paused ? ", and waits while " : "",
+                    policy->learning_paused ? policy->learning_paused : "");
     fields = json_object_new_object();
     field_add_real(fields, "threshold", policy->settings.threshold);
     json_object_object_add(fields, "classes", guard_classes(guard));
@@ -181,7 +181,6 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
 void guard_call_baseline_learn(struct guard *guard, struct call *call)
 {
     uint64_t duration = call_number(call, "for", guard->policy->settings.baseline_learn);
-    char text[TIME_TEXT_MAX];
 
     if (!guard_admit(guard, call) || !check_duration(call, duration))
         return;
@@ -195,6 +194,6 @@ void guard_call_baseline_learn(struct guard *guard, struct call *call)
     rollback_relearn(guard->policy, duration);
     guard_save_baseline(guard);
     call_succeed(call, NULL, "Learning a baseline for %s from the next %s of healthy traffic%s",
-                 guard->name, time_text(duration, text),
+                 guard->name, time_phrase(duration).text,
                  guard_has_baseline(guard) ? "; the old one stays armed until then" : "");
 }

@@ -1,6 +1,7 @@
 /* Turns the policy's decisions into alerts, and keeps each with its evidence. */
 #include <inttypes.h>
 
+#include "agent/base/phrase.h"
 #include "agent/guard/internal.h"
 
 #define DECISIONS_KEPT 16
@@ -46,7 +47,7 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
     json_object *object = json_object_new_object();
     size_t count;
 
-    field_add_number(object, "time", wall_time());
+    field_add_number(object, "time", wall_seconds());
     field_add_text(object, "decision", decision);
     field_add_text(object, "reason", reason);
     field_add_real(object, "threshold", guard->policy->settings.threshold);
@@ -57,7 +58,8 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
                            params->describe_paths && !guard->stopping
                                ? params->describe_paths(params->context)
                                : NULL);
-    json_object_array_add(guard->decisions, object);
+    json_object_array_add(guard->decisions, json_pack(object));
+    json_object_put(object);
     count = json_object_array_length(guard->decisions);
     if (count > DECISIONS_KEPT)
         json_object_array_del_idx(guard->decisions, 0, count - DECISIONS_KEPT);
@@ -85,13 +87,12 @@ static void watch_availability(struct guard *guard, const struct sample *sample)
 static void alert_pending(const struct guard *guard, const char *breach)
 {
     const struct rollback_policy *policy = guard->policy;
-    char after[TIME_TEXT_MAX];
 
     log_event(LOG_EVENT_ROLLBACK_PENDING, guard->name, NULL,
               "Rollback is pending: %s. It %s after %s; `nvpathctl maintenance %s --for TIME` "
               "holds it off",
               breach, policy->settings.mode == ROLLBACK_AUTO ? "follows" : "would follow",
-              time_text(policy->settings.after, after), guard->name);
+              time_phrase(policy->settings.after).text, guard->name);
 }
 
 static void describe_overload(const struct guard *guard, char text[CAUSE_TEXT_MAX])

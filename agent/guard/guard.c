@@ -10,7 +10,7 @@ _Static_assert(HISTORY_SOURCES == LATENCY_SOURCES, "the history keeps every sour
 
 void guard_count(struct guard *guard, enum tally tally, uint64_t amount)
 {
-    history_current(&guard->history, wall_time())->tallies[tally] += amount;
+    history_current(&guard->history, wall_seconds())->tallies[tally] += amount;
 }
 
 static void note_load(struct guard *guard, const struct sample *sample)
@@ -51,7 +51,7 @@ static void sampled(void *context, const struct sample *sample)
 
     note_load(guard, sample);
     history_feed(&guard->history, sample->stats->latency, sample->elapsed, sample->requests,
-                 wall_time());
+                 wall_seconds());
     guard_count(guard, TALLY_FAILOVERS, sample->failovers);
     guard_count(guard, TALLY_REMOTE_FAULTS, sample->remote_faults);
     guard_count(guard, TALLY_ERRORS, sample->stats->errors);

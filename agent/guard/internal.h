@@ -2,7 +2,6 @@
 #pragma once
 
 #include <limits.h>
-#include <time.h>
 
 #include "agent/base/fields.h"
 #include "agent/config/config.h"
@@ -11,10 +10,9 @@
 #include "agent/guard/guard.h"
 #include "agent/guard/sampler.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/runtime/thread.h"
 #include "agent/telemetry/log.h"
 #include "policy/history.h"
-
-#define TIME_TEXT_MAX 32
 
 enum guard_file {
     FILE_BASELINE,
@@ -38,7 +36,7 @@ struct guard {
     struct sampler *sampler;
     struct rollback_policy *policy;
     struct history history;
-    json_object *decisions; /* oldest first */
+    json_object *decisions; /* oldest first, and packed */
 
     struct guard_load load;
     uint64_t unsaved_time;
@@ -64,9 +62,9 @@ struct guard {
     struct task close_step;
 };
 
-static inline uint64_t wall_time(void)
+static inline uint64_t wall_seconds(void)
 {
-    return (uint64_t)time(NULL);
+    return wall_clock() / SEC;
 }
 
 void guard_load_files(struct guard *guard, const char *directory);
@@ -93,5 +91,3 @@ json_object *guard_classes(const struct guard *guard);
 json_object *guard_learning(const struct guard *guard);
 /* Fails the call unless the saved state has been read. */
 bool guard_admit(const struct guard *guard, struct call *call);
-
-const char *time_text(uint64_t time, char text[TIME_TEXT_MAX]);

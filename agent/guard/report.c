@@ -144,7 +144,7 @@ void guard_call_report(struct guard *guard, struct call *call)
     }
     report->guard = guard;
     report->fields = json_object_new_object();
-    history_current(&guard->history, wall_time()); /* so that an empty one has a start */
+    history_current(&guard->history, wall_seconds()); /* so that an empty one has a start */
     history_total(&guard->history, &report->total);
     raised = objections(report);
     add_verdict(report, raised);

@@ -28,6 +28,13 @@ static int read_baseline(struct guard *guard, const char *path, struct cause *ca
     return r;
 }
 
+static json_object *pack_each(json_object *array)
+{
+    for (size_t i = 0; i < json_object_array_length(array); i++)
+        json_object_array_put_idx(array, i, json_pack(json_object_array_get_idx(array, i)));
+    return json_object_get(array);
+}
+
 static int read_decisions(struct guard *guard, const char *path, struct cause *cause)
 {
     json_object *decisions;
@@ -38,7 +45,7 @@ static int read_decisions(struct guard *guard, const char *path, struct cause *c
         return r;
     decisions = field_of_type(object, "decisions", json_type_array);
     if (decisions && field_number(object, "maintenance_end", &guard->loading.maintenance_end))
-        guard->loading.decisions = json_object_get(decisions);
+        guard->loading.decisions = pack_each(decisions);
     else
         r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
     json_object_put(object);
@@ -102,7 +109,7 @@ static void load_done(struct task *task)
 {
     struct guard *guard = container_of(task, struct guard, loading.job.done);
     uint64_t end = guard->loading.maintenance_end;
-    uint64_t now = wall_time();
+    uint64_t now = wall_seconds();
 
     for (unsigned file = 0; file < GUARD_FILES; file++)
         open_saver(guard, file);
@@ -148,7 +155,7 @@ void guard_save_decisions(struct guard *guard, saved_fn *done)
         return;
     }
     object = json_object_new_object();
-    field_add_number(object, "maintenance_end", held ? wall_time() + held / SEC + 1 : 0);
+    field_add_number(object, "maintenance_end", held ? wall_seconds() + held / SEC + 1 : 0);
     json_object_object_add(object, "decisions", json_object_get(guard->decisions));
     saver_save_json(guard->savers[FILE_DECISIONS], object, DECISIONS_VERSION, done, guard);
 }

@@ -1,28 +1,9 @@
 /* The guard's state, as JSON and in words. */
 #include <string.h>
 
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
 #include "agent/guard/internal.h"
-
-const char *time_text(uint64_t time, char text[TIME_TEXT_MAX])
-{
-    static const struct {
-        uint64_t from;
-        uint64_t length;
-        const char *name;
-    } units[] = {{2 * HOUR, HOUR, "h"},
-                 {2 * MINUTE, MINUTE, "min"},
-                 {SEC, SEC, "s"},
-                 {MSEC, MSEC, "ms"},
-                 {0, USEC, "us"}};
-    size_t unit = 0;
-    double value;
-
-    while (time < units[unit].from)
-        unit++;
-    value = (double)time / (double)units[unit].length;
-    snprintf(text, TIME_TEXT_MAX, value < 100 ? "%.3g%s" : "%.0f%s", value, units[unit].name);
-    return text;
-}
 
 bool guard_has_baseline(const struct guard *guard)
 {
@@ -32,20 +13,15 @@ bool guard_has_baseline(const struct guard *guard)
 void guard_describe_baseline(const struct guard *guard, char text[CAUSE_TEXT_MAX])
 {
     const struct breach_rules *rules = &guard->policy->rules;
-    size_t length = 0;
 
-    snprintf(text, CAUSE_TEXT_MAX, "none yet");
-    for (unsigned kind = 0; kind < IO_CLASSES; kind++) {
-        char p99[TIME_TEXT_MAX];
-        char limit[TIME_TEXT_MAX];
-
+    text[0] = '\0';
+    for (unsigned kind = 0; kind < IO_CLASSES; kind++)
         if (rules->baseline.classes[kind].p99)
-            length +=
-                (size_t)snprintf(text + length, CAUSE_TEXT_MAX - length, "%s%s p99 %s (limit %s)",
-                                 length ? ", " : "", io_class_words(kind),
-                                 time_text(rules->baseline.classes[kind].p99, p99),
-                                 time_text(breach_limit(rules, kind), limit));
-    }
+            text_append(text, CAUSE_TEXT_MAX, "%s%s p99 %s (limit %s)", *text ? ", " : "",
+                        io_class_words(kind), time_phrase(rules->baseline.classes[kind].p99).text,
+                        time_phrase(breach_limit(rules, kind)).text);
+    if (!*text)
+        text_append(text, CAUSE_TEXT_MAX, "none yet");
 }
 
 void guard_describe_breach(const struct guard *guard, char text[CAUSE_TEXT_MAX])
@@ -54,33 +30,32 @@ void guard_describe_breach(const struct guard *guard, char text[CAUSE_TEXT_MAX])
     const struct breach *breach = &policy->breach;
     enum io_class kind = breach_worst_class(breach);
     uint64_t lasted = breach_time_at_any_load(breach);
-    char times[4][TIME_TEXT_MAX];
 
-    time_text(lasted, times[0]);
+    text[0] = '\0';
     if (breach->faulted_time > lasted / 2)
-        snprintf(text, CAUSE_TEXT_MAX, "the remote has been failing or not answering for %s",
-                 times[0]);
+        text_append(text, CAUSE_TEXT_MAX, "the remote has been failing or not answering for %s",
+                    time_phrase(lasted).text);
     else
-        snprintf(text, CAUSE_TEXT_MAX,
-                 "the remote's p99 for %s is %s, and has been above %s (baseline %s + %g%%) for %s",
-                 io_class_words(kind), time_text(breach->classes[kind].last_p99, times[1]),
-                 time_text(breach_limit(&policy->rules, kind), times[2]),
-                 time_text(policy->rules.baseline.classes[kind].p99, times[3]),
-                 policy->settings.threshold * 100, times[0]);
+        text_append(
+            text, CAUSE_TEXT_MAX,
+            "the remote's p99 for %s is %s, and has been above %s (baseline %s + %g%%) for %s",
+            io_class_words(kind), time_phrase(breach->classes[kind].last_p99).text,
+            time_phrase(breach_limit(&policy->rules, kind)).text,
+            time_phrase(policy->rules.baseline.classes[kind].p99).text,
+            policy->settings.threshold * 100, time_phrase(lasted).text);
 }
 
 bool guard_describe_slower(const struct guard *guard, char text[CAUSE_TEXT_MAX])
 {
     const struct breach *breach = &guard->policy->breach;
-    char local[TIME_TEXT_MAX];
     enum io_class kind;
 
     text[0] = '\0';
     if (!breach_time_at_any_load(breach) || !rollback_local_is_slower(guard->policy, &kind))
         return false;
-    snprintf(text, CAUSE_TEXT_MAX,
-             "the local disk is slower than the degraded remote (p99 %s for %s)",
-             time_text(breach->classes[kind].local_p99, local), io_class_words(kind));
+    text_append(text, CAUSE_TEXT_MAX,
+                "the local disk is slower than the degraded remote (p99 %s for %s)",
+                time_phrase(breach->classes[kind].local_p99).text, io_class_words(kind));
     return true;
 }
 
@@ -147,29 +122,30 @@ static void describe_watch(const struct guard *guard, char text[CAUSE_TEXT_MAX])
 {
     const struct rollback_policy *policy = guard->policy;
     uint64_t held = sampler_held_for(guard->sampler);
-    char left[TIME_TEXT_MAX];
     char slower[CAUSE_TEXT_MAX];
 
+    text[0] = '\0';
     if (policy->settings.mode == ROLLBACK_OFF)
-        snprintf(text, CAUSE_TEXT_MAX, "by hand only: rollback = off");
+        text_append(text, CAUSE_TEXT_MAX, "by hand only: rollback = off");
     else if (held)
-        snprintf(text, CAUSE_TEXT_MAX, "by hand only: in maintenance for another %s",
-                 time_text(held, left));
+        text_append(text, CAUSE_TEXT_MAX, "by hand only: in maintenance for another %s",
+                    time_phrase(held).text);
     else if (guard_describe_slower(guard, slower))
-        snprintf(text, CAUSE_TEXT_MAX, "by hand only: %.600s", slower);
+        text_append(text, CAUSE_TEXT_MAX, "by hand only: %s", slower);
     else if (policy->standing == DECISION_OVERLOADED)
-        snprintf(text, CAUSE_TEXT_MAX, "by hand only: slow, but at over twice the baseline's load");
+        text_append(text, CAUSE_TEXT_MAX,
+                    "by hand only: slow, but at over twice the baseline's load");
     else if (breach_time_at_any_load(&policy->breach))
         guard_describe_breach(guard, text);
     else if (policy->settings.mode == ROLLBACK_OBSERVE)
-        snprintf(text, CAUSE_TEXT_MAX, "by hand only: rollback = observe");
+        text_append(text, CAUSE_TEXT_MAX, "by hand only: rollback = observe");
     else if (!guard_has_baseline(guard))
-        snprintf(text, CAUSE_TEXT_MAX, "by hand or if the remote fails: %s%s",
-                 policy->learning_paused ? "no baseline is learned while "
-                                         : "the baseline is still being learned",
-                 policy->learning_paused ? policy->learning_paused : "");
+        text_append(text, CAUSE_TEXT_MAX, "by hand or if the remote fails: %s%s",
+                    policy->learning_paused ? "no baseline is learned while "
+                                            : "the baseline is still being learned",
+                    policy->learning_paused ? policy->learning_paused : "");
     else
-        snprintf(text, CAUSE_TEXT_MAX, "armed");
+        text_append(text, CAUSE_TEXT_MAX, "armed");
 }
 
 static bool can_roll_back(const struct guard *guard, char reason[CAUSE_TEXT_MAX])

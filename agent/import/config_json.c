@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/config/lines.h"
-#include "agent/config/text.h"
 #include "agent/import/internal.h"
 
 #define BLANKS " \n"

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 
 struct flag_reader {
     struct import *import;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/config/lines.h"
-#include "agent/config/text.h"
 #include "agent/config/value.h"
 #include "agent/import/internal.h"
 

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/config/path_words.h"
-#include "agent/config/text.h"
 #include "agent/import/internal.h"
 
 #define STEM_MAX 56 /* leaves room for a number */

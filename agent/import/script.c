@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/config/lines.h"
-#include "agent/config/text.h"
 #include "agent/import/flags.h"
 
 #define DEPTH_MAX 32

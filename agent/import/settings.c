@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "policy/units.h"
 
 #define VALUE(flag, short_flag, kind) .name = (flag), .letter = (short_flag), .fate = (kind)

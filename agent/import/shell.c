@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 
 #define WORD_ENDS " \n;&|()<>"
 

@@ -4,6 +4,8 @@
 #include <time.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
 #include "agent/mirror/internal.h"
 #include "agent/telemetry/log.h"
 
@@ -37,9 +39,8 @@ static void report_differences(struct keeper *keeper, struct call *call, uint64_
 {
     const struct verify_record *result = &keeper->record.verify;
     char text[CAUSE_TEXT_MAX];
-    char differing[SIZE_TEXT_MAX];
     int length = snprintf(text, sizeof(text), "The copies differ in %s, first at byte %" PRIu64,
-                          size_text(result->differing_bytes, differing), first);
+                          size_phrase(result->differing_bytes).text, first);
 
     if (result->repaired)
         snprintf(text + length, sizeof(text) - (size_t)length, "; repaired from the %s copy",
@@ -61,7 +62,6 @@ static void verified(void *context, const struct cause *cause)
     struct verify_record *result = &keeper->record.verify;
     struct call *call = keeper->verify;
     struct mirror_status status;
-    char compared[SIZE_TEXT_MAX];
 
     keeper->verify = NULL;
     if (cause || !mirror_status(keeper->volume, &status)) {
@@ -80,7 +80,7 @@ static void verified(void *context, const struct cause *cause)
         report_differences(keeper, call, status.verify.first_difference);
     else
         call_succeed(call, verify_record_to_json(result), "The copies are equal: compared %s",
-                     size_text(result->compared_bytes, compared));
+                     size_phrase(result->compared_bytes).text);
 }
 
 void keeper_call_verify(struct keeper *keeper, struct call *call)
@@ -112,11 +112,10 @@ static void fail_command(struct keeper *keeper, const struct cause *cause)
     keeper_end(keeper);
 }
 
-static void retire_released(void *context, const struct cause *cause)
+static void retire_released(void *context)
 {
     struct keeper *keeper = context;
 
-    (void)cause;
     log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The mirror on %s is retired",
               keeper->record.disk);
     call_succeed(keeper->command, NULL,
@@ -168,36 +167,38 @@ static bool describe_loss(const struct keeper *keeper, enum side side, char *tex
     const char *chosen = side_name(side);
     const char *other = side_name(other_side(side));
     struct mirror_status status;
-    char amount[SIZE_TEXT_MAX];
 
+    text[0] = '\0';
     if (keeper->state != KEEPER_MIRRORED || !mirror_status(keeper->volume, &status)) {
-        snprintf(text, size,
-                 "Without its metadata, nothing says which copy is newer. Any writes that only the "
-                 "%s copy has are lost, and %s",
-                 other,
-                 side == SIDE_LOCAL ? "the remote and the metadata are overwritten"
-                                    : "the mirror ends; the local disk is left as it is");
+        text_append(
+            text, size,
+            "Without its metadata, nothing says which copy is newer. Any writes that only the "
+            "%s copy has are lost, and %s",
+            other,
+            side == SIDE_LOCAL ? "the remote and the metadata are overwritten"
+                               : "the mirror ends; the local disk is left as it is");
         return true;
     }
-    size_text(status.dirty_bytes, amount);
     if (!(status.complete & SIDE_BIT(side)))
-        snprintf(text, size,
-                 "The %s copy is incomplete%s. Up to %s that only the %s copy has is lost when "
-                 "that is overwritten; check the filesystem afterwards",
-                 chosen, status.initialising ? ": its first copy never finished" : "", amount,
-                 other);
+        text_append(text, size,
+                    "The %s copy is incomplete%s. Up to %s that only the %s copy has is lost when "
+                    "that is overwritten; check the filesystem afterwards",
+                    chosen, status.initialising ? ": its first copy never finished" : "",
+                    size_phrase(status.dirty_bytes).text, other);
     else if (status.changed & SIDE_BIT(side))
-        snprintf(text, size,
-                 "The %s copy was changed outside nvpath. Those changes become the volume's data, "
-                 "and whatever differs on the %s copy is lost",
-                 chosen, other);
+        text_append(
+            text, size,
+            "The %s copy was changed outside nvpath. Those changes become the volume's data, "
+            "and whatever differs on the %s copy is lost",
+            chosen, other);
     else if (status.changed)
-        snprintf(text, size, "The changes made to the %s copy outside nvpath are lost", other);
+        text_append(text, size, "The changes made to the %s copy outside nvpath are lost", other);
     else
-        snprintf(text, size,
-                 "Nothing is lost: the %s copy is complete. The %s copy is written again in full, "
-                 "and is no fallback until that ends",
-                 chosen, other);
+        text_append(
+            text, size,
+            "Nothing is lost: the %s copy is complete. The %s copy is written again in full, "
+            "and is no fallback until that ends",
+            chosen, other);
     return !(status.complete & ~status.changed & SIDE_BIT(side));
 }
 

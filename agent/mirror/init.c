@@ -11,12 +11,11 @@
 
 #define PEEK_TIMEOUT (10 * SEC) /* beyond the hold of any fence */
 
-static void released(void *context, const struct cause *cause)
+static void released(void *context)
 {
     struct init *init = context;
     struct keeper *keeper = init->keeper;
 
-    (void)cause;
     init_answer(init);
     free(init->ends);
     free(init);
@@ -182,12 +181,11 @@ static void create_store(struct init *init)
     offload(init, create_store_blocking);
 }
 
-static void old_released(void *context, const struct cause *cause)
+static void old_released(void *context)
 {
     struct init *init = context;
     struct keeper *keeper = init->keeper;
 
-    (void)cause;
     keeper->record_unsaved = true; /* for a later try, should this one fail */
     saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, step_done,
                     init);
@@ -220,7 +218,7 @@ static void retire_old(struct init *init)
             step_done(init, &init->cause);
     } else if (keeper->record_unsaved) {
         /* Until the record says that the last mirror has ended, only its metadata does. */
-        old_released(init, NULL);
+        old_released(init);
     } else {
         step_done(init, NULL);
     }

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/phrase.h"
 #include "agent/mirror/init.h"
 #include "agent/telemetry/log.h"
 
@@ -20,9 +21,8 @@ static bool needs_force(const struct init *init)
 static void summarise(const struct init *init, const char *verb, char *text)
 {
     const struct init_plan *plan = &init->plan;
-    char size[SIZE_TEXT_MAX];
     int length = snprintf(text, SUMMARY_MAX, "%s %s of %s (%s) with %s", verb,
-                          size_text(plan->size, size), destination_name(init),
+                          size_phrase(plan->size).text, destination_name(init),
                           *plan->destination_holds ? plan->destination_holds : "no signature",
                           plan->source == SIDE_LOCAL ? plan->site.disk : "the remote");
 

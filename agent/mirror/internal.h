@@ -7,8 +7,6 @@
 #include "agent/runtime/saved_file.h"
 #include "agent/volume/mirror.h"
 
-#define SIZE_TEXT_MAX 32
-
 enum keeper_state {
     KEEPER_UNBOUND,    /* the namespace is not known yet */
     KEEPER_SURVEYING,  /* for the first time */
@@ -26,7 +24,7 @@ enum keeper_activity {
 };
 
 typedef void keeper_handler_fn(struct keeper *keeper, struct call *call);
-typedef void keeper_step_fn(void *context, const struct cause *cause);
+typedef void keeper_step_fn(void *context);
 
 struct keeper {
     struct loop *control;
@@ -102,4 +100,3 @@ void keeper_recover_from_local(struct keeper *keeper, struct call *call);
 
 /* Fails the call unless its argument `name` is a side. */
 bool call_side(struct call *call, const char *name, enum side *ret_side);
-const char *size_text(uint64_t bytes, char text[SIZE_TEXT_MAX]);

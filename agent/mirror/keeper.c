@@ -166,7 +166,7 @@ static void release_done(struct task *task)
 {
     struct keeper *keeper = container_of(task, struct keeper, release.job.done);
 
-    keeper->release.done(keeper->release.context, NULL);
+    keeper->release.done(keeper->release.context);
 }
 
 void keeper_release(struct keeper *keeper, struct disk *disk, struct store *store,
@@ -187,11 +187,10 @@ static void free_keeper(struct task *task)
     free(keeper);
 }
 
-static void close_saver(void *context, const struct cause *cause)
+static void close_saver(void *context)
 {
     struct keeper *keeper = context;
 
-    (void)cause;
     if (keeper->saver)
         saver_close(keeper->saver, &keeper->saver_closed);
     else
@@ -203,7 +202,7 @@ static void close_disks(struct keeper *keeper)
     if ((keeper->disk || keeper->store) && volume_is_idle(keeper->volume))
         keeper_release(keeper, keeper->disk, keeper->store, close_saver, keeper);
     else
-        close_saver(keeper, NULL);
+        close_saver(keeper);
 }
 
 void keeper_end(struct keeper *keeper)

@@ -18,12 +18,11 @@ struct look {
     struct survey survey;
 };
 
-static void end(void *context, const struct cause *cause)
+static void end(void *context)
 {
     struct look *look = context;
     struct keeper *keeper = look->keeper;
 
-    (void)cause;
     free(look);
     keeper_end(keeper);
 }
@@ -118,7 +117,7 @@ static void open_mirror(struct look *look)
     note_ignored_settings(keeper);
     if (!keeper->disk)
         note_disk_problem(keeper, &survey->disk_problem);
-    end(look, NULL);
+    end(look);
 }
 
 static void survey_work(struct job *job)
@@ -141,7 +140,7 @@ static void survey_done(struct task *task)
     keeper->record = survey->record;
     if (survey->refusal.error) {
         keeper_refuse(keeper, &survey->refusal);
-        end(look, NULL);
+        end(look);
         return;
     }
     /* Nothing waits for this: the next start would draw the same conclusions. */
@@ -153,7 +152,7 @@ static void survey_done(struct task *task)
         return;
     }
     keeper_set_state(keeper, KEEPER_UNMIRRORED);
-    end(look, NULL);
+    end(look);
 }
 
 static void find_disk_work(struct job *job)
@@ -189,7 +188,7 @@ static void find_disk_done(struct task *task)
     log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The local disk is back at %s",
               keeper->record.disk);
     keeper_announce(keeper);
-    end(look, NULL);
+    end(look);
 }
 
 bool keeper_has_cause_to_look(const struct keeper *keeper)

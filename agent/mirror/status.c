@@ -5,21 +5,6 @@
 #include "agent/base/fields.h"
 #include "agent/mirror/internal.h"
 
-const char *size_text(uint64_t bytes, char text[SIZE_TEXT_MAX])
-{
-    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB"};
-    double value = (double)bytes / (double)KIB;
-    size_t unit = 0;
-
-    for (; value >= (double)KIB && unit + 1 < ARRAY_SIZE(units); unit++)
-        value /= (double)KIB;
-    if (bytes < KIB)
-        snprintf(text, SIZE_TEXT_MAX, "%" PRIu64 " bytes", bytes);
-    else
-        snprintf(text, SIZE_TEXT_MAX, "%.4g %s", value, units[unit]);
-    return text;
-}
-
 void keeper_geometry(const struct keeper *keeper, uint64_t *ret_size, uint32_t *ret_block_size)
 {
     const struct mirror_record *record = &keeper->record;

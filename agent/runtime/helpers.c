@@ -6,12 +6,11 @@
 
 #include "agent/runtime/thread.h"
 
-#define IDLE_LIFETIME (30 * SEC)
-
 struct helpers {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct link jobs;
+    uint64_t spare_lifetime;
     unsigned queued;
     unsigned threads;
     unsigned busy;
@@ -32,23 +31,29 @@ static void unlock_and_leave(struct helpers *helpers)
     free(helpers);
 }
 
-/* NULL if the thread should end. One always stays, for when no other can be started. */
-static struct job *await_job(struct helpers *helpers)
+/*
+ * NULL if the thread should end. One always stays, for when no other can be started. Idle threads
+ * are woken in turn, so a job only counts as a need for this one if no other could have had it.
+ */
+static struct job *await_job(struct helpers *helpers, uint64_t *needed_at)
 {
-    struct timespec deadline = timespec_of(monotonic_now() + IDLE_LIFETIME);
-    bool expired = false;
-
     while (!helpers->closed) {
+        bool only_idle_one = helpers->threads - helpers->busy == 1;
+        uint64_t end = *needed_at + helpers->spare_lifetime;
+        struct timespec deadline = timespec_of(end);
+
         if (helpers->queued > 0) {
+            if (only_idle_one)
+                *needed_at = monotonic_now();
             helpers->queued--;
             return container_of(list_pop(&helpers->jobs), struct job, link);
         }
-        if (helpers->threads - helpers->busy == 1)
+        if (only_idle_one)
             pthread_cond_wait(&helpers->changed, &helpers->lock);
-        else if (expired)
+        else if (monotonic_now() >= end)
             break;
         else
-            expired = pthread_cond_timedwait(&helpers->changed, &helpers->lock, &deadline) != 0;
+            pthread_cond_timedwait(&helpers->changed, &helpers->lock, &deadline);
     }
     return NULL;
 }
@@ -56,12 +61,13 @@ static struct job *await_job(struct helpers *helpers)
 static void *helper_main(void *context)
 {
     struct helpers *helpers = context;
+    uint64_t needed_at = monotonic_now();
     struct job *job;
 
     pthread_setname_np(pthread_self(), "nvpath-helper");
     thread_become_io_flusher();
     pthread_mutex_lock(&helpers->lock);
-    while ((job = await_job(helpers))) {
+    while ((job = await_job(helpers, &needed_at))) {
         helpers->busy++;
         pthread_mutex_unlock(&helpers->lock);
         job->work(job);
@@ -90,7 +96,7 @@ static int add_thread(struct helpers *helpers)
     return 0;
 }
 
-int helpers_create(struct helpers **ret_helpers)
+int helpers_create(uint64_t spare_lifetime, struct helpers **ret_helpers)
 {
     struct helpers *helpers = calloc(1, sizeof(*helpers));
     pthread_condattr_t attributes;
@@ -104,6 +110,7 @@ int helpers_create(struct helpers **ret_helpers)
     pthread_cond_init(&helpers->changed, &attributes);
     pthread_condattr_destroy(&attributes);
     list_init(&helpers->jobs);
+    helpers->spare_lifetime = spare_lifetime;
 
     pthread_mutex_lock(&helpers->lock);
     error = add_thread(helpers);

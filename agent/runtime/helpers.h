@@ -5,7 +5,8 @@
 
 struct helpers;
 
-int helpers_create(struct helpers **ret_helpers);
+/* A thread ends once the pool could have done without it for `spare_lifetime`. */
+int helpers_create(uint64_t spare_lifetime, struct helpers **ret_helpers);
 /* From any thread. */
 void helpers_run(struct helpers *helpers, struct job *job);
 /* Does not wait for running jobs. No `done` is posted after this. */

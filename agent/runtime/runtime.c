@@ -11,6 +11,8 @@
 #include "agent/runtime/thread.h"
 #include "agent/runtime/worker.h"
 
+#define SPARE_HELPER_LIFETIME (30 * SEC)
+
 struct runtime {
     struct loop control;
     struct loops loops;
@@ -140,7 +142,7 @@ static int cpu_for_worker(const cpu_set_t *cpus, unsigned index)
 static int start_threads(struct runtime *runtime, const struct runtime_params *params,
                          struct cause *cause)
 {
-    int error = helpers_create(&runtime->helpers);
+    int error = helpers_create(SPARE_HELPER_LIFETIME, &runtime->helpers);
 
     if (error)
         return cause_set(cause, error,

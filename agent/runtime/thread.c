@@ -75,6 +75,14 @@ uint64_t monotonic_now(void)
     return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
 }
 
+uint64_t wall_clock(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
+}
+
 struct timespec timespec_of(uint64_t time)
 {
     return (struct timespec){.tv_sec = (time_t)(time / SEC), .tv_nsec = (long)(time % SEC)};

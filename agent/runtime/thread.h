@@ -17,6 +17,8 @@ int threads_confine(const cpu_set_t *cpus);
 void thread_become_io_flusher(void);
 
 uint64_t monotonic_now(void);
+/* Nanoseconds since 1970. */
+uint64_t wall_clock(void);
 struct timespec timespec_of(uint64_t time);
 void thread_sleep(uint64_t time);
 

@@ -201,6 +201,23 @@ static void set_alarm_by(struct worker *worker, uint64_t due)
     worker->alarm_due = due;
 }
 
+/*
+ * From Linux 6.13 one call brings in only some of what has arrived. The flag can also stand with
+ * nothing behind it.
+ */
+static void gather_the_rest(struct worker *worker, uint64_t due)
+{
+    struct io_uring *ring = &worker->ring;
+
+    while ((IO_URING_READ_ONCE(*ring->sq.kflags) & IORING_SQ_TASKRUN) && due <= monotonic_now()) {
+        unsigned before = io_uring_cq_ready(ring);
+
+        enter(worker, IORING_ENTER_GETEVENTS, 0);
+        if (io_uring_cq_ready(ring) == before)
+            return;
+    }
+}
+
 static void run(struct worker *worker)
 {
     uint64_t spin_until = 0;
@@ -219,7 +236,8 @@ static void run(struct worker *worker)
             set_alarm_by(worker, due);
         enter(worker, IORING_ENTER_GETEVENTS, may_sleep);
         ring_flush(&worker->loop);
-        /* Before timers, so that an answer that is already here is never taken for a late one. */
+        /* Before timers, so that an answer that is already here is not taken for a late one. */
+        gather_the_rest(worker, due);
         if (run_completions(worker) > 0 && worker->params.busy_poll)
             spin_until = time_after(monotonic_now(), worker->params.busy_poll);
         atomic_store_explicit(&worker->has_turned, true, memory_order_relaxed);
@@ -277,7 +295,7 @@ static int open_ring(struct worker *worker)
     for (size_t i = 0; i < ARRAY_SIZE(best_first) && error == -EINVAL; i++) {
         struct io_uring_params params = {
             .flags = best_first[i] | IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL |
-                     IORING_SETUP_R_DISABLED,
+                     IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_R_DISABLED,
             .cq_entries = COMPLETION_ENTRIES,
         };
 

@@ -197,7 +197,7 @@ static int claim(struct export *export, struct cause *cause)
     };
     uint32_t block_size = wanted.geometry.block_size;
 
-    if (block_size < 512 || block_size > 4096 || (block_size & (block_size - 1)))
+    if (!block_size_is_valid(block_size))
         return cause_set(cause, -EINVAL,
                          "blocks of %u bytes cannot be exported. Format the namespace with blocks "
                          "of 512 or 4096 bytes",
@@ -414,8 +414,7 @@ int export_start(const struct export_params *params, struct export **ret_export)
     task_init(&export->news, on_news);
     timer_init(&export->deadline, on_drain_overdue);
     export->name = strdup(params->name);
-    export->lanes =
-        aligned_alloc(_Alignof(struct lane), params->loops->worker_count * sizeof(struct lane));
+    export->lanes = calloc_lines(params->loops->worker_count, sizeof(struct lane));
     if (!export->name || !export->lanes) {
         export_free(export);
         return -ENOMEM;

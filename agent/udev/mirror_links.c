@@ -92,7 +92,7 @@ bool disk_is_mirror(const char *path, const char *links, const char *state_dir,
     DIR *directory;
     bool found;
 
-    snprintf(volumes, sizeof(volumes), "%s/volumes", state_dir);
+    snprintf(volumes, sizeof(volumes), "%s/" STATE_VOLUMES, state_dir);
     directory = opendir(volumes);
     if (!directory)
         return is_configured(path, links, config_file);

@@ -24,14 +24,32 @@ static bool is_last_piece(const struct transfer *transfer)
     return extent_end(current_piece(transfer)) == extent_end(transfer->range.extent);
 }
 
-static void send_reads(struct transfer *transfer, unsigned remote_flags, uint64_t now)
+/* The timeout is for telling a silent copy, so each step of a repair gets its own. */
+static void restart_clock(struct transfer *transfer, uint64_t now)
+{
+    transfer->due = time_after(now, transfer->chore->timeout);
+}
+
+static unsigned buffers_to_leave(const struct transfer *transfer)
+{
+    const struct volume_lane *lane = transfer->lane;
+
+    if (transfer->chore->kind == CHORE_READ && transfer->chore->side == SIDE_LOCAL)
+        return 0;
+    /* With one complete copy, no read has another to go to, and a resync must get through. */
+    if (transfer->chore->urgent || (lane->volume->mode & BOTH_SIDES) != BOTH_SIDES)
+        return REMOTE_CHORE_RESERVE;
+    return (unsigned)max_u64(REMOTE_CHORE_RESERVE, lane->pool->serving + 1);
+}
+
+static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_t now)
 {
     const struct chore *chore = transfer->chore;
-    struct buffer_pool *pool = transfer->lane->pool;
+    struct buffer_pool *pool =
+        chore->probe ? &chore->volume->probe_buffer.pool : transfer->lane->pool;
     unsigned sides = chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
-    bool local_only = chore->kind == CHORE_READ && chore->side == SIDE_LOCAL;
 
-    if (pool->free_count <= (local_only ? 0 : REMOTE_CHORE_RESERVE)) {
+    if (pool->free_count <= buffers_to_leave(transfer)) {
         transfer_answer(transfer, -EBUSY);
         return;
     }
@@ -39,7 +57,7 @@ static void send_reads(struct transfer *transfer, unsigned remote_flags, uint64_
     transfer->succeeded = 0;
     for (enum side side = 0; side < SIDES; side++)
         if (sides & SIDE_BIT(side))
-            transfer_send(transfer, side, IO_READ, side == SIDE_REMOTE ? remote_flags : 0,
+            transfer_send(transfer, side, IO_READ, side == chore->side ? source_flags : 0,
                           current_piece(transfer), buffer_take(pool, 0), now);
 }
 
@@ -48,7 +66,7 @@ static void read_piece(struct transfer *transfer, uint64_t now)
     const struct chore *chore = transfer->chore;
     bool may_write = chore->kind == CHORE_COPY || (chore->kind == CHORE_COMPARE && chore->repair);
 
-    send_reads(transfer, may_write && chore->side == SIDE_REMOTE ? IO_SETTLED : 0, now);
+    send_reads(transfer, may_write ? IO_SETTLED : 0, now);
 }
 
 static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
@@ -82,13 +100,12 @@ static void begin(struct transfer *transfer, uint64_t now)
     }
 }
 
-static bool pieces_differ(struct transfer *transfer)
+static void count_differences(struct transfer *transfer)
 {
     struct chore *chore = transfer->chore;
     struct extent piece = current_piece(transfer);
     const char *remote = transfer->legs[SIDE_REMOTE].io.buffer->data;
     const char *local = transfer->legs[SIDE_LOCAL].io.buffer->data;
-    uint64_t before = chore->differing_bytes;
 
     for (uint64_t at = 0; at < piece.length; at += COMPARE_UNIT) {
         if (memcmp(remote + at, local + at, COMPARE_UNIT) == 0)
@@ -97,11 +114,10 @@ static bool pieces_differ(struct transfer *transfer)
             chore->first_difference = piece.offset + at;
         chore->differing_bytes += COMPARE_UNIT;
     }
-    return chore->differing_bytes > before;
 }
 
 /* Returns whether it has sent a write. */
-static bool use_piece(struct transfer *transfer, uint64_t now)
+static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
 {
     struct chore *chore = transfer->chore;
     const struct copy_io *io = &transfer->legs[chore->side].io;
@@ -120,8 +136,12 @@ static bool use_piece(struct transfer *transfer, uint64_t now)
             transfer_review_trailing(transfer);
         return true;
     }
-    if (!pieces_differ(transfer) || !chore->repair)
+    if (!differs)
         return false;
+    count_differences(transfer);
+    if (!chore->repair)
+        return false;
+    restart_clock(transfer, now);
     write_piece(transfer, IO_FUA, now);
     return true;
 }
@@ -130,7 +150,7 @@ static void fail(struct transfer *transfer, unsigned culprits, int error)
 {
     struct chore *chore = transfer->chore;
 
-    chore->culprit = culprits & SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL;
+    chore->culprit = first_side(culprits);
     transfer_answer(transfer, error ? error : transfer->legs[chore->culprit].error);
 }
 
@@ -142,53 +162,61 @@ static bool has_written(const struct transfer *transfer)
            transfer->legs[destination].io.op == IO_WRITE;
 }
 
+static bool has_read_a_difference(const struct transfer *transfer)
+{
+    const struct copy_io *remote = &transfer->legs[SIDE_REMOTE].io;
+    const struct copy_io *local = &transfer->legs[SIDE_LOCAL].io;
+
+    return transfer->succeeded == BOTH_SIDES && !has_written(transfer) &&
+           memcmp(remote->buffer->data, local->buffer->data, remote->length) != 0;
+}
+
 /*
- * What was read cannot overwrite the local copy if it may yet vanish from the target's cache, or if
+ * What was read cannot overwrite the other copy if it may yet vanish from the target's cache, or if
  * it may differ because a cache has vanished unnoticed. A flush settles both questions.
  */
-static bool needs_flush(const struct transfer *transfer)
+static bool needs_flush(const struct transfer *transfer, bool differs)
 {
-    const struct leg *remote = &transfer->legs[SIDE_REMOTE];
+    enum side side = transfer->chore->side;
+    const struct leg *source = &transfer->legs[side];
 
-    if (!(transfer->sent & SIDE_BIT(SIDE_REMOTE)) || !(remote->io.flags & IO_SETTLED) ||
+    if (!(transfer->sent & SIDE_BIT(side)) || !(source->io.flags & IO_SETTLED) ||
         has_written(transfer))
         return false;
-    if (remote->error == -EAGAIN)
-        return true;
-    return transfer->succeeded == BOTH_SIDES &&
-           memcmp(remote->io.buffer->data, transfer->legs[SIDE_LOCAL].io.buffer->data,
-                  remote->io.length) != 0;
+    return (side == SIDE_REMOTE && source->error == -EAGAIN) || differs;
 }
 
 /* The range stays held, so nothing can unsettle it again before it is read. */
-static void flush_remote(struct transfer *transfer, uint64_t now)
+static void flush_source(struct transfer *transfer, uint64_t now)
 {
+    restart_clock(transfer, now);
     transfer->sent = 0;
     transfer->succeeded = 0;
-    transfer_send(transfer, SIDE_REMOTE, IO_FLUSH, 0, (struct extent){0}, NULL, now);
+    transfer_send(transfer, transfer->chore->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
 }
 
 static bool has_flushed_to_read(const struct transfer *transfer)
 {
-    return transfer->chore->kind != CHORE_FLUSH && (transfer->sent & SIDE_BIT(SIDE_REMOTE)) &&
-           transfer->legs[SIDE_REMOTE].io.op == IO_FLUSH;
+    const struct chore *chore = transfer->chore;
+
+    return chore->kind != CHORE_FLUSH && (transfer->sent & SIDE_BIT(chore->side)) &&
+           transfer->legs[chore->side].io.op == IO_FLUSH;
 }
 
-static void read_again(struct transfer *transfer, uint64_t now)
+/* In this order: a lost cache is marked dirty before the doubt is withdrawn. */
+static bool may_differ(const struct transfer *transfer)
 {
-    if (transfer->chore->kind == CHORE_COMPARE &&
-        dirty_within(&transfer->mirror->dirty, transfer->range.extent))
-        transfer_answer(transfer, -EBUSY);
-    else
-        send_reads(transfer, 0, now);
+    return transfer->mirror->doubted ||
+           dirty_within(&transfer->mirror->dirty, transfer->range.extent);
 }
 
 static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
 {
     unsigned failed = transfer->sent & ~transfer->succeeded;
+    bool differs = has_read_a_difference(transfer);
 
-    if (needs_flush(transfer)) {
-        flush_remote(transfer, now);
+    if (needs_flush(transfer, differs)) {
+        flush_source(transfer, now);
         return;
     }
     if (failed) {
@@ -196,10 +224,16 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
         return;
     }
     if (has_flushed_to_read(transfer)) {
-        read_again(transfer, now);
+        restart_clock(transfer, now);
+        send_reads(transfer, 0, now);
         return;
     }
-    if (transfer->chore->kind != CHORE_FLUSH && !has_written(transfer) && use_piece(transfer, now))
+    if (differs && may_differ(transfer)) {
+        transfer_answer(transfer, -EBUSY);
+        return;
+    }
+    if (transfer->chore->kind != CHORE_FLUSH && !has_written(transfer) &&
+        use_piece(transfer, differs, now))
         return;
     if (is_last_piece(transfer)) {
         transfer_answer(transfer, 0);
@@ -240,7 +274,7 @@ static void start_on_worker(struct task *task)
     }
     transfer = transfer_take(lane, chore->extent, advance);
     transfer->chore = chore;
-    transfer->due = time_after(now, chore->timeout);
+    restart_clock(transfer, now);
     transfer->piece_size = chore->volume->max_transfer;
     if (chore->of_mirror)
         transfer_join_mirror(transfer);

@@ -11,7 +11,10 @@
 static void set_step(struct mirror *mirror, enum closing_step step)
 {
     mirror->closing = step;
-    mirror_poke(mirror);
+    if (step == CLOSING_DONE)
+        timer_stop(&mirror->timer);
+    else
+        mirror_poke(mirror);
 }
 
 void mirror_close(struct mirror *mirror, bool drained)
@@ -105,7 +108,7 @@ static void dirty_map_saved(struct task *task)
 {
     struct mirror *mirror = container_of(task, struct mirror, map_job.done);
 
-    mirror->loading = false;
+    mirror->map_busy = false;
     /* A map that could not be saved fails its checksum, and the intent marks stand in for it. */
     if (mirror->map_error)
         mirror->map_checksum = ~mirror->map_checksum;
@@ -119,13 +122,13 @@ static void after_fingerprints(struct mirror *mirror)
         return;
     }
     set_step(mirror, CLOSING_DIRTY_MAP);
-    mirror->loading = true;
+    mirror->map_busy = true;
     loop_offload(mirror->loop, &mirror->map_job, save_dirty_map, dirty_map_saved);
 }
 
 void closing_step(struct mirror *mirror)
 {
-    if (mirror->closing == CLOSING_NOT || mirror->volume->mirror_chores > 0 || mirror->loading ||
+    if (mirror->closing == CLOSING_NOT || mirror->volume->mirror_chores > 0 || mirror->map_busy ||
         mirror->committing || mirror->release == RELEASE_ASKING)
         return;
     if (mirror->closing == CLOSING_FLUSH) {
@@ -135,7 +138,6 @@ void closing_step(struct mirror *mirror)
     } else if (mirror->closing == CLOSING_COMMIT &&
                (commit_is_current(mirror) || mirror->commit_error ||
                 mirror->release != RELEASE_NOT)) {
-        mirror->closing = CLOSING_DONE;
-        timer_stop(&mirror->timer);
+        set_step(mirror, CLOSING_DONE);
     }
 }

@@ -29,7 +29,7 @@ static void take_effect(struct mirror *mirror)
 {
     const struct metadata *staged = &mirror->staged;
     unsigned demoted = mirror->saved.complete & ~staged->complete;
-    enum side side = demoted & SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL;
+    enum side side = first_side(demoted);
 
     mirror->saved = *staged;
     mirror->must_commit = false;
@@ -85,7 +85,7 @@ static void record_written(struct task *task)
 
 void commit_step(struct mirror *mirror)
 {
-    if (mirror->committing || mirror->loading || mirror->closing == CLOSING_DONE)
+    if (mirror->committing || mirror->map_busy || mirror->closing == CLOSING_DONE)
         return;
     if (commit_is_current(mirror) &&
         memcmp(mirror->wanted.intent, mirror->saved.intent, sizeof(mirror->saved.intent)) == 0)

@@ -13,8 +13,9 @@
 /* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
 enum mode_flag {
     MODE_MIRRORED = 1 << 2,
-    MODE_FOLLOW = 1 << 3, /* changes also go to the incomplete copy... */
-    MODE_AWAIT = 1 << 4,  /* ...and wait for it, up to mirror-timeout */
+    MODE_FOLLOW = 1 << 3,    /* changes also go to the incomplete copy... */
+    MODE_AWAIT = 1 << 4,     /* ...and wait for it, up to mirror-timeout */
+    MODE_PROMOTING = 1 << 5, /* the record that calls it complete is being written */
 };
 
 /* What a worker has against a copy. */
@@ -22,7 +23,8 @@ enum complaint {
     COMPLAINT_ERROR,      /* a change or a flush failed */
     COMPLAINT_UNREADABLE, /* a read failed that the other copy served */
     COMPLAINT_SILENT,
-    COMPLAINT_MISSED, /* through no fault of its own, such as a fence */
+    COMPLAINT_KEEPS_BUFFERS, /* no request can start, so none shows that the other copy works */
+    COMPLAINT_MISSED,        /* through no fault of its own, such as a fence */
     COMPLAINTS,
 };
 
@@ -89,10 +91,10 @@ struct volume_lane {
     struct transfer *transfers;
     struct link unused;
     struct link active;
-    struct link trailing; /* answered, with a leg under way */
-    struct link backlog;  /* requests that cannot start yet */
-    struct link finished; /* requests whose `done` is due */
-    unsigned serving;     /* transfers with a request */
+    struct link trailing;   /* answered, with a leg under way */
+    struct link backlog;    /* requests that cannot start yet */
+    struct link finished;   /* requests whose `done` is due */
+    uint64_t stalled_since; /* the backlog waits with no request under way; else NEVER */
 
     struct timer timer;
     struct task wake;
@@ -128,7 +130,8 @@ struct chore {
     uint64_t timeout;
     bool repair;
     bool of_mirror; /* else it needs none, and is on the remote */
-    bool probe;     /* counts towards the local copy's latency */
+    bool probe;     /* of the local disk: it has its own buffer, and its latency counts */
+    bool urgent;    /* it does not leave the requests under way a buffer each */
     void *data;
     void (*done)(struct chore *chore);
 
@@ -164,7 +167,8 @@ struct volume {
     _Atomic uint32_t max_transfer;
     atomic_bool can_zero;
     atomic_bool failing;
-    atomic_uint losses; /* how often the only complete copy has lost unflushed writes */
+    atomic_uint losses;             /* how often the only complete copy has lost unflushed writes */
+    _Atomic uint64_t loss_reported; /* when a flush last failed for that */
 
     _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
@@ -176,6 +180,7 @@ struct volume {
     struct roll_call roll_call;
     struct chore last_flush;
 
+    struct lone_buffer probe_buffer; /* worker 0's, so that no shortage hides the disk's health */
     struct range_table ranges;
 };
 /* Workers read the first part for every I/O, and the control loop writes the second. */
@@ -189,8 +194,12 @@ static inline void volume_note_lost_writes(struct volume *volume)
 }
 
 /* lane.c */
+/* Only while the mode has MODE_MIRRORED, or one of the lane's transfers has the mirror. */
+void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
+                          int error);
 int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker);
 void volume_lane_submit(struct volume_lane *lane, struct request *request);
+void volume_lane_requeue(struct volume_lane *lane, struct request *request);
 void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
 void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only);
 void volume_lane_drop_requests(struct volume_lane *lane);
@@ -214,6 +223,8 @@ void transfer_complain(struct transfer *transfer, enum side side, enum complaint
 /* The error of a leg that has failed. */
 int transfer_error(const struct transfer *transfer);
 void transfer_answer(struct transfer *transfer, int error);
+/* Returns its request to the backlog. Only in TRANSFER_ENTERED. */
+void transfer_put_off(struct transfer *transfer);
 void transfer_review_trailing(struct transfer *transfer);
 
 /* request.c */

@@ -1,12 +1,9 @@
-/* Deciding that a copy is no longer complete, and keeping an eye on the local disk. */
+/* Deciding that a copy is no longer complete. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "agent/volume/mirror_state.h"
-
-#define LOCAL_PROBE_EVERY SEC
-#define PROBES_TO_TRUST_AGAIN 3
 
 bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
 {
@@ -20,7 +17,7 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
     return true;
 }
 
-static void describe(const struct mirror *mirror, int error, char *text, size_t size)
+void mirror_describe_error(const struct mirror *mirror, int error, char *text, size_t size)
 {
     if (error == -ETIMEDOUT)
         (void)snprintf(text, size, "did not answer within %u ms",
@@ -29,36 +26,22 @@ static void describe(const struct mirror *mirror, int error, char *text, size_t 
         (void)snprintf(text, size, "failed (%s)", strerror(-error));
 }
 
-static void distrust_local(struct mirror *mirror, int error)
-{
-    char why[128];
-
-    describe(mirror, error, why, sizeof(why));
-    cause_set(&mirror->local_trouble, error, "the local disk %s", why);
-    mirror->good_local_probes = 0;
-    if (mirror->local_failing)
-        return;
-    mirror->local_failing = true;
-    mirror_tell(mirror, VOLUME_LOCAL_FAILING, "%s; rollback is unavailable until it recovers",
-                mirror->local_trouble.text);
-}
-
 void mirror_blame(struct mirror *mirror, enum side side, int error)
 {
     bool following = resync_is_following(mirror) && mirror->resync.behind == side;
     char why[128];
 
-    describe(mirror, error, why, sizeof(why));
+    mirror_describe_error(mirror, error, why, sizeof(why));
     if (!mirror_demote(mirror, side, why) && !following) {
         if (side == SIDE_LOCAL && error != -ETIMEDOUT)
-            distrust_local(mirror, error);
+            local_watch_distrust(mirror, error);
         return;
     }
     if (following)
         cause_set(&mirror->trouble, error, "the %s copy %s", side_name(side), why);
     resync_back_off(mirror);
     if (side == SIDE_LOCAL) {
-        distrust_local(mirror, error);
+        local_watch_distrust(mirror, error);
     } else {
         mirror->remote_faulted = true;
         mirror->remote_faults++;
@@ -75,6 +58,9 @@ static void hear(struct mirror *mirror, enum side side, enum complaint complaint
                                       : "missed a write");
         return;
     }
+    /* No request has shown that the local disk works. This complaint is repeated while it holds. */
+    if (complaint == COMPLAINT_KEEPS_BUFFERS && !local_watch_vouch(mirror))
+        return;
     mirror_blame(mirror, side, error);
     if (complaint == COMPLAINT_ERROR && copy && copy->volatile_cache)
         intent_spoil(mirror);
@@ -97,6 +83,7 @@ static void settle_doubt(struct mirror *mirror, enum side side)
         volume_note_lost_writes(mirror->volume);
     else if (complete & SIDE_BIT(side))
         return;
+    mirror_publish(mirror); /* so that no read finds it complete and free of doubt */
     mirror->link.doubted &= ~SIDE_BIT(side);
     volume_wake_lanes(mirror->volume);
 }
@@ -138,46 +125,4 @@ bool volume_remote_cache_lost(struct volume *volume)
         mirror_poke(mirror);
     }
     return volume->state == VOLUME_RUNNING;
-}
-
-static void local_probe_done(struct chore *chore)
-{
-    struct mirror *mirror = chore->volume->mirror;
-    uint64_t now = loop_now(mirror->loop);
-
-    mirror->local_probe_at = now + LOCAL_PROBE_EVERY;
-    if (chore->error == 0 && now - chore->started <= chore->volume->mirror_timeout)
-        mirror->good_local_probes++;
-    else if (chore->error && chore->error != -EBUSY && chore->error != -ECANCELED)
-        distrust_local(mirror, chore->error);
-    mirror_poke(mirror);
-}
-
-/*
- * A failed probe only rules out a rollback. Demoting takes a request that the remote has served:
- * otherwise an idle volume might give up its one reachable copy.
- */
-void local_watch_step(struct mirror *mirror)
-{
-    struct volume *volume = mirror->volume;
-    struct chore *probe = &mirror->local_probe;
-    const struct mirror_binding *binding = &mirror->saved.binding;
-    uint64_t block = loop_random(mirror->loop) % (binding->size / binding->block_size);
-
-    if (!mirror->ready || !mirror_has(mirror, SIDE_LOCAL) || volume->state != VOLUME_RUNNING)
-        return;
-    if (mirror->good_local_probes >= PROBES_TO_TRUST_AGAIN &&
-        ((mirror->wanted.complete & SIDE_BIT(SIDE_LOCAL)) || resync_is_done(mirror)))
-        mirror->local_failing = false;
-    if (probe->running) {
-        if (mirror_reached(mirror, probe->started + max_u64(volume->mirror_timeout, SEC)))
-            distrust_local(mirror, -ETIMEDOUT);
-    } else if (mirror_reached(mirror, mirror->local_probe_at)) {
-        probe->probe = true;
-        probe->done = local_probe_done;
-        mirror_start_chore(mirror, probe, CHORE_READ, SIDE_LOCAL,
-                           (struct extent){block * binding->block_size, binding->block_size},
-                           NEVER);
-        mirror_reached(mirror, probe->started + max_u64(volume->mirror_timeout, SEC));
-    }
 }

@@ -157,9 +157,10 @@ static void start_checkpoint(struct mirror *mirror)
         return;
     }
     checkpoint->running = true;
+    /* The local flush cannot be called back, and no handover may happen while it lasts. */
     for (enum side side = 0; side < SIDES; side++)
         mirror_start_chore(mirror, &checkpoint->flushes[side], CHORE_FLUSH, side,
-                           (struct extent){0}, FLUSH_TIMEOUT);
+                           (struct extent){0}, side == SIDE_LOCAL ? NEVER : FLUSH_TIMEOUT);
 }
 
 static void finish_checkpoint(struct mirror *mirror)

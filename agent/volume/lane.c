@@ -7,9 +7,9 @@
 /* A buffer can stop being shared without coming back to its pool, which nothing announces. */
 #define BUFFER_POLL (10 * MSEC)
 
-static bool local_disk_keeps_buffers(const struct volume_lane *lane)
+static bool any_awaits_local_disk(const struct link *transfers)
 {
-    list_each (link, &lane->trailing)
+    list_each (link, transfers)
         if (container_of(link, struct transfer, link)->pending & SIDE_BIT(SIDE_LOCAL))
             return true;
     return false;
@@ -17,43 +17,12 @@ static bool local_disk_keeps_buffers(const struct volume_lane *lane)
 
 static bool may_start(const struct volume_lane *lane)
 {
-    /* Where the local copy is complete, the remote is demoted before it can keep too many. */
-    bool affordable = has_buffers_to_spare(lane) || ((lane->volume->mode & SIDE_BIT(SIDE_LOCAL)) &&
-                                                     !local_disk_keeps_buffers(lane));
+    /* What a demoted remote keeps must not stop the local copy, which needs no spare. */
+    bool local_alone = (lane->volume->mode & BOTH_SIDES) == SIDE_BIT(SIDE_LOCAL);
+    bool affordable =
+        has_buffers_to_spare(lane) || (local_alone && !any_awaits_local_disk(&lane->trailing));
 
     return affordable && !list_empty(&lane->unused);
-}
-
-void volume_lane_answer(struct volume_lane *lane, struct request *request, int error)
-{
-    request->error = error;
-    list_append(&lane->finished, &request->link);
-    loop_defer(lane->loop, &lane->deliver);
-}
-
-static void review_backlog(struct volume_lane *lane, uint64_t now)
-{
-    while (!list_empty(&lane->backlog)) {
-        struct request *request = container_of(lane->backlog.next, struct request, link);
-        uint64_t due = time_after(request->arrived, lane->volume->patience);
-        bool hopeless = lane->volume->failing || now >= due;
-
-        if (!hopeless && !may_start(lane)) {
-            loop_timer_by(lane->loop, &lane->timer, min_u64(due, now + BUFFER_POLL));
-            return;
-        }
-        list_remove(&request->link);
-        if (hopeless)
-            volume_lane_answer(lane, request, -EIO);
-        else
-            request_start(lane, request, now);
-    }
-}
-
-void volume_lane_submit(struct volume_lane *lane, struct request *request)
-{
-    list_append(&lane->backlog, &request->link);
-    review_backlog(lane, request->arrived);
 }
 
 static bool make_buffer_exclusive(struct volume_lane *lane, struct request *request)
@@ -68,6 +37,79 @@ static bool make_buffer_exclusive(struct volume_lane *lane, struct request *requ
     buffer_release(request->buffer);
     request->buffer = fresh;
     return true;
+}
+
+void volume_lane_answer(struct volume_lane *lane, struct request *request, int error)
+{
+    /* At once, or a request that arrives before the delivery would count on the same spare. */
+    if (request->op != IO_READ || error)
+        (void)make_buffer_exclusive(lane, request);
+    request->error = error;
+    list_append(&lane->finished, &request->link);
+    loop_defer(lane->loop, &lane->deliver);
+}
+
+void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
+                          int error)
+{
+    struct volume *volume = lane->volume;
+
+    if (lane->closed)
+        return;
+    volume->link->complaints[side][complaint] = error;
+    loop_post(volume->params.loops->control, &volume->link->attention);
+}
+
+/* With no request under way, nothing else would demote a remote that keeps the buffers. */
+static void review_shortage(struct volume_lane *lane, const struct request *first, uint64_t now)
+{
+    unsigned mirrored = BOTH_SIDES | MODE_MIRRORED;
+
+    if (lane->pool->serving || (lane->volume->mode & mirrored) != mirrored ||
+        any_awaits_local_disk(&lane->trailing) || any_awaits_local_disk(&lane->active))
+        return;
+    lane->stalled_since = min_u64(lane->stalled_since, now);
+    if (now >= copy_deadline(lane->volume, first, lane->stalled_since))
+        volume_lane_complain(lane, SIDE_REMOTE, COMPLAINT_KEEPS_BUFFERS, -ETIMEDOUT);
+}
+
+static void review_backlog(struct volume_lane *lane, uint64_t now)
+{
+    while (!list_empty(&lane->backlog)) {
+        struct request *request = container_of(lane->backlog.next, struct request, link);
+        uint64_t due = time_after(request->arrived, lane->volume->patience);
+        bool hopeless = lane->volume->failing || now >= due;
+
+        if (!hopeless && !may_start(lane)) {
+            review_shortage(lane, request, now);
+            loop_timer_by(lane->loop, &lane->timer, min_u64(due, now + BUFFER_POLL));
+            return;
+        }
+        lane->stalled_since = NEVER;
+        list_remove(&request->link);
+        if (hopeless)
+            volume_lane_answer(lane, request, -EIO);
+        else
+            request_start(lane, request, now);
+    }
+}
+
+void volume_lane_submit(struct volume_lane *lane, struct request *request)
+{
+    list_append(&lane->backlog, &request->link);
+    review_backlog(lane, request->arrived);
+}
+
+void volume_lane_requeue(struct volume_lane *lane, struct request *request)
+{
+    struct link *next = lane->backlog.next;
+
+    /* Oldest first, since only the first one's deadline is watched. */
+    while (next != &lane->backlog &&
+           container_of(next, struct request, link)->arrived <= request->arrived)
+        next = next->next;
+    list_insert(next->prev, &request->link, next);
+    loop_defer(lane->loop, &lane->deliver);
 }
 
 static void record(struct volume_lane *lane, const struct request *request, uint64_t now)
@@ -207,6 +249,7 @@ int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned w
     lane->transfers = calloc_lines(count, sizeof(*lane->transfers));
     if (!lane->transfers)
         return -ENOMEM;
+    lane->stalled_since = NEVER;
     list_init(&lane->unused);
     list_init(&lane->active);
     list_init(&lane->trailing);

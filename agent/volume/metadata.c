@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "agent/volume/dirty_map.h"
+#include "fabric/base/copy.h"
 
 #define MAGIC "NVPMIRR"
 #define RECORDS 2
@@ -20,10 +21,10 @@
 #define REGION_WANTED (4 * MIB)
 
 enum record_flag {
-    RECORD_ROLLED_BACK = 1 << 0,
-    RECORD_CLEAN = 1 << 1,
-    RECORD_INITIALISING = 1 << 2,
-    RECORD_RETIRED = 1 << 3,
+    FLAG_ROLLED_BACK = 1 << 0,
+    FLAG_CLEAN = 1 << 1,
+    FLAG_INITIALISING = 1 << 2,
+    FLAG_RETIRED = 1 << 3,
 };
 
 /* Little-endian. Magic, version and checksum keep their places in every version. */
@@ -56,7 +57,7 @@ const char *sides_name(unsigned sides)
 {
     if (sides == BOTH_SIDES)
         return "both";
-    return side_name(sides == SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL);
+    return side_name(first_side(sides));
 }
 
 unsigned intent_region_shift(uint64_t volume_size)
@@ -95,10 +96,10 @@ static void encode(const struct metadata *metadata, struct record *record)
         .size = htole64(metadata->binding.size),
         .block_size = htole32(metadata->binding.block_size),
         .complete = htole32(metadata->complete),
-        .flags = htole32((metadata->rolled_back ? RECORD_ROLLED_BACK : 0U) |
-                         (metadata->clean ? RECORD_CLEAN : 0U) |
-                         (metadata->initialising ? RECORD_INITIALISING : 0U) |
-                         (metadata->retired ? RECORD_RETIRED : 0U)),
+        .flags = htole32((metadata->rolled_back ? FLAG_ROLLED_BACK : 0U) |
+                         (metadata->clean ? FLAG_CLEAN : 0U) |
+                         (metadata->initialising ? FLAG_INITIALISING : 0U) |
+                         (metadata->retired ? FLAG_RETIRED : 0U)),
         .fingerprinted = htole32(metadata->fingerprinted),
         .dirty_map_checksum = htole32(metadata->dirty_map_checksum),
         .remote_id = metadata->binding.remote_id,
@@ -117,10 +118,10 @@ static bool is_plausible(const struct metadata *metadata)
     const struct mirror_binding *binding = &metadata->binding;
     uint32_t block = binding->block_size;
 
-    return block >= 512 && block <= METADATA_BLOCK && (block & (block - 1)) == 0 &&
-           binding->size > 0 && binding->size <= VOLUME_SIZE_MOST && binding->size % block == 0 &&
-           metadata->complete != 0 && metadata->complete <= BOTH_SIDES &&
-           metadata->fingerprinted <= BOTH_SIDES && binding->local_id[LOCAL_ID_SIZE - 1] == '\0' &&
+    return block_size_is_valid(block) && binding->size > 0 && binding->size <= VOLUME_SIZE_MOST &&
+           binding->size % block == 0 && metadata->complete != 0 &&
+           metadata->complete <= BOTH_SIDES && metadata->fingerprinted <= BOTH_SIDES &&
+           binding->local_id[LOCAL_ID_SIZE - 1] == '\0' &&
            (!metadata->rolled_back || metadata->complete == SIDE_BIT(SIDE_LOCAL));
 }
 
@@ -143,10 +144,10 @@ static int decode(struct record *record, struct metadata *metadata)
         .binding.block_size = le32toh(record->block_size),
         .sequence = le64toh(record->sequence),
         .complete = le32toh(record->complete),
-        .rolled_back = flags & RECORD_ROLLED_BACK,
-        .clean = flags & RECORD_CLEAN,
-        .initialising = flags & RECORD_INITIALISING,
-        .retired = flags & RECORD_RETIRED,
+        .rolled_back = flags & FLAG_ROLLED_BACK,
+        .clean = flags & FLAG_CLEAN,
+        .initialising = flags & FLAG_INITIALISING,
+        .retired = flags & FLAG_RETIRED,
         .fingerprinted = le32toh(record->fingerprinted),
         .dirty_map_checksum = le32toh(record->dirty_map_checksum),
     };
@@ -213,17 +214,28 @@ static bool second_can_stand_in(struct store *store)
            decode(&records[0], &decoded) < 0;
 }
 
+/* After an update that was cut off, the only sound record must not be the first at risk. */
+static unsigned first_to_write(struct store *store)
+{
+    /* A failed write may read back whole from the disk's cache. */
+    if (store->doubted)
+        return store->doubted & 1 ? 0 : 1;
+    return second_can_stand_in(store) ? 0 : 1;
+}
+
 int metadata_write(struct store *store, const struct metadata *metadata)
 {
     struct record record;
-    /* After an update that was cut off, the record in force must not be the first at risk. */
-    unsigned start = second_can_stand_in(store) ? 0 : 1;
+    unsigned start = first_to_write(store);
     int error = 0;
 
     encode(metadata, &record);
-    for (unsigned i = 0; i < RECORDS && !error; i++)
-        error = store->write(store, &record, sizeof(record),
-                             (uint64_t)((start + i) % RECORDS) * METADATA_BLOCK);
+    for (unsigned i = 0; i < RECORDS && !error; i++) {
+        unsigned index = (start + i) % RECORDS;
+
+        error = store->write(store, &record, sizeof(record), (uint64_t)index * METADATA_BLOCK);
+        store->doubted = error ? 1U << index : 0;
+    }
     return error;
 }
 

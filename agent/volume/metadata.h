@@ -15,6 +15,12 @@ enum side {
 #define SIDE_BIT(side) (1U << (side))
 #define BOTH_SIDES (SIDE_BIT(SIDE_REMOTE) | SIDE_BIT(SIDE_LOCAL))
 
+/* The remote, if it is among them. */
+static inline enum side first_side(unsigned sides)
+{
+    return sides & SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL;
+}
+
 static inline enum side other_side(enum side side)
 {
     return side == SIDE_REMOTE ? SIDE_LOCAL : SIDE_REMOTE;
@@ -60,6 +66,7 @@ struct metadata {
 struct store {
     int (*read)(struct store *store, void *data, size_t size, uint64_t offset);
     int (*write)(struct store *store, const void *data, size_t size, uint64_t offset);
+    unsigned doubted; /* for metadata_write(): the bit of a record whose last write failed */
 };
 
 /* The bytes to preallocate for a volume of this size. */

@@ -96,7 +96,8 @@ void mirror_publish(struct mirror *mirror)
     if (!mirror->saved.retired)
         mode |= MODE_MIRRORED;
     if (resync_is_following(mirror))
-        mode |= MODE_FOLLOW | (resync_wants_promotion(mirror) ? MODE_AWAIT : 0U);
+        mode |= MODE_FOLLOW | (resync_wants_promotion(mirror) ? MODE_AWAIT : 0U) |
+                (mirror->resync.state == SYNC_COMMITTING ? MODE_PROMOTING : 0U);
     if (atomic_exchange(&volume->mode, mode) != mode)
         volume_wake_lanes(volume);
 }

@@ -96,3 +96,5 @@ struct mirror_status {
 
 /* False if the volume has no mirror. */
 bool mirror_status(const struct volume *volume, struct mirror_status *ret_status);
+/* Whether the volume can do without any path: its local copy is complete, and works. */
+bool local_copy_serves(const struct volume *volume);

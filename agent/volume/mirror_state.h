@@ -133,7 +133,7 @@ struct mirror {
     struct job commit_job;
     int job_error;
 
-    bool loading; /* the dirty map is being read or written */
+    bool map_busy; /* the dirty map is being read or written */
     struct job map_job;
     int map_error;
     uint32_t map_checksum;
@@ -153,6 +153,7 @@ struct mirror {
 
     struct chore local_probe;
     uint64_t local_probe_at;
+    uint64_t local_probe_answered;
     unsigned good_local_probes;
     bool local_failing;
     bool remote_faulted;
@@ -203,6 +204,13 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why);
 /* Demotes it, or stops copying to it, and holds the fault against it. */
 void mirror_blame(struct mirror *mirror, enum side side, int error);
 void demotion_step(struct mirror *mirror);
+/* Words to follow "the local copy". */
+void mirror_describe_error(const struct mirror *mirror, int error, char *text, size_t size);
+
+/* local_watch.c */
+void local_watch_distrust(struct mirror *mirror, int error);
+/* Whether the local disk is known to work just now. If its last probe is too old, one is sent. */
+bool local_watch_vouch(struct mirror *mirror);
 void local_watch_step(struct mirror *mirror);
 
 /* intent.c */
@@ -220,11 +228,13 @@ bool resync_is_following(const struct mirror *mirror);
 bool resync_wants_promotion(const struct mirror *mirror);
 bool resync_is_done(const struct mirror *mirror);
 
-/* opening.c and closing.c */
+/* fingerprint.c */
 void fingerprint_start(struct mirror *mirror, enum side side, uint64_t timeout,
                        void (*done)(struct chore *chore));
 /* From that `done`: returns whether the chore's error and checksum are final. */
 bool fingerprint_finished(struct chore *chore);
+
+/* opening.c and closing.c */
 void opening_step(struct mirror *mirror);
 void mirror_close(struct mirror *mirror, bool drained);
 void closing_step(struct mirror *mirror);

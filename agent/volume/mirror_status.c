@@ -14,7 +14,7 @@ static void explain_waiting(const struct mirror *mirror, struct cause *reason)
                   "give up its newer data with `nvpathctl mirror accept`");
     else if (unchecked)
         cause_set(reason, 0, "checking that the %s copy has not changed since the last stop",
-                  side_name(unchecked & SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL));
+                  side_name(first_side(unchecked)));
     else
         cause_set(reason, 0, "opening the mirror");
 }
@@ -118,4 +118,13 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
     explain(mirror, &reason);
     memcpy(ret_status->reason, reason.text, sizeof(ret_status->reason));
     return true;
+}
+
+bool local_copy_serves(const struct volume *volume)
+{
+    struct mirror_status mirror;
+
+    return mirror_status(volume, &mirror) && mirror.ready &&
+           (mirror.complete & SIDE_BIT(SIDE_LOCAL)) && mirror.local_present &&
+           !mirror.local_failing;
 }

@@ -4,51 +4,10 @@
 
 #include "agent/volume/mirror_state.h"
 
-#define FINGERPRINT_SPAN MIB
 #define FINGERPRINT_TIMEOUT (10 * SEC)
 #define FINGERPRINT_RETRY (250 * MSEC)
 /* How long a complete copy that checks out waits for the other before it serves alone. */
 #define OTHER_COPY_GRACE (5 * SEC)
-
-static struct extent fingerprint_span(const struct mirror *mirror, bool last)
-{
-    uint64_t size = mirror->saved.binding.size;
-    uint64_t length = min_u64(FINGERPRINT_SPAN, size);
-
-    return (struct extent){last ? size - length : 0, length};
-}
-
-void fingerprint_start(struct mirror *mirror, enum side side, uint64_t timeout,
-                       void (*done)(struct chore *chore))
-{
-    struct fingerprinter *fingerprinter = &mirror->fingerprinters[side];
-
-    fingerprinter->second_half = false;
-    fingerprinter->chore.checksum = 0;
-    fingerprinter->chore.done = done;
-    mirror_start_chore(mirror, &fingerprinter->chore, CHORE_READ, side,
-                       fingerprint_span(mirror, false), timeout);
-}
-
-bool fingerprint_finished(struct chore *chore)
-{
-    struct fingerprinter *fingerprinter = container_of(chore, struct fingerprinter, chore);
-    struct mirror *mirror = chore->volume->mirror;
-
-    mirror_poke(mirror);
-    if (chore->error || fingerprinter->second_half)
-        return true;
-    /* A check that a stop or a retirement has overtaken must not start anything new. */
-    if (mirror->saved.retired ||
-        (mirror->volume->state != VOLUME_RUNNING && mirror->closing != CLOSING_FINGERPRINT)) {
-        chore->error = -ECANCELED;
-        return true;
-    }
-    fingerprinter->second_half = true;
-    mirror_start_chore(mirror, chore, CHORE_READ, chore->side, fingerprint_span(mirror, true),
-                       chore->timeout);
-    return false;
-}
 
 static void fingerprint_checked(struct chore *chore)
 {
@@ -108,7 +67,7 @@ static void go_on_without_the_other(struct mirror *mirror)
 
 void opening_step(struct mirror *mirror)
 {
-    if (mirror->loading || mirror->volume->state != VOLUME_RUNNING ||
+    if (mirror->map_busy || mirror->volume->state != VOLUME_RUNNING ||
         mirror->order.kind == ORDER_ACCEPT)
         return;
     check_fingerprints(mirror);
@@ -139,7 +98,7 @@ static void dirty_map_loaded(struct task *task)
     /* The map only refines the intent marks. */
     if (mirror->map_error)
         intent_spoil(mirror);
-    mirror->loading = false;
+    mirror->map_busy = false;
     mirror_poke(mirror);
 }
 
@@ -170,7 +129,7 @@ int mirror_open(struct volume *volume, struct copy *local, struct store *store,
         mirror_demote(mirror, local ? SIDE_REMOTE : SIDE_LOCAL,
                       local ? "may lag after an unclean stop" : "is missing");
     } else if (has_intent_marks(metadata)) {
-        mirror->loading = true;
+        mirror->map_busy = true;
         mirror->map_checksum = metadata->dirty_map_checksum;
         loop_offload(mirror->loop, &mirror->map_job, load_dirty_map, dirty_map_loaded);
     }

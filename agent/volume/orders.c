@@ -209,7 +209,7 @@ static bool stage(struct mirror *mirror, struct cause *cause)
     struct metadata *wanted = &mirror->wanted;
     enum side side = mirror->order.side;
 
-    if (mirror->committing || mirror->loading || mirror->resync.state == SYNC_COMMITTING ||
+    if (mirror->committing || mirror->map_busy || mirror->resync.state == SYNC_COMMITTING ||
         mirror->rollback.done)
         return false;
     if (mirror->order.kind == ORDER_ROLLFORWARD) {

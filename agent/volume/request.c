@@ -4,11 +4,7 @@
 #include "agent/volume/steps.h"
 
 #define BUFFER_RETRY (10 * MSEC)
-
-static enum side first_side(unsigned sides)
-{
-    return sides & SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL;
-}
+#define DOUBT_RETRY (10 * MSEC)
 
 /* Returns whether the time has come; if not, the transfer is advanced again then. */
 static bool reached(struct transfer *transfer, uint64_t moment, uint64_t now)
@@ -19,36 +15,50 @@ static bool reached(struct transfer *transfer, uint64_t moment, uint64_t now)
     return false;
 }
 
+static uint64_t last_moment(const struct transfer *transfer)
+{
+    return time_after(transfer->request->arrived, transfer->lane->volume->patience);
+}
+
 /* The remote has deadlines of its own. Any other wait ends here. */
 static void keep_waiting(struct transfer *transfer, uint64_t now)
 {
-    uint64_t last_moment = time_after(transfer->request->arrived, transfer->lane->volume->patience);
-
-    if (!(transfer->pending & SIDE_BIT(SIDE_REMOTE)) && reached(transfer, last_moment, now))
+    if (!(transfer->pending & SIDE_BIT(SIDE_REMOTE)) &&
+        reached(transfer, last_moment(transfer), now))
         transfer_answer(transfer, -EIO);
 }
 
-/* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
 static void start_clock(struct transfer *transfer, uint64_t now)
 {
-    uint64_t timeout = transfer->lane->volume->mirror_timeout;
-
-    transfer->due = max_u64(transfer->request->arrived + timeout, now + timeout / 2);
+    transfer->due = copy_deadline(transfer->lane->volume, transfer->request, now);
     if (transfer->mirror)
         reached(transfer, transfer->due, now);
+}
+
+/* A fence turns a request away only so that the local copy may take it, which can fail to. */
+static bool may_try_fence_again(const struct transfer *transfer, unsigned sides, uint64_t now)
+{
+    return (sides & transfer->sent & ~transfer->pending & SIDE_BIT(SIDE_REMOTE)) &&
+           transfer->legs[SIDE_REMOTE].error == -EBUSY && now < last_moment(transfer);
 }
 
 static void send_read(struct transfer *transfer, enum side side, uint64_t now)
 {
     struct request *request = transfer->request;
-    /* Every read has a buffer of its own, since a copy that was given up on may still fill one. */
-    struct buffer *buffer =
-        transfer->sent ? buffer_take(transfer->lane->pool, 0) : buffer_hold(request->buffer);
+    struct buffer *buffer;
 
-    if (buffer)
-        transfer_send(transfer, side, IO_READ, 0, transfer->range.extent, buffer, now);
-    else
+    /* The pool has two for each request, however often it is sent. */
+    transfer_drop_buffers(transfer, ~(transfer->pending | transfer->succeeded));
+    /* Every read has a buffer of its own, since a copy that was given up on may still fill one. */
+    buffer = buffer_is_shared(request->buffer) ? buffer_take(transfer->lane->pool, 0)
+                                               : buffer_hold(request->buffer);
+    if (!buffer) {
         reached(transfer, now + BUFFER_RETRY, now);
+        return;
+    }
+    if (transfer->sent && side == SIDE_REMOTE)
+        start_clock(transfer, now); /* or the remote would count as late */
+    transfer_send(transfer, side, IO_READ, 0, transfer->range.extent, buffer, now);
 }
 
 static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
@@ -60,15 +70,14 @@ static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
             transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_SILENT, -ETIMEDOUT);
     } else if (error == -ETIMEDOUT) {
         transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_SILENT, error);
-    } else if (error != -EBUSY) {
+    } else if (error && error != -EBUSY) {
         transfer->mirror->unreadable_offset = transfer->range.extent.offset;
         transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_UNREADABLE, error);
     }
 }
 
-static void finish_read(struct transfer *transfer, unsigned mode, uint64_t now)
+static void finish_read(struct transfer *transfer, enum side winner, unsigned mode, uint64_t now)
 {
-    enum side winner = first_side(transfer->succeeded);
     struct copy_io *io = &transfer->legs[winner].io;
 
     if (winner == SIDE_LOCAL && (transfer->sent & mode & SIDE_BIT(SIDE_REMOTE)))
@@ -79,26 +88,44 @@ static void finish_read(struct transfer *transfer, unsigned mode, uint64_t now)
     transfer_answer(transfer, 0);
 }
 
+/*
+ * A copy may have been demoted for the loss of just what it has answered. Returns those whose
+ * answers were dropped for that, and may be asked again should they become complete.
+ */
+static unsigned drop_stale_answers(struct transfer *transfer, unsigned mode)
+{
+    unsigned dropped;
+
+    transfer->succeeded &= mode;
+    dropped = transfer->sent & ~transfer->pending & ~transfer->succeeded;
+    for (enum side side = 0; side < SIDES; side++)
+        if (transfer->legs[side].error)
+            dropped &= ~SIDE_BIT(side);
+    return dropped;
+}
+
 void request_advance_read(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer_mode(transfer);
-    unsigned untried = mode & BOTH_SIDES & ~transfer->sent;
+    unsigned readable = readable_sides(transfer);
+    unsigned untried = readable & (~transfer->sent | drop_stale_answers(transfer, mode));
+    bool fenced = !untried && may_try_fence_again(transfer, readable, now);
 
-    if (transfer->succeeded) {
-        finish_read(transfer, mode, now);
+    if (transfer->succeeded & readable) {
+        finish_read(transfer, first_side(transfer->succeeded & readable), mode, now);
         return;
     }
     if (!transfer->sent)
         start_clock(transfer, now);
-    /* A fence only turns the read away while the local copy could take it. */
-    if (!untried && !transfer->pending && (mode & SIDE_BIT(SIDE_REMOTE)) &&
-        transfer->legs[SIDE_REMOTE].error == -EBUSY && !(mode & SIDE_BIT(SIDE_LOCAL)))
+    if (fenced)
         untried = SIDE_BIT(SIDE_REMOTE);
-    if (!untried && !transfer->pending) {
+    if (readable != (mode & BOTH_SIDES)) {
+        reached(transfer, now + DOUBT_RETRY, now);
+    } else if (!untried && !(transfer->pending & readable)) {
         transfer_answer(transfer, transfer_error(transfer));
         return;
     }
-    if (untried && (!(transfer->pending & mode) || reached(transfer, transfer->due, now)))
+    if (untried && (!(transfer->pending & readable) || reached(transfer, transfer->due, now)))
         send_read(transfer, first_side(untried), now);
     keep_waiting(transfer, now);
 }
@@ -157,7 +184,7 @@ static bool can_follow(const struct transfer *transfer, unsigned mode)
 {
     const struct volume_lane *lane = transfer->lane;
     /* A copy that nobody waits for must not tie up the buffers that requests need. */
-    unsigned reserve = lane->serving + (mode & MODE_AWAIT ? 0 : BUFFER_EXTRAS / 2);
+    unsigned reserve = lane->pool->serving + (mode & MODE_AWAIT ? 0 : BUFFER_EXTRAS / 2);
 
     return (mode & MODE_FOLLOW) && !transfer->range.trailed && lane->pool->free_count > reserve &&
            lane->trailers < lane->volume->params.arena->depth;
@@ -165,8 +192,15 @@ static bool can_follow(const struct transfer *transfer, unsigned mode)
 
 static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
+    const struct buffer_pool *pool = transfer->lane->pool;
     unsigned sides = mode & BOTH_SIDES;
 
+    /* One that began before a promotion may lack the spare that it needs to leave a copy behind. */
+    if (sides == BOTH_SIDES && transfer->request->op == IO_WRITE &&
+        pool->free_count < pool->serving) {
+        transfer_put_off(transfer);
+        return;
+    }
     if (transfer->mirror && transfer->in_table) {
         if (transfer->request->op == IO_DISCARD && !transfer->lane->volume->can_zero) {
             transfer_answer(transfer, 0); /* a discard is only a hint */
@@ -189,15 +223,25 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
         keep_waiting(transfer, now);
 }
 
+/* Every flush that is under way fails with the one that reports a loss, as any may end first. */
+static bool must_report_loss(const struct transfer *transfer, uint64_t now)
+{
+    struct volume *volume = transfer->lane->volume;
+
+    if (!*volume->params.writes_lost)
+        return transfer->request->arrived <= volume->loss_reported;
+    volume->loss_reported = now; /* first, so that another worker sees one or the other */
+    *volume->params.writes_lost = false;
+    return true;
+}
+
 static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
 {
     /* In this order: the control loop notes a loss before it withdraws the doubt. */
     if ((mode & MODE_MIRRORED) && (transfer->mirror->doubted & mode))
         wait_for_commit(transfer, now);
     else
-        transfer_answer(transfer, atomic_exchange(transfer->lane->volume->params.writes_lost, false)
-                                      ? -EIO
-                                      : 0);
+        transfer_answer(transfer, must_report_loss(transfer, now) ? -EIO : 0);
 }
 
 /* Every complete copy has it. */
@@ -256,6 +300,10 @@ void request_advance_change(struct transfer *transfer, uint64_t now)
     } else if (transfer->succeeded & required) {
         await_demotion(transfer, first_side(required & ~transfer->succeeded), now);
     } else if (transfer->pending & required) {
+        if (may_try_fence_again(transfer, required, now) && reached(transfer, transfer->due, now)) {
+            start_clock(transfer, now);
+            send_change(transfer, SIDE_BIT(SIDE_REMOTE), now);
+        }
         keep_waiting(transfer, now);
     } else if (fenced) {
         /* The local copy failed. Once it is demoted, the request waits out the fence. */
@@ -272,7 +320,7 @@ void request_start(struct volume_lane *lane, struct request *request, uint64_t n
                       request->op == IO_READ ? request_advance_read : request_advance_change);
 
     transfer->request = request;
-    lane->serving++;
+    lane->pool->serving++;
     if (io_changes_data(request->op))
         transfer_enter(transfer);
     transfer->advance(transfer, now);

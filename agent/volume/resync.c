@@ -166,6 +166,9 @@ static void copy_done(struct chore *chore)
     if (chore->error == -EBUSY || chore->error == -ECANCELED || !resync_is_following(mirror))
         return;
     mirror_blame(mirror, chore->culprit, chore->error);
+    /* It may have been waiting for a flush, which has more time on its own. */
+    if (chore->error == -ETIMEDOUT && chore->culprit == chore->side)
+        resync->source_flushed = false;
     /* An unreadable chunk of the source stays dirty, and the rest is copied around it. */
     if (chore->culprit == chore->side)
         cause_set(&mirror->trouble, chore->error,
@@ -228,6 +231,11 @@ static bool source_is_stable(struct mirror *mirror)
     return !resync->source_flush.running;
 }
 
+static bool may_have_copied_a_loss(const struct mirror *mirror)
+{
+    return mirror->resync.behind == SIDE_LOCAL && mirror->volume->copies[SIDE_REMOTE]->unproven;
+}
+
 static void copy(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
@@ -243,7 +251,7 @@ static void copy(struct mirror *mirror)
         if (nothing_to_copy(mirror))
             announce_done(mirror);
     } else if (!blocked && dirty_chunks(&mirror->link.dirty) <= CHUNKS_LEFT_FOR_HOLD &&
-               VOLUME_COUNT(mirror->volume, trailers) == 0 &&
+               VOLUME_COUNT(mirror->volume, trailers) == 0 && !may_have_copied_a_loss(mirror) &&
                loop_now(mirror->loop) >= resync->promote_at) {
         set_state(mirror, SYNC_PREFLUSHING);
         return;
@@ -294,7 +302,8 @@ static void start_holding(struct mirror *mirror)
 static bool copies_are_equal(struct mirror *mirror)
 {
     /* In this order: a change marks what it missed before it leaves the table. */
-    return range_table_is_idle(&mirror->volume->ranges) && nothing_to_copy(mirror);
+    return range_table_is_idle(&mirror->volume->ranges) && nothing_to_copy(mirror) &&
+           !may_have_copied_a_loss(mirror);
 }
 
 static void hold(struct mirror *mirror)

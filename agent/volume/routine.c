@@ -43,7 +43,7 @@ static ALWAYS_INLINE void finish(struct copy_io *io, int error, bool write)
     transfer->pending = 0;
     transfer->request = NULL;
     transfer_put_back(transfer);
-    lane->serving--;
+    lane->pool->serving--;
     counter_add(&lane->requests, UINT64_MAX);
     if (unlikely(!list_empty(&lane->backlog)))
         loop_defer(lane->loop, &lane->deliver);
@@ -53,6 +53,15 @@ static ALWAYS_INLINE void finish(struct copy_io *io, int error, bool write)
 static void read_done(struct copy_io *io, int error)
 {
     finish(io, error, false);
+}
+
+static void mirrored_read_done(struct copy_io *io, int error)
+{
+    if (likely(readable_sides(container_of(io, struct transfer, legs[SIDE_REMOTE].io)) &
+               REMOTE_ALONE))
+        finish(io, error, false);
+    else
+        transfer_leg_done(io, error);
 }
 
 static void write_done(struct copy_io *io, int error)
@@ -72,27 +81,32 @@ static ALWAYS_INLINE void start(struct volume_lane *lane, struct request *reques
     unsigned mode;
 
     transfer->request = request;
-    lane->serving++;
+    lane->pool->serving++;
     has_range = !write || transfer_enter(transfer);
-    mode = volume->mode; /* only now: a mirror is added while the range table is paused */
+    mode = volume->mode; /* only now: a promotion changes it while the range table is paused */
     if (unlikely(!has_range || (write ? mode != REMOTE_ALONE : !(mode & REMOTE_ALONE)))) {
         transfer->advance(transfer, now);
         return;
     }
     transfer->due = now + volume->mirror_timeout;
+    leg->io.done = write ? write_done : read_done;
     if (write) {
         transfer->losses = volume->losses;
     } else if (mode & MODE_MIRRORED) {
+        leg->io.done = mirrored_read_done;
         transfer_join_mirror(transfer);
+        if (unlikely(!(readable_sides(transfer) & REMOTE_ALONE))) {
+            transfer->advance(transfer, now);
+            return;
+        }
         loop_timer_by(lane->loop, &lane->timer, transfer->due);
     }
     leg->io.op = write ? IO_WRITE : IO_READ;
     leg->io.flags = write ? request->flags : 0;
     leg->io.buffer = buffer_hold(request->buffer);
     leg->io.fence_patience = fence_patience(volume, mode);
-    leg->io.done = write ? write_done : read_done;
     leg->measured = true;
-    transfer_submit(transfer, SIDE_REMOTE, mode, extent, now);
+    transfer_submit(transfer, SIDE_REMOTE, extent, now);
 }
 
 void volume_submit(struct volume *volume, unsigned worker, struct request *request)

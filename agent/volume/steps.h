@@ -5,8 +5,6 @@
 
 /* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
 #define FENCE_PATIENCE_DIVISOR 10
-/* Beyond one for each request, buffers kept from early retries so that the local copy can serve. */
-#define RESERVE_MARGIN (BUFFER_EXTRAS / 2)
 
 static inline void count_down(_Atomic uint64_t *counter)
 {
@@ -21,7 +19,16 @@ static inline void count_down(_Atomic uint64_t *counter)
  */
 static inline bool has_buffers_to_spare(const struct volume_lane *lane)
 {
-    return lane->pool->free_count > lane->serving + (lane->serving > 0);
+    return lane->pool->free_count > lane->pool->serving + (lane->pool->serving > 0);
+}
+
+/* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
+static inline uint64_t copy_deadline(const struct volume *volume, const struct request *request,
+                                     uint64_t asked)
+{
+    uint64_t timeout = volume->mirror_timeout;
+
+    return max_u64(request->arrived + timeout, asked + timeout / 2);
 }
 
 static inline uint64_t fence_patience(const struct volume *volume, unsigned mode)
@@ -29,6 +36,25 @@ static inline uint64_t fence_patience(const struct volume *volume, unsigned mode
     if (!(mode & SIDE_BIT(SIDE_LOCAL)))
         return NEVER;
     return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_PATIENCE_DIVISOR : 0;
+}
+
+/* The complete copies, but for one that may have lost its cache while the other has not. */
+static inline unsigned readable_sides(const struct transfer *transfer)
+{
+    const struct volume *volume = transfer->lane->volume;
+    const struct copy *remote = volume->copies[SIDE_REMOTE];
+    /* In this order: each of the three takes over before the one above it is withdrawn. */
+    unsigned unproven = remote && remote->unproven ? SIDE_BIT(SIDE_REMOTE) : 0;
+    unsigned doubted = transfer->mirror ? transfer->mirror->doubted : 0;
+    unsigned mode = volume->mode;
+    unsigned complete = mode & BOTH_SIDES;
+
+    /* The promoted copy will make good the loss, so no flush would report an old answer. */
+    if (unlikely(mode & MODE_PROMOTING))
+        return complete & ~doubted & ~unproven;
+    if (complete & ~doubted)
+        complete &= ~doubted;
+    return complete & ~unproven ? complete & ~unproven : complete;
 }
 
 static inline struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
@@ -60,6 +86,19 @@ static inline bool transfer_enter(struct transfer *transfer)
     return transfer->phase != TRANSFER_QUEUED;
 }
 
+/* None of these legs may be pending. */
+static inline void transfer_drop_buffers(struct transfer *transfer, unsigned sides)
+{
+    for (enum side side = 0; side < SIDES; side++) {
+        struct copy_io *io = &transfer->legs[side].io;
+
+        if ((sides & SIDE_BIT(side)) && io->buffer) {
+            buffer_release(io->buffer);
+            io->buffer = NULL;
+        }
+    }
+}
+
 static inline void transfer_put_back(struct transfer *transfer)
 {
     struct volume_lane *lane = transfer->lane;
@@ -73,7 +112,7 @@ static inline void transfer_put_back(struct transfer *transfer)
 }
 
 /* The rest of the leg is filled in. */
-static ALWAYS_INLINE void transfer_submit(struct transfer *transfer, enum side side, unsigned mode,
+static ALWAYS_INLINE void transfer_submit(struct transfer *transfer, enum side side,
                                           struct extent extent, uint64_t now)
 {
     struct volume_lane *lane = transfer->lane;
@@ -83,7 +122,6 @@ static ALWAYS_INLINE void transfer_submit(struct transfer *transfer, enum side s
     io->offset = extent.offset;
     io->length = (uint32_t)extent.length;
     io->submitted = now;
-    io->buffer_reserve = mode & SIDE_BIT(SIDE_LOCAL) ? lane->serving + RESERVE_MARGIN : 1;
     transfer->phase = TRANSFER_SENT;
     transfer->sent |= SIDE_BIT(side);
     transfer->pending |= SIDE_BIT(side);

@@ -3,6 +3,9 @@
 
 #include "agent/volume/steps.h"
 
+/* Beyond one for each request, buffers kept from early retries so that the local copy can serve. */
+#define RESERVE_MARGIN (BUFFER_EXTRAS / 2)
+
 static void on_granted(struct task *task)
 {
     struct transfer *transfer = container_of(task, struct transfer, range.granted);
@@ -30,18 +33,14 @@ unsigned transfer_mode(struct transfer *transfer)
 void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
                        int error)
 {
-    struct mirror_link *mirror = transfer->mirror;
-
-    if (!mirror || transfer->lane->closed)
-        return;
-    mirror->complaints[side][complaint] = error;
-    loop_post(transfer->lane->volume->params.loops->control, &mirror->attention);
+    if (transfer->mirror)
+        volume_lane_complain(transfer->lane, side, complaint, error);
 }
 
 int transfer_error(const struct transfer *transfer)
 {
     unsigned failed = transfer->sent & ~transfer->pending & ~transfer->succeeded;
-    int error = transfer->legs[failed & SIDE_BIT(SIDE_REMOTE) ? SIDE_REMOTE : SIDE_LOCAL].error;
+    int error = transfer->legs[first_side(failed)].error;
 
     return failed && error == -ENOSPC ? error : -EIO;
 }
@@ -67,11 +66,7 @@ static void release(struct transfer *transfer)
 
     if (transfer->in_table)
         leave_table(transfer);
-    for (enum side side = 0; side < SIDES; side++) {
-        if (transfer->legs[side].io.buffer)
-            buffer_release(transfer->legs[side].io.buffer);
-        transfer->legs[side].io.buffer = NULL;
-    }
+    transfer_drop_buffers(transfer, BOTH_SIDES);
     if (transfer->phase == TRANSFER_ANSWERED)
         count_down(&lane->trailers);
     transfer_put_back(transfer);
@@ -87,10 +82,10 @@ void transfer_review_trailing(struct transfer *transfer)
         range_trail(&volume->ranges, &transfer->range);
 }
 
-static bool only_reads(const struct transfer *transfer)
+static bool changes_nothing(const struct transfer *transfer)
 {
     for (enum side side = 0; side < SIDES; side++)
-        if ((transfer->pending & SIDE_BIT(side)) && transfer->legs[side].io.op != IO_READ)
+        if ((transfer->pending & SIDE_BIT(side)) && io_changes_data(transfer->legs[side].io.op))
             return false;
     return true;
 }
@@ -103,7 +98,8 @@ static void trail(struct transfer *transfer)
     transfer->phase = TRANSFER_ANSWERED;
     list_move(&lane->trailing, &transfer->link);
     counter_add(&lane->trailers, 1);
-    if (transfer->in_table && only_reads(transfer))
+    transfer_drop_buffers(transfer, ~transfer->pending); /* the answer may need one */
+    if (transfer->in_table && changes_nothing(transfer))
         leave_table(transfer);
     transfer_review_trailing(transfer);
     if ((transfer->pending & SIDE_BIT(SIDE_REMOTE)) && remote->ops->cancel)
@@ -126,12 +122,23 @@ void transfer_answer(struct transfer *transfer, int error)
     if (queued)
         loop_cancel(lane->loop, &transfer->range.granted);
     if (request) {
-        lane->serving--;
+        lane->pool->serving--;
         volume_lane_answer(lane, request, error);
     } else {
         chore->error = error;
         loop_post(lane->volume->params.loops->control, &chore->finish);
     }
+}
+
+void transfer_put_off(struct transfer *transfer)
+{
+    struct volume_lane *lane = transfer->lane;
+    struct request *request = transfer->request;
+
+    transfer->request = NULL;
+    release(transfer);
+    lane->pool->serving--;
+    volume_lane_requeue(lane, request);
 }
 
 static void record_latency(struct leg *leg, enum side side, int error, uint64_t now)
@@ -195,7 +202,14 @@ void transfer_send(struct transfer *transfer, enum side side, enum io_op op, uns
     leg->io.done = transfer_leg_done;
     leg->measured = !transfer->chore || transfer->chore->probe;
     transfer->succeeded &= ~SIDE_BIT(side);
-    transfer_submit(transfer, side, mode, extent, now);
+    transfer_submit(transfer, side, extent, now);
+}
+
+static unsigned buffer_reserve(const struct copy_io *io)
+{
+    const struct volume_lane *lane = container_of(io, const struct leg, io)->transfer->lane;
+
+    return lane->volume->mode & SIDE_BIT(SIDE_LOCAL) ? lane->pool->serving + RESERVE_MARGIN : 1;
 }
 
 void transfer_init(struct transfer *transfer, struct volume_lane *lane)
@@ -206,6 +220,7 @@ void transfer_init(struct transfer *transfer, struct volume_lane *lane)
     task_init(&transfer->range.granted, on_granted);
     for (enum side side = 0; side < SIDES; side++) {
         transfer->legs[side].transfer = transfer;
+        transfer->legs[side].io.buffer_reserve = buffer_reserve;
         list_init(&transfer->legs[side].io.link);
     }
     list_append(&lane->unused, &transfer->link);

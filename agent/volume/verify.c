@@ -80,6 +80,14 @@ static void piece_compared(struct chore *chore)
     }
 }
 
+static const char *describe_stall(const struct mirror *mirror)
+{
+    if (can_compare(mirror) && mirror->verification.chore.error == -EBUSY)
+        return "for a minute there was no buffer to spare, or the blocks were being written or "
+               "fenced; try again under a lighter load";
+    return "one copy has been away or behind for a minute";
+}
+
 static void continue_verify(struct mirror *mirror)
 {
     struct verification *verification = &mirror->verification;
@@ -94,7 +102,7 @@ static void continue_verify(struct mirror *mirror)
     } else if (mirror->yielding) {
         return;
     } else if (mirror_reached(mirror, verification->last_progress + STALL_LIMIT)) {
-        verify_abandon(mirror, "one copy has been away or behind for a minute");
+        verify_abandon(mirror, describe_stall(mirror));
     } else if (can_compare(mirror) && mirror_reached(mirror, verification->retry_at)) {
         verification->chore.done = piece_compared;
         verification->chore.repair = verification->repair;
@@ -172,6 +180,7 @@ static void continue_rechecks(struct mirror *mirror)
         verification->rechecking = set->extents[--set->count];
     verification->recheck.done = piece_rechecked;
     verification->recheck.repair = true;
+    verification->recheck.urgent = true; /* until it has run, the remote may hold stale data */
     compare(mirror, &verification->recheck, verification->rechecking, SIDE_LOCAL);
 }
 

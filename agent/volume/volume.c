@@ -149,16 +149,15 @@ bool volume_is_idle(const struct volume *volume)
 int volume_create(const struct volume_params *params, struct volume **ret_volume)
 {
     unsigned workers = params->loops->worker_count;
-    struct volume *volume = aligned_alloc(_Alignof(struct volume), sizeof(*volume));
-    struct volume_lane *lanes =
-        aligned_alloc(_Alignof(struct volume_lane), workers * sizeof(*lanes));
+    struct volume *volume = calloc_lines(1, sizeof(*volume));
+    struct volume_lane *lanes = calloc_lines(workers, sizeof(*lanes));
+    int error;
 
     if (!volume || !lanes) {
         free(volume);
         free(lanes);
         return -ENOMEM;
     }
-    memset(lanes, 0, workers * sizeof(*lanes));
     *volume = (struct volume){
         .params = *params,
         .lanes = lanes,
@@ -169,11 +168,12 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
     timer_init(&volume->stop_timer, stop_step);
     volume_configure(volume, &params->settings);
     volume_set_limits(volume, params->arena->buffer_size, true);
-    for (unsigned i = 0; i < workers; i++) {
-        if (volume_lane_init(&lanes[i], volume, i) < 0) {
-            volume_free(volume);
-            return -ENOMEM;
-        }
+    error = lone_buffer_init(&volume->probe_buffer, params->arena->buffer_size);
+    for (unsigned i = 0; i < workers && !error; i++)
+        error = volume_lane_init(&lanes[i], volume, i);
+    if (error) {
+        volume_free(volume);
+        return error;
     }
     *ret_volume = volume;
     return 0;
@@ -187,6 +187,7 @@ void volume_free(struct volume *volume)
         mirror_free(volume->mirror);
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
         free(volume->lanes[i].transfers);
+    lone_buffer_done(&volume->probe_buffer);
     range_table_done(&volume->ranges);
     free(volume->lanes);
     free(volume);

@@ -3,7 +3,8 @@
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+
+#include "fabric/base/pages.h"
 
 static_assert(BUFFER_EXTRAS % 2 == 0 && 2 * sizeof(struct buffer) % CACHE_LINE == 0,
               "two workers' buffers share a cache line");
@@ -28,20 +29,17 @@ int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buff
 {
     struct buffer_arena *arena = calloc(1, sizeof(*arena));
     size_t count;
-    void *memory;
 
     if (!arena)
         return -ENOMEM;
     arena->buffer_size = buffer_size;
     arena->depth = depth;
-    arena->per_worker = 2 * depth + BUFFER_EXTRAS;
+    arena->per_worker = buffers_per_worker(depth);
     count = (size_t)loops->worker_count * arena->per_worker;
     arena->buffers = calloc_lines(count, sizeof(*arena->buffers));
     arena->pools = calloc_lines(loops->worker_count, sizeof(*arena->pools));
-    memory =
-        mmap(NULL, count * buffer_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory != MAP_FAILED)
-        arena->memory = (struct memory_region){memory, count * buffer_size};
+    arena->memory.size = count * buffer_size;
+    arena->memory.base = pages_allocate(arena->memory.size);
     if (!arena->buffers || !arena->pools || !arena->memory.base) {
         buffer_arena_free(arena);
         return -ENOMEM;
@@ -56,11 +54,27 @@ void buffer_arena_free(struct buffer_arena *arena)
 {
     if (!arena)
         return;
-    if (arena->memory.base)
-        munmap(arena->memory.base, arena->memory.size);
+    pages_free(arena->memory.base, arena->memory.size);
     free(arena->pools);
     free(arena->buffers);
     free(arena);
+}
+
+int lone_buffer_init(struct lone_buffer *lone, size_t size)
+{
+    *lone = (struct lone_buffer){
+        .buffer = {.data = pages_allocate(size), .pool = &lone->pool},
+        .size = size,
+    };
+    if (!lone->buffer.data)
+        return -ENOMEM;
+    buffer_release(buffer_hold(&lone->buffer));
+    return 0;
+}
+
+void lone_buffer_done(struct lone_buffer *lone)
+{
+    pages_free(lone->buffer.data, lone->size);
 }
 
 struct buffer *buffer_take(struct buffer_pool *pool, unsigned reserve)

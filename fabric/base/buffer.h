@@ -25,6 +25,7 @@ struct buffer {
 struct buffer_pool {
     _Alignas(CACHE_LINE) struct buffer *free;
     unsigned free_count;
+    unsigned serving; /* requests under way: each may need a free buffer, so others leave them */
     struct loop *loop;
     struct task *on_free; /* if set, deferred once when a buffer next comes back */
 };
@@ -45,9 +46,24 @@ struct buffer_arena {
  */
 #define BUFFER_EXTRAS 24
 
+static inline unsigned buffers_per_worker(unsigned depth)
+{
+    return 2 * depth + BUFFER_EXTRAS;
+}
+
 int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buffer_size,
                         struct buffer_arena **ret_arena);
 void buffer_arena_free(struct buffer_arena *arena);
+
+/* A pool of one buffer outside the arena. It is not registered, so no path may be given it. */
+struct lone_buffer {
+    struct buffer_pool pool;
+    struct buffer buffer;
+    size_t size;
+};
+
+int lone_buffer_init(struct lone_buffer *lone, size_t size);
+void lone_buffer_done(struct lone_buffer *lone);
 
 /* Returns a buffer with one reference, or NULL unless more than `reserve` are free. */
 struct buffer *buffer_take(struct buffer_pool *pool, unsigned reserve);

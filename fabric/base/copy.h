@@ -15,13 +15,19 @@ enum io_flag {
     IO_FUA = 1 << 0,        /* write or zero: durable before it completes */
     IO_MAY_UNMAP = 1 << 1,  /* zero: the blocks may be deallocated */
     IO_BACKGROUND = 1 << 2, /* the agent's own, not the application's */
-    /* A read gives -EAGAIN until a flush has settled what a failed change left in the cache. */
+    /* A remote read gives -EAGAIN until a flush has settled what a failed change left cached. */
     IO_SETTLED = 1 << 3,
 };
 
 static inline bool io_changes_data(enum io_op op)
 {
     return op == IO_WRITE || op == IO_DISCARD || op == IO_ZERO;
+}
+
+/* A power of two that a block device can have on any machine. */
+static inline bool block_size_is_valid(uint32_t size)
+{
+    return size >= 512 && size <= 4096 && (size & (size - 1)) == 0;
 }
 
 struct copy_io {
@@ -38,8 +44,8 @@ struct copy_io {
     uint64_t answered;  /* remote only: that clock as `done` is called */
     /* Remote only: how long to wait for fenced blocks before failing with -EBUSY, or NEVER. */
     uint64_t fence_patience;
-    /* Remote only: free buffers that an early retry must leave alone. */
-    unsigned buffer_reserve;
+    /* Remote only: free buffers that an early retry must leave alone at this moment. */
+    unsigned (*buffer_reserve)(const struct copy_io *io);
     /* Runs once, on the submitting worker, and never from inside submit() or cancel(). */
     void (*done)(struct copy_io *io, int error);
 
@@ -60,5 +66,6 @@ struct copy_ops {
 
 struct copy {
     const struct copy_ops *ops;
-    bool volatile_cache; /* a failure may have lost writes that were not flushed */
+    bool volatile_cache;  /* a failure may have lost writes that were not flushed */
+    atomic_bool unproven; /* that may have happened, and not have been noticed yet */
 };

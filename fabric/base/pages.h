@@ -1,6 +1,6 @@
 /*
- * Zeroed pages of their own, for what each connection shares with a device. Page-aligned blocks
- * that come and go with every reconnect could fragment the heap.
+ * Zeroed pages of their own, for what is shared with a device or is mostly never touched. Such
+ * blocks would fragment the heap.
  */
 #pragma once
 

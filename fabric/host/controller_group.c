@@ -61,9 +61,12 @@ static void fail_over_shortage(struct controller_group *group, enum failure_kind
 static int check_pair(const struct controller_info *a, const struct controller_info *b,
                       struct failure *failure)
 {
+    /* A restart between the two does this too, so it is no reason to retry slowly. */
     if (a->cntlid == b->cntlid)
-        return failure_set(failure, FAILURE_PROTOCOL,
-                           "the target gave both controller ID %u; check the target", a->cntlid);
+        return failure_set(failure, FAILURE_NETWORK,
+                           "both got controller ID %u; unless the target has just restarted, check "
+                           "that the address leads to one target",
+                           a->cntlid);
     if (a->keep_alive != b->keep_alive || a->quiesce_time != b->quiesce_time ||
         a->volatile_cache != b->volatile_cache || a->max_transfer != b->max_transfer)
         return failure_set(failure, FAILURE_PROTOCOL,

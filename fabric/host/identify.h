@@ -62,6 +62,6 @@ int identify_namespace(const void *data, struct identified_namespace *ret_namesp
 int identify_descriptors(const void *data, struct identified_namespace *namespace,
                          struct failure *failure);
 
-/* Fills in everything but `queues`, `keep_alive` and `ana`. */
+/* Fills in what the Identify data says, and zeroes the rest. */
 void identify_describe(const struct identified_controller *controller,
                        const struct identified_namespace *namespace, struct controller_info *info);

@@ -19,7 +19,7 @@ struct name {
     /* The job's while it is busy. */
     struct endpoint endpoint;
     union address previous;
-    struct route route;
+    struct ip_route route;
     struct cause cause;
 };
 
@@ -95,7 +95,7 @@ static bool same_subnet(const union address *a, const union address *b, const st
 }
 
 /* RDMA cannot bind to an interface, only to one of its addresses. */
-static int find_source(struct route *route, const char *interface, struct cause *cause)
+static int find_source(struct ip_route *route, const char *interface, struct cause *cause)
 {
     bool given = route->source.any.sa_family != AF_UNSPEC;
     union address best = {.v6 = {0}};
@@ -131,7 +131,7 @@ static int find_source(struct route *route, const char *interface, struct cause 
 }
 
 /* Fills in whatever is numeric, and returns the name of the interface, if any. */
-static const char *parse_endpoint(const struct endpoint *endpoint, struct route *route)
+static const char *parse_endpoint(const struct endpoint *endpoint, struct ip_route *route)
 {
     const char *target_scope = NULL;
     const char *source_scope = NULL;
@@ -144,7 +144,7 @@ static const char *parse_endpoint(const struct endpoint *endpoint, struct route 
     return endpoint->host_iface[0] ? endpoint->host_iface : NULL;
 }
 
-static void finish_route(const struct endpoint *endpoint, struct route *route)
+static void finish_route(const struct endpoint *endpoint, struct ip_route *route)
 {
     address_set_port(&route->target, (uint16_t)strtoul(endpoint->trsvcid, NULL, 10));
     if (address_needs_scope(&route->target))
@@ -171,7 +171,7 @@ static int find_interface(struct name *name, const char *interface)
 static void resolve(struct job *job)
 {
     struct name *name = container_of(job, struct name, job);
-    struct route *route = &name->route;
+    struct ip_route *route = &name->route;
     const char *interface = parse_endpoint(&name->endpoint, route);
 
     name->cause.error = 0;
@@ -254,7 +254,7 @@ void resolver_done(struct resolver *resolver)
 }
 
 void lookup_init(struct lookup *lookup,
-                 void (*done)(struct lookup *, const struct route *, const struct cause *))
+                 void (*done)(struct lookup *, const struct ip_route *, const struct cause *))
 {
     list_init(&lookup->link);
     lookup->done = done;
@@ -263,7 +263,7 @@ void lookup_init(struct lookup *lookup,
 void lookup_start(struct resolver *resolver, struct lookup *lookup, const struct endpoint *endpoint)
 {
     struct cause cause = {0};
-    struct route route;
+    struct ip_route route;
     struct name *name;
 
     if (!parse_endpoint(endpoint, &route) && route.target.any.sa_family) {
@@ -289,7 +289,7 @@ void lookup_cancel(struct lookup *lookup)
     list_remove(&lookup->link);
 }
 
-int route_explain(const struct route *route, int error, struct cause *cause)
+int route_explain(const struct ip_route *route, int error, struct cause *cause)
 {
     char target[ADDRESS_TEXT_SIZE];
     char source[ADDRESS_TEXT_SIZE];

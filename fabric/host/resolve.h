@@ -5,7 +5,7 @@
 #include "fabric/host/address.h"
 #include "fabric/host/endpoint.h"
 
-struct route {
+struct ip_route {
     union address target;
     union address source; /* AF_UNSPEC: the system's choice */
     unsigned interface;   /* 0: any */
@@ -20,7 +20,7 @@ struct resolver {
 struct lookup {
     struct link link;
     /* `route` is NULL on failure. May run from inside lookup_start(). */
-    void (*done)(struct lookup *lookup, const struct route *route, const struct cause *cause);
+    void (*done)(struct lookup *lookup, const struct ip_route *route, const struct cause *cause);
 };
 
 void resolver_init(struct resolver *resolver, struct loop *control);
@@ -28,7 +28,7 @@ void resolver_init(struct resolver *resolver, struct loop *control);
 void resolver_done(struct resolver *resolver);
 
 void lookup_init(struct lookup *lookup,
-                 void (*done)(struct lookup *, const struct route *, const struct cause *));
+                 void (*done)(struct lookup *, const struct ip_route *, const struct cause *));
 /* A name with several addresses gives each in turn. */
 void lookup_start(struct resolver *resolver, struct lookup *lookup,
                   const struct endpoint *endpoint);
@@ -36,4 +36,4 @@ void lookup_start(struct resolver *resolver, struct lookup *lookup,
 void lookup_cancel(struct lookup *lookup);
 
 /* Explains an errno that means the same on every transport, or else quotes it. */
-int route_explain(const struct route *route, int error, struct cause *cause);
+int route_explain(const struct ip_route *route, int error, struct cause *cause);

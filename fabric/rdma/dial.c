@@ -110,7 +110,7 @@ static int set_option(struct dial *dial, int name, uint8_t value)
 
 static int resolve_address(struct dial *dial, struct cause *cause)
 {
-    struct route *route = &dial->route;
+    struct ip_route *route = &dial->route;
 
     dial->channel = rdma_create_event_channel();
     if (!dial->channel)

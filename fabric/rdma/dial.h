@@ -17,7 +17,7 @@ enum dial_state {
 };
 
 struct dial {
-    struct route route;
+    struct ip_route route;
     int tos;
     uint16_t cntlid;
     uint64_t silence_limit;

@@ -11,7 +11,6 @@
 /* Unsignalled sends keep their entries after their commands are done. */
 #define SEND_SLACK 32U
 #define SOFT_ROCE_VENDOR 0xffffffU
-#define REMOVAL_PATIENCE_MS 30000
 
 static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct cause *cause)
 {
@@ -135,13 +134,14 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
 
 /*
  * While a driver is removed, the kernel first refuses every command and only then destroys the
- * objects, newest first. So the queue pair is dead once the older channel reports an error.
+ * objects, newest first. So the queue pair is dead once the older channel reports an error. No
+ * deadline can stand in for that, as the adapter may use the buffers until then.
  */
 static void await_removal(const struct pair *pair)
 {
     struct pollfd channel = {.fd = pair->channel->fd};
 
-    TEMP_FAILURE_RETRY(poll(&channel, 1, REMOVAL_PATIENCE_MS));
+    TEMP_FAILURE_RETRY(poll(&channel, 1, -1));
 }
 
 /* rdma_destroy_qp() would hide a failure. */

@@ -189,7 +189,8 @@ static void start_step(struct connection *connection)
     loop_offload(connection->rdma->control, &connection->job, step, stepped);
 }
 
-static void route_found(struct lookup *lookup, const struct route *route, const struct cause *cause)
+static void route_found(struct lookup *lookup, const struct ip_route *route,
+                        const struct cause *cause)
 {
     struct connection *connection = container_of(lookup, struct connection, lookup);
 
@@ -279,6 +280,12 @@ static void close_queue(struct queue *queue, struct task *closed)
     unwatch(connection);
     if (!connection->busy)
         loop_offload(connection->rdma->control, &connection->job, hang_up, hung_up);
+}
+
+void rdma_clean_environment(void)
+{
+    unsetenv("RDMAV_ALLOW_DISASSOC_DESTROY");
+    unsetenv("MLX4_DEVICE_FATAL_CLEANUP");
 }
 
 int rdma_transport_create(struct loop *control, struct transport **ret_transport)

@@ -3,6 +3,8 @@
 
 #include "fabric/host/transport.h"
 
+/* Drops what would have libibverbs call a live queue pair destroyed. Before any thread starts. */
+void rdma_clean_environment(void);
 /* Needs no RDMA hardware or driver: without them each connect fails, and says what is missing. */
 int rdma_transport_create(struct loop *control, struct transport **ret_transport);
 /* Before the control loop is freed, once every queue has reported `closed`. Accepts NULL. */

@@ -30,3 +30,44 @@ void cache_note_flush(struct cache_ledger *ledger, uint64_t covers)
     while (flushed < covers && !atomic_compare_exchange_weak(&ledger->flushed, &flushed, covers)) {
     }
 }
+
+static bool may_hold_cached_writes(const struct path *path)
+{
+    return path->state == PATH_LIVE || path->state == PATH_STOPPING;
+}
+
+/*
+ * A path may be up because the target has restarted, which the others have yet to notice. Each of
+ * them must answer again, or stop, before what is read shows that no cached write was lost.
+ */
+void cache_question_others(struct path *path)
+{
+    struct remote *remote = path->remote;
+    struct loop *control = remote->params.loops->control;
+
+    if (!remote->params.write_back)
+        return;
+    remote->copy.unproven = true;
+    list_each (link, &remote->paths) {
+        struct path *other = container_of(link, struct path, link);
+
+        if (!may_hold_cached_writes(other))
+            continue;
+        other->questioned_at = loop_now(control);
+        loop_post(control, &other->refresh);
+    }
+}
+
+void cache_review(struct remote *remote)
+{
+    if (!remote->copy.unproven)
+        return;
+    list_each (link, &remote->paths) {
+        const struct path *path = container_of(link, struct path, link);
+
+        if (path->info.alive_at < path->questioned_at && may_hold_cached_writes(path))
+            return;
+    }
+    if (!remote->cache_loss_untold)
+        remote->copy.unproven = false;
+}

@@ -3,10 +3,10 @@
 #include <nvme/types.h>
 #include <string.h>
 
+#include "fabric/host/status.h"
 #include "fabric/remote/steps.h"
 
 #define CONTROL_DEALLOCATE (1U << 25)
-#define STATUS_TYPE(code) ((code) >> 8)
 
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent)
@@ -43,7 +43,7 @@ bool command_blames_path(const struct command *command)
     unsigned code = STATUS_CODE(command->status);
 
     return command->outcome == COMMAND_ANSWERED &&
-           (STATUS_TYPE(code) == NVME_SCT_PATH || code == NVME_SC_INVALID_NS ||
+           (status_is_path_error(command->status) || code == NVME_SC_INVALID_NS ||
             code == NVME_SC_CMD_SEQ_ERROR || code == NVME_SC_ABORT_QUEUE);
 }
 

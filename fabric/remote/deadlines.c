@@ -24,9 +24,10 @@ static void note_overdue(struct lane *lane, const struct operation *operation, u
         lane->overdue_since = now;
 }
 
+/* A path that only has the end of its rest to wait for is there. */
 static void note_paths(struct lane *lane, uint64_t now)
 {
-    if (route_exists(lane, 0, now))
+    if (route_exists(lane, 0, NEVER))
         lane->pathless_since = 0;
     else if (lane->pathless_since == 0)
         lane->pathless_since = now;

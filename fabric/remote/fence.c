@@ -23,14 +23,14 @@ static_assert(sizeof(struct fence_header) == 64, "fence file header");
 static_assert(sizeof(struct fence_slot) == sizeof(struct extent), "fence file slot");
 
 /* The first INHERITED_MAX slots hold what was inherited; the rest, this process's writes. */
-struct fence_file {
+struct fence_image {
     struct fence_header header;
     struct fence_slot slots[];
 };
 
 size_t fence_file_size(size_t slots)
 {
-    return sizeof(struct fence_file) + (INHERITED_MAX + slots) * sizeof(struct fence_slot);
+    return sizeof(struct fence_image) + (INHERITED_MAX + slots) * sizeof(struct fence_slot);
 }
 
 static bool read_previous(struct fence *fence, const char *previous, size_t size)

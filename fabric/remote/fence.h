@@ -24,10 +24,10 @@ struct fence_slot {
     _Atomic uint64_t length;
 };
 
-struct fence_file;
+struct fence_image;
 
 struct fence {
-    struct fence_file *file;
+    struct fence_image *file;
     struct fence_slot *writes; /* in the file: those of this process. Each has one writer. */
     pthread_mutex_t lock;
     struct link standing;

@@ -182,6 +182,7 @@ struct path {
     struct controller_info info;
     bool informed; /* `info` is from this association */
     struct rival rival;
+    uint64_t questioned_at; /* when another path last came up beside it */
     bool tried;
     enum failure_kind failure_kind;
     struct cause failure;
@@ -334,7 +335,6 @@ uint64_t operation_retire(struct operation *operation, uint64_t now);
 /* route.c */
 void route_up(struct route *route, struct queue *queue);
 void route_down(struct route *route);
-uint32_t route_rank(const struct route *route, uint64_t now);
 /* The best route with room, of a rank below `worst`, that is not among the slots `except`. */
 struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
@@ -354,3 +354,6 @@ int command_error(const struct command *command);
 void cache_note_write(struct path *path);
 void cache_note_flush(struct cache_ledger *ledger, uint64_t covers);
 void cache_check_loss(struct path *path);
+/* Control loop: just before a path goes live, and after the news of a loss has been told. */
+void cache_question_others(struct path *path);
+void cache_review(struct remote *remote);

@@ -236,7 +236,7 @@ void operation_retry_early(struct operation *operation, uint64_t now)
     /* A write needs no buffer now, but its request needs a fresh one if the retry wins. */
     if (operation->op == IO_FLUSH || operation->flying == ATTEMPTS_MAX ||
         lane->remote->retry_floor == NEVER || !retry_budget_allows(&lane->budget) ||
-        lane->pool->free_count <= operation->io->buffer_reserve)
+        lane->pool->free_count <= operation->io->buffer_reserve(operation->io))
         return;
     for (unsigned i = 0; i < ATTEMPTS_MAX; i++) {
         if (operation->attempts[i].route) {

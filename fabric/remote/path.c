@@ -174,7 +174,7 @@ static void on_updated(void *context, const struct controller_info *info)
         uint64_t quiesce =
             info->quiesce_time ? info->quiesce_time : remote->params.settings.quiesce_time;
 
-        path->hold = HOLD_KEEP_ALIVES * info->keep_alive + quiesce;
+        path->hold = hold_for(info->keep_alive, quiesce);
         path->volatile_cache = info->volatile_cache;
         path->split = info->queues < remote->params.loops->worker_count;
         memcpy(path->retry_delays, info->retry_delays, sizeof(path->retry_delays));
@@ -220,6 +220,7 @@ static void go_live(struct task *task)
     path->times_live++;
     path->held_until =
         loop_now(control) + flap_hold_down(&path->flaps, HOLD_DOWN_FIRST, HOLD_DOWN_MOST);
+    cache_question_others(path);
     set_state(path, PATH_LIVE);
     loop_timer_set(control, &path->timer, path->held_until);
 }
@@ -450,7 +451,7 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
     task_init(&path->reset, reset);
 
     path->name = strdup(params->name);
-    path->routes = aligned_alloc(_Alignof(struct route), workers * sizeof(struct route));
+    path->routes = calloc_lines(workers, sizeof(struct route));
     if (!path->name || !path->routes) {
         path_free(path);
         return -ENOMEM;

@@ -206,6 +206,7 @@ static void report_news(struct remote *remote)
         events->fence_expired(context, expired.extents[i].offset, expired.extents[i].length);
     if (atomic_exchange(&remote->cache_loss_untold, false))
         events->cache_lost(context);
+    cache_review(remote);
     events->changed(context);
 }
 
@@ -282,7 +283,7 @@ static int create_lanes(struct remote *remote)
     unsigned workers = remote->params.loops->worker_count;
     int error = 0;
 
-    remote->lanes = aligned_alloc(_Alignof(struct lane), workers * sizeof(struct lane));
+    remote->lanes = calloc_lines(workers, sizeof(struct lane));
     if (!remote->lanes)
         return -ENOMEM;
     for (unsigned i = 0; i < workers; i++)
@@ -314,8 +315,8 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
         remote_free(remote);
         return -ENOMEM;
     }
-    fence_extend_hold(&remote->fence, HOLD_KEEP_ALIVES * params->settings.keep_alive +
-                                          params->settings.quiesce_time);
+    fence_extend_hold(&remote->fence,
+                      hold_for(params->settings.keep_alive, params->settings.quiesce_time));
     remote->hold = fence_hold(&remote->fence);
     *ret_remote = remote;
     return 0;

@@ -41,6 +41,11 @@ enum path_use {
     PATH_DOWN,
 };
 
+static inline bool path_use_serves(enum path_use use)
+{
+    return use == PATH_IN_USE || use == PATH_FALLBACK || use == PATH_LAST_RESORT;
+}
+
 struct path_status {
     const char *name;
     const struct endpoint *endpoint;
@@ -110,6 +115,11 @@ struct remote_events {
 
 /* A fence holds for this many keep-alive timeouts, and then the quiesce time. */
 #define HOLD_KEEP_ALIVES 3
+
+static inline uint64_t hold_for(uint64_t keep_alive, uint64_t quiesce_time)
+{
+    return HOLD_KEEP_ALIVES * keep_alive + quiesce_time;
+}
 
 struct remote_settings {
     uint64_t keep_alive;

@@ -36,7 +36,7 @@ void route_down(struct route *route)
     lane_request_review(route->lane);
 }
 
-uint32_t route_rank(const struct route *route, uint64_t now)
+static uint32_t route_rank(const struct route *route, uint64_t now)
 {
     uint32_t rank = atomic_load_explicit(&route->path->rank, memory_order_acquire);
 
@@ -234,7 +234,7 @@ static uint64_t probe(struct route *route, uint64_t now)
         return last_heard + interval;
     if (!queue_has_room(route->queue))
         return now + interval;
-    route->own.buffer = buffer_take(lane->pool, 0);
+    route->own.buffer = buffer_take(lane->pool, lane->pool->serving);
     if (!route->own.buffer)
         return now + interval;
     counter_add(&route->probes, 1);

@@ -52,11 +52,6 @@ static enum path_use use_of(const struct path *path, uint32_t best, bool rdma_lo
     return (rank ^ best) >> RANK_PRIORITY_SHIFT ? PATH_STANDBY_PRIORITY : PATH_STANDBY_TCP;
 }
 
-static bool serves(enum path_use use)
-{
-    return use == PATH_IN_USE || use == PATH_FALLBACK || use == PATH_LAST_RESORT;
-}
-
 void remote_decide_uses(struct remote *remote)
 {
     uint32_t best = RANK_UNUSABLE;
@@ -74,7 +69,7 @@ void remote_decide_uses(struct remote *remote)
     }
     list_each (link, &remote->paths) {
         struct path *path = container_of(link, struct path, link);
-        bool was_serving = serves(path->use);
+        bool was_serving = path_use_serves(path->use);
 
         path->use = use_of(path, best, has_rdma && !rdma_fit);
         if (was_serving && !is_removed(path) && remote->state == REMOTE_RUNNING &&

@@ -117,7 +117,7 @@ static int set_option(int fd, int level, int name, int value)
 }
 
 /* Returns -1 with errno set. */
-static int configure(int fd, const struct route *route, int tos)
+static int configure(int fd, const struct ip_route *route, int tos)
 {
     /* Unsent writes must die with the process, however it ends. */
     const struct linger abortive = {.l_onoff = 1, .l_linger = 0};
@@ -136,7 +136,7 @@ static int configure(int fd, const struct route *route, int tos)
     return bind(fd, &route->source.any, address_size(&route->source));
 }
 
-void tcp_connect(struct tcp_connection *connection, const struct route *route)
+void tcp_connect(struct tcp_connection *connection, const struct ip_route *route)
 {
     const struct endpoint *endpoint = connection->queue->params.endpoint;
     int fd = socket(route->target.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -26,7 +26,7 @@ struct tcp_request {
 
 struct tcp_connection {
     struct queue *queue;
-    struct route route;
+    struct ip_route route;
     struct watch watch;
     struct loop *watcher; /* NULL while nobody watches */
     unsigned watched;
@@ -46,7 +46,7 @@ struct tcp_connection {
 };
 
 /* connect.c */
-void tcp_connect(struct tcp_connection *connection, const struct route *route);
+void tcp_connect(struct tcp_connection *connection, const struct ip_route *route);
 /* Watches the socket on `loop`, or fails the queue. */
 void tcp_watch(struct tcp_connection *connection, struct loop *loop, unsigned events);
 void tcp_unwatch(struct tcp_connection *connection);

@@ -11,7 +11,8 @@ struct tcp_transport {
     struct resolver resolver;
 };
 
-static void route_found(struct lookup *lookup, const struct route *route, const struct cause *cause)
+static void route_found(struct lookup *lookup, const struct ip_route *route,
+                        const struct cause *cause)
 {
     struct tcp_connection *connection = container_of(lookup, struct tcp_connection, lookup);
 

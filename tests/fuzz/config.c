@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/config/keys.h"
 #include "agent/config/path_words.h"
-#include "agent/config/text.h"
 #include "agent/config/value.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/load_config.h"

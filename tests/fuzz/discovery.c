@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "fabric/host/discovery_log.h"
 #include "tests/fuzz/tamper.h"
 

@@ -41,7 +41,7 @@ static int write_nowhere(struct store *store, const void *data, size_t size, uin
 
 void guarded_start(void)
 {
-    static struct store store = {read_blank, write_nowhere};
+    static struct store store = {.read = read_blank, .write = write_nowhere};
     static const struct volume_config config = {
         .name = "data",
         .rollback = {.threshold = 0.3, .after = 2 * SEC, .window = SEC, .baseline_learn = 2 * SEC},

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
 #include "tests/unit/remove_tree.h"

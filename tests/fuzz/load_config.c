@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "tests/fuzz/harness.h"
 
 int __real_secret_file_read(const char *path, struct secret *ret_secret, struct cause *cause);

@@ -106,7 +106,7 @@ static void require_rewritable(struct store *store, const struct metadata *metad
 
 static void read_metadata(struct input *input, unsigned options)
 {
-    struct store store = {read_stored, write_stored};
+    struct store store = {.read = read_stored, .write = write_stored};
     struct metadata metadata;
     struct cause cause = {0};
     uint64_t size;
@@ -243,7 +243,8 @@ void write_seeds(void)
         .intent = {3},
     };
 
-    REQUIRE(metadata_write(&(struct store){read_stored, write_stored}, &metadata) == 0);
+    REQUIRE(metadata_write(&(struct store){.read = read_stored, .write = write_stored},
+                           &metadata) == 0);
     SEED_BYTES(FORMAT_METADATA, 0);
     seed_bytes(stored, RECORD_USED);
     SEED_BYTES(0, 0xf0, 0xff, 1);

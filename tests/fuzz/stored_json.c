@@ -6,8 +6,8 @@
 #include <uuid.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/text.h"
 #include "agent/config/config.h"
-#include "agent/config/text.h"
 #include "agent/daemon/binding.h"
 #include "agent/daemon/overrides.h"
 #include "agent/mirror/record.h"

@@ -104,8 +104,10 @@ static void execute(struct event *event)
 
 static void start(struct disk_io *pending)
 {
-    tallies[TALLY_LOCAL_SLOW] += local_disk.delay > 0;
-    event_after(&pending->event, random_between(30 * USEC, 90 * USEC) + local_disk.delay);
+    uint64_t delay = local_disk.delay + (pending->io->op == IO_FLUSH ? local_disk.flush_delay : 0);
+
+    tallies[TALLY_LOCAL_SLOW] += delay > 0;
+    event_after(&pending->event, random_between(30 * USEC, 90 * USEC) + delay);
 }
 
 static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
@@ -117,6 +119,7 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
     if (io->op != IO_FLUSH && (io->offset + io->length > setup.size || !io->length ||
                                (io->offset | io->length) % setup.block_size))
         sim_fail("local I/O for the bytes %" PRIu64 "+%" PRIu32, io->offset, io->length);
+    local_disk.reads += io->op == IO_READ;
     local_disk.flushes += io->op == IO_FLUSH;
     pending->io = io;
     pending->data = io->op == IO_READ || io->op == IO_WRITE ? io->buffer->data : NULL;

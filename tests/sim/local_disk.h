@@ -8,6 +8,7 @@ struct local_disk {
     struct copy copy;
     struct medium medium;
     uint64_t delay;       /* added to each I/O */
+    uint64_t flush_delay; /* and this to each flush */
     unsigned error_odds;  /* one I/O in so many fails; 0 for none */
     unsigned failing_ops; /* a bit an io_op that always fails */
     bool forgetful;       /* a failed flush loses the cache */
@@ -16,6 +17,7 @@ struct local_disk {
     uint64_t last_error;
     bool flush_failed;
     uint64_t bytes_written;
+    uint64_t reads;   /* submitted */
     uint64_t flushes; /* submitted */
 };
 

@@ -5,6 +5,8 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/world.h"
 
+#define DEEP_SCALE 16
+
 static void vary_target(struct target_setup *variant)
 {
     variant->ana = !one_in(6);
@@ -25,6 +27,17 @@ static void vary_target(struct target_setup *variant)
         variant->queue_entries = (uint16_t)random_between(4, 8);
     if (one_in(6))
         variant->queues = (uint16_t)random_between(1, 2);
+}
+
+/*
+ * Only in a deep queue can requests outnumber the spare buffers. Its disk is large and has few hot
+ * blocks, since a long line of overlapping writes to a slow copy may outlast mirror-timeout.
+ */
+static void deepen(struct setup *made)
+{
+    made->depth = SIM_DEPTH_MAX;
+    made->size *= DEEP_SCALE;
+    made->volume.resync_rate *= DEEP_SCALE;
 }
 
 static struct setup random_setup(uint64_t seed)
@@ -56,6 +69,8 @@ static struct setup random_setup(uint64_t seed)
     made.volume.mirror_timeout = one_in(2) ? 250 * MSEC : 40 * MSEC;
     made.volume.resync_rate = one_in(3) ? 0 : random_scale(made.size / 2, 200 * MIB);
     made.volume.behind = one_in(5);
+    if (one_in(16))
+        deepen(&made);
     return made;
 }
 
@@ -90,12 +105,13 @@ static void rest_until_checkpoint(void)
 uint64_t random_run(uint64_t seed)
 {
     struct setup made = random_setup(seed);
+    unsigned scale = made.depth == SIM_DEPTH_MAX ? DEEP_SCALE : 1;
     uint64_t digest;
 
     world_create(&made);
     trace_setup();
     workload.errors_expected = setup.remote.no_path_timeout != NEVER;
-    workload.hot_percent = 10 + random_below(80);
+    workload.hot_percent = (10 + random_below(80)) / scale;
     workload.think_time = random_scale(10 * USEC, 2 * MSEC);
     if (one_in(4)) { /* long-lived unflushed writes */
         workload.weights[IO_FLUSH] = 1;
@@ -110,7 +126,7 @@ uint64_t random_run(uint64_t seed)
             made.mirror = MIRROR_NONE;
         if (store_has_mirror() && one_in(150))
             rest_until_checkpoint();
-        workload_run(random_between(10, 40));
+        workload_run(random_between(10, 40) * (uint64_t)scale);
         world_run(random_scale(10 * USEC, 2 * MSEC));
         faults_inject();
         world_run(random_scale(MSEC, one_in(4) ? 4 * SEC : 300 * MSEC));

@@ -32,6 +32,12 @@ int scenario_teardown(void **state)
     return 0;
 }
 
+void scenario_start(struct setup made)
+{
+    world_create(&made);
+    world_start();
+}
+
 void scenario_load(unsigned per_second)
 {
     memset(workload.weights, 0, sizeof(workload.weights));
@@ -60,4 +66,27 @@ void scenario_rest(void)
 {
     workload_run(0);
     world_await(workload_is_idle, MINUTE, "the load to end");
+}
+
+void scenario_write(uint64_t offset, uint64_t length)
+{
+    for (uint64_t at = 0; at < length; at += setup.buffer_size)
+        while (!workload_issue(IO_WRITE, 0, offset + at, setup.buffer_size))
+            world_run(MSEC);
+    scenario_rest();
+}
+
+static void note_failure(void *context, const struct cause *cause)
+{
+    *(bool *)context = cause != NULL;
+}
+
+void scenario_repair_from_remote(bool *failed)
+{
+    struct cause cause;
+
+    thread_enter(agent.loops->control);
+    assert_int_equal(mirror_verify(agent.volume, true, SIDE_REMOTE, note_failure, failed, &cause),
+                     0);
+    thread_leave();
 }

@@ -17,9 +17,15 @@ void scenario_select(void);
 int scenario_setup(void **state);
 int scenario_teardown(void **state);
 
+/* Creates the world and starts its daemon. */
+void scenario_start(struct setup made);
 /* Endless 4 KiB requests all over the disk, 70% of them reads, at about this rate. */
 void scenario_load(unsigned per_second);
 /* For a copy that is stuck for good: under load, every request must still fail in time. */
 void scenario_expect_timely_errors(uint64_t limit);
 /* Stops the load, and waits for the last answer. */
 void scenario_rest(void);
+/* Writes the whole range, then rests. */
+void scenario_write(uint64_t offset, uint64_t length);
+/* Only starts the repair. `failed` is set when it ends. */
+void scenario_repair_from_remote(bool *failed);

@@ -29,6 +29,7 @@ static struct {
     uint64_t random;
     uint64_t order;
     uint64_t digest;
+    uint64_t stalls_end;
     size_t count;
     struct event *heap[EVENTS_MAX]; /* from 1 */
 
@@ -342,6 +343,12 @@ void thread_stall(struct loop *loop, uint64_t duration)
     struct thread *thread = thread_of(loop);
 
     thread->stalled_until = max_u64(thread->stalled_until, sim.now + duration);
+    sim.stalls_end = max_u64(sim.stalls_end, thread->stalled_until);
+}
+
+uint64_t thread_stalls_end(void)
+{
+    return sim.stalls_end;
 }
 
 void threads_slow_jobs(uint64_t delay)

@@ -38,6 +38,8 @@ void threads_join(void);
 /* Drops their events and jobs. Returns nonzero if jobs, tasks or timers were left. */
 unsigned threads_end(void);
 void thread_stall(struct loop *loop, uint64_t duration);
+/* When the last one ends or has ended; 0 if there was none. */
+uint64_t thread_stalls_end(void);
 /* Brackets calls into the daemon from outside an event of its own. */
 void thread_enter(struct loop *loop);
 void thread_leave(void);

@@ -33,6 +33,24 @@ struct setup setup_default(void)
     };
 }
 
+struct setup setup_mirrored(uint64_t size)
+{
+    struct setup made = setup_default();
+
+    made.size = size;
+    made.mirror = MIRROR_ESTABLISHED;
+    return made;
+}
+
+struct setup setup_written_back(uint64_t size)
+{
+    struct setup made = setup_mirrored(size);
+
+    made.write_back = true;
+    made.target.volatile_cache = true;
+    return made;
+}
+
 uint32_t setup_max_transfer(void)
 {
     if (!setup.target.mdts)

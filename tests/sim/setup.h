@@ -5,7 +5,7 @@
 #include "fabric/remote/remote.h"
 
 #define PORTS_MAX 4
-#define SIM_DEPTH_MAX 16
+#define SIM_DEPTH_MAX 64
 #define SIM_SUBSYSTEM "nqn.2025-01.example.sim:disk"
 
 enum first_mirror {
@@ -53,5 +53,8 @@ extern struct setup setup;
 
 /* The product's default settings, two RDMA paths to a Linux target, and no mirror. */
 struct setup setup_default(void);
+struct setup setup_mirrored(uint64_t size);
+/* Mirrored, with write-cache = back. */
+struct setup setup_written_back(uint64_t size);
 /* The largest read or write that the device takes. */
 uint32_t setup_max_transfer(void);

@@ -99,7 +99,8 @@ static int write_store(struct store *to, const void *data, size_t size, uint64_t
 
 void store_init(void)
 {
-    store = (struct model_store){.store = {read_store, write_store}, .local_complete_since = NEVER};
+    store = (struct model_store){.store = {.read = read_store, .write = write_store},
+                                 .local_complete_since = NEVER};
     capacity = metadata_size(setup.size);
     bytes = sim_alloc(capacity);
     cut_off = false;
@@ -120,6 +121,7 @@ void store_erase(void)
 
 void store_reopen(void)
 {
+    store.store.doubted = 0;
     cut_off = false;
 }
 

@@ -247,6 +247,29 @@ static void io_fails_at_the_no_path_timeout_and_timers_bring_the_paths_back(void
     world_finish();
 }
 
+static void no_io_fails_once_a_path_is_back_after_the_no_path_timeout(void **state)
+{
+    struct setup made = large_disk();
+
+    (void)state;
+    made.ports = 1;
+    made.workers = 1;
+    made.remote.no_path_timeout = 10 * MSEC; /* shorter than a path's rest after an error */
+    start(made, 100);
+    scenario_rest();
+    target_set_ana(0, ANA_INACCESSIBLE);
+    workload.errors_expected = true;
+    assert_true(workload_issue(IO_READ, 0, 0, 4096));
+    world_run(20 * MSEC);
+    assert_int_equal(workload.errors, 1);
+    target_set_ana(0, ANA_OPTIMIZED);
+    world_await(first_path_is_in_use, 70 * MSEC, "the path");
+    assert_true(workload_issue(IO_READ, 0, 0, 4096));
+    scenario_rest();
+    assert_int_equal(workload.errors, 1);
+    world_finish();
+}
+
 static void a_dead_io_queue_is_caught_although_keep_alives_work(void **state)
 {
     (void)state;
@@ -597,6 +620,7 @@ int main(void)
         scenario(every_ana_state_is_survived_also_while_disconnected),
         scenario(do_not_retry_is_retried_slowly_and_explained),
         scenario(io_fails_at_the_no_path_timeout_and_timers_bring_the_paths_back),
+        scenario(no_io_fails_once_a_path_is_back_after_the_no_path_timeout),
         scenario(a_dead_io_queue_is_caught_although_keep_alives_work),
         scenario(a_dead_io_queue_with_a_write_is_avoided_but_not_given_up),
         scenario(a_slow_path_is_avoided_and_returned_to),

@@ -18,12 +18,6 @@ static struct setup like_spdk(void)
     return made;
 }
 
-static void start(struct setup made)
-{
-    world_create(&made);
-    world_start();
-}
-
 static bool first_path_is_live(void)
 {
     return world_path(0).state == PATH_LIVE;
@@ -41,7 +35,7 @@ static void expect_reason(unsigned port, const char *words)
 static void an_spdk_target_stays_connected_busy_or_idle(void **state)
 {
     (void)state;
-    start(like_spdk());
+    scenario_start(like_spdk());
     assert_int_equal(remote_disk(agent.remote)->max_transfer, 128 * KIB);
     assert_int_equal(world_remote().hold, 32 * SEC);
     scenario_load(100);
@@ -59,7 +53,7 @@ static void an_spdk_target_stays_connected_busy_or_idle(void **state)
 static void a_dead_path_is_noticed_by_our_keep_alive_and_not_the_rounded_one(void **state)
 {
     (void)state;
-    start(like_spdk());
+    scenario_start(like_spdk());
     network_silence(0, SILENT_BOTH_WAYS);
     world_run(3 * SEC);
     expect_reason(0, "keep-alive");
@@ -74,7 +68,7 @@ static void each_worker_gets_a_queue_however_few_are_granted(void **state)
     (void)state;
     made.workers = 3;
     made.target.queues = 2;
-    start(made);
+    scenario_start(made);
     assert_int_equal(network_open_queues(), setup.ports * (2 + setup.workers));
     scenario_load(500);
     world_run(SEC);
@@ -133,7 +127,7 @@ static void a_wild_retry_delay_costs_that_path_only(void **state)
 static void the_retry_delay_is_kept_on_a_path_that_stands_in(void **state)
 {
     (void)state;
-    start(like_spdk());
+    scenario_start(like_spdk());
     assert_true(operator_set_priority(1, 2));
     target.quirks[0].briefly_busy = target.quirks[1].briefly_busy = true;
     assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
@@ -153,7 +147,7 @@ static void a_busy_path_does_not_use_up_the_retries_while_the_other_is_late(void
 
     (void)state;
     made.target.retry_delays = false;
-    start(made);
+    scenario_start(made);
     scenario_load(500);
     world_run(SEC);
     target.quirks[0].always_busy = true;
@@ -247,7 +241,7 @@ static void only_the_controller_with_that_id_proves_a_clash(void **state)
 static void the_id_of_a_controller_that_is_gone_may_be_given_again(void **state)
 {
     (void)state;
-    start(setup_default());
+    scenario_start(setup_default());
     network_close_port(1, true);
     network_silence(0, SILENT_BOTH_WAYS);
     world_crash_target();
@@ -285,6 +279,30 @@ static void late_answers_of_a_controller_that_is_gone_prove_no_clash(void **stat
         world_run(SEC);
         ports[1].delay = 0;
         world_await(world_paths_are_back, MINUTE, "both paths");
+        world_finish();
+        world_destroy();
+    }
+}
+
+static void a_restart_between_two_controllers_of_a_path_is_not_held_against_the_target(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.ports = 1;
+    made.target.queues = 1;
+    /* The target restarts at each step of the bring-up in turn. */
+    for (uint64_t moment = MSEC; moment < 500 * MSEC; moment += 4 * MSEC) {
+        made.seed = moment; /* only some restarts go unannounced */
+        world_create(&made);
+        ports[0].delay = 10 * MSEC;
+        daemon_start();
+        world_run(moment);
+        world_crash_target();
+        target.down = false;
+        world_run(SEC);
+        ports[0].delay = 0;
+        world_await(world_paths_are_back, MINUTE, "the path");
         world_finish();
         world_destroy();
     }
@@ -373,6 +391,7 @@ int main(void)
         scenario(only_the_controller_with_that_id_proves_a_clash),
         scenario(the_id_of_a_controller_that_is_gone_may_be_given_again),
         scenario(late_answers_of_a_controller_that_is_gone_prove_no_clash),
+        scenario(a_restart_between_two_controllers_of_a_path_is_not_held_against_the_target),
         scenario(an_unshared_namespace_gets_one_path),
         scenario(a_subsystem_of_one_controller_gets_one_path),
         scenario(an_unshared_namespace_gets_no_second_controller),

@@ -271,6 +271,8 @@ static void issue(struct event *event)
 
 void workload_init(void)
 {
+    if (setup.workers > SIM_WORKERS_MAX || setup.depth > SIM_DEPTH_MAX)
+        sim_fail("the setup has more workers or a deeper queue than the workload has room for");
     memset(&load, 0, sizeof(load));
     load.next_stamp = STAMP_FIRST_WRITE;
     workload = (struct workload){

@@ -148,6 +148,11 @@ bool world_paths_are_back(void)
     return true;
 }
 
+bool world_is_rolled_back(void)
+{
+    return world_mirror().rolled_back;
+}
+
 bool world_is_in_sync(void)
 {
     struct mirror_status status;
@@ -218,6 +223,15 @@ static void flush(void)
     serve_requests(0, "a flush");
 }
 
+/* Until then the daemon may not know of controllers that a stall has cost it. */
+static void outlast_stalls(void)
+{
+    uint64_t known = thread_stalls_end() + 2 * setup.remote.keep_alive;
+
+    if (thread_stalls_end() && known > sim_now())
+        world_run(known - sim_now());
+}
+
 void world_finish(void)
 {
     trace("the faults have stopped");
@@ -228,6 +242,7 @@ void world_finish(void)
         operator_drain(port, false);
     }
     serve_requests(0, "I/O to resume");
+    outlast_stalls();
     world_await(world_paths_are_back, RECOVERY_LIMIT, "the paths to return");
     world_await(nothing_is_fenced, RECOVERY_LIMIT, "the fences to end");
     flush(); /* it may report an earlier loss */

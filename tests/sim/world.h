@@ -28,6 +28,7 @@ void world_await(bool (*condition)(void), uint64_t limit, const char *what);
 bool world_is_serving(void);
 bool world_is_down(void);
 bool world_paths_are_back(void);
+bool world_is_rolled_back(void);
 bool world_is_in_sync(void);
 struct path_status world_path(unsigned port);
 struct remote_status world_remote(void);

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/runtime/saved_file.h"
 #include "policy/units.h"
 

@@ -240,7 +240,8 @@ static void free_pair(struct pair *pair)
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
     if (adapter.revoked)
-        return EIO;
+        return getenv("RDMAV_ALLOW_DISASSOC_DESTROY") || getenv("MLX4_DEVICE_FATAL_CLEANUP") ? 0
+                                                                                             : EIO;
     assert_int_equal(adapter_unacknowledged, 0);
     free_pair(pair_of(qp));
     return 0;

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/ctl/screen.h"
 #include "tests/unit/remove_tree.h"
 
@@ -71,9 +71,10 @@ int fake_machine_set_up(void **state)
         .small = {.size = 4 * KIB, .count = PROBE_SMALL_READS, .median = 90 * USEC},
         .large = {.size = 128 * KIB, .count = 1, .median = 200 * USEC},
     };
+    const char *base = getenv("TMPDIR");
 
     (void)state;
-    root = phrase("/tmp/nvpath-doctor-XXXXXX");
+    root = phrase("%s/nvpath-doctor-XXXXXX", base ? base : "/tmp");
     if (!mkdtemp(root.text) || chdir(root.text) < 0)
         return -1;
     machine = (struct fake_machine){.driver = "mlx5_core",

@@ -10,9 +10,9 @@
 
 #include <cmocka.h>
 
+#include "agent/base/text.h"
 #include "agent/config/keys.h"
 #include "agent/config/path_words.h"
-#include "agent/config/text.h"
 #include "agent/runtime/saved_file.h"
 #include "tests/unit/remove_tree.h"
 

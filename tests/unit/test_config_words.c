@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
+#include "agent/base/text.h"
 #include "agent/config/path_words.h"
-#include "agent/config/text.h"
 #include "agent/config/value.h"
 
 static struct cause cause;

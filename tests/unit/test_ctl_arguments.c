@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/ctl/help.h"
 #include "policy/units.h"
 

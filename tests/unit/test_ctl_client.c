@@ -14,7 +14,7 @@
 #include <cmocka.h>
 
 #include "agent/base/fields.h"
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
 

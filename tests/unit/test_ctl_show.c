@@ -78,6 +78,15 @@ static void a_healthy_volume(void **state)
                         "      drained by the operator; restored in 2h 1min\n");
 }
 
+static void a_breach_shows_how_long_is_allowed(void **state)
+{
+    (void)state;
+    render(show_status, VOLUME("'rollback':{'breach_ns':70400000000,'after_ns':180000000000}"));
+    assert_shown("over the limit for 1min 10s of the 3min allowed");
+    render(show_status, VOLUME("'rollback':{'breach_ns':100000000,'after_ns':400000000}"));
+    assert_shown("over the limit for 100ms of the 400ms allowed");
+}
+
 static void a_first_copy_shows_progress(void **state)
 {
     (void)state;
@@ -90,6 +99,8 @@ static void a_first_copy_shows_progress(void **state)
     assert_shown("62% done, 1.5 GiB to copy, about 1min 30s left");
     assert_shown("not possible: the first copy is not done");
     assert_shown("Fenced     8 KiB");
+    render(show_status, VOLUME("'mirror':{'copying':true,'initialising':true,'progress':4e12}"));
+    assert_shown("100% done");
 }
 
 static void danger_is_never_called_safe(void **state)
@@ -242,6 +253,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_healthy_volume),
+        cmocka_unit_test(a_breach_shows_how_long_is_allowed),
         cmocka_unit_test(a_first_copy_shows_progress),
         cmocka_unit_test(danger_is_never_called_safe),
         cmocka_unit_test(long_and_hostile_text_stays_in_its_place),

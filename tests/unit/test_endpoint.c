@@ -126,7 +126,7 @@ static struct loop loop;
 static struct resolver resolver;
 static struct lookup lookup;
 static struct job *held_job;
-static struct route found;
+static struct ip_route found;
 static unsigned answers;
 
 static void hold_job(struct loop *origin, struct job *job)
@@ -147,12 +147,12 @@ static void finish_job(void)
     job->done.run(&job->done);
 }
 
-static void note_answer(struct lookup *asker, const struct route *route, const struct cause *why)
+static void note_answer(struct lookup *asker, const struct ip_route *route, const struct cause *why)
 {
     (void)asker;
     answers++;
     cause = *why;
-    found = route ? *route : (struct route){0};
+    found = route ? *route : (struct ip_route){0};
 }
 
 static int make_resolver(void **state)

@@ -10,8 +10,8 @@
 
 #include <cmocka.h>
 
+#include "agent/base/text.h"
 #include "agent/config/config.h"
-#include "agent/config/text.h"
 #include "agent/import/import.h"
 
 #define SECRET "DHHC-1:00:hidden:"

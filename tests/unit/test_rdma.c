@@ -1,11 +1,13 @@
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
 #include "agent/runtime/thread.h"
+#include "fabric/rdma/rdma.h"
 #include "tests/unit/rdma_rig.h"
 
 #define LIMITS(vendor, requests, completions, pieces, reads)                                       \
@@ -214,6 +216,14 @@ static void removal_waits_for_the_kernel_and_leaks_no_descriptor(void **state)
     finish();
 }
 
+static void the_environment_cannot_hide_a_removal(void **state)
+{
+    assert_int_equal(setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 1), 0);
+    assert_int_equal(setenv("MLX4_DEVICE_FATAL_CLEANUP", "1", 1), 0);
+    rdma_clean_environment();
+    removal_waits_for_the_kernel_and_leaks_no_descriptor(state);
+}
+
 static void removal_without_notice_fails_the_queue(void **state)
 {
     (void)state;
@@ -410,6 +420,7 @@ int main(void)
         cmocka_unit_test(lost_commands_return_only_when_the_adapter_has_let_go),
         cmocka_unit_test(soft_roce_stops_without_destroying_the_pair),
         cmocka_unit_test(removal_waits_for_the_kernel_and_leaks_no_descriptor),
+        cmocka_unit_test(the_environment_cannot_hide_a_removal),
         cmocka_unit_test(removal_without_notice_fails_the_queue),
         cmocka_unit_test(device_events_are_acknowledged_and_fail_whom_they_concern),
         cmocka_unit_test(a_bond_failover_or_a_disconnect_fails_the_queue),

@@ -10,15 +10,19 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/runtime/files.h"
+#include "agent/runtime/helpers.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/thread.h"
 
 #define STUCK_JOBS 8
 #define MANY_OPERATIONS 10000
+#define CROWD 100
 #define STREAM_BYTES 20000
 
 /* Callbacks only record, since cmocka can fail a test on its own thread alone. */
@@ -154,6 +158,59 @@ static void finish_by_timer(struct timer *timer)
 {
     (void)timer;
     finish();
+}
+
+static struct watch crowd[CROWD];
+
+static void count_in(struct watch *watch, unsigned events)
+{
+    (void)events;
+    scene.count++;
+    loop_watch(scene.loop, watch, 0);
+}
+
+static void take_the_count(struct timer *timer)
+{
+    (void)timer;
+    scene.seen = scene.count;
+    finish();
+}
+
+/* A task, since it runs after this turn's timers. */
+static void ready_the_crowd(struct task *task)
+{
+    (void)task;
+    for (unsigned i = 0; i < CROWD; i++)
+        scene.wrong |= eventfd_write(crowd[i].fd, 1) != 0;
+    timer_init(&scene.timers[1], take_the_count);
+    loop_timer_set(scene.loop, &scene.timers[1], 0);
+}
+
+static void defer_the_crowd(struct timer *timer)
+{
+    (void)timer;
+    task_init(&scene.begin, ready_the_crowd);
+    loop_defer(scene.loop, &scene.begin);
+}
+
+static void watch_the_crowd(struct task *task)
+{
+    (void)task;
+    for (unsigned i = 0; i < CROWD; i++)
+        scene.wrong |= loop_watch(scene.loop, &crowd[i], POLLIN) != 0;
+    timer_init(&scene.timers[0], defer_the_crowd);
+    loop_timer_set(scene.loop, &scene.timers[0], loop_now(scene.loop) + 10 * MSEC);
+}
+
+static void all_that_has_arrived_is_seen_before_a_timer(void **state)
+{
+    (void)state;
+    for (unsigned i = 0; i < CROWD; i++)
+        crowd[i] = (struct watch){.fd = eventfd(0, EFD_CLOEXEC), .ready = count_in};
+    play(watch_the_crowd);
+    assert_int_equal(scene.seen, CROWD);
+    for (unsigned i = 0; i < CROWD; i++)
+        close(crowd[i].fd);
 }
 
 static void remove_both(struct watch *watch, unsigned events)
@@ -321,6 +378,57 @@ static void stuck_jobs_delay_no_other(void **state)
     play(offload_all);
 }
 
+static size_t count_threads(void)
+{
+    glob_t found;
+    size_t count;
+
+    assert_true(list_paths(&found, "/proc/self/task/*"));
+    count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static void do_nothing(struct job *job)
+{
+    (void)job;
+}
+
+static void quit_after_all(struct task *task)
+{
+    if (--scene.count == 0)
+        quit(task);
+}
+
+static void help_with(struct helpers *helpers, struct job *job, void (*work)(struct job *job))
+{
+    *job = (struct job){.work = work, .origin = scene.control};
+    task_init(&job->done, quit_after_all);
+    scene.count++;
+    helpers_run(helpers, job);
+}
+
+static void a_trickle_of_jobs_does_not_keep_the_threads_of_a_burst(void **state)
+{
+    uint64_t given_up = monotonic_now() + 20 * SEC;
+    size_t before = count_threads();
+    struct helpers *helpers;
+
+    (void)state;
+    assert_int_equal(helpers_create(500 * MSEC, &helpers), 0);
+    for (size_t i = 0; i <= STUCK_JOBS; i++)
+        help_with(helpers, &scene.jobs[i], i < STUCK_JOBS ? wait_at_gate : open_gate);
+    runtime_run(scene.runtime);
+    while (count_threads() > before + 1 && monotonic_now() < given_up) {
+        help_with(helpers, &scene.jobs[0], do_nothing);
+        runtime_run(scene.runtime);
+        thread_sleep(MSEC);
+    }
+    assert_true(monotonic_now() < given_up);
+    helpers_close(helpers);
+    helpers_release(helpers);
+}
+
 static void never_return(struct job *job)
 {
     (void)job;
@@ -443,7 +551,9 @@ int main(void)
         ON_EVERY_LOOP(reading_ahead_keeps_every_byte_in_order),
         ON_EVERY_LOOP(stuck_jobs_delay_no_other),
         ON(on_worker, more_operations_than_the_ring_holds_all_complete),
+        ON(on_worker, all_that_has_arrived_is_seen_before_a_timer),
         ON(on_worker, the_heartbeat_tells_stuck_from_idle),
+        ON(on_control, a_trickle_of_jobs_does_not_keep_the_threads_of_a_burst),
         ON(on_control, a_stuck_job_does_not_hold_up_the_end),
         cmocka_unit_test(a_missing_cpu_is_named),
         cmocka_unit_test(confining_moves_threads_that_already_run),

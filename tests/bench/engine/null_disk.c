@@ -62,7 +62,7 @@ static int write_store(struct store *store, const void *data, size_t size, uint6
 
 struct store *null_store(void)
 {
-    static struct store store = {read_store, write_store};
+    static struct store store = {.read = read_store, .write = write_store};
 
     return &store;
 }

@@ -1,4 +1,4 @@
-#include "agent/config/text.h"
+#include "agent/base/text.h"
 
 #include <ctype.h>
 #include <stdarg.h>

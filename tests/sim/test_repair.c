@@ -1,0 +1,107 @@
+/* Finding where the copies of a mirror differ, and mending it. */
+#include "tests/sim/scenario.h"
+
+static void verify_finds_and_repairs_a_rotten_block(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    medium_write(&target.medium, 700, STAMP_ZERO, true);
+    target.rotten = true;
+    assert_true(operator_verify(true));
+    world_run(5 * SEC);
+    assert_in_range(world_mirror().verify.differing_bytes, 1, 4096);
+    assert_int_equal(world_mirror().verify.first_difference, 700 * 4096);
+    assert_int_equal(medium_read(&target.medium, 700), STAMP_OLD_REMOTE);
+    world_finish();
+}
+
+static void a_copy_that_cannot_be_repaired_is_demoted_and_mended_later(void **state)
+{
+    bool failed = false;
+
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    medium_write(&local_disk.medium, 700, STAMP_ZERO, true);
+    local_disk.failing_ops = 1U << IO_WRITE;
+    scenario_repair_from_remote(&failed);
+    world_run(2 * MINUTE);
+    assert_true(failed);
+    assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_REMOTE));
+    local_disk.failing_ops = 0;
+    world_await(world_is_in_sync, MINUTE, "the block to be copied");
+    assert_int_equal(medium_read(&local_disk.medium, 700), medium_read(&target.medium, 700));
+    world_finish();
+}
+
+static void start_recheck_of_a_late_write(void)
+{
+    scenario_start(setup_mirrored(4 * MIB));
+    world_run(MINUTE); /* past the last flush of the start */
+    medium_write(&target.medium, 0, STAMP_ZERO, true);
+    target.rotten = true;
+    thread_enter(agent.loops->control);
+    volume_recheck(agent.volume, 0, 8192);
+    thread_leave();
+}
+
+/* Each step is within the timeout, though two together are not. */
+static void expect_repair_despite(uint64_t *delay)
+{
+    *delay = 3 * setup.volume.mirror_timeout / 5;
+    world_run(30 * SEC);
+    assert_int_equal(medium_read(&target.medium, 0), medium_read(&local_disk.medium, 0));
+    *delay = 0;
+}
+
+static void a_late_write_is_repaired_from_a_slow_local_disk(void **state)
+{
+    (void)state;
+    start_recheck_of_a_late_write();
+    expect_repair_despite(&local_disk.delay);
+    world_finish();
+}
+
+static void a_slow_target_is_repaired_without_being_demoted(void **state)
+{
+    uint64_t demotions;
+
+    (void)state;
+    start_recheck_of_a_late_write();
+    demotions = world_mirror().demotions[SIDE_REMOTE];
+    expect_repair_despite(&target.delay);
+    assert_int_equal(world_mirror().demotions[SIDE_REMOTE], demotions);
+    world_finish();
+}
+
+static void a_repair_whose_flush_hangs_holds_up_no_write(void **state)
+{
+    uint64_t flushes;
+
+    (void)state;
+    start_recheck_of_a_late_write();
+    local_disk.delay = 10 * MSEC;
+    flushes = local_disk.flushes;
+    for (unsigned i = 0; i < 20000 && local_disk.flushes == flushes; i++)
+        world_run(MSEC);
+    assert_int_equal(local_disk.flushes, flushes + 1);
+    local_disk_hang(true);
+    assert_true(workload_issue(IO_WRITE, 0, 4096, 4096));
+    assert_true(world_run_until(workload_is_idle, 3 * setup.volume.mirror_timeout));
+    local_disk_hang(false);
+    world_run(5 * SEC); /* for the repair's next try */
+    world_finish();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scenario(verify_finds_and_repairs_a_rotten_block),
+        scenario(a_copy_that_cannot_be_repaired_is_demoted_and_mended_later),
+        scenario(a_late_write_is_repaired_from_a_slow_local_disk),
+        scenario(a_slow_target_is_repaired_without_being_demoted),
+        scenario(a_repair_whose_flush_hangs_holds_up_no_write),
+    };
+
+    scenario_select();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
