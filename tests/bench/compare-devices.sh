@@ -71,7 +71,7 @@ devices_start() {
   daemon_start
   for name; do
     [[ $name == *-mirror ]] || continue
-    VOLUME=$name await_status 'all(.paths[]; live)'
+    VOLUME=$name await_status 'every_path(live)'
     ctl mirror init "$name" --from remote >/dev/null
   done
   for name; do
@@ -95,7 +95,7 @@ expect_undisturbed() {
   ! dmesg | grep -E 'nvme.*(error recovery|timeout)|raid1.*failure' || fail "Linux lost a path or a disk"
   for name in "${!DEVICE_OF[@]}"; do
     [[ $name == *-nvpath || $name == *-mirror ]] || continue
-    VOLUME=$name expect_status '.serving == "remote" and all(.paths[]; live and .reconnects == 0)'
+    VOLUME=$name expect_status '.serving == "remote" and every_path(live and .reconnects == 0)'
   done
   ! grep -i demoted "$DAEMON_LOG" || fail "a mirror lost a copy"
 }

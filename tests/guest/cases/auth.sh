@@ -17,7 +17,7 @@ configure_secrets() {
 expect_refusal() {
   configure_secrets "${@:2}"
   daemon_start
-  await_status "all(.paths[]; .last_failure == \"authentication\" and (.reason | test(\"$1\")))"
+  await_status "every_path(.last_failure == \"authentication\" and (.reason | test(\"$1\")))"
   expect_status '.commands == 0'
   ctl --json status >>"$WORK/printed"
   daemon_stop

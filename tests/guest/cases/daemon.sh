@@ -6,20 +6,18 @@ case_device_in_use_survives_restart_and_kill() {
   target_start rdma tcp
   volume_start 1 2
   device=$(realpath "$DEVICE")
-  exec 7<"$DEVICE"
   load_start main "$DEVICE"
   daemon_stop
-  daemon_start 7<&-
+  daemon_start
   await_ready
   await_writes_on 1
   daemon_kill
   config_write 1 2 "queue-depth = 8"
   printf '[agent]\nworkers = 1\n' >>"$CONFIG"
-  daemon_start 7<&-
+  daemon_start
   await_ready
   load_stop
   expect_equal "$(realpath "$DEVICE")" "$device"
-  exec 7<&-
 }
 
 case_reload_changes_only_what_differs() {
@@ -31,7 +29,7 @@ case_reload_changes_only_what_differs() {
   VOLUME=other config_volume 1 "nsid = 2"
   ctl reload
   VOLUME=other await_ready
-  await_status '(.paths | length) == 2 and all(.paths[]; live and .reconnects == 0)'
+  await_status '(.paths | length) == 2 and every_path(live and .reconnects == 0)'
 
   echo "nonsense" >>"$CONFIG"
   expect_exit 1 ctl reload
@@ -69,7 +67,7 @@ case_drains_are_kept_and_expire() {
   expect_status 'link(1).drained and link(2).priority == 5'
   ctl path restore "$VOLUME" "$(target_addr 1)"
   ctl path drain "$VOLUME" "$(target_addr 2)" --for 1s
-  await_status 'all(.paths[]; .drained | not)'
+  await_status 'every_path(.drained | not)'
 }
 
 case_another_disk_gets_no_io_until_bound_anew() {
@@ -134,7 +132,7 @@ case_discovered_paths_join_the_configured_ones() {
   target_start tcp tcp
   volume_start 1 "discover = transport=tcp traddr=$(target_addr 1) trsvcid=4420" \
     "discover = transport=tcp traddr=$(target_addr 2) trsvcid=4420"
-  await_status '[.paths[].discovered] == [false, true] and all(.paths[]; live)'
+  await_status '[.paths[].discovered] == [false, true] and every_path(live)'
   config_write 1
   ctl reload
   await_status '[.paths[].discovered] == [false]'
@@ -145,12 +143,12 @@ case_lost_carrier_or_address_ends_a_path_at_once() {
   target_start tcp tcp tcp
   config_write 1 2 3 "keep-alive-tmo = 60s"
   daemon_start
-  await_status 'all(.paths[]; live) and .ready'
+  await_status 'every_path(live) and .ready'
   link_cable 1 down
   ip address del "$(host_addr 2)/30" dev host2
   await_log 'path-down[^[]*host1 is down or has no carrier'
   await_log "path-down[^[]*address $(host_addr 2) was removed from host2"
   link_restore 1
   link_restore 2
-  await_status 'all(.paths[]; live) and link(3).reconnects == 0'
+  await_status 'every_path(live) and link(3).reconnects == 0'
 }

@@ -162,7 +162,7 @@ case_another_disk_behind_the_same_name_gets_no_io() {
   port_link 2
   block_put "$DEVICE" 2 waiting &
   writer=$!
-  await_status 'all(.paths[]; .reason | test("identi|(another|different) (disk|namespace)"; "i"))'
+  await_status 'every_path(.reason | test("identi|(another|different) (disk|namespace)"; "i"))'
   refute has_exited "$writer"
 
   namespace_remove 1

@@ -19,7 +19,7 @@ discovered() {
 await_paths() {
   local n addresses=''
   for n; do addresses+=${addresses:+,}\"$(target_addr "$n")\"; done
-  await_status "([.paths[].traddr] | sort) == ([$addresses] | sort) and all(.paths[]; live)" 15
+  await_status "([.paths[].traddr] | sort) == ([$addresses] | sort) and every_path(live)" 15
 }
 
 case_paths_follow_referrals_and_the_targets_changes() {

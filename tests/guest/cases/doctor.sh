@@ -49,7 +49,7 @@ case_healthy_paths_pass_and_nothing_is_written() {
   expect_match "$OUTPUT" "pass +daemon.*pass +host-nqn.*warn +ana: inaccessible"
   expect_match "$OUTPUT" "fail +kernel-initiator: .*$KERNEL_DEVICE.* 1 fail"
   while IFS= read -r line; do ((${#line} <= 80)) || fail "too long: $line"; done <<<"$OUTPUT"
-  expect_status 'all(.paths[]; live and .reconnects == 0)'
+  expect_status 'every_path(live and .reconnects == 0)'
 }
 
 case_each_lack_of_the_host_is_named() {

@@ -49,7 +49,7 @@ case_four_ports_fail_in_turn() {
   done
   await_writes_on 4
   for n in 1 2 3; do port_link "$n"; done
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
 }
 
 case_every_ana_state() {

@@ -48,7 +48,7 @@ case_full_filesystem_is_adopted_despite_interruptions() {
   daemon_start
   ext4_mount /dev/local
   fill_filesystem
-  await_status '.mirror.state == "needs-init" and .mirror.complete == null and all(.paths[]; live)'
+  await_status '.mirror.state == "needs-init" and .mirror.complete == null and every_path(live)'
   refuse_unsafe_adoptions "${slow[@]}"
 
   ctl mirror init "$VOLUME" --from local --force
@@ -278,7 +278,7 @@ case_outside_changes_wait_for_the_operator() {
   daemon_start
   await_status '.mirror | .complete == "remote" and (.disk_problem | test("mounted"))'
   umount "$MOUNT"
-  await_status '.mirror.changed == "local"'
+  await_status '.ready and .mirror.changed == "local"'
   ext4_check /dev/local
   ctl mirror accept "$VOLUME" local --force
   await_in_sync
@@ -343,6 +343,8 @@ case_power_cuts_lose_nothing_that_was_flushed() {
   port_add 1 rdma
   mirror_begin remote "${settings[@]}"
   await_in_sync
+  # A checkpoint flushes both copies when it finds a marked region that nobody has written.
+  dd if=/dev/zero of="$DEVICE" bs=1M count=8 oflag=direct conv=notrunc status=none
   write_flushed first
   block_put "$DEVICE" 2000 unflushed
   cut_power
@@ -404,6 +406,7 @@ case_policy_learns_observes_refuses_and_reports() {
   wait "$reader" || :
   expect_match "$(<fio.log)" "err= 0"
 
+  await_status '.io.iops == 0' # until then the peak can rise
   report=$(report_query "$kept")
   daemon_stop
   daemon_start

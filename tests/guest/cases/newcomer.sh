@@ -10,6 +10,8 @@ GUEST_OPTIONS=-s
 follow() {
   # shellcheck disable=SC2016 # the backticks are Markdown's
   sed -n '/^```sh$/,/^```$/{/^```/!p}' "$SOURCE_DIR/docs/$1.md" >"$1.sh"
+  # Emulation can stall either copy for a while, which must not pass for a fault.
+  sed -i "/^echo 'mirror = /{p;s/mirror = [^']*/mirror-timeout = 20s/}" "$1.sh"
   expect_exit 0 bash -ex -o pipefail "$1.sh"
   echo "$OUTPUT"
 }

@@ -52,7 +52,7 @@ case_late_export_and_long_absence() {
   port_add 2 tcp
   config_write 1 2 "no-path-timeout = 2s"
   daemon_start
-  await_status 'all(.paths[]; .last_failure == "refused" and (.reason | test("not exported yet")))'
+  await_status 'every_path(.last_failure == "refused" and (.reason | test("not exported yet")))'
   nap 2
   refusals=$(dmesg | grep -c 'invalid subsystem')
   ((refusals <= 4 + SECONDS - began)) || fail "$refusals connects in $((SECONDS - began)) s"
@@ -159,7 +159,7 @@ case_dscp_marks_every_queue_by_name_and_ipv6() {
     "path = name=p3 dscp=48 transport=rdma traddr=$(target_addr 3 ipv6) host-traddr=$(host_addr 3 ipv6)" \
     "path = name=p4 tos=0xc0 transport=tcp traddr=$(target_addr 4 ipv6) host-traddr=$(host_addr 4 ipv6)"
   for n in 1 2 3 4; do port_unlink "$n" && port_link "$n"; done
-  await_status 'all(.paths[]; live and .reconnects > 0)'
+  await_status 'every_path(live and .reconnects > 0)'
   expect_each_path_carries_data 1 2 3 4
   kill "$capture"
   wait "$capture"
@@ -210,6 +210,6 @@ case_fewer_queues_than_workers() {
   ctl path restore "$VOLUME" "$(target_addr 1)"
   await_status 'link(1) | in_use'
   fio_verify 2 "$DEVICE" --size=2m --cpus_allowed=1 >"$WORK/fio.log"
-  expect_status 'all(.paths[]; live and .reconnects == 0)'
+  expect_status 'every_path(live and .reconnects == 0)'
   expect_equal "$(rdma resource show qp | grep -c 'type RC')" 8 # 4 queues, at both ends
 }

@@ -103,7 +103,7 @@ case_uuid_names_the_volume_and_never_the_mirror() {
   # Until it is adopted, the disk may still be in use under that name.
   config_write 1 "mirror = $DISK"
   systemctl start "$UNIT"
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
   coldplug "$DISK"
   links_to "$BY_UUID" "$DISK"
 
@@ -142,7 +142,7 @@ case_partitions_appear_on_the_volume_only() {
   udevadm settle
   config_write 1 "mirror = $DISK"
   systemctl start "$UNIT"
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
   ctl mirror init "$VOLUME" --from local
   await 20 test -b "/dev/disk/by-id/nvpath-$VOLUME-part1"
   await 10 links_to "$link" "$(realpath "$DEVICE")p1"
@@ -178,7 +178,7 @@ case_alerts_reach_a_stalled_journal_late_and_delay_no_io() {
   await_writes_on 2
   port_link 1
   ana_set 2 non-optimized
-  await_status 'all(.paths[]; live) and link(2).ana == "non-optimized"'
+  await_status 'every_path(live) and link(2).ana == "non-optimized"'
   load_stop
   expect_match "$(ctl --json status | gojq -r '[.events[].event] | join(" ")')" 'path-down.*path-up'
   log_is_blocked
@@ -210,7 +210,7 @@ case_events_end_paths_and_bring_them_back() {
   target_start tcp tcp rdma
   config_write 1 "2 host-traddr=$(host_addr 2)" 3 "keep-alive-tmo = 10min"
   DAEMON=nvpathd-untimed daemon_start
-  await_status 'all(.paths[]; live) and .ready'
+  await_status 'every_path(live) and .ready'
 
   ip address del "$(host_addr 2)/30" dev host2
   await_log 'was removed from host2'

@@ -1,15 +1,6 @@
 # shellcheck shell=bash
 # Starting and stopping, and what the operator is told when something is missing.
 
-# A volume that cannot be exported may end the daemon or leave it trying. Neither leaves a device.
-expect_nothing_exported() {
-  await 10 no_device_left
-  kill -TERM "$DAEMON_PID" 2>/dev/null || :
-  daemon_reap
-  ((REPLY <= 1)) || fail "the daemon ended with status $REPLY"
-  no_device_left
-}
-
 case_help_and_version() {
   local program
   for program in nvpathd nvpathctl; do
@@ -47,7 +38,9 @@ case_missing_ublk_driver_is_explained() {
   defer modprobe ublk_drv
   daemon_start
   await_log "modprobe ublk_drv"
-  expect_nothing_exported
+  daemon_reap
+  expect_equal "$REPLY" 1
+  no_device_left
 }
 
 case_missing_rdma_device_is_explained_and_picked_up() {
@@ -81,7 +74,9 @@ case_failed_export_leaves_no_device() {
   echo "in the way" >/dev/nvpath
   daemon_start
   await_log "/dev/nvpath.*(not a directory|exists)"
-  expect_nothing_exported
+  await 10 no_device_left
+  daemon_stop
+  no_device_left
 }
 
 case_stop_while_connecting_leaves_no_device() {

@@ -17,7 +17,7 @@ case_every_size_with_every_digest() {
     ((n == 4)) || ctl path drain "$VOLUME" "$(target_addr "$n")"
   done
   fio_verify 4 /dev/remote --size=4m >"$WORK/fio.log"
-  expect_status 'all(.paths[]; .digest_errors == 0 and .failovers == 0)'
+  expect_status 'every_path(.digest_errors == 0 and .failovers == 0)'
 }
 
 # switch_filter PORT U32-MATCH-AND-ACTIONS...: acts on the IP packets that leave a port of a switch.
@@ -33,6 +33,12 @@ flip_bytes() {
     action pedit munge offset 1000 u8 set 0x5b pipe action csum tcp
 }
 
+# A worker may avoid link 1 for a while after one late answer.
+read_meets_damage() {
+  expect_equal "$(block_get "$DEVICE" 1)" "$1"
+  status_is 'link(1).digest_errors > 0'
+}
+
 case_flipped_byte_is_caught_by_the_digest() {
   local text
   printf -v text '%4096s' ''
@@ -43,8 +49,8 @@ case_flipped_byte_is_caught_by_the_digest() {
 
   # Every read over link 1 is damaged, so the retry must take the other.
   flip_bytes to-host1
-  expect_equal "$(block_get "$DEVICE" 1)" "$text"
-  expect_status 'link(1) | .digest_errors > 0 and .reconnects == 0'
+  await 20 read_meets_damage "$text"
+  expect_status 'link(1).reconnects == 0'
 
   # The target answers a damaged write by hanging up.
   ctl path drain "$VOLUME" "$(target_addr 1)"

@@ -99,7 +99,7 @@ daemon_memory() {
 
 # await_ready: the device is there, the wait of a first start is over and every path is up.
 await_ready() {
-  await_status '.serving != "none" and .fenced_bytes == 0 and all(.paths[]; live)' 40
+  await_status '.serving != "none" and .fenced_bytes == 0 and every_path(live)' 40
   await 10 test -b "/dev/nvpath/$VOLUME"
 }
 
@@ -115,20 +115,24 @@ mirror_start() {
   [[ -b /dev/local ]] || disk_add local $(($(</sys/block/remote/size) / 2048))
   config_write "mirror = /dev/local" "$@"
   daemon_start
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
   ctl mirror init "$VOLUME" --from remote
   await_in_sync
   await_ready
 }
 
-await_in_sync() { await_status '.mirror.complete == "both" and .mirror.dirty_bytes == 0' 60; }
+# A small copy can be complete before the device exists.
+await_in_sync() {
+  await_status '.ready and .mirror.complete == "both" and .mirror.dirty_bytes == 0' 60
+}
 
 # status_query FILTER [JQ-OPTION]...: runs a jq filter on the volume's part of "status --json".
-# link(N) is its path over link N, and a path can be tested with "live" and "in_use". gojq starts
-# many times faster than jq.
+# link(N) is its path over link N, and a path can be tested with "live" and "in_use". every_path()
+# is false while a volume is loading and has none. gojq starts many times faster than jq.
 status_query() {
   ctl --json status 2>"$WORK/nvpathctl.log" | gojq -r "${@:2}" '
     def link(n): .paths[] | select(.traddr == "192.0.2.\(4 * n + 2)");
+    def every_path(condition): (.paths | length > 0) and all(.paths[]; condition);
     def live: .state == "live";
     def in_use: .reason | startswith("in use");
     .volumes[]? | select(.name == "'"$VOLUME"'") | '"$1"

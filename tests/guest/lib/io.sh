@@ -35,30 +35,36 @@ expect_copies_equal() {
 # fio_round ROUND FILE [FIO-OPTION]...: writes 8 MiB in random order and sizes, and reads each block
 # back as it goes. Every sector names its offset and ROUND, so a misplaced or a stale one is caught.
 fio_round() {
-  local pattern
+  local pattern may_create=1
+  [[ $2 != /dev/* ]] || may_create=0 # or fio would test a file in a missing device's place
   printf -v pattern '0x6e7670%02x%08x' $(($1 % 251)) "$1"
   fio --name=load --filename="$2" --thread --eta=never --disk_util=0 --direct=1 --ioengine=libaio \
     --iodepth=8 --size=8m --rw=randwrite --bssplit="$MIXED_SIZES" --randseed="$1" \
     --verify_pattern="$pattern" --verify_interval=512 --verify_backlog=16 --verify_fatal=1 \
-    --verify_state_save=0 "${@:3}"
+    --verify_state_save=0 --allow_file_create="$may_create" "${@:3}"
 }
 
 # fio_verify ROUND FILE [FIO-OPTION]...: checks all that fio_round wrote with the same arguments.
 # With a backlog, --verify_only would pass without checking everything.
 fio_verify() { fio_round "$@" --verify_only --verify_backlog=0 --rate_iops=0; }
 
+load_rounds() {
+  local round=$((RANDOM * 1000))
+  until
+    fio_round $((++round)) "${@:2}" >"$WORK/fio-$1.log" 2>&1 || exit
+    [[ -e $WORK/$1.stop ]]
+  do :; done
+  fio_verify "$round" "${@:2}" >"$WORK/fio-$1.log" 2>&1 || exit
+  rm "$WORK/fio-$1.log"
+}
+
 # load_start NAME FILE [FIO-OPTION]...: fio_round after fio_round in the background, until load_stop.
+# A device stays open between rounds, since a daemon that stops removes one that is not.
 load_start() {
+  local held=/dev/null
+  [[ $2 != /dev/* ]] || held=$2
   rm -f "$WORK/$1.stop"
-  (
-    round=$((RANDOM * 1000))
-    until
-      fio_round $((++round)) "${@:2}" >"$WORK/fio-$1.log" 2>&1 || exit
-      [[ -e $WORK/$1.stop ]]
-    do :; done
-    fio_verify "$round" "${@:2}" >"$WORK/fio-$1.log" 2>&1 || exit
-    rm "$WORK/fio-$1.log"
-  ) &
+  { load_rounds "$@" & } 3<"$held"
   LOAD_PIDS[$1]=$!
 }
 

@@ -27,7 +27,7 @@ faulty_thaw() { dmsetup resume "$1"; }
 mirror_begin() {
   config_write "${@:2}"
   daemon_start
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
   ctl mirror init "$VOLUME" --from "$1"
 }
 

@@ -59,8 +59,9 @@ flap_links() {
   echo "$1 flaps of two links: ${#lines[@]} lines logged"
   ((${#lines[@]} <= 20 + 6 * $1)) || fail "$1 flaps of two links logged ${#lines[@]} lines"
 
-  await_status 'all(.paths[]; live)'
-  for flap in 1 2 3; do relink 1 "$(status_query 'link(1).reconnects + 1')"; done
+  await_status 'every_path(live)'
+  # Four, so that the hold-down outlasts a slow status query.
+  for flap in 1 2 3 4; do relink 1 "$(status_query 'link(1).reconnects + 1')"; done
   expect_status 'link(1) | .use == "held-down" and (.reason | test("flapped"))'
   await_status 'link(1).use == "in-use"' 60
   await_writes_on 1
@@ -120,5 +121,5 @@ black_hole_connects() {
   load_stop
   expect_status 'all(link(1), link(2); .use == "down" and .last_failure == "network")'
   link_heal 1 2
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
 }

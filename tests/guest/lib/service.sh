@@ -68,7 +68,7 @@ service_volume_start() {
 service_mirror_start() {
   config_write "mirror = $1" "${@:2}"
   systemctl start "$UNIT"
-  await_status 'all(.paths[]; live)'
+  await_status 'every_path(live)'
   ctl mirror init "$VOLUME" --from remote
   await_in_sync
   await_ready

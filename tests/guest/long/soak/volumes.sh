@@ -33,7 +33,9 @@ configure() {
   for VOLUME in "${VOLUMES[@]}"; do
     lines=("nsid = $((++nsid))" "keep-alive-tmo = 2s" "quiesce-time = 1s" "queue-depth = 16")
     for n; do
-      lines+=("$n priority=$((RANDOM % 2))")
+      # In full, since the port may not be there to say its transport.
+      lines+=("path = transport=${TRANSPORTS[n]} traddr=$(target_addr "$n") trsvcid=4420")
+      lines[-1]+=" priority=$((RANDOM % 2))"
       ((n != 4)) || lines[-1]+=" hdr-digest data-digest"
     done
     [[ $mood == lively ]] || lines+=("retry-floor = off")
@@ -78,7 +80,7 @@ volumes_start() {
   target_create
   configure calm
   daemon_start
-  await_each 'all(.paths[]; live)' "${VOLUMES[@]}"
+  await_each 'every_path(live)' "${VOLUMES[@]}"
   for name in "${MIRRORED[@]}"; do ctl mirror init "$name" --from remote >/dev/null; done
   settle
   mount --mkdir -t xfs -o discard /dev/nvpath/xfs "$MOUNT"
