@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 
 #include "agent/runtime/files.h"
+#include "agent/runtime/mounts.h"
 #include "agent/ublk/export.h"
 #include "agent/ublk/link.h"
 
@@ -58,34 +59,14 @@ static bool search_listed(const struct search *search, const char *pattern, unsi
 static bool source_of_mount(dev_t device, const char *path, struct layer *ret_layer)
 {
     FILE *mounts = fopen("/proc/self/mountinfo", "re");
-    char number[32], place[PATH_MAX], source[PATH_MAX], best[PATH_MAX] = "";
-    size_t size = 0, longest = 0;
-    char *line = NULL;
+    char source[PATH_MAX];
+    bool found;
 
     if (!mounts)
         return false;
-    while (getline(&line, &size, mounts) > 0) {
-        const char *tail = strstr(line, " - ");
-        size_t length;
-
-        if (!tail || sscanf(line, "%*s %*s %31s %*s %4095s", number, place) != 2 ||
-            sscanf(tail, " - %*s %4095s", source) != 1)
-            continue;
-        /* A subvolume has a number of its own, so fall back on the nearest mount point. */
-        length = strlen(place);
-        if (parse_device_number(number) == device)
-            length = PATH_MAX;
-        else if (strncmp(path, place, length) != 0 ||
-                 (length > 1 && path[length] && path[length] != '/'))
-            continue;
-        if (length >= longest) {
-            longest = length;
-            snprintf(best, sizeof(best), "%s", source);
-        }
-    }
-    free(line);
+    found = mount_source_of(mounts, path, device, source);
     fclose(mounts);
-    return best[0] == '/' && layer_at(best, ret_layer) && ret_layer->inode == 0;
+    return found && source[0] == '/' && layer_at(source, ret_layer) && ret_layer->inode == 0;
 }
 
 static bool search_path(const struct search *search, const char *path, unsigned depth)

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "agent/runtime/files.h"
+#include "agent/runtime/mounts.h"
 #include "agent/ublk/export.h"
 #include "agent/ublk/link.h"
 
@@ -127,32 +128,32 @@ static int check_swap(const struct parts *parts, struct cause *cause)
 
     if (!file)
         return 0;
-    while (!name && fgets(line, sizeof(line), file)) {
-        line[strcspn(line, " \t")] = '\0';
-        name = part_at(parts, AT_FDCWD, line);
-    }
+    while (!name && fgets(line, sizeof(line), file))
+        name = part_at(parts, AT_FDCWD, swap_path(line));
     fclose(file);
     return name ? cause_set(cause, -EBUSY, "/dev/%s is in use as swap", name) : 0;
 }
 
 static int check_mounts(const struct parts *parts, const char *process, struct cause *cause)
 {
-    char path[PATH_MAX], number[32], place[256];
+    struct mount_entry mount;
+    char path[PATH_MAX];
     char *line = NULL;
-    const char *name = NULL;
+    const char *name;
     size_t size = 0;
+    int error = 0;
     FILE *file;
 
     snprintf(path, sizeof(path), "/proc/%s/mountinfo", process);
     file = fopen(path, "re");
     if (!file)
         return 0;
-    while (!name && getline(&line, &size, file) > 0)
-        if (sscanf(line, "%*s %*s %31s %*s %255s", number, place) == 2)
-            name = part_numbered(parts, parse_device_number(number));
+    while (!error && getline(&line, &size, file) > 0)
+        if (mount_parse(line, &mount) && (name = part_numbered(parts, mount.device)))
+            error = cause_set(cause, -EBUSY, "/dev/%s is mounted on %.255s", name, mount.place);
     free(line);
     fclose(file);
-    return name ? cause_set(cause, -EBUSY, "/dev/%s is mounted on %s", name, place) : 0;
+    return error;
 }
 
 static int check_descriptors(const struct parts *parts, const char *process, struct cause *cause)

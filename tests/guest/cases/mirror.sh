@@ -72,6 +72,38 @@ case_full_filesystem_is_adopted_despite_interruptions() {
   ext4_check /dev/local
 }
 
+expect_mirror_refused() {
+  config_reload 1 "${@:2}"
+  expect_refusal "$1" mirror init "$VOLUME" --from remote --force --dry-run
+}
+
+# btrfs gives its files a made-up device number, so only the list of mounts leads to the volume.
+case_mirror_cannot_lie_on_a_volume() {
+  local place="$WORK/my data" on_volume="lies on, an nvpath device"
+  disk_add remote 32
+  disk_add local 32
+  target_start rdma
+  volume_start 1
+  modprobe -a btrfs loop
+  mkfs.btrfs -q --mixed --nodiscard "$DEVICE"
+  mkdir "$place"
+  mount -t btrfs "$DEVICE" "$place"
+  defer umount --quiet --lazy "$place"
+  truncate -s 32M "$place/image"
+  losetup /dev/loop5 "$place/image"
+  defer losetup --detach /dev/loop5
+
+  expect_mirror_refused "$on_volume" "mirror = $(realpath "$DEVICE")"
+  expect_mirror_refused "$on_volume" "mirror = $place/image"
+  expect_mirror_refused "$on_volume" "mirror = /dev/loop5"
+  expect_mirror_refused "$on_volume" "mirror = /dev/local" "metadata = $place/metadata"
+  expect_refusal "has a mounted filesystem" detach "$VOLUME"
+  config_reload 1 "mirror = /dev/local"
+  expect_answer "would overwrite 32 MiB of /dev/local" mirror init "$VOLUME" --from remote --dry-run
+  losetup --detach /dev/loop5
+  await 10 umount --quiet "$place"
+}
+
 discard_and_zero() {
   fio --name=trim --filename="$DEVICE" --thread --eta=never --disk_util=0 --direct=1 --offset=2m \
     --size=6m --io_size=1m --rw=randtrim --bs=32k --randseed="$1" >fio-trim.log
