@@ -183,7 +183,10 @@ static void on_retry(struct timer *timer)
     struct early_call early = *container_of(timer, struct early_call, retry);
 
     free(container_of(timer, struct early_call, retry));
+    early.daemon->calls_put_off--;
     route(early.daemon, call_string(early.call, "command"), early.call, early.deadline);
+    if (early.daemon->stopping)
+        early.daemon->site.changed(&early.daemon->site);
 }
 
 /* Scripts send commands right after a start, a reload or a detach. */
@@ -198,6 +201,7 @@ static bool put_off(struct daemon *daemon, const struct service *service, struct
     if (!early)
         return false;
     *early = (struct early_call){.daemon = daemon, .call = call, .deadline = deadline};
+    daemon->calls_put_off++;
     timer_init(&early->retry, on_retry);
     loop_timer_set(loop, &early->retry, loop_now(loop) + SETTLE_RETRY);
     return true;

@@ -64,7 +64,7 @@ static void on_announce(struct task *task)
     }
     (void)sd_notifyf(0, "STATUS=%u of %u volumes ready, %u failed", counts[SERVICE_READY], total,
                      counts[SERVICE_FAILED]);
-    if (daemon->stopping && total == 0 && list_empty(&daemon->reloads))
+    if (daemon->stopping && total == 0 && list_empty(&daemon->reloads) && !daemon->calls_put_off)
         runtime_quit(daemon->runtime);
 }
 

@@ -28,6 +28,7 @@ struct daemon {
     struct metrics *metrics;
     struct event *signals[3];
     struct link reloads; /* the first is under way */
+    unsigned calls_put_off;
     struct task announce;
     struct timer watchdog;
     uint64_t watchdog_interval;
