@@ -30,16 +30,15 @@ static void restart_clock(struct transfer *transfer, uint64_t now)
     transfer->due = time_after(now, transfer->chore->timeout);
 }
 
+/* A chore takes one buffer that the remote may keep, and a comparison a second for the disk. */
 static unsigned buffers_to_leave(const struct transfer *transfer)
 {
-    const struct volume_lane *lane = transfer->lane;
+    const struct chore *chore = transfer->chore;
+    bool second = chore->kind == CHORE_COMPARE && !chore->urgent;
 
-    if (transfer->chore->kind == CHORE_READ && transfer->chore->side == SIDE_LOCAL)
+    if (chore->kind == CHORE_READ && chore->side == SIDE_LOCAL)
         return 0;
-    /* With one complete copy, no read has another to go to, and a resync must get through. */
-    if (transfer->chore->urgent || (lane->volume->mode & BOTH_SIDES) != BOTH_SIDES)
-        return REMOTE_CHORE_RESERVE;
-    return (unsigned)max_u64(REMOTE_CHORE_RESERVE, lane->pool->serving + 1);
+    return (unsigned)max_u64(REMOTE_CHORE_RESERVE, volume_lane_spares(transfer->lane) + second);
 }
 
 static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_t now)
@@ -49,6 +48,7 @@ static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_
         chore->probe ? &chore->volume->probe_buffer.pool : transfer->lane->pool;
     unsigned sides = chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
 
+    transfer_drop_buffers(transfer, BOTH_SIDES);
     if (pool->free_count <= buffers_to_leave(transfer)) {
         transfer_answer(transfer, -EBUSY);
         return;
@@ -186,21 +186,36 @@ static bool needs_flush(const struct transfer *transfer, bool differs)
     return (side == SIDE_REMOTE && source->error == -EAGAIN) || differs;
 }
 
-/* The range stays held, so nothing can unsettle it again before it is read. */
+/* While the range stays held, nothing can unsettle it again before it is read. */
 static void flush_source(struct transfer *transfer, uint64_t now)
 {
     restart_clock(transfer, now);
+    transfer_drop_buffers(transfer, BOTH_SIDES);
+    transfer->chore->flushing = true;
     transfer->sent = 0;
     transfer->succeeded = 0;
     transfer_send(transfer, transfer->chore->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
 }
 
-static bool has_flushed_to_read(const struct transfer *transfer)
+/* The local flush cannot be called back. The chore outlasts it, but holds up no write for it. */
+static void await_local_flush(struct transfer *transfer, uint64_t now)
 {
-    const struct chore *chore = transfer->chore;
+    struct volume_lane *lane = transfer->lane;
 
-    return chore->kind != CHORE_FLUSH && (transfer->sent & SIDE_BIT(chore->side)) &&
-           transfer->legs[chore->side].io.op == IO_FLUSH;
+    if (transfer->in_table && range_is_wanted(&lane->volume->ranges, &transfer->range))
+        transfer_leave_table(transfer);
+    restart_clock(transfer, now);
+    loop_timer_by(lane->loop, &lane->timer, transfer->due);
+}
+
+static void read_again(struct transfer *transfer, uint64_t now)
+{
+    transfer->chore->flushing = false;
+    restart_clock(transfer, now);
+    if (transfer->in_table)
+        send_reads(transfer, 0, now);
+    else
+        transfer_answer(transfer, -EBUSY);
 }
 
 /* In this order: a lost cache is marked dirty before the doubt is withdrawn. */
@@ -223,9 +238,8 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
         fail(transfer, failed, 0);
         return;
     }
-    if (has_flushed_to_read(transfer)) {
-        restart_clock(transfer, now);
-        send_reads(transfer, 0, now);
+    if (transfer->chore->flushing) {
+        read_again(transfer, now);
         return;
     }
     if (differs && may_differ(transfer)) {
@@ -249,6 +263,7 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
 
 static void advance(struct transfer *transfer, uint64_t now)
 {
+    const struct chore *chore = transfer->chore;
     struct volume_lane *lane = transfer->lane;
 
     loop_timer_by(lane->loop, &lane->timer, transfer->due);
@@ -256,6 +271,8 @@ static void advance(struct transfer *transfer, uint64_t now)
         begin(transfer, now);
     else if (transfer->phase == TRANSFER_SENT && !transfer->pending)
         continue_with_legs_done(transfer, now);
+    else if (now >= transfer->due && chore->flushing && chore->side == SIDE_LOCAL)
+        await_local_flush(transfer, now);
     else if (now >= transfer->due)
         fail(transfer, transfer->pending, transfer->pending ? -ETIMEDOUT : -EBUSY);
 }
@@ -289,6 +306,7 @@ static void finish_on_control(struct task *task)
     struct volume *volume = chore->volume;
 
     chore->running = false;
+    chore->flushing = false;
     volume->chores--;
     volume->mirror_chores -= chore->of_mirror;
     chore->done(chore);

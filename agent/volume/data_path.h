@@ -10,6 +10,8 @@
 #include "fabric/base/roll_call.h"
 #include "fabric/base/speed.h"
 
+#define COPIES_AT_ONCE 4 /* of a resync */
+
 /* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
 enum mode_flag {
     MODE_MIRRORED = 1 << 2,
@@ -131,11 +133,12 @@ struct chore {
     bool repair;
     bool of_mirror; /* else it needs none, and is on the remote */
     bool probe;     /* of the local disk: it has its own buffer, and its latency counts */
-    bool urgent;    /* it does not leave the requests under way a buffer each */
+    bool urgent;    /* its local read may borrow a request's spare buffer */
     void *data;
     void (*done)(struct chore *chore);
 
     bool running;
+    atomic_bool flushing; /* `side`, before reading it again */
     uint64_t started;
     int error;
     enum side culprit;
@@ -201,6 +204,8 @@ int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned w
 void volume_lane_submit(struct volume_lane *lane, struct request *request);
 void volume_lane_requeue(struct volume_lane *lane, struct request *request);
 void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
+/* How many free buffers the requests under way would need to leave a copy behind. */
+unsigned volume_lane_spares(const struct volume_lane *lane);
 void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only);
 void volume_lane_drop_requests(struct volume_lane *lane);
 void volume_lane_close(struct volume_lane *lane);
@@ -222,6 +227,7 @@ void transfer_complain(struct transfer *transfer, enum side side, enum complaint
                        int error);
 /* The error of a leg that has failed. */
 int transfer_error(const struct transfer *transfer);
+void transfer_leave_table(struct transfer *transfer);
 void transfer_answer(struct transfer *transfer, int error);
 /* Returns its request to the backlog. Only in TRANSFER_ENTERED. */
 void transfer_put_off(struct transfer *transfer);

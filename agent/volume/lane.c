@@ -25,6 +25,21 @@ static bool may_start(const struct volume_lane *lane)
     return affordable && !list_empty(&lane->unused);
 }
 
+unsigned volume_lane_spares(const struct volume_lane *lane)
+{
+    unsigned incomplete = BOTH_SIDES & ~lane->volume->mode;
+    unsigned following = 0;
+
+    if (!incomplete)
+        return lane->pool->serving;
+    list_each (link, &lane->active) {
+        const struct transfer *transfer = container_of(link, struct transfer, link);
+
+        following += transfer->request && (transfer->pending & incomplete);
+    }
+    return following;
+}
+
 static bool make_buffer_exclusive(struct volume_lane *lane, struct request *request)
 {
     struct buffer *fresh;

@@ -55,12 +55,20 @@ static void start_probe(struct mirror *mirror, uint64_t timeout)
                        (struct extent){block * binding->block_size, binding->block_size}, timeout);
 }
 
+/* Nothing tells a slow flush from one that will lose the cache. */
+static bool is_being_flushed(const struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    return mirror->checkpoint.flushes[SIDE_LOCAL].running || verification->recheck.flushing ||
+           (verification->chore.flushing && verification->chore.side == SIDE_LOCAL);
+}
+
 bool local_watch_vouch(struct mirror *mirror)
 {
     uint64_t now = loop_now(mirror->loop);
 
-    if (mirror->local_failing || mirror->local_probe.running ||
-        mirror->checkpoint.flushes[SIDE_LOCAL].running)
+    if (mirror->local_failing || mirror->local_probe.running || is_being_flushed(mirror))
         return false;
     if (now - mirror->local_probe_answered <= FRESH_PROBE)
         return true;

@@ -8,9 +8,6 @@
 
 #include "agent/volume/data_path.h"
 #include "policy/backoff.h"
-
-#define COPIES_AT_ONCE 4
-
 enum sync_state {
     SYNC_IDLE,    /* both are complete, or the incomplete copy is not to be touched */
     SYNC_PROBING, /* waiting for the incomplete copy to answer in time */
@@ -247,4 +244,6 @@ bool orders_release(struct mirror *mirror);
 
 /* verify.c */
 void verify_step(struct mirror *mirror);
+/* As the remote begins to catch up: a piece that may have been seen to differ is copied too. */
+void verify_mark_unfinished(struct mirror *mirror);
 void verify_abandon(struct mirror *mirror, const char *why);

@@ -141,6 +141,18 @@ void range_table_resume(struct range_table *table)
     pthread_mutex_unlock(&table->lock);
 }
 
+bool range_is_wanted(struct range_table *table, const struct range *range)
+{
+    bool wanted;
+
+    pthread_mutex_lock(&table->lock);
+    wanted = table->paused;
+    list_each (link, &table->waiting)
+        wanted |= extents_overlap(container_of(link, struct range, link)->extent, range->extent);
+    pthread_mutex_unlock(&table->lock);
+    return wanted;
+}
+
 bool range_table_is_idle(struct range_table *table)
 {
     bool idle;

@@ -53,6 +53,8 @@ void range_leave(struct range_table *table, struct range *range);
 
 void range_table_pause(struct range_table *table);
 void range_table_resume(struct range_table *table);
+/* Whether anything waits for this active range, or the table is paused. */
+bool range_is_wanted(struct range_table *table, const struct range *range);
 bool range_table_is_idle(struct range_table *table);
 /* Calls `visit`, with the table locked, for each active or trailing entry. */
 void range_table_visit(struct range_table *table,

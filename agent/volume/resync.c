@@ -128,8 +128,10 @@ static void start_copying(struct mirror *mirror)
     resync->copied_before = mirror->copied_bytes;
     resync->cursor = 0;
     resync->pass_blocked = false;
-    if (resync->behind == SIDE_REMOTE)
+    if (resync->behind == SIDE_REMOTE) {
         mirror->remote_faulted = false;
+        verify_mark_unfinished(mirror);
+    }
     set_state(mirror, SYNC_COPYING);
     if (resync_wants_promotion(mirror) || dirty_chunks(&mirror->link.dirty) > 0)
         announce(mirror);

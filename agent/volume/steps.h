@@ -15,11 +15,18 @@ static inline void count_down(_Atomic uint64_t *counter)
 
 /*
  * A request that a copy keeps needs a fresh buffer to be answered at all. The very last buffer is
- * for one request at a time, so that early retries cannot bring the lane to a stop.
+ * for one request at a time, so that early retries cannot bring the lane to a stop. A resync that
+ * is waited for gets room too.
  */
 static inline bool has_buffers_to_spare(const struct volume_lane *lane)
 {
-    return lane->pool->free_count > lane->pool->serving + (lane->pool->serving > 0);
+    const struct buffer_pool *pool = lane->pool;
+
+    if (likely(pool->free_count > pool->serving + 1 + COPIES_AT_ONCE))
+        return true;
+    if (pool->serving == 0)
+        return pool->free_count > 0;
+    return pool->free_count > pool->serving + 1 && !(lane->volume->mode & MODE_AWAIT);
 }
 
 /* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */

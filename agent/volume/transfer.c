@@ -45,7 +45,7 @@ int transfer_error(const struct transfer *transfer)
     return failed && error == -ENOSPC ? error : -EIO;
 }
 
-static void leave_table(struct transfer *transfer)
+void transfer_leave_table(struct transfer *transfer)
 {
     struct volume *volume = transfer->lane->volume;
     unsigned missed = transfer->owed & ~transfer->succeeded;
@@ -65,7 +65,7 @@ static void release(struct transfer *transfer)
     struct volume_lane *lane = transfer->lane;
 
     if (transfer->in_table)
-        leave_table(transfer);
+        transfer_leave_table(transfer);
     transfer_drop_buffers(transfer, BOTH_SIDES);
     if (transfer->phase == TRANSFER_ANSWERED)
         count_down(&lane->trailers);
@@ -100,7 +100,7 @@ static void trail(struct transfer *transfer)
     counter_add(&lane->trailers, 1);
     transfer_drop_buffers(transfer, ~transfer->pending); /* the answer may need one */
     if (transfer->in_table && changes_nothing(transfer))
-        leave_table(transfer);
+        transfer_leave_table(transfer);
     transfer_review_trailing(transfer);
     if ((transfer->pending & SIDE_BIT(SIDE_REMOTE)) && remote->ops->cancel)
         remote->ops->cancel(remote, lane->worker, &transfer->legs[SIDE_REMOTE].io);

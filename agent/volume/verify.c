@@ -82,6 +82,8 @@ static void piece_compared(struct chore *chore)
 
 static const char *describe_stall(const struct mirror *mirror)
 {
+    if (mirror->verification.chore.flushing)
+        return "a flush has taken a minute";
     if (can_compare(mirror) && mirror->verification.chore.error == -EBUSY)
         return "for a minute there was no buffer to spare, or the blocks were being written or "
                "fenced; try again under a lighter load";
@@ -103,7 +105,8 @@ static void continue_verify(struct mirror *mirror)
         return;
     } else if (mirror_reached(mirror, verification->last_progress + STALL_LIMIT)) {
         verify_abandon(mirror, describe_stall(mirror));
-    } else if (can_compare(mirror) && mirror_reached(mirror, verification->retry_at)) {
+    } else if (!verification->chore.running && can_compare(mirror) &&
+               mirror_reached(mirror, verification->retry_at)) {
         verification->chore.done = piece_compared;
         verification->chore.repair = verification->repair;
         compare(mirror, &verification->chore, (struct extent){done, size - done},
@@ -168,6 +171,14 @@ static void piece_rechecked(struct chore *chore)
     verification->rechecking.length -= chore->extent.length;
 }
 
+void verify_mark_unfinished(struct mirror *mirror)
+{
+    const struct chore *recheck = &mirror->verification.recheck;
+
+    if (recheck->running || recheck->error)
+        intent_mark_missed(mirror, recheck->extent);
+}
+
 static void continue_rechecks(struct mirror *mirror)
 {
     struct verification *verification = &mirror->verification;
@@ -186,7 +197,7 @@ static void continue_rechecks(struct mirror *mirror)
 
 void verify_step(struct mirror *mirror)
 {
-    if (mirror->verification.status.running && !mirror->verification.chore.running)
+    if (mirror->verification.status.running)
         continue_verify(mirror);
     if (!mirror->verification.recheck.running)
         continue_rechecks(mirror);

@@ -76,17 +76,33 @@ void scenario_write(uint64_t offset, uint64_t length)
     scenario_rest();
 }
 
+void scenario_land_late_write(uint64_t offset)
+{
+    medium_write(&target.medium, offset / setup.block_size, STAMP_ZERO, true);
+    target.rotten = true;
+    assert_false(scenario_copies_agree_at(offset));
+    thread_enter(agent.loops->control);
+    volume_recheck(agent.volume, offset, 2 * (uint64_t)setup.block_size);
+    thread_leave();
+}
+
+bool scenario_copies_agree_at(uint64_t offset)
+{
+    uint64_t block = offset / setup.block_size;
+
+    return medium_read(&target.medium, block) == medium_read(&local_disk.medium, block);
+}
+
 static void note_failure(void *context, const struct cause *cause)
 {
     *(bool *)context = cause != NULL;
 }
 
-void scenario_repair_from_remote(bool *failed)
+void scenario_repair_from(enum side source, bool *failed)
 {
     struct cause cause;
 
     thread_enter(agent.loops->control);
-    assert_int_equal(mirror_verify(agent.volume, true, SIDE_REMOTE, note_failure, failed, &cause),
-                     0);
+    assert_int_equal(mirror_verify(agent.volume, true, source, note_failure, failed, &cause), 0);
     thread_leave();
 }

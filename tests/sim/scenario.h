@@ -27,5 +27,8 @@ void scenario_expect_timely_errors(uint64_t limit);
 void scenario_rest(void);
 /* Writes the whole range, then rests. */
 void scenario_write(uint64_t offset, uint64_t length);
+/* Changes a block of the remote alone, and asks for the comparison that follows a fence. */
+void scenario_land_late_write(uint64_t offset);
+bool scenario_copies_agree_at(uint64_t offset);
 /* Only starts the repair. `failed` is set when it ends. */
-void scenario_repair_from_remote(bool *failed);
+void scenario_repair_from(enum side source, bool *failed);

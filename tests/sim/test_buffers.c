@@ -172,15 +172,8 @@ static bool the_local_disk_is_being_flushed(void)
 }
 
 /* Nothing tells a slow flush from one that will lose the cache. */
-static void a_shortage_hands_over_only_after_a_checkpoint(void **state)
+static void expect_a_handover_once_the_flush_has_ended(void)
 {
-    (void)state;
-    start_with_deep_queues(2);
-    workload.troubled_until = sim_now() + 20 * MINUTE;
-    world_run(MINUTE);
-    local_disk.flushes = 0;
-    local_disk.flush_delay = 5 * SEC;
-    assert_true(world_run_until(the_local_disk_is_being_flushed, 15 * MINUTE));
     local_disk.flush_delay = 0;
     keep_buffers(0);
     issue_burst(IO_READ, setup.depth);
@@ -190,6 +183,18 @@ static void a_shortage_hands_over_only_after_a_checkpoint(void **state)
     assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
     assert_int_equal(workload.errors, 0);
     return_buffers();
+}
+
+static void a_shortage_hands_over_only_after_a_checkpoint(void **state)
+{
+    (void)state;
+    start_with_deep_queues(2);
+    workload.troubled_until = sim_now() + 20 * MINUTE;
+    world_run(MINUTE);
+    local_disk.flushes = 0;
+    local_disk.flush_delay = 5 * SEC;
+    assert_true(world_run_until(the_local_disk_is_being_flushed, 15 * MINUTE));
+    expect_a_handover_once_the_flush_has_ended();
     world_finish();
 }
 
@@ -285,21 +290,99 @@ static void a_rollback_catches_up_under_full_load_beside_kept_buffers(void **sta
 
 static void a_late_write_is_repaired_under_full_load_beside_kept_buffers(void **state)
 {
-    uint64_t block;
-
     (void)state;
     start_full_load_beside_kept_buffers(false);
-    block = 3 * MIB / setup.block_size;
-    medium_write(&target.medium, block, STAMP_ZERO, true);
-    target.rotten = true;
-    assert_int_not_equal(medium_read(&target.medium, block),
-                         medium_read(&local_disk.medium, block));
-    thread_enter(agent.loops->control);
-    volume_recheck(agent.volume, 3 * MIB, setup.block_size);
-    thread_leave();
+    scenario_land_late_write(3 * MIB);
     world_run(11 * SEC);
-    assert_int_equal(medium_read(&target.medium, block), medium_read(&local_disk.medium, block));
+    assert_true(scenario_copies_agree_at(3 * MIB));
     finish_full_load();
+}
+
+static void expect_writes_to_leave_a_frozen_target(void)
+{
+    target_freeze(true);
+    issue_burst(IO_WRITE, 32);
+    assert_true(world_run_until(workload_is_idle, 500 * MSEC));
+    assert_int_equal(workload.errors, 0);
+    return_buffers();
+    target_freeze(false);
+    world_finish();
+}
+
+/* A path's probe takes the one buffer beyond the writes' spares, just before the comparison. */
+static void the_comparison_after_a_fence_leaves_writes_their_spares(void **state)
+{
+    (void)state;
+    start_with_deep_queues(1);
+    world_run(5 * SEC);
+    thread_enter(agent.loops->control);
+    volume_recheck(agent.volume, 3 * MIB, 4096);
+    thread_leave();
+    world_run(10 * SEC - 100 * MSEC);
+    keep_buffers(33);
+    expect_writes_to_leave_a_frozen_target();
+}
+
+static bool the_remote_follows(void)
+{
+    return agent.volume->mode & MODE_FOLLOW;
+}
+
+static void a_resync_leaves_following_writes_their_spares(void **state)
+{
+    struct setup made = setup_mirrored(64 * MIB);
+
+    (void)state;
+    kept_count = 0;
+    made.workers = 1;
+    made.depth = SIM_DEPTH_MAX;
+    scenario_start(made);
+    assert_true(operator_rollback());
+    assert_true(world_run_until(world_is_rolled_back, SEC));
+    scenario_write(0, setup.size);
+    keep_buffers(33);
+    assert_true(operator_rollforward());
+    assert_true(world_run_until(the_remote_follows, 5 * SEC));
+    world_run(50 * MSEC);
+    assert_true(world_run_until(no_probe_is_under_way, 100 * MSEC)); /* nor any copy */
+    expect_writes_to_leave_a_frozen_target();
+}
+
+static void a_shortage_hands_over_only_after_a_repairs_flush(void **state)
+{
+    (void)state;
+    start_with_deep_queues(2);
+    world_run(MINUTE);
+    workload.troubled_until = sim_now() + MINUTE;
+    scenario_land_late_write(3 * MIB);
+    scenario_write(0, 2 * MIB);
+    local_disk.flushes = 0;
+    local_disk.flush_delay = 5 * SEC;
+    assert_true(world_run_until(the_local_disk_is_being_flushed, 20 * SEC));
+    expect_a_handover_once_the_flush_has_ended();
+    world_await(world_is_in_sync, MINUTE, "the remote to catch up");
+    assert_true(scenario_copies_agree_at(3 * MIB));
+    world_finish();
+}
+
+/* A stated limit: the only complete copy is not throttled to keep spares for failing its reads. */
+static void reads_of_a_hung_disk_fail_once_a_frozen_target_lets_go(void **state)
+{
+    (void)state;
+    start_with_deep_queues(1);
+    target_freeze(true);
+    issue_burst(IO_WRITE, setup.depth);
+    assert_true(world_run_until(workload_is_idle, SEC));
+    workload.errors_expected = true;
+    workload.troubled_until = sim_now() + 30 * MINUTE;
+    local_disk_hang(true);
+    issue_burst(IO_READ, setup.depth);
+    world_run(20 * MINUTE);
+    target_freeze(false);
+    assert_true(world_run_until(workload_is_idle, SEC));
+    assert_int_equal(workload.errors, setup.depth);
+    local_disk_hang(false);
+    world_finish();
 }
 
 static void keep_the_cause(void *context, const struct cause *cause)
@@ -474,6 +557,10 @@ int main(void)
         scenario(a_verify_leaves_reads_their_way_to_the_local_copy),
         scenario(a_rollback_catches_up_under_full_load_beside_kept_buffers),
         scenario(a_late_write_is_repaired_under_full_load_beside_kept_buffers),
+        scenario(the_comparison_after_a_fence_leaves_writes_their_spares),
+        scenario(a_resync_leaves_following_writes_their_spares),
+        scenario(a_shortage_hands_over_only_after_a_repairs_flush),
+        scenario(reads_of_a_hung_disk_fail_once_a_frozen_target_lets_go),
         scenario(a_verify_without_buffers_stops_and_says_why),
         scenario(a_read_that_waited_for_a_buffer_goes_as_soon_as_there_is_one),
         scenario(writes_held_by_a_promotion_can_leave_a_frozen_target),

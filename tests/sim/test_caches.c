@@ -75,7 +75,7 @@ static void a_repair_does_not_spread_the_loss_of_a_cache(void **state)
     restart_target_unnoticed();
     world_run(500 * MSEC);
     assert_int_equal(world_mirror().complete, BOTH_SIDES);
-    scenario_repair_from_remote(&failed);
+    scenario_repair_from(SIDE_REMOTE, &failed);
     world_run(30 * SEC);
     assert_int_equal(medium_read(&local_disk.medium, 0), written);
     network_silence(0, 0);

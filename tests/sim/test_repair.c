@@ -23,7 +23,7 @@ static void a_copy_that_cannot_be_repaired_is_demoted_and_mended_later(void **st
     scenario_start(setup_mirrored(4 * MIB));
     medium_write(&local_disk.medium, 700, STAMP_ZERO, true);
     local_disk.failing_ops = 1U << IO_WRITE;
-    scenario_repair_from_remote(&failed);
+    scenario_repair_from(SIDE_REMOTE, &failed);
     world_run(2 * MINUTE);
     assert_true(failed);
     assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_REMOTE));
@@ -37,11 +37,7 @@ static void start_recheck_of_a_late_write(void)
 {
     scenario_start(setup_mirrored(4 * MIB));
     world_run(MINUTE); /* past the last flush of the start */
-    medium_write(&target.medium, 0, STAMP_ZERO, true);
-    target.rotten = true;
-    thread_enter(agent.loops->control);
-    volume_recheck(agent.volume, 0, 8192);
-    thread_leave();
+    scenario_land_late_write(0);
 }
 
 /* Each step is within the timeout, though two together are not. */
@@ -92,6 +88,56 @@ static void a_repair_whose_flush_hangs_holds_up_no_write(void **state)
     world_finish();
 }
 
+static void a_late_write_is_repaired_after_a_flush_that_outlasts_the_timeout(void **state)
+{
+    (void)state;
+    start_recheck_of_a_late_write();
+    local_disk.flush_delay = 8 * setup.volume.mirror_timeout;
+    world_run(15 * SEC);
+    assert_true(scenario_copies_agree_at(0));
+    assert_int_equal(agent.volume_events[VOLUME_MISMATCH], 1);
+    local_disk.flush_delay = 0;
+    world_finish();
+}
+
+static void a_repair_sends_one_flush_to_a_disk_that_hangs_in_them(void **state)
+{
+    (void)state;
+    start_recheck_of_a_late_write();
+    local_disk.flushes = 0;
+    local_disk.flush_delay = 10 * MINUTE;
+    world_run(6 * MINUTE);
+    assert_int_equal(local_disk.flushes, 1);
+    assert_true(workload_issue(IO_READ, 0, MIB, 4096));
+    assert_true(world_run_until(workload_is_idle, 10 * MSEC));
+    local_disk.flush_delay = 0;
+    world_run(5 * MINUTE);
+    assert_true(scenario_copies_agree_at(0));
+    world_finish();
+}
+
+static void a_repair_by_hand_gives_up_on_a_flush_after_a_minute(void **state)
+{
+    bool failed = false;
+
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    world_run(MINUTE);
+    medium_write(&target.medium, 0, STAMP_ZERO, true);
+    target.rotten = true;
+    local_disk.flush_delay = 5 * MINUTE;
+    scenario_repair_from(SIDE_LOCAL, &failed);
+    world_run(MINUTE + SEC);
+    assert_true(failed);
+    local_disk.flush_delay = 0;
+    world_run(5 * MINUTE);
+    scenario_repair_from(SIDE_LOCAL, &failed);
+    world_run(5 * SEC);
+    assert_false(failed);
+    assert_true(scenario_copies_agree_at(0));
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -100,6 +146,9 @@ int main(void)
         scenario(a_late_write_is_repaired_from_a_slow_local_disk),
         scenario(a_slow_target_is_repaired_without_being_demoted),
         scenario(a_repair_whose_flush_hangs_holds_up_no_write),
+        scenario(a_late_write_is_repaired_after_a_flush_that_outlasts_the_timeout),
+        scenario(a_repair_sends_one_flush_to_a_disk_that_hangs_in_them),
+        scenario(a_repair_by_hand_gives_up_on_a_flush_after_a_minute),
     };
 
     scenario_select();
