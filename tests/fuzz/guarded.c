@@ -69,30 +69,10 @@ void guarded_load(uint64_t latency)
     fake_run(SEC);
 }
 
-/* As any client would read it. */
-static json_object *parse_strictly(const char *text)
-{
-    json_tokener *tokener = json_tokener_new();
-    json_object *object;
-
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
-    object = json_tokener_parse_ex(tokener, text, -1);
-    json_tokener_free(tokener);
-    REQUIRE_OF(object, text);
-    return object;
-}
-
 static void on_answer(void *context, char *line)
 {
-    json_object *answer;
-    bool ok;
-
     (void)context;
-    REQUIRE(line);
-    REQUIRE_OF(strcspn(line, "\n") == strlen(line) - 1, line);
-    answer = parse_strictly(line);
-    REQUIRE_OF(field_flag(answer, "ok", &ok) && *get_text(answer, ok ? "message" : "error"), line);
-    json_object_put(answer);
+    require_answer(line);
     free(line);
     answers++;
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
@@ -41,6 +42,35 @@ void require_lines(const char *text, size_t size)
         flat[i] = (char)(text[i] == '\n' ? ' ' : text[i]);
     REQUIRE_OF(strlen(flat) == size && text_is_printable(flat), text);
     free(flat);
+}
+
+/* As any client would read it. */
+static json_object *parse_strictly(const char *text)
+{
+    json_tokener *tokener = json_tokener_new();
+    json_object *object;
+
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    object = json_tokener_parse_ex(tokener, text, -1);
+    json_tokener_free(tokener);
+    REQUIRE_OF(object, text);
+    return object;
+}
+
+void require_answer(const char *line)
+{
+    json_object *answer;
+    bool ok;
+
+    REQUIRE(line);
+    REQUIRE_OF(strcspn(line, "\n") == strlen(line) - 1, line);
+    answer = parse_strictly(line);
+    REQUIRE_OF(field_flag(answer, "ok", &ok), line);
+    /* Only the status speaks for itself. */
+    REQUIRE_OF(*get_text(answer, ok ? "message" : "error") ||
+                   (ok && field_of_type(answer, "volumes", json_type_array)),
+               line);
+    json_object_put(answer);
 }
 
 /* Excerpts are cut short, so the start of the key is enough. libFuzzer must not learn it from here.

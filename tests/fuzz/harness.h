@@ -33,6 +33,8 @@ _Noreturn void broken(const char *file, int line, const char *property, const ch
 bool refused(int result, const struct cause *cause);
 /* Valid UTF-8, in which nothing but a newline acts on a terminal. */
 void require_lines(const char *text, size_t size);
+/* One line of strict JSON, as the daemon answers a request. */
+void require_answer(const char *line);
 
 /* In a private folder, which goes at exit. The name lasts until the next call. */
 const char *scratch_path(const char *name);

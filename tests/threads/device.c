@@ -1,7 +1,5 @@
-/*
- * Stands in for ublk, so that all of nvpathd runs on any kernel: the device is always in use, by
- * the load.
- */
+#include "tests/threads/device.h"
+
 #include <errno.h>
 
 #include "agent/ublk/export.h"
@@ -13,14 +11,18 @@ static struct export
 {
     struct export_params params;
     struct export_info info;
-    struct roll_call call;
+    struct roll_call start;
+    struct roll_call end; /* it finishes after the start */
 }
 only;
+
+enum device_user device_user;
 
 static void report_started(struct roll_call *call)
 {
     (void)call;
-    only.params.events->started(only.params.context, NULL);
+    if (!only.end.done)
+        only.params.events->started(only.params.context, NULL);
 }
 
 int export_start(const struct export_params *params, struct export **ret_export)
@@ -33,8 +35,9 @@ int export_start(const struct export_params *params, struct export **ret_export)
         .max_transfer = params->max_transfer,
         .geometry = params->geometry,
     };
-    load_start(params->loops, params->arena, params->volume, false);
-    roll_call_start(&only.call, params->loops, NULL, report_started);
+    if (device_user == USED_BY_LOAD)
+        load_start(params->loops, params->arena, params->volume, false);
+    roll_call_start(&only.start, params->loops, NULL, report_started);
     *ret_export = &only;
     return 0;
 }
@@ -42,7 +45,8 @@ int export_start(const struct export_params *params, struct export **ret_export)
 static void halt_worker(struct roll_call *call, unsigned worker)
 {
     (void)call;
-    load_halt(worker);
+    if (device_user == USED_BY_LOAD)
+        load_halt(worker);
 }
 
 static void report_paused(struct roll_call *call)
@@ -53,12 +57,20 @@ static void report_paused(struct roll_call *call)
 
 void export_pause(struct export *export)
 {
-    roll_call_start(&export->call, export->params.loops, halt_worker, report_paused);
+    roll_call_start(&export->end, export->params.loops, halt_worker, report_paused);
+}
+
+static void report_removed(struct roll_call *call)
+{
+    (void)call;
+    only.params.events->removed(only.params.context, NULL);
 }
 
 void export_remove(struct export *export)
 {
-    rig_fail("%s was removed while in use", export_device(export));
+    if (device_user == USED_BY_LOAD)
+        rig_fail("%s was removed while in use", export_device(export));
+    roll_call_start(&export->end, export->params.loops, NULL, report_removed);
 }
 
 bool export_is_idle(const struct export *export)
@@ -69,7 +81,7 @@ bool export_is_idle(const struct export *export)
 
 void export_free(struct export *export)
 {
-    (void)export;
+    *export = (struct export){0};
 }
 
 const char *export_device(const struct export *export)
@@ -103,7 +115,9 @@ int export_find(const char *key, struct export_info *ret_info, struct cause *cau
 
 int export_check_unused(unsigned number, struct cause *cause)
 {
-    return cause_set(cause, -EBUSY, "the load has device %u open", number);
+    if (device_user == USED_BY_NOBODY)
+        return 0;
+    return cause_set(cause, -EBUSY, "the test has device %u open", number);
 }
 
 int export_force_delete(const char *name, const char *key, struct cause *cause)

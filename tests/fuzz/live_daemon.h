@@ -1,0 +1,28 @@
+/*
+ * All of nvpathd but ublk, on a thread of this process, against the mock target. Every start finds
+ * the same state: a volume `data` whose mirror is in sync.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "tests/threads/device.h"
+
+enum live_config {
+    CONFIG_FIRST,
+    CONFIG_OTHER_PATHS,
+    CONFIG_NO_MIRROR,
+    CONFIG_RENAMED,
+    CONFIG_NO_VOLUME,
+    CONFIG_BROKEN,
+    LIVE_CONFIGS
+};
+
+void live_start(enum device_user user);
+void live_await_ready(void);
+/* Only rewrites the file. */
+void live_configure(enum live_config config);
+/* Returns a connection on which the answer will come. */
+int live_send(const char *request, size_t size);
+/* Lets the daemon take up what was sent, and requires that it stops cleanly. */
+void live_stop(void);
