@@ -231,6 +231,8 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
     bool differs = has_read_a_difference(transfer);
 
     if (needs_flush(transfer, differs)) {
+        if (differs && !may_differ(transfer))
+            transfer->chore->saw_difference = true;
         flush_source(transfer, now);
         return;
     }

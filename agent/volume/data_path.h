@@ -138,7 +138,8 @@ struct chore {
     void (*done)(struct chore *chore);
 
     bool running;
-    atomic_bool flushing; /* `side`, before reading it again */
+    atomic_bool flushing;       /* `side`, before reading it again */
+    atomic_bool saw_difference; /* before that flush; it stands until its owner clears it */
     uint64_t started;
     int error;
     enum side culprit;

@@ -68,7 +68,11 @@ bool local_watch_vouch(struct mirror *mirror)
 {
     uint64_t now = loop_now(mirror->loop);
 
-    if (mirror->local_failing || mirror->local_probe.running || is_being_flushed(mirror))
+    if (is_being_flushed(mirror)) {
+        verify_pause(mirror, now + FRESH_PROBE); /* or a repair's next flush would follow at once */
+        return false;
+    }
+    if (mirror->local_failing || mirror->local_probe.running)
         return false;
     if (now - mirror->local_probe_answered <= FRESH_PROBE)
         return true;

@@ -244,6 +244,7 @@ bool orders_release(struct mirror *mirror);
 
 /* verify.c */
 void verify_step(struct mirror *mirror);
-/* As the remote begins to catch up: a piece that may have been seen to differ is copied too. */
-void verify_mark_unfinished(struct mirror *mirror);
+/* Before the remote is promoted: leaves to the resync a piece that was seen to differ. */
+void verify_mark_unrepaired(struct mirror *mirror);
+void verify_pause(struct mirror *mirror, uint64_t until);
 void verify_abandon(struct mirror *mirror, const char *why);

@@ -128,10 +128,8 @@ static void start_copying(struct mirror *mirror)
     resync->copied_before = mirror->copied_bytes;
     resync->cursor = 0;
     resync->pass_blocked = false;
-    if (resync->behind == SIDE_REMOTE) {
+    if (resync->behind == SIDE_REMOTE)
         mirror->remote_faulted = false;
-        verify_mark_unfinished(mirror);
-    }
     set_state(mirror, SYNC_COPYING);
     if (resync_wants_promotion(mirror) || dirty_chunks(&mirror->link.dirty) > 0)
         announce(mirror);
@@ -312,6 +310,8 @@ static void hold(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
 
+    if (resync->behind == SIDE_REMOTE)
+        verify_mark_unrepaired(mirror);
     if (continue_pass(mirror)) {
         resync->cursor = 0;
         if (copies_are_equal(mirror)) {

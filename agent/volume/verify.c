@@ -82,9 +82,11 @@ static void piece_compared(struct chore *chore)
 
 static const char *describe_stall(const struct mirror *mirror)
 {
-    if (mirror->verification.chore.flushing)
+    const struct chore *chore = &mirror->verification.chore;
+
+    if (chore->flushing || mirror->verification.recheck.flushing)
         return "a flush has taken a minute";
-    if (can_compare(mirror) && mirror->verification.chore.error == -EBUSY)
+    if (can_compare(mirror) && !chore->running && chore->error == -EBUSY)
         return "for a minute there was no buffer to spare, or the blocks were being written or "
                "fenced; try again under a lighter load";
     return "one copy has been away or behind for a minute";
@@ -105,8 +107,8 @@ static void continue_verify(struct mirror *mirror)
         return;
     } else if (mirror_reached(mirror, verification->last_progress + STALL_LIMIT)) {
         verify_abandon(mirror, describe_stall(mirror));
-    } else if (!verification->chore.running && can_compare(mirror) &&
-               mirror_reached(mirror, verification->retry_at)) {
+    } else if (!verification->chore.running && !verification->recheck.flushing &&
+               can_compare(mirror) && mirror_reached(mirror, verification->retry_at)) {
         verification->chore.done = piece_compared;
         verification->chore.repair = verification->repair;
         compare(mirror, &verification->chore, (struct extent){done, size - done},
@@ -150,6 +152,14 @@ void volume_recheck(struct volume *volume, uint64_t offset, uint64_t length)
     mirror_poke(mirror);
 }
 
+static void tell_of_late_write(struct mirror *mirror, const char *where, uint64_t offset)
+{
+    mirror_tell(mirror, VOLUME_MISMATCH,
+                "the remote copy differed %s byte %" PRIu64 " after a fence had ended, and is "
+                "repaired from the local one; the target ran a write late, so raise quiesce-time",
+                where, offset);
+}
+
 static void piece_rechecked(struct chore *chore)
 {
     struct mirror *mirror = chore->volume->mirror;
@@ -158,11 +168,9 @@ static void piece_rechecked(struct chore *chore)
     mirror_poke(mirror);
     note_failed_repair(mirror, chore);
     if (chore->differing_bytes)
-        mirror_tell(
-            mirror, VOLUME_MISMATCH,
-            "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
-            "repaired from the local one; the target ran a write late, so raise quiesce-time",
-            chore->first_difference);
+        tell_of_late_write(mirror, "at", chore->first_difference);
+    if (chore->differing_bytes || chore->error == 0)
+        chore->saw_difference = false;
     if (chore->error) {
         verification->recheck_at = loop_now(mirror->loop) + SEC;
         return;
@@ -171,12 +179,22 @@ static void piece_rechecked(struct chore *chore)
     verification->rechecking.length -= chore->extent.length;
 }
 
-void verify_mark_unfinished(struct mirror *mirror)
+void verify_mark_unrepaired(struct mirror *mirror)
 {
-    const struct chore *recheck = &mirror->verification.recheck;
+    struct chore *recheck = &mirror->verification.recheck;
 
-    if (recheck->running || recheck->error)
-        intent_mark_missed(mirror, recheck->extent);
+    if (!atomic_exchange(&recheck->saw_difference, false))
+        return;
+    intent_mark_missed(mirror, recheck->extent);
+    tell_of_late_write(mirror, "at or just after", recheck->extent.offset);
+}
+
+void verify_pause(struct mirror *mirror, uint64_t until)
+{
+    struct verification *verification = &mirror->verification;
+
+    verification->retry_at = max_u64(verification->retry_at, until);
+    verification->recheck_at = max_u64(verification->recheck_at, until);
 }
 
 static void continue_rechecks(struct mirror *mirror)

@@ -76,6 +76,13 @@ static void fail(const struct disk_io *pending)
     }
 }
 
+static bool reads_the_bad_block(const struct copy_io *io)
+{
+    uint64_t offset = local_disk.bad_block * setup.block_size;
+
+    return offset && io->op == IO_READ && io->offset <= offset && offset < io->offset + io->length;
+}
+
 static void execute(struct event *event)
 {
     struct disk_io *pending = container_of(event, struct disk_io, event);
@@ -86,7 +93,7 @@ static void execute(struct event *event)
         tallies[TALLY_LOCAL_HANG]++;
         return;
     }
-    if ((local_disk.failing_ops & 1U << io->op) ||
+    if ((local_disk.failing_ops & 1U << io->op) || reads_the_bad_block(io) ||
         (local_disk.error_odds && one_in(local_disk.error_odds))) {
         error = -EIO;
         fail(pending);

@@ -11,6 +11,7 @@ struct local_disk {
     uint64_t flush_delay; /* and this to each flush */
     unsigned error_odds;  /* one I/O in so many fails; 0 for none */
     unsigned failing_ops; /* a bit an io_op that always fails */
+    uint64_t bad_block;   /* unless 0, it cannot be read */
     bool forgetful;       /* a failed flush loses the cache */
     bool hung;            /* see local_disk_hang() */
 

@@ -93,6 +93,11 @@ bool scenario_copies_agree_at(uint64_t offset)
     return medium_read(&target.medium, block) == medium_read(&local_disk.medium, block);
 }
 
+bool scenario_local_flush_has_begun(void)
+{
+    return local_disk.flushes > 0;
+}
+
 static void note_failure(void *context, const struct cause *cause)
 {
     *(bool *)context = cause != NULL;

@@ -30,5 +30,7 @@ void scenario_write(uint64_t offset, uint64_t length);
 /* Changes a block of the remote alone, and asks for the comparison that follows a fence. */
 void scenario_land_late_write(uint64_t offset);
 bool scenario_copies_agree_at(uint64_t offset);
+/* Since local_disk.flushes was zeroed. */
+bool scenario_local_flush_has_begun(void);
 /* Only starts the repair. `failed` is set when it ends. */
 void scenario_repair_from(enum side source, bool *failed);

@@ -59,14 +59,18 @@ static void a_silent_path_and_a_frozen_target_do_not_keep_every_buffer(void **st
 }
 
 /* The test stands in for commands from before a promotion that the remote has not let go. */
+static void keep_buffers_of(unsigned worker, unsigned left)
+{
+    struct buffer_pool *pool = agent.volume->lanes[worker].pool;
+
+    while (pool->free_count > left)
+        kept[kept_count++] = buffer_take(pool, 0);
+}
+
 static void keep_buffers(unsigned left)
 {
-    for (unsigned worker = 0; worker < setup.workers; worker++) {
-        struct buffer_pool *pool = agent.volume->lanes[worker].pool;
-
-        while (pool->free_count > left)
-            kept[kept_count++] = buffer_take(pool, 0);
-    }
+    for (unsigned worker = 0; worker < setup.workers; worker++)
+        keep_buffers_of(worker, left);
 }
 
 static void return_buffers(void)
@@ -166,11 +170,6 @@ static void a_shortage_does_not_hand_over_to_a_disk_that_hung_since_its_probe(vo
     world_finish();
 }
 
-static bool the_local_disk_is_being_flushed(void)
-{
-    return local_disk.flushes > 0;
-}
-
 /* Nothing tells a slow flush from one that will lose the cache. */
 static void expect_a_handover_once_the_flush_has_ended(void)
 {
@@ -193,7 +192,7 @@ static void a_shortage_hands_over_only_after_a_checkpoint(void **state)
     world_run(MINUTE);
     local_disk.flushes = 0;
     local_disk.flush_delay = 5 * SEC;
-    assert_true(world_run_until(the_local_disk_is_being_flushed, 15 * MINUTE));
+    assert_true(world_run_until(scenario_local_flush_has_begun, 15 * MINUTE));
     expect_a_handover_once_the_flush_has_ended();
     world_finish();
 }
@@ -358,10 +357,38 @@ static void a_shortage_hands_over_only_after_a_repairs_flush(void **state)
     scenario_write(0, 2 * MIB);
     local_disk.flushes = 0;
     local_disk.flush_delay = 5 * SEC;
-    assert_true(world_run_until(the_local_disk_is_being_flushed, 20 * SEC));
+    assert_true(world_run_until(scenario_local_flush_has_begun, 20 * SEC));
     expect_a_handover_once_the_flush_has_ended();
     world_await(world_is_in_sync, MINUTE, "the remote to catch up");
     assert_true(scenario_copies_agree_at(3 * MIB));
+    world_finish();
+}
+
+static void a_long_repair_gives_way_to_a_handover(void **state)
+{
+    bool failed;
+
+    (void)state;
+    start_with_deep_queues(2);
+    world_run(MINUTE);
+    for (uint64_t at = MIB; at < setup.size; at += setup.buffer_size)
+        medium_write(&target.medium, at / 4096, STAMP_ZERO, true);
+    target.rotten = true;
+    workload.troubled_until = sim_now() + MINUTE;
+    local_disk.flush_delay = 200 * MSEC;
+    scenario_repair_from(SIDE_LOCAL, &failed);
+    world_run(500 * MSEC);
+    keep_buffers_of(1, 0);
+    issue_burst(IO_READ, 2 * setup.depth);
+    assert_true(world_run_until(workload_is_idle, SEC));
+    assert_int_equal(workload.errors, 0);
+    /* The remote is wrong where the repair has not been yet, so it must stay behind. */
+    assert_true(operator_rollback());
+    assert_true(world_run_until(world_is_rolled_back, SEC));
+    local_disk.flush_delay = 0;
+    return_buffers();
+    scenario_write(0, setup.size);
+    assert_true(operator_rollforward());
     world_finish();
 }
 
@@ -527,7 +554,7 @@ static void a_shortage_does_not_hand_over_during_a_very_long_flush(void **state)
     world_run(MINUTE);
     local_disk.flushes = 0;
     local_disk.flush_delay = 40 * SEC;
-    assert_true(world_run_until(the_local_disk_is_being_flushed, 15 * MINUTE));
+    assert_true(world_run_until(scenario_local_flush_has_begun, 15 * MINUTE));
     scenario_write(0, setup.size); /* so that no other checkpoint follows */
     local_disk.flush_delay = 0;
     world_run(31 * SEC);
@@ -560,6 +587,7 @@ int main(void)
         scenario(the_comparison_after_a_fence_leaves_writes_their_spares),
         scenario(a_resync_leaves_following_writes_their_spares),
         scenario(a_shortage_hands_over_only_after_a_repairs_flush),
+        scenario(a_long_repair_gives_way_to_a_handover),
         scenario(reads_of_a_hung_disk_fail_once_a_frozen_target_lets_go),
         scenario(a_verify_without_buffers_stops_and_says_why),
         scenario(a_read_that_waited_for_a_buffer_goes_as_soon_as_there_is_one),

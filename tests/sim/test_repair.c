@@ -138,6 +138,86 @@ static void a_repair_by_hand_gives_up_on_a_flush_after_a_minute(void **state)
     world_finish();
 }
 
+static void demote_the_remote_for_a_second(void)
+{
+    target_freeze(true);
+    assert_true(workload_issue(IO_WRITE, 0, MIB, 4096));
+    world_run(SEC);
+    assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
+    target_freeze(false);
+}
+
+static void a_comparison_that_cannot_read_keeps_no_remote_from_catching_up(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    local_disk.bad_block = 3 * MIB / 4096;
+    thread_enter(agent.loops->control);
+    volume_recheck(agent.volume, 3 * MIB, 4096);
+    thread_leave();
+    world_run(12 * SEC);
+    demote_the_remote_for_a_second();
+    world_await(world_is_in_sync, MINUTE, "the remote to catch up");
+    assert_true(workload_issue(IO_READ, 0, 3 * MIB, 4096));
+    scenario_rest();
+    assert_int_equal(workload.errors, 0);
+    local_disk.bad_block = 0;
+    world_finish();
+}
+
+static void a_remote_catches_up_on_a_difference_whose_repair_still_waits(void **state)
+{
+    (void)state;
+    start_recheck_of_a_late_write();
+    local_disk.flush_delay = 30 * SEC;
+    world_run(11 * SEC);
+    local_disk.flush_delay = 0;
+    demote_the_remote_for_a_second();
+    world_await(world_is_in_sync, 10 * SEC, "the remote to catch up");
+    assert_true(scenario_copies_agree_at(0));
+    world_run(MINUTE);
+    assert_int_equal(agent.volume_events[VOLUME_MISMATCH], 1);
+    world_finish();
+}
+
+static void a_difference_seen_during_a_resync_is_copied_before_the_promotion(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(64 * MIB));
+    assert_true(operator_rollback());
+    assert_true(world_run_until(world_is_rolled_back, SEC));
+    scenario_write(4 * MIB, 60 * MIB);
+    target.delay = 120 * MSEC;
+    assert_true(operator_rollforward());
+    world_run(SEC);
+    scenario_land_late_write(3 * MIB);
+    local_disk.flush_delay = 30 * SEC;
+    local_disk.flushes = 0;
+    assert_true(world_run_until(scenario_local_flush_has_begun, 12 * SEC));
+    assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
+    local_disk.flush_delay = target.delay = 0;
+    world_await(world_is_in_sync, 20 * SEC, "the promotion");
+    assert_true(scenario_copies_agree_at(3 * MIB));
+    world_run(MINUTE);
+    world_finish();
+}
+
+static void two_repairs_of_one_block_do_not_evict_each_other(void **state)
+{
+    bool failed = true;
+
+    (void)state;
+    start_recheck_of_a_late_write();
+    local_disk.flush_delay = 10 * SEC;
+    world_run(14 * SEC);
+    scenario_repair_from(SIDE_LOCAL, &failed);
+    world_run(15 * SEC);
+    assert_false(failed);
+    assert_true(scenario_copies_agree_at(0));
+    local_disk.flush_delay = 0;
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -149,6 +229,10 @@ int main(void)
         scenario(a_late_write_is_repaired_after_a_flush_that_outlasts_the_timeout),
         scenario(a_repair_sends_one_flush_to_a_disk_that_hangs_in_them),
         scenario(a_repair_by_hand_gives_up_on_a_flush_after_a_minute),
+        scenario(a_comparison_that_cannot_read_keeps_no_remote_from_catching_up),
+        scenario(a_remote_catches_up_on_a_difference_whose_repair_still_waits),
+        scenario(a_difference_seen_during_a_resync_is_copied_before_the_promotion),
+        scenario(two_repairs_of_one_block_do_not_evict_each_other),
     };
 
     scenario_select();
