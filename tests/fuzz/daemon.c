@@ -130,7 +130,7 @@ void fuzz(struct input *input)
 
 void write_seeds(void)
 {
-    for (uint8_t i = 0; i < STEP_LINE; i++) {
+    for (uint8_t i = 0; i < (uint8_t)STEP_LINE; i++) {
         SEED_BYTES(i % 4, STEP_LINE);
         seed_text(request_for(commands[i % STEP_RELOAD]).text);
         SEED_BYTES(STEP_AWAIT_ANSWERS, i, (uint8_t)((i + 7) % STEP_LINE), STEP_AWAIT_ANSWERS,

@@ -118,7 +118,7 @@ static void launch(void)
 void live_stop(void)
 {
     await_status(NULL);
-    REQUIRE(pthread_kill(daemon_thread, SIGTERM) == 0 && pthread_join(daemon_thread, NULL) == 0);
+    REQUIRE(kill(getpid(), SIGTERM) == 0 && pthread_join(daemon_thread, NULL) == 0);
 }
 
 static void keep_state(void)
