@@ -88,10 +88,11 @@ case_mirror_cannot_lie_on_a_volume() {
   mkfs.btrfs -q --mixed --nodiscard "$DEVICE"
   mkdir "$place"
   mount -t btrfs "$DEVICE" "$place"
-  defer umount --quiet --lazy "$place"
+  # shellcheck disable=SC2016 # sh expands it
+  defer sh -c '! mountpoint -q "$0" || umount --lazy "$0"' "$place"
   truncate -s 32M "$place/image"
   losetup /dev/loop5 "$place/image"
-  defer losetup --detach /dev/loop5
+  defer losetup --detach-all
 
   expect_mirror_refused "$on_volume" "mirror = $(realpath "$DEVICE")"
   expect_mirror_refused "$on_volume" "mirror = $place/image"
