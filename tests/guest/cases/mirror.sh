@@ -79,17 +79,17 @@ expect_mirror_refused() {
 
 # btrfs gives its files a made-up device number, so only the list of mounts leads to the volume.
 case_mirror_cannot_lie_on_a_volume() {
-  local place="$WORK/my data" on_volume="lies on, an nvpath device"
+  # Outside $WORK, whose mounts the reset would remove while the loop device still holds this one.
+  local place="$LAB/my data" on_volume="lies on, an nvpath device"
   disk_add remote 32
   disk_add local 32
   target_start rdma
   volume_start 1
   modprobe -a btrfs loop
   mkfs.btrfs -q --mixed --nodiscard "$DEVICE"
-  mkdir "$place"
+  mkdir -p "$place"
   mount -t btrfs "$DEVICE" "$place"
-  # shellcheck disable=SC2016 # sh expands it
-  defer sh -c '! mountpoint -q "$0" || umount --lazy "$0"' "$place"
+  defer unmount_leftover "$place"
   truncate -s 32M "$place/image"
   losetup /dev/loop5 "$place/image"
   defer losetup --detach-all

@@ -26,7 +26,7 @@ case_from_nvme_connect_to_a_monitored_mount() {
   ln -s /dev/local /dev/disk/by-id/example-local
   defer rm -f /dev/disk/by-id/example-{target,local} /etc/fstab /etc/nvpath/nvpath.conf.d/data.conf \
     /etc/systemd/system/multi-user.target.wants/nvpathd.service
-  defer sh -c 'umount -l /srv/data 2>/dev/null; :'
+  defer unmount_leftover /srv/data
 
   follow target
   follow getting-started

@@ -61,6 +61,9 @@ kernel_disconnect() {
 # after the case's processes and the target are gone and before its disks are.
 defer() { echo "${*@Q}" >>"$WORK/deferred"; }
 
+# For a mount that only a failed case leaves. Asking whether it is there could fail: its device is gone.
+unmount_leftover() { umount --lazy "$1" 2>/dev/null || :; }
+
 run_deferred() {
   local commands i
   [[ -e $WORK/deferred ]] || return 0
