@@ -16,6 +16,8 @@
 
 /* Each step of stopping has its own deadline; this is for a hung disk or kernel. */
 #define STOP_TIMEOUT (30 * SEC)
+/* For jobs that no volume waits for, such as telling udev of a mirror or reading a NIC. */
+#define LAST_JOBS_PATIENCE SEC
 
 static struct loop *control_loop(const struct daemon *daemon)
 {
@@ -206,7 +208,6 @@ static void close_daemon(struct daemon *daemon)
     news_stop(&daemon->news);
     monitoring_close(daemon);
     timer_stop(&daemon->watchdog);
-    timer_stop(&daemon->stop_deadline);
     transports_free(daemon->site.fabric.transports);
     if (daemon->runtime)
         runtime_free(daemon->runtime);
@@ -251,6 +252,8 @@ int daemon_run(const struct daemon_options *options, struct config *config,
         (void)sd_notify(0, "READY=1");
         on_site_changed(&daemon.site);
         runtime_run(daemon.runtime);
+        timer_stop(&daemon.stop_deadline);
+        runtime_finish_jobs(daemon.runtime, LAST_JOBS_PATIENCE);
     }
     close_daemon(&daemon);
     return error;

@@ -137,6 +137,16 @@ void helpers_run(struct helpers *helpers, struct job *job)
     pthread_mutex_unlock(&helpers->lock);
 }
 
+bool helpers_are_idle(struct helpers *helpers)
+{
+    bool idle;
+
+    pthread_mutex_lock(&helpers->lock);
+    idle = helpers->queued == 0 && helpers->busy == 0;
+    pthread_mutex_unlock(&helpers->lock);
+    return idle;
+}
+
 void helpers_close(struct helpers *helpers)
 {
     pthread_mutex_lock(&helpers->lock);

@@ -261,6 +261,18 @@ void runtime_quit(struct runtime *runtime)
     runtime->quitting = true;
 }
 
+void runtime_finish_jobs(struct runtime *runtime, uint64_t patience)
+{
+    uint64_t end = monotonic_now() + patience;
+
+    /* In this order, since a job that ends becomes mail. */
+    while ((!helpers_are_idle(runtime->helpers) || atomic_load(&runtime->control.has_mail)) &&
+           monotonic_now() < end) {
+        thread_sleep(MSEC);
+        loop_turn(&runtime->control);
+    }
+}
+
 int runtime_stuck_worker(struct runtime *runtime)
 {
     int stuck = -1;

@@ -4,6 +4,7 @@
  */
 #include <errno.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -19,7 +20,8 @@
 
 enum set_up {
     DEVICE_IS_OPEN = 1,
-    STILL_STARTING = 2
+    STILL_STARTING = 2,
+    SLOW_LOOKUPS = 4
 };
 
 static const char *const commands[] = {
@@ -57,6 +59,17 @@ enum step {
 
 static int connections[STEPS_MAX];
 static size_t connection_count;
+static atomic_bool slow_lookups;
+
+unsigned __real_if_nametoindex(const char *name);
+
+/* No volume waits for a path's interface to be found, so a slow search outlasts them all. */
+unsigned __wrap_if_nametoindex(const char *name)
+{
+    if (atomic_load(&slow_lookups))
+        thread_sleep(100 * MSEC);
+    return __real_if_nametoindex(name);
+}
 
 static struct phrase request_for(const char *command)
 {
@@ -118,6 +131,7 @@ void fuzz(struct input *input)
 {
     unsigned set_up = take_u8(input);
 
+    atomic_store(&slow_lookups, (set_up & SLOW_LOOKUPS) != 0);
     live_start(set_up & DEVICE_IS_OPEN ? USED_WITHOUT_IO : USED_BY_NOBODY);
     if (!(set_up & STILL_STARTING))
         live_await_ready();
@@ -131,7 +145,7 @@ void fuzz(struct input *input)
 void write_seeds(void)
 {
     for (uint8_t i = 0; i < (uint8_t)STEP_LINE; i++) {
-        SEED_BYTES(i % 4, STEP_LINE);
+        SEED_BYTES(i % 8, STEP_LINE);
         seed_text(request_for(commands[i % STEP_RELOAD]).text);
         SEED_BYTES(STEP_AWAIT_ANSWERS, i, (uint8_t)((i + 7) % STEP_LINE), STEP_AWAIT_ANSWERS,
                    STEP_RELOAD, STEP_PAUSE);

@@ -429,6 +429,21 @@ static void a_trickle_of_jobs_does_not_keep_the_threads_of_a_burst(void **state)
     helpers_release(helpers);
 }
 
+static void dawdle(struct job *job)
+{
+    (void)job;
+    thread_sleep(20 * MSEC);
+}
+
+static void slow_jobs_are_finished_before_the_end(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < STUCK_JOBS; i++)
+        loop_offload(scene.control, &scene.jobs[i], dawdle, count_job);
+    runtime_finish_jobs(scene.runtime, 30 * SEC);
+    assert_int_equal(scene.count, STUCK_JOBS);
+}
+
 static void never_return(struct job *job)
 {
     (void)job;
@@ -444,6 +459,7 @@ static void a_stuck_job_does_not_hold_up_the_end(void **state)
     (void)state;
     loop_offload(scene.control, &job, never_return, count_job);
     wait_at_gate(NULL);
+    runtime_finish_jobs(scene.runtime, 10 * MSEC);
     runtime_free(scene.runtime);
     scene.runtime = NULL;
     assert_int_equal(scene.count, 0);
@@ -554,6 +570,7 @@ int main(void)
         ON(on_worker, all_that_has_arrived_is_seen_before_a_timer),
         ON(on_worker, the_heartbeat_tells_stuck_from_idle),
         ON(on_control, a_trickle_of_jobs_does_not_keep_the_threads_of_a_burst),
+        ON(on_control, slow_jobs_are_finished_before_the_end),
         ON(on_control, a_stuck_job_does_not_hold_up_the_end),
         cmocka_unit_test(a_missing_cpu_is_named),
         cmocka_unit_test(confining_moves_threads_that_already_run),
