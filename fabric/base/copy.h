@@ -66,6 +66,7 @@ struct copy_ops {
 
 struct copy {
     const struct copy_ops *ops;
-    bool volatile_cache;  /* a failure may have lost writes that were not flushed */
-    atomic_bool unproven; /* that may have happened, and not have been noticed yet */
+    bool volatile_cache;       /* a failure may have lost writes that were not flushed */
+    atomic_bool unproven;      /* that may have happened, and not have been noticed yet */
+    atomic_bool writes_zeroes; /* a zero costs as much as writing the blocks */
 };
