@@ -100,3 +100,8 @@ void keeper_recover_from_local(struct keeper *keeper, struct call *call);
 
 /* Fails the call unless its argument `name` is a side. */
 bool call_side(struct call *call, const char *name, enum side *ret_side);
+/* Fails the call unless the engine has a mirror. */
+bool keeper_require_mirror(const struct keeper *keeper, struct call *call);
+/* An activity that answers `keeper->command`, and its end with a failure. */
+void keeper_begin_command(struct keeper *keeper, struct call *call);
+void keeper_fail_command(struct keeper *keeper, const struct cause *cause);
