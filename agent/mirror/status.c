@@ -92,6 +92,20 @@ static json_object *running_verify(const struct verify_status *verify)
     return object;
 }
 
+static json_object *describe_doubt(const struct mirror_status *status)
+{
+    json_object *object;
+
+    if (!status->in_doubt)
+        return NULL;
+    object = json_object_new_object();
+    field_add_text(object, "reason", status->doubt);
+    field_add_number(object, "bytes_left", status->doubt_bytes);
+    field_add_number(object, "differing_bytes", status->differing_bytes);
+    field_add_flag(object, "differs", status->differs);
+    return object;
+}
+
 static const char *describe_running(const struct mirror_status *status)
 {
     if (status->changed)
@@ -102,6 +116,8 @@ static const char *describe_running(const struct mirror_status *status)
         return "in-sync";
     if (status->copying)
         return status->initialising ? "initialising" : "resyncing";
+    if (status->in_doubt && (status->differs || status->ready))
+        return "in-doubt";
     return status->ready ? "degraded" : "starting";
 }
 
@@ -168,6 +184,8 @@ json_object *keeper_status(const struct keeper *keeper)
         object, "metadata",
         site_metadata_path(&keeper->site, recorded ? record->metadata : keeper->site.metadata));
     field_add_text(object, "changed", status.changed ? sides_name(status.changed) : NULL);
+    json_object_object_add(object, "doubt", describe_doubt(&status));
+    field_add_flag(object, "conflict", status.conflict);
     field_add_flag(object, "local_present", status.local_present);
     field_add_flag(object, "local_failing", status.local_failing);
     field_add_flag(object, "metadata_failing", status.metadata_failing);

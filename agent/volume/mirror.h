@@ -78,6 +78,9 @@ struct mirror_status {
     bool in_sync;  /* nothing left to copy, and both complete unless the mode is behind */
     bool copying;  /* the incomplete copy answers, and is being brought up to date */
     bool yielding; /* see mirror_yield() */
+    bool in_doubt; /* a comparison is due, or has found differences; never with `in_sync` */
+    bool differs;  /* it has found some, and only the operator can say which copy is right */
+    bool conflict; /* another host reserved the namespace: writes fail until mirror_accept() */
     bool local_present;
     bool local_failing;
     bool remote_faulted; /* demoted for its own fault, and not answering since */
@@ -85,8 +88,11 @@ struct mirror_status {
     char reason[CAUSE_TEXT_MAX]; /* "healthy", or why not and what to do */
     uint64_t size;
     uint64_t dirty_bytes;
-    uint64_t copied_bytes; /* since the volume was created, as are the counts below */
-    uint64_t seconds_left; /* while copying; NEVER if unknown */
+    uint64_t doubt_bytes;       /* still to be compared */
+    uint64_t differing_bytes;   /* found so far by this process */
+    char doubt[CAUSE_TEXT_MAX]; /* why it is in doubt */
+    uint64_t copied_bytes;      /* since the volume was created, as are the counts below */
+    uint64_t seconds_left;      /* while copying; NEVER if unknown */
     uint64_t demotions[SIDES];
     uint64_t remote_faults; /* demotions of the remote for silence or an error */
     uint64_t metadata_writes;
