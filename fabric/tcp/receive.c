@@ -1,4 +1,6 @@
 /* Reads the socket, and holds each PDU against the command that it claims to belong to. */
+#include <nvme/types.h>
+
 #include "fabric/host/capsule.h"
 #include "fabric/tcp/connection.h"
 
@@ -16,6 +18,13 @@ static void refuse(struct tcp_connection *connection, enum pdu_fault fault, uint
                le16toh(cid));
 }
 
+/* Its length is only the most that fits. The message gives its own, in a buffer that was zeroed. */
+static bool may_be_short(const struct command *command)
+{
+    return command->sqe.opcode == OPCODE_FABRICS &&
+           le32toh(command->sqe.nsid) == nvme_fabrics_type_auth_receive;
+}
+
 static void complete(struct tcp_connection *connection, struct tcp_request *request,
                      const struct cqe *cqe)
 {
@@ -27,7 +36,8 @@ static void complete(struct tcp_connection *connection, struct tcp_request *requ
         refuse(connection, FAULT_SEQUENCE, cqe->cid, "answered twice");
     } else if (sending && (succeeded || command->direction != DATA_TO_TARGET)) {
         refuse(connection, FAULT_SEQUENCE, cqe->cid, "answered before the command was all sent");
-    } else if (succeeded && command->direction != DATA_NONE && request->moved < command->length) {
+    } else if (succeeded && command->direction != DATA_NONE && request->moved < command->length &&
+               !may_be_short(command)) {
         refuse(connection, FAULT_SEQUENCE, cqe->cid, "reported success for a short transfer");
     } else if (sending) {
         request->answered = true;

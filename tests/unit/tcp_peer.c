@@ -204,15 +204,18 @@ void peer_expect_failure(const char *words)
         fail_msg("\"%s\" lacks \"%s\"", peer.failure.text, words);
 }
 
+void peer_submit_prepared(struct command *command)
+{
+    command->done = on_done;
+    queue_submit(peer.queue, command);
+}
+
 void peer_submit(struct command *command, enum data_direction direction, void *data,
                  uint32_t length)
 {
-    *command = (struct command){.sqe.opcode = (uint8_t)direction,
-                                .direction = direction,
-                                .data = data,
-                                .length = length,
-                                .done = on_done};
-    queue_submit(peer.queue, command);
+    *command = (struct command){
+        .sqe.opcode = (uint8_t)direction, .direction = direction, .data = data, .length = length};
+    peer_submit_prepared(command);
 }
 
 static uint32_t read_digest(bool present, const void *bytes, uint32_t size)

@@ -41,6 +41,7 @@ void peer_connect(void);
 void peer_stop(void);
 void peer_expect_failure(const char *words);
 
+void peer_submit_prepared(struct command *command);
 void peer_submit(struct command *command, enum data_direction direction, void *data,
                  uint32_t length);
 void peer_write(const void *bytes, size_t size);

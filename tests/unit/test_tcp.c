@@ -14,6 +14,7 @@
 
 #include <cmocka.h>
 
+#include "fabric/host/commands.h"
 #include "tests/unit/tcp_peer.h"
 
 #define BIG (128U * 1024)
@@ -100,6 +101,21 @@ static void large_write_follows_each_r2t(void **state)
     assert_memory_equal(buffer, pattern, BIG);
     peer_write(wire, peer_response(wire, cid, 0));
     await_completions(1);
+}
+
+/* SPDK sends just the message, where Linux pads it. */
+static void authentication_message_may_be_short(void **state)
+{
+    (void)state;
+    peer_connect();
+    command = command_auth_receive(buffer, 4096);
+    peer_submit_prepared(&command);
+    assert_int_equal(peer_read_pdu(header, buffer), 0);
+    peer_write(wire, peer_data(wire, command.sqe.cid, PDU_LAST, pattern, 0, 80));
+    peer_write(wire, peer_response(wire, command.sqe.cid, 0));
+    await_completions(1);
+    assert_int_equal(command.status, 0);
+    assert_memory_equal(buffer, pattern, 80);
 }
 
 static void read_survives_any_cutting(void **state)
@@ -386,6 +402,7 @@ int main(void)
         cmocka_unit_test(digest_is_crc32c),
         peer_test(small_write_travels_in_its_capsule),
         peer_test(large_write_follows_each_r2t),
+        peer_test(authentication_message_may_be_short),
         peer_test(read_survives_any_cutting),
         peer_test(flipped_data_costs_only_its_command),
         cmocka_unit_test(misdeeds_end_the_queue),
