@@ -30,6 +30,26 @@ static inline bool block_size_is_valid(uint32_t size)
     return size >= 512 && size <= 4096 && (size & (size - 1)) == 0;
 }
 
+enum reason_kind {
+    REASON_NONE,
+    REASON_STATUS,
+    REASON_DAMAGED,
+    REASON_CACHE_LOST,
+    /* What an I/O waits for, or was waiting for when it timed out or was cancelled. */
+    REASON_NO_PATH,
+    REASON_FENCED,
+    REASON_UNANSWERED,
+    REASON_RETRY_DELAY,
+    REASON_QUEUE_FULL,
+    REASON_KINDS,
+};
+
+/* Why a remote I/O failed or waits. Small enough to be atomic. */
+struct io_reason {
+    uint16_t kind;   /* enum reason_kind */
+    uint16_t status; /* NVMe's, with REASON_STATUS and REASON_RETRY_DELAY; else 0 */
+};
+
 struct copy_io {
     enum io_op op;
     unsigned flags;
@@ -46,8 +66,12 @@ struct copy_io {
     uint64_t fence_patience;
     /* Remote only: free buffers that an early retry must leave alone at this moment. */
     unsigned (*buffer_reserve)(const struct copy_io *io);
-    /* Runs once, on the submitting worker, and never from inside submit() or cancel(). */
+    /*
+     * Runs once, on the submitting worker, and never from inside submit() or cancel(). -EBADE is a
+     * reservation conflict.
+     */
     void (*done)(struct copy_io *io, int error);
+    struct io_reason reason; /* remote only: set when `done` gets an error */
 
     /* The copy's own while the I/O is under way. */
     struct link link;
@@ -62,6 +86,8 @@ struct copy_ops {
     void (*submit)(struct copy *copy, unsigned worker, struct copy_io *io);
     /* Optional. Asks for `done` soon, with -ECANCELED unless the I/O finishes first. */
     void (*cancel)(struct copy *copy, unsigned worker, struct copy_io *io);
+    /* Optional. What an I/O that has been submitted and is not yet done is waiting for. */
+    struct io_reason (*explain)(struct copy *copy, unsigned worker, const struct copy_io *io);
 };
 
 struct copy {

@@ -32,7 +32,7 @@ static const struct {
     {0x080, "block out of range"},
     {0x081, "capacity exceeded"},
     {STATUS_NAMESPACE_NOT_READY, "namespace not ready"},
-    {0x083, "reservation conflict"},
+    {STATUS_RESERVATION_CONFLICT, "reservation conflict"},
     {0x105, "too many event requests"},
     {0x109, "no such log page"},
     {STATUS_AUTH_REQUIRED, "authentication required"},

@@ -47,8 +47,16 @@ bool command_blames_path(const struct command *command)
             code == NVME_SC_CMD_SEQ_ERROR || code == NVME_SC_ABORT_QUEUE);
 }
 
+bool command_met_reservation(const struct command *command)
+{
+    return command->outcome == COMMAND_ANSWERED &&
+           STATUS_CODE(command->status) == STATUS_RESERVATION_CONFLICT;
+}
+
 int command_error(const struct command *command)
 {
+    if (command_met_reservation(command))
+        return -EBADE;
     if (command->outcome == COMMAND_ANSWERED &&
         STATUS_CODE(command->status) == NVME_SC_CAP_EXCEEDED)
         return -ENOSPC;

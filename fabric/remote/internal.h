@@ -71,6 +71,7 @@ struct operation {
 
     /* Zero while it is unused, and while it is routine. */
     unsigned errors;
+    uint16_t busy_status; /* the latest "try again" */
     uint64_t not_before;
     uint64_t busy_paths;    /* slots of the paths that said "try again", or damaged the data */
     uint64_t next_path;     /* the one of those whose delay ends at `not_before` */
@@ -313,7 +314,7 @@ void lane_stop(struct lane *lane);
 void lane_finish(struct lane *lane);
 void lane_path_stopped(struct lane *lane, const struct path *path);
 void lane_request_review(struct lane *lane);
-void lane_answer(struct lane *lane, struct copy_io *io, int error);
+void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason);
 void lane_admit_starved(struct lane *lane);
 void lane_give_up(struct lane *lane, struct copy_io *io, int error);
 
@@ -327,7 +328,9 @@ void lane_review(struct lane *lane);
 void operation_start(struct operation *operation, struct copy_io *io, uint64_t now);
 void operation_dispatch(struct operation *operation, uint64_t now);
 void operation_retry_early(struct operation *operation, uint64_t now);
+/* Ends it for the reason that it is waiting. */
 void operation_finish(struct operation *operation, int error);
+struct io_reason operation_explain(const struct operation *operation, uint64_t now);
 void operation_attempt_done(struct attempt *attempt, struct route *route, uint64_t now);
 /* Frees a lingering operation if it can do no more harm; else says when it might be freed. */
 uint64_t operation_retire(struct operation *operation, uint64_t now);
@@ -348,6 +351,7 @@ uint64_t route_review(struct route *route, uint64_t now);
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent);
 bool command_blames_path(const struct command *command);
+bool command_met_reservation(const struct command *command);
 int command_error(const struct command *command);
 
 /* cache.c */

@@ -15,9 +15,10 @@ void lane_request_review(struct lane *lane)
     loop_defer(lane->loop, &lane->review);
 }
 
-void lane_answer(struct lane *lane, struct copy_io *io, int error)
+void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason)
 {
     io->state = NULL;
+    io->reason = reason;
     io->scratch[SCRATCH_ERROR] = (uint64_t)-error;
     list_append(&lane->finished, &io->link);
     loop_defer(lane->loop, &lane->deliver);
@@ -54,7 +55,7 @@ void lane_submit(struct lane *lane, struct copy_io *io)
     uint64_t now = io->submitted;
 
     if (lane->stopped) {
-        lane_answer(lane, io, -ESHUTDOWN);
+        lane_answer(lane, io, -ESHUTDOWN, (struct io_reason){.kind = REASON_NO_PATH});
     } else if (list_empty(&lane->unused)) {
         io->state = lane;
         io->scratch[SCRATCH_STARVED_AT] = now;
@@ -65,11 +66,16 @@ void lane_submit(struct lane *lane, struct copy_io *io)
     }
 }
 
+static struct io_reason explain_starved(const struct lane *lane)
+{
+    return (struct io_reason){.kind = lane->pathless_since ? REASON_NO_PATH : REASON_QUEUE_FULL};
+}
+
 void lane_give_up(struct lane *lane, struct copy_io *io, int error)
 {
     if (io->state == lane) {
         list_remove(&io->link);
-        lane_answer(lane, io, error);
+        lane_answer(lane, io, error, explain_starved(lane));
     } else if (io->state) {
         operation_finish(io->state, error);
     }
@@ -83,7 +89,20 @@ static void cancel(struct copy *copy, unsigned worker, struct copy_io *io)
     lane_request_review(lane);
 }
 
-const struct copy_ops remote_copy_ops = {.submit = routine_submit, .cancel = cancel};
+static struct io_reason explain(struct copy *copy, unsigned worker, const struct copy_io *io)
+{
+    struct lane *lane = &container_of(copy, struct remote, copy)->lanes[worker];
+
+    if (io->state == lane)
+        return explain_starved(lane);
+    return io->state ? operation_explain(io->state, loop_now(lane->loop)) : io->reason;
+}
+
+const struct copy_ops remote_copy_ops = {
+    .submit = routine_submit,
+    .cancel = cancel,
+    .explain = explain,
+};
 
 static void start_holds(struct link *operations, const struct path *path, uint64_t now)
 {

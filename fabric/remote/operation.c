@@ -4,6 +4,7 @@
 #include "fabric/remote/steps.h"
 
 #define ERRORS_MAX 5
+#define NO_REASON ((struct io_reason){0})
 
 static bool noted_in_fence_file(const struct operation *operation)
 {
@@ -34,6 +35,7 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
         remote_request_review(remote);
     }
     operation->errors = 0;
+    operation->busy_status = 0;
     operation->not_before = 0;
     operation->busy_paths = 0;
     operation->flushed_paths = 0;
@@ -45,7 +47,7 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     return NEVER;
 }
 
-static void finish_at(struct operation *operation, int error, uint64_t now)
+static void finish_at(struct operation *operation, int error, struct io_reason reason, uint64_t now)
 {
     struct lane *lane = operation->lane;
 
@@ -57,14 +59,30 @@ static void finish_at(struct operation *operation, int error, uint64_t now)
         if (io_changes_data(operation->op))
             fence_raise(&lane->remote->fence, &operation->fence);
     }
-    lane_answer(lane, operation->io, error);
+    lane_answer(lane, operation->io, error, reason);
     operation->io = NULL;
     loop_timer_by(lane->loop, &lane->timer, operation_retire(operation, now));
 }
 
+struct io_reason operation_explain(const struct operation *operation, uint64_t now)
+{
+    if (operation->flying > 0)
+        return (struct io_reason){.kind = REASON_UNANSWERED};
+    /* Before the fence, whose end would not help. */
+    if (!route_exists(operation->lane, 0, now))
+        return (struct io_reason){.kind = REASON_NO_PATH};
+    if (!operation->admitted)
+        return (struct io_reason){.kind = REASON_FENCED};
+    if (now < operation->not_before)
+        return (struct io_reason){REASON_RETRY_DELAY, operation->busy_status};
+    return (struct io_reason){.kind = REASON_QUEUE_FULL};
+}
+
 void operation_finish(struct operation *operation, int error)
 {
-    finish_at(operation, error, loop_now(operation->lane->loop));
+    uint64_t now = loop_now(operation->lane->loop);
+
+    finish_at(operation, error, operation_explain(operation, now), now);
 }
 
 static struct attempt *unused_attempt(struct operation *operation)
@@ -139,7 +157,10 @@ static void finish_flush(struct operation *operation, uint64_t now)
     bool lost = operation->flags & IO_BACKGROUND ? atomic_load(&remote->cache_lost)
                                                  : atomic_exchange(&remote->cache_lost, false);
 
-    finish_at(operation, lost || untold ? -EIO : 0, now);
+    if (lost || untold)
+        finish_at(operation, -EIO, (struct io_reason){.kind = REASON_CACHE_LOST}, now);
+    else
+        finish_at(operation, 0, NO_REASON, now);
 }
 
 /* Visits, one after another, every controller that holds unflushed writes. */
@@ -208,7 +229,7 @@ void operation_dispatch(struct operation *operation, uint64_t now)
     if (pass_fence(operation)) {
         /* Only now: a change is on the ledger before its fence is lowered. */
         if ((operation->flags & IO_SETTLED) && ledger_owes(&operation->lane->remote->cache)) {
-            finish_at(operation, -EAGAIN, now);
+            finish_at(operation, -EAGAIN, NO_REASON, now);
             return;
         }
         route = choose_route(operation, now);
@@ -284,7 +305,7 @@ static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
     if (operation->op == IO_FLUSH)
         flush_answered(attempt, route, now);
     else
-        finish_at(operation, 0, now);
+        finish_at(operation, 0, NO_REASON, now);
 }
 
 /*
@@ -317,6 +338,7 @@ static int judge_failure(struct attempt *attempt, struct route *route, uint64_t 
         operation->errors++;
     if (operation->errors > ERRORS_MAX || (!corrupt && (command->status & STATUS_DO_NOT_RETRY)))
         return command_error(command);
+    operation->busy_status = command->status;
     note_busy(operation, route->path,
               now + route->path->retry_delays[STATUS_RETRY_DELAY(command->status)]);
     return 0;
@@ -394,12 +416,22 @@ static void release_buffer(struct attempt *attempt)
 static void fail(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
-    int error = judge_failure(attempt, route, now);
+    const struct command *command = &attempt->command;
+    struct io_reason reason = {REASON_STATUS, command->status};
+    int error;
 
+    /* It binds the host on every path, whether or not the target says "do not retry". */
+    if (command_met_reservation(command)) {
+        finish_at(operation, command_error(command), reason, now);
+        return;
+    }
+    error = judge_failure(attempt, route, now);
     if (operation->flying > 0)
         return;
+    if (command->outcome == COMMAND_CORRUPT)
+        reason = (struct io_reason){.kind = REASON_DAMAGED};
     if (error)
-        finish_at(operation, error, now);
+        finish_at(operation, error, reason, now);
     else
         dispatch_again(operation, now);
 }

@@ -172,6 +172,12 @@ static uint16_t refusal(const struct association *association)
     }
 }
 
+static bool is_reserved_against(const struct exchange *exchange)
+{
+    return target.reservation == RESERVATION_EXCLUSIVE_ACCESS ||
+           (target.reservation && exchange->sqe.opcode != nvme_cmd_read);
+}
+
 static void receive_io(const struct association *association, struct exchange *exchange)
 {
     uint16_t status = refusal(association);
@@ -180,6 +186,10 @@ static void receive_io(const struct association *association, struct exchange *e
     check_io(exchange);
     if (status) {
         tallies[TALLY_ANA_STATUS]++;
+    } else if (is_reserved_against(exchange)) {
+        target.conflicts++;
+        target.last_error = sim_now();
+        status = NVME_SC_RESERVATION_CONFLICT; /* SPDK does not add "do not retry" */
     } else if (target.quirks[association->port].always_busy) {
         status = NVME_SC_NS_NOT_READY | 3U << 11;
     } else if (target.quirks[association->port].briefly_busy) {

@@ -19,6 +19,13 @@ struct port_quirks {
     uint64_t ready_after; /* from being enabled */
 };
 
+/* What another host's reservation keeps from this one. */
+enum reservation {
+    RESERVATION_NONE,
+    RESERVATION_WRITE_EXCLUSIVE, /* every change, and flushes */
+    RESERVATION_EXCLUSIVE_ACCESS,
+};
+
 /* Change `frozen` and `ana` through the calls below. */
 struct target {
     struct medium medium;
@@ -28,6 +35,7 @@ struct target {
     unsigned busy_answers; /* I/Os to come that are told to try again */
     unsigned media_errors; /* I/Os to come that fail for good */
     bool flushes_fail;
+    enum reservation reservation;
     bool unexported; /* Connect says do-not-retry */
     bool rotten;     /* the scenario changed the medium behind the host's back */
     bool frozen;
@@ -38,6 +46,7 @@ struct target {
     uint64_t ana_changes;
     uint64_t last_error; /* when an I/O last failed other than by its path */
     uint64_t commands;   /* given to the backend */
+    uint64_t conflicts;  /* commands that the reservation turned away */
     uint64_t bytes_written;
     unsigned backlog_peak;
 };

@@ -1,6 +1,8 @@
 /* Targets that differ from Linux's, and ports that may not lead to the same disk. */
+#include <errno.h>
 #include <string.h>
 
+#include "fabric/remote/reason.h"
 #include "tests/sim/scenario.h"
 
 static struct setup like_spdk(void)
@@ -376,6 +378,128 @@ static void a_controller_with_a_fatal_error_costs_only_its_path(void **state)
     mend_second_port();
 }
 
+/* One I/O for the remote copy itself, which shows more than the volume passes on. */
+static struct {
+    struct copy_io io;
+    bool done;
+    int error;
+} direct;
+
+static void direct_done(struct copy_io *io, int error)
+{
+    (void)io;
+    direct.done = true;
+    direct.error = error;
+}
+
+static bool direct_is_done(void)
+{
+    return direct.done;
+}
+
+static unsigned no_reserve(const struct copy_io *io)
+{
+    (void)io;
+    return 0;
+}
+
+static void submit_zero(uint64_t offset, uint32_t length)
+{
+    struct copy *copy = remote_copy(agent.remote);
+
+    direct.done = false;
+    direct.io = (struct copy_io){.op = IO_ZERO,
+                                 .offset = offset,
+                                 .length = length,
+                                 .submitted = sim_now(),
+                                 .fence_patience = NEVER,
+                                 .buffer_reserve = no_reserve,
+                                 .done = direct_done};
+    thread_enter(agent.loops->workers[0]);
+    copy->ops->submit(copy, 0, &direct.io);
+    thread_leave();
+}
+
+static void expect_end(int error, uint64_t within, const char *words)
+{
+    assert_true(world_run_until(direct_is_done, within));
+    assert_int_equal(direct.error, error);
+    if (error)
+        assert_non_null(strstr(io_reason_describe(direct.io.reason).text, words));
+}
+
+static void expect_wait(uint64_t after, const char *name)
+{
+    struct copy *copy = remote_copy(agent.remote);
+    struct io_reason reason;
+
+    assert_false(world_run_until(direct_is_done, after));
+    thread_enter(agent.loops->workers[0]);
+    reason = copy->ops->explain(copy, 0, &direct.io);
+    thread_leave();
+    assert_string_equal(io_reason_name(reason), name);
+}
+
+static void an_io_says_why_it_waits_and_why_it_failed(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    made.ports = 1;
+    made.remote.no_path_timeout = MINUTE;
+    scenario_start(made);
+    target.flushes_fail = true;
+    submit_zero(0, 4096);
+    expect_end(-EIO, SEC, "internal error (status 0x006)");
+    target.flushes_fail = false;
+
+    target.quirks[0].briefly_busy = true;
+    submit_zero(0, 4096);
+    expect_wait(100 * MSEC, "retry-delay");
+    target.quirks[0].briefly_busy = false;
+    network_silence(0, SILENT_BOTH_WAYS);
+    expect_wait(500 * MSEC, "unanswered");
+    expect_wait(15 * SEC, "no-path");
+    network_silence(0, 0);
+    expect_end(0, 5 * SEC, "");
+    submit_zero(0, 4096);
+    expect_wait(SEC, "fenced");
+    network_close_port(0, true);
+    expect_end(-ETIMEDOUT, 2 * MINUTE, "no path");
+}
+
+static void expect_untroubled_paths(void)
+{
+    for (unsigned port = 0; port < setup.ports; port++) {
+        assert_int_equal(world_path(port).use, PATH_IN_USE);
+        assert_int_equal(world_path(port).failovers, 0);
+        assert_int_equal(ports[port].connects, 1);
+    }
+}
+
+static void a_reservation_conflict_ends_the_io_at_once_and_costs_no_path(void **state)
+{
+    uint64_t probes;
+
+    (void)state;
+    scenario_start(like_spdk());
+    target.reservation = RESERVATION_WRITE_EXCLUSIVE;
+    submit_zero(0, 4096);
+    expect_end(-EBADE, MSEC, "reservation conflict");
+    assert_int_equal(target.conflicts, 1);
+    assert_int_equal(world_remote().fenced_bytes, 0);
+
+    target.reservation = RESERVATION_EXCLUSIVE_ACCESS;
+    probes = world_path(0).probes + world_path(1).probes;
+    for (unsigned i = 0; i < 100; i++) {
+        submit_zero(0, 4096);
+        expect_end(-EBADE, MSEC, "reservation conflict");
+        world_run(100 * MSEC);
+    }
+    assert_true(world_path(0).probes + world_path(1).probes > probes);
+    expect_untroubled_paths();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -386,6 +510,8 @@ int main(void)
         scenario(a_wild_retry_delay_costs_that_path_only),
         scenario(the_retry_delay_is_kept_on_a_path_that_stands_in),
         scenario(a_busy_path_does_not_use_up_the_retries_while_the_other_is_late),
+        scenario(an_io_says_why_it_waits_and_why_it_failed),
+        scenario(a_reservation_conflict_ends_the_io_at_once_and_costs_no_path),
         scenario(a_repeated_controller_id_gets_no_io),
         scenario(a_clash_is_proven_before_the_next_connect),
         scenario(only_the_controller_with_that_id_proves_a_clash),
