@@ -89,7 +89,7 @@ const struct verb commands[] = {
         .summary = "Wait until a volume is connected, usable or in sync",
         .details = "For scripts. It also waits for nvpathd to start. connected: a path has "
                    "reached the namespace, as mirror init needs. ready: the device takes I/O. "
-                   "in-sync: the mirror has no bytes left to copy.",
+                   "in-sync: the mirror has no bytes left to copy, and no copy is in doubt.",
         .run = run_wait,
     },
     {
@@ -183,9 +183,12 @@ const struct verb commands[] = {
     },
     {
         .name = "baseline learn",
-        .arguments = {VOLUME, FOR("learn for this long (default: the baseline-learn setting)")},
+        .arguments = {VOLUME, FOR("learn for this long (default: the baseline-learn setting)"),
+                      FLAG("--force", "force",
+                           "even during a breach: take this latency as normal")},
         .summary = "Learn a new baseline from healthy traffic",
-        .details = "The old baseline stays armed until the new one is learned.",
+        .details = "Learn across a peak, since the limit holds at any load. The old baseline stays "
+                   "armed until the new one is learned.",
         .patience = CHANGE_PATIENCE,
     },
     {
