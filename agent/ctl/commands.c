@@ -257,5 +257,15 @@ const struct verb commands[] = {
         .patience = CHANGE_PATIENCE,
         .run = run_detach,
     },
+    {
+        .name = "rebind",
+        .arguments = {VOLUME, FLAG("--force", "force",
+                                   "even if it has a mirror, or its saved state is unclear")},
+        .summary = "Bind a volume to the other disk that its target now shows",
+        .details = "For a namespace that was replaced on purpose. If only its identity has changed, "
+                   "restore that on the target instead. Nothing is overwritten, and the old "
+                   "disk's state is kept.",
+        .patience = CHANGE_PATIENCE,
+    },
     {0},
 };

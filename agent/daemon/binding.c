@@ -162,10 +162,7 @@ static int binding_read(struct binding *binding, struct cause *cause)
     if (error < 0)
         return error;
     if (!decode(object, binding))
-        error = cause_set(cause, -EBADMSG,
-                          "%s is damaged. Restore it, or delete that one file to bind the volume "
-                          "to the disk that the target now shows.",
-                          path);
+        error = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
     json_object_put(object);
     return error;
 }
@@ -190,6 +187,7 @@ struct search {
     const char *nqn; /* by address... */
     uint32_t nsid;
     const struct remote_disk *disk; /* ...or by identity */
+    int (*take)(struct search *search, const struct binding *binding, struct cause *cause);
     struct binding *found;
     unsigned matches;
     struct cause unreadable; /* a binding that may be anybody's */
@@ -211,8 +209,12 @@ static int consider(struct search *search, const char *volumes, const char *name
 
     if (error == 0)
         error = binding_read(&binding, cause);
-    if (error == -ENOENT && ours) {
+    if ((error == -ENOENT || error == -EBADMSG) && ours) {
+        /* The directory's name says all that the file did. */
+        binding.nqn[0] = '\0';
+        binding.nsid = 0;
         binding.disk = *search->disk;
+        binding.known_quiet = false;
     } else if (error < 0) {
         if (error != -ENOENT && error != -ENOTDIR)
             search->unreadable = *cause;
@@ -224,11 +226,36 @@ static int consider(struct search *search, const char *volumes, const char *name
                                 binding.directory)
                     : 0;
     }
-    if (search->matches++ > 0)
+    return search->take(search, &binding, cause);
+}
+
+static int take_only(struct search *search, const struct binding *binding, struct cause *cause)
+{
+    if (search->matches++ == 0) {
+        *search->found = *binding;
+        return 0;
+    }
+    if (search->disk)
         return cause_set(cause, -EEXIST,
-                         "Both %s and %s claim this volume. Move the wrong one out of %s.",
-                         search->found->directory, binding.directory, volumes);
-    *search->found = binding;
+                         "Both %s and %s hold this disk's state. Keep copies of such a directory "
+                         "outside the state directory.",
+                         search->found->directory, binding->directory);
+    return cause_set(cause, -ENOTUNIQ, "Both %s and %s claim this volume.",
+                     search->found->directory, binding->directory);
+}
+
+static int release(struct search *search, const struct binding *binding, struct cause *cause)
+{
+    char path[PATH_MAX];
+    int error = join_path(path, binding->directory, BINDING_FILE, cause);
+
+    if (error < 0)
+        return error;
+    search->matches++;
+    error = unlink(path) < 0 ? -errno : sync_parent_directory(path);
+    if (error < 0)
+        return cause_set(cause, error, "Cannot release %s: %s. Check its filesystem.", path,
+                         strerror(-error));
     return 0;
 }
 
@@ -256,7 +283,7 @@ static int scan(const char *state_dir, struct search *search, struct cause *caus
 int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,
                             struct binding *ret_binding, struct cause *cause)
 {
-    struct search search = {.nqn = nqn, .nsid = nsid, .found = ret_binding};
+    struct search search = {.nqn = nqn, .nsid = nsid, .take = take_only, .found = ret_binding};
 
     return scan(state_dir, &search, cause);
 }
@@ -264,15 +291,24 @@ int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsi
 int binding_find_by_identity(const char *state_dir, const struct remote_disk *disk,
                              struct binding *ret_binding, struct cause *cause)
 {
-    struct search search = {.nqn = "", .disk = disk, .found = ret_binding};
+    struct search search = {.nqn = "", .disk = disk, .take = take_only, .found = ret_binding};
     int error = scan(state_dir, &search, cause);
 
     /* It may be this volume's binding, and this another disk at the same address. */
     if (error == -ENOENT && search.unreadable.error < 0)
-        return cause_set(cause, search.unreadable.error,
-                         "A new disk is not bound while a saved binding is unreadable: %s",
+        return cause_set(cause, -ENOTUNIQ,
+                         "This disk is new here, and may have taken another's place, since a saved "
+                         "binding is unreadable: %s.",
                          search.unreadable.text);
     return error;
+}
+
+int binding_release(const char *state_dir, const char *nqn, uint32_t nsid, struct cause *cause)
+{
+    struct search search = {.nqn = nqn, .nsid = nsid, .take = release};
+    int error = scan(state_dir, &search, cause);
+
+    return error == -ENOENT ? 0 : error;
 }
 
 int binding_make_directory(const char *state_dir, struct binding *binding, struct cause *cause)
@@ -295,9 +331,7 @@ const char *binding_key(const struct binding *binding)
 void binding_describe_rebinding(const struct binding *binding, struct cause *ret_advice)
 {
     cause_set(ret_advice, -ESTALE,
-              "If the disk was replaced on purpose, delete %s/%s, then run "
-              "'nvpathctl detach' on the volume and 'nvpathctl reload'.",
-              binding->directory, BINDING_FILE);
+              "If %s was replaced on purpose, see 'nvpathctl rebind'.", binding_key(binding));
 }
 
 int binding_restate(const struct binding *binding, struct cause *cause)

@@ -18,15 +18,18 @@ struct binding {
     bool known_quiet; /* its last user left no write that could still land */
 };
 
-/* -ENOENT if nothing readable is bound to this address. */
+/* -ENOENT if nothing readable is bound to this address, and -ENOTUNIQ if several disks are. */
 int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,
                             struct binding *ret_binding, struct cause *cause);
 /*
- * -ENOENT only if this namespace is certainly new here. A directory that has lost its binding
- * gives one with `disk` as passed, no address, and not known quiet.
+ * -ENOENT only if this namespace is certainly new here, and -ENOTUNIQ if it is new but an
+ * unreadable binding may be for its address. A directory whose binding is missing or damaged gives
+ * one with `disk` as passed, no address, and not known quiet.
  */
 int binding_find_by_identity(const char *state_dir, const struct remote_disk *disk,
                              struct binding *ret_binding, struct cause *cause);
+/* Durably frees the address for any disk. The rest of each old disk's state stays. */
+int binding_release(const char *state_dir, const char *nqn, uint32_t nsid, struct cause *cause);
 /* Makes a new namespace's directory, durably, and names it in `binding`. */
 int binding_make_directory(const char *state_dir, struct binding *binding, struct cause *cause);
 /* Durable on return. */
@@ -36,5 +39,5 @@ int binding_write(const struct binding *binding, struct cause *cause);
 const char *binding_key(const struct binding *binding);
 /* What to do if the target shows another disk on purpose. */
 void binding_describe_rebinding(const struct binding *binding, struct cause *ret_advice);
-/* Like binding_write(), but leaves alone a binding that the operator has deleted. */
+/* Like binding_write(), but leaves alone a binding that has gone meanwhile. */
 int binding_restate(const struct binding *binding, struct cause *cause);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/daemon/rebind.h"
 #include "agent/daemon/reload.h"
 #include "agent/daemon/status.h"
 #include "agent/daemon/steering.h"
@@ -17,8 +18,12 @@ struct volume_command {
     void (*paths)(struct path_set *set, struct call *call);
     void (*keeper)(struct keeper *keeper, struct call *call);
     void (*guard)(struct guard *guard, struct call *call);
+    /* Also for a volume that has failed. `in_use` is NULL unless its device is. */
+    void (*service)(struct service *service, struct call *call, const struct cause *in_use);
     bool asks_device_use;
 };
+
+static void detach(struct service *service, struct call *call, const struct cause *in_use);
 
 static const struct volume_command volume_commands[] = {
     {"path-drain", .paths = steering_call_drain},
@@ -34,13 +39,15 @@ static const struct volume_command volume_commands[] = {
     {"baseline-show", .guard = guard_call_baseline_show},
     {"baseline-learn", .guard = guard_call_baseline_learn},
     {"report", .guard = guard_call_report},
+    {"detach", .service = detach, .asks_device_use = true},
+    {"rebind", .service = rebind_call, .asks_device_use = true},
 };
 
 /* A call that waits to hear whether the device is in use. */
 struct checked_call {
     struct service *service;
     struct call *call;
-    const struct volume_command *command; /* NULL for `detach` */
+    const struct volume_command *command;
 };
 
 /* A call that waits for its volume to finish starting. */
@@ -135,25 +142,23 @@ static void on_detached(void *context, const struct cause *cause)
 
 static void detach(struct service *service, struct call *call, const struct cause *in_use)
 {
-    if (service->state == SERVICE_STOPPING) {
-        fail_not_running(service, call);
-    } else if (in_use) {
+    bool force = call_flag(call, "force");
+
+    if (in_use && !force)
         call_fail(call, "%s is in use, and --force would fail its I/O: %s", service->config.name,
                   in_use->text);
-    } else {
-        service_detach(service, call_flag(call, "force") ? DEVICE_FORCE_OUT : DEVICE_REMOVE,
-                       on_detached, call);
-    }
+    else
+        service_detach(service, force ? DEVICE_FORCE_OUT : DEVICE_REMOVE, on_detached, call);
 }
 
 static void on_use_known(void *context, const struct cause *cause)
 {
     struct checked_call *checked = context;
 
-    if (checked->command)
-        run(checked->service, checked->command, checked->call);
+    if (checked->command->service && checked->service->state != SERVICE_STOPPING)
+        checked->command->service(checked->service, checked->call, cause);
     else
-        detach(checked->service, checked->call, call_flag(checked->call, "force") ? NULL : cause);
+        run(checked->service, checked->command, checked->call);
     free(checked);
 }
 
@@ -217,7 +222,7 @@ static void call_for_volume(struct daemon *daemon, const char *name, struct call
         if (strcmp(volume_commands[i].name, name) == 0)
             command = &volume_commands[i];
     }
-    if (!command && strcmp(name, "detach") != 0) {
+    if (!command) {
         call_fail(call, "nvpathd %s has no command '%s'. After an upgrade, restart it.",
                   PACKAGE_VERSION, name);
         return;
@@ -225,7 +230,7 @@ static void call_for_volume(struct daemon *daemon, const char *name, struct call
     service = named_service(daemon, call);
     if (!service || put_off(daemon, service, call, deadline))
         return;
-    if (!command || command->asks_device_use)
+    if (command->asks_device_use)
         run_after_check(service, command, call);
     else
         run(service, command, call);

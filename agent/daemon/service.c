@@ -51,9 +51,14 @@ void service_fail(struct service *service, const struct cause *cause)
     if (service->state >= SERVICE_FAILED)
         return;
     service->problem = *cause;
+    if (cause->error == -ENOTUNIQ)
+        cause_set(&service->problem, cause->error,
+                  "%.480s If the target shows the right disk, run 'nvpathctl rebind %s --force'.",
+                  cause->text, service->config.name);
     service_set_state(service, SERVICE_FAILED);
     log_event(LOG_EVENT_VOLUME_FAILED, service->config.name, NULL,
-              "The volume cannot start ('nvpathctl reload' tries again): %s", cause->text);
+              "The volume cannot start ('nvpathctl reload' tries again): %s",
+              service->problem.text);
 }
 
 void service_offload(struct service *service, void (*work)(struct job *job),
@@ -282,6 +287,14 @@ static void await_offer(struct service *service)
     update_hold(service, offer.state);
     if (offer.state != OFFER_READY || service->hold != HOLD_NONE || !service->arena_locked)
         return;
+    if (offer.block_size < service->binding.disk.block_size) {
+        cause_set(&cause, -EINVAL,
+                  "The namespace now has %u-byte blocks, and cannot take the volume's of %u. "
+                  "Format it as it was, or give it a new identity; then run 'nvpathctl rebind %s'.",
+                  service->binding.disk.block_size, offer.block_size, service->config.name);
+        service_fail(service, &cause);
+        return;
+    }
     /* A new device that nothing can serve would hang whoever probes or mounts it. */
     if (!service->has_device && !path_set_has_usable(&service->paths, NULL) &&
         !local_copy_serves(service->volume))
@@ -357,6 +370,13 @@ void service_detach(struct service *service, enum device_fate fate, service_done
 {
     service->hold = HOLD_UNTIL_SETTLED;
     service_stop(service, fate, done, context);
+}
+
+void service_rebind(struct service *service, service_done_fn *done, void *context)
+{
+    service->hold = HOLD_NONE;
+    service->rebinding = true;
+    service_stop(service, DEVICE_REMOVE, done, context);
 }
 
 void service_attach(struct service *service)

@@ -122,6 +122,7 @@ struct service {
 
     enum stop_step stop_step;
     enum device_fate fate;
+    bool rebinding; /* the stop ends by releasing the binding */
     struct cause stop_problem;
     struct task paths_closed;
     struct task keeper_closed;
@@ -146,6 +147,8 @@ void service_stop(struct service *service, enum device_fate fate, service_done_f
 /* The same, and the volume then stays unexported. */
 void service_detach(struct service *service, enum device_fate fate, service_done_fn *done,
                     void *context);
+/* The same, and the volume then starts again with whichever disk the target shows. */
+void service_rebind(struct service *service, service_done_fn *done, void *context);
 
 /* Whether it has a remote, a volume, a keeper, a guard and paths, all of which take calls. */
 static inline bool service_is_running(const struct service *service)

@@ -100,6 +100,39 @@ static void save_quiet(struct service *service)
     service_offload(service, quiet_work, on_quiet_saved);
 }
 
+static void release_work(struct job *job)
+{
+    struct service *service = service_of_job(job);
+    struct service_job *work = &service->work;
+    struct binding *binding = &work->binding;
+    const char *state_dir = service->site->state_dir;
+
+    work->error = binding_release(state_dir, binding->nqn, binding->nsid, &work->cause);
+    /* A disk that has a directory is not new, so no unreadable binding holds it back. */
+    if (work->error == 0 && service->claimed && !service->bound)
+        work->error = binding_make_directory(state_dir, binding, &work->cause);
+}
+
+static void on_released(struct task *task)
+{
+    struct service *service = service_of_done(task);
+
+    if (service->work.error < 0)
+        service->stop_problem = service->work.cause;
+    else
+        log_event(LOG_EVENT_NOTE, service->config.name, NULL,
+                  "The operator released the volume's binding.");
+    service_step_done(service);
+}
+
+static void save_binding(struct service *service)
+{
+    if (service->rebinding && service->stop_problem.error == 0)
+        service_offload(service, release_work, on_released);
+    else
+        save_quiet(service);
+}
+
 /* What the kernel or a hung disk can still write to is left allocated. */
 static void free_engine(struct service *service)
 {
@@ -137,7 +170,7 @@ void service_continue_stopping(struct service *service)
     static void (*const steps[])(struct service *) = {
         [STOP_CHECK_USE] = check_use,   [STOP_DEVICE] = service_release_device,
         [STOP_VOLUME] = stop_volume,    [STOP_REMOTE] = stop_remote,
-        [STOP_KEEPERS] = close_keepers, [STOP_SAVE] = save_quiet,
+        [STOP_KEEPERS] = close_keepers, [STOP_SAVE] = save_binding,
     };
 
     while (service->pending == 0) {

@@ -47,6 +47,7 @@ static const char *const commands[] = {
     "\"maintenance\", \"for\": 30000000",
     "\"baseline-learn\"",
     "\"report\"",
+    "\"rebind\", \"force\": true",
 };
 
 enum step {

@@ -40,7 +40,8 @@ static void require_equal(json_object *first, json_object *second)
 
 static void read_binding(void)
 {
-    const struct remote_disk wanted = {.id.eui64 = {1}};
+    const struct remote_disk wanted = {
+        .id.eui64 = {1}, .size = MIB, .block_size = 512, .max_transfer = 4096};
     struct binding binding, again;
     const struct remote_disk *disk = &binding.disk;
     struct cause cause = {0};

@@ -87,7 +87,24 @@ static void test_binding_is_found_by_address(void **state)
     assert_int_equal(binding_find_by_address(root, "nqn.other", 1, &found, &cause), -ENOENT);
 
     (void)bind_disk(3, 1);
-    assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), -EEXIST);
+    assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), -ENOTUNIQ);
+}
+
+static void test_releasing_an_address_keeps_the_rest_of_the_state(void **state)
+{
+    static struct overrides overrides;
+    struct binding first = bind_disk(1, 1);
+
+    (void)state;
+    (void)bind_disk(2, 2);
+    (void)bind_disk(3, 1);
+    write_file(first.directory, OVERRIDES_FILE, "kept");
+    for (int again = 0; again < 2; again++)
+        assert_int_equal(binding_release(root, NQN, 1, &cause), 0);
+    assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), -ENOENT);
+    assert_int_equal(binding_find_by_address(root, NQN, 2, &found, &cause), 0);
+    assert_int_equal(binding_find_by_identity(root, &first.disk, &found, &cause), 0);
+    assert_int_equal(overrides_read(found.directory, &overrides, &cause), -EBADMSG);
 }
 
 static void test_state_follows_the_namespace(void **state)
@@ -126,7 +143,10 @@ static void test_binding_with_an_impossible_shape_is_damaged(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
         binding.disk = shapes[i];
         assert_int_equal(binding_write(&binding, &cause), 0);
-        assert_int_equal(binding_find_by_identity(root, &sound, &found, &cause), -EBADMSG);
+        assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), -ENOENT);
+        assert_int_equal(binding_find_by_identity(root, &sound, &found, &cause), 0);
+        assert_memory_equal(&found.disk, &sound, offsetof(struct remote_disk, read_only));
+        assert_false(found.known_quiet);
     }
 }
 
@@ -140,15 +160,14 @@ static void test_unreadable_binding_stops_only_what_it_may_belong_to(void **stat
 
     (void)state;
     for (size_t i = 0; i < ARRAY_SIZE(contents); i++) {
-        const struct remote_disk *refused[] = {&damaged.disk, &stranger};
+        bool newer = i == ARRAY_SIZE(contents) - 1;
 
         write_file(damaged.directory, BINDING_FILE, contents[i]);
-        for (size_t j = 0; j < ARRAY_SIZE(refused); j++) {
-            int error = binding_find_by_identity(root, refused[j], &found, &cause);
-
-            assert_true(error < 0 && error != -ENOENT);
-            assert_non_null(strstr(cause.text, damaged.directory));
-        }
+        assert_int_equal(binding_find_by_identity(root, &stranger, &found, &cause), -ENOTUNIQ);
+        assert_non_null(strstr(cause.text, damaged.directory));
+        assert_int_equal(binding_find_by_identity(root, &damaged.disk, &found, &cause),
+                         newer ? -EPROTONOSUPPORT : 0);
+        assert_true(newer || strcmp(found.directory, damaged.directory) == 0);
         assert_true(binding_restate(&damaged, &cause) < 0);
         assert_int_equal(binding_find_by_address(root, NQN, 2, &found, &cause), 0);
         assert_int_equal(binding_find_by_identity(root, &other.disk, &found, &cause), 0);
@@ -256,6 +275,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_binding_is_found_by_address, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_releasing_an_address_keeps_the_rest_of_the_state,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_state_follows_the_namespace, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_binding_with_an_impossible_shape_is_damaged, set_up,
                                         tear_down),

@@ -77,11 +77,9 @@ case_another_disk_gets_no_io_until_bound_anew() {
   namespace_remove 1
   namespace_add 1 /dev/remote
   daemon_start
-  await_status '.state == "waiting" and (.serving_reason | test("another disk.*binding.json"))'
+  await_status '.state == "waiting" and (.serving_reason | test("another disk.*nvpathctl rebind"))'
   no_device_left
-  rm "$STATE_DIR"/volumes/*/binding.json
-  ctl detach "$VOLUME"
-  ctl reload
+  ctl rebind "$VOLUME"
   await_ready
 }
 
@@ -110,7 +108,7 @@ case_state_follows_a_namespace_to_another_nqn() {
   VOLUME=renamed expect_status '.ready'
 }
 
-case_damaged_binding_stops_its_volume() {
+case_newer_binding_stops_its_volume() {
   local files
   target_start tcp
   volume_start 1

@@ -1,0 +1,136 @@
+#include "agent/daemon/rebind.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <uuid.h>
+
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
+#include "agent/volume/mirror.h"
+
+bool rebind_is_called_for(const struct service *service)
+{
+    bool other_disk = false;
+
+    if (!service->bound || !service_is_running(service))
+        return false;
+    list_each (at, &service->paths.members) {
+        struct path_status status;
+
+        path_status(container_of(at, struct member, link)->path, &status);
+        if (status.state == PATH_LIVE)
+            return false;
+        other_disk |= status.last_failure == FAILURE_IDENTITY;
+    }
+    return other_disk;
+}
+
+static void append_hex(struct phrase *to, const char *name, const uint8_t *bytes, size_t size)
+{
+    uint8_t any = 0;
+
+    for (size_t i = 0; i < size; i++)
+        any |= bytes[i];
+    if (!any)
+        return;
+    text_append(to->text, sizeof(to->text), "%s ", name);
+    for (size_t i = 0; i < size; i++)
+        text_append(to->text, sizeof(to->text), "%02x", bytes[i]);
+    text_append(to->text, sizeof(to->text), ", ");
+}
+
+/* Every identifier must agree, so all are given, in the form that targets take. */
+static struct phrase identity_phrase(const struct remote_disk *disk)
+{
+    struct phrase identity = {""};
+    char uuid[UUID_STR_LEN];
+
+    uuid_unparse_lower(disk->id.uuid, uuid);
+    if (!uuid_is_null(disk->id.uuid))
+        identity = phrase("UUID %s, ", uuid);
+    append_hex(&identity, "NGUID", disk->id.nguid, sizeof(disk->id.nguid));
+    append_hex(&identity, "EUI-64", disk->id.eui64, sizeof(disk->id.eui64));
+    return phrase("%s%" PRIu64 " bytes in blocks of %u", identity.text, disk->size,
+                  disk->block_size);
+}
+
+/* Empty without a mirror. */
+static const char *newer_copy(const struct service *service)
+{
+    struct mirror_status status;
+
+    if (!service_is_running(service) || !mirror_status(service->volume, &status))
+        return "";
+    if (status.complete == SIDE_BIT(SIDE_LOCAL))
+        return " The local copy is newer than the namespace: it alone has every write.";
+    if (status.complete == SIDE_BIT(SIDE_REMOTE))
+        return " The old namespace is newer than the local copy: it alone has every write.";
+    return " The local copy is complete, and is the newer one from the next write on.";
+}
+
+static struct phrase first_remedy(const struct service *service)
+{
+    return phrase("If the namespace still has the volume's data, restore its identity on the "
+                  "target (%s), and the paths return by themselves.%s",
+                  identity_phrase(&service->binding.disk).text, newer_copy(service));
+}
+
+void rebind_advise(const struct service *service, struct cause *ret_advice)
+{
+    cause_set(ret_advice, -ESTALE, "%s If it was replaced on purpose, run 'nvpathctl rebind %s'.",
+              first_remedy(service).text, service->config.name);
+}
+
+static void on_rebound(void *context, const struct cause *cause)
+{
+    struct call *call = context;
+    const char *name = call_string(call, "volume");
+
+    if (cause)
+        call_fail(call, "%s", cause->text);
+    else
+        call_succeed(call, NULL,
+                     "%s starts again with the disk that the target now shows. If it has "
+                     "'mirror =' and that disk is new, name the copy to keep with 'nvpathctl "
+                     "mirror accept %s local|remote'.",
+                     name, name);
+}
+
+/* Whether or not its state can be read. */
+static bool has_mirror(const struct service *service)
+{
+    struct mirror_status status;
+    struct offer offer;
+
+    keeper_offer(service->keeper, &offer);
+    return mirror_status(service->volume, &status) || offer.state == OFFER_REFUSED ||
+           offer.state == OFFER_PENDING;
+}
+
+void rebind_call(struct service *service, struct call *call, const struct cause *in_use)
+{
+    bool unclear = service->state == SERVICE_FAILED && service->problem.error == -ENOTUNIQ;
+    bool force = call_flag(call, "force");
+    const char *name = service->config.name;
+
+    if (unclear && !force)
+        call_fail(call, "%s", service->problem.text);
+    else if (!unclear && !rebind_is_called_for(service))
+        call_fail(call,
+                  "Nothing was changed: %s can be bound anew only when its target shows another "
+                  "disk, and no path shows its own. See 'nvpathctl status %s'.",
+                  name, name);
+    else if (in_use)
+        call_fail(call,
+                  "%s is in use, and would become another disk. Unmount it, or run 'nvpathctl "
+                  "detach %s --force': %s",
+                  name, name, in_use->text);
+    else if (!force && has_mirror(service))
+        call_fail(call,
+                  "%s Binding %s anew leaves its mirror behind with the old namespace; 'nvpathctl "
+                  "mirror accept %s local' can then copy that to the new one. Nothing was changed; "
+                  "add --force to go ahead.",
+                  first_remedy(service).text, name, name);
+    else
+        service_rebind(service, on_rebound, call);
+}
