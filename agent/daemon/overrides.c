@@ -1,6 +1,7 @@
 #include "agent/daemon/overrides.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "agent/base/fields.h"
@@ -47,12 +48,23 @@ int overrides_read(const char *directory, struct overrides *ret_overrides, struc
     if (error < 0)
         return error == -ENOENT ? 0 : error;
     if (!decode(object, ret_overrides))
-        error = cause_set(cause, -EBADMSG,
-                          "%s is damaged. It holds only drains and priorities set by hand: delete "
-                          "it and set them again.",
-                          path);
+        error = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
     json_object_put(object);
     return error;
+}
+
+int overrides_set_aside(const char *directory, struct cause *cause)
+{
+    char path[PATH_MAX];
+    char aside[PATH_MAX];
+
+    if (join_path(path, directory, OVERRIDES_FILE, cause) < 0 ||
+        join_path(aside, directory, OVERRIDES_ASIDE, cause) < 0)
+        return cause->error;
+    if (rename(path, aside) < 0)
+        return cause_set(cause, -errno, "Cannot rename the unreadable %s: %m. Check its filesystem.",
+                         path);
+    return 0;
 }
 
 json_object *overrides_encode(const struct overrides *overrides)

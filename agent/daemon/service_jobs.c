@@ -4,9 +4,27 @@
 #include <sys/mman.h>
 
 #include "agent/daemon/service_private.h"
+#include "agent/telemetry/log.h"
 
 /* While pages are being faulted in, no other thread can map memory or start a thread. */
 #define FAULT_IN_STEP (2 * MIB)
+
+/* No data depends on a drain or a priority, so their loss does not hold the volume back. */
+static int load_overrides(struct overrides *overrides, struct service_job *work)
+{
+    const char *directory = work->binding.directory;
+    struct cause why;
+
+    if (overrides_read(directory, overrides, &why) == 0)
+        return 0;
+    if (overrides_set_aside(directory, &work->cause) < 0)
+        return work->cause.error;
+    log_event(LOG_EVENT_PROBLEM, work->name, NULL,
+              "Drains and priorities that were set by hand are lost; set them again. Their file "
+              "is kept as " OVERRIDES_ASIDE ": %s",
+              why.text);
+    return 0;
+}
 
 static int load_saved(struct service *service, struct service_job *work)
 {
@@ -22,7 +40,7 @@ static int load_saved(struct service *service, struct service_job *work)
     if (error < 0 && error != -ENOENT)
         return error;
     work->has_device = error == 0;
-    return overrides_read(saved.directory, &service->paths.overrides, &work->cause);
+    return load_overrides(&service->paths.overrides, work);
 }
 
 static int load(struct service *service, struct service_job *work)
