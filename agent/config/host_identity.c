@@ -13,6 +13,7 @@
 
 #define UUID_NQN_PREFIX "nqn.2014-08.org.nvmexpress:uuid:"
 #define HOST_FILE_VERSION 1
+#define SET_HOST_ID "set `hostid =` in [agent] to a UUID that the target allows"
 
 /* A missing or empty file leaves `host` alone. */
 static int read_nvme_cli_file(const char *directory, const char *name, struct host_identity *host,
@@ -86,14 +87,12 @@ static int kept_id(const char *state_dir, uint8_t ret_id[16], struct cause *caus
     if (error == -ENOENT)
         return generate_id(file, machine, ret_id, cause);
     if (error < 0)
-        return error;
+        return cause_set(cause, error, "%.480s; or " SET_HOST_ID, cause->text);
     if (made_elsewhere(kept, machine))
         error = generate_id(file, machine, ret_id, cause);
     else if (parse_host_id(get_text(kept, "hostid"), ret_id, cause) < 0)
         error = cause_set(cause, -EINVAL,
-                          "%s has no valid hostid; restore it, or remove it to get a new host "
-                          "identity, which the target must then allow",
-                          file);
+                          "%s has no valid hostid; restore it, or " SET_HOST_ID, file);
     json_object_put(kept);
     return error;
 }

@@ -370,6 +370,12 @@ static void each_host_generates_one_identity(void **state)
     write_text("host.json", "{\"version\": 1}");
     assert_true(config_host_identity(&none, ".", ".", &again, &cause) < 0);
     assert_contains(cause.text, "no valid hostid");
+    write_text("host.json", "{");
+    assert_true(config_host_identity(&none, ".", ".", &again, &cause) < 0);
+    assert_contains(cause.text, "set `hostid =`");
+    first.nqn[0] = '\0';
+    assert_int_equal(config_host_identity(&first, ".", ".", &again, &cause), 0);
+    assert_memory_equal(first.id, again.id, sizeof(first.id));
 }
 
 static void an_existing_identity_is_honoured(void **state)
