@@ -32,13 +32,6 @@ struct baseline baseline_in_force(const struct baseline *learned, uint64_t set_r
     return baseline;
 }
 
-bool load_has_doubled(const struct load *load, const struct load *learned)
-{
-    if (!learned->iops)
-        return false;
-    return load->iops > 2 * learned->iops || load->bytes_per_second > 2 * learned->bytes_per_second;
-}
-
 void learner_start(struct learner *learner, unsigned wanted, uint64_t duration, bool requested)
 {
     memset(learner, 0, sizeof(*learner));

@@ -34,7 +34,6 @@ unsigned baseline_missing(const struct baseline *baseline);
  */
 struct baseline baseline_in_force(const struct baseline *learned, uint64_t set_read,
                                   uint64_t set_write);
-bool load_has_doubled(const struct load *load, const struct load *learned);
 
 void learner_start(struct learner *learner, unsigned wanted, uint64_t duration, bool requested);
 /*

@@ -25,7 +25,7 @@ static void reopen(struct class_track *track)
 
 static void clear(struct class_track *track)
 {
-    track->breached = track->overloaded = track->contradicted = 0;
+    track->breached = track->contradicted = 0;
 }
 
 static void collect(struct breach *breach, const struct breach_rules *rules,
@@ -79,7 +79,7 @@ static enum window_verdict close_class(struct breach *breach, const struct breac
                                        enum io_class kind, struct window_record *record)
 {
     struct class_track *track = &breach->classes[kind];
-    uint64_t so_far = track->breached + track->overloaded + breach->faulted_time;
+    uint64_t so_far = track->breached + breach->faulted_time;
     /* A grown window can be hours long, and proves only the moments in it that were slow. */
     uint64_t proven = track->grown ? track->slow_time : credit(so_far, track->active_time);
     enum window_verdict verdict;
@@ -96,9 +96,6 @@ static enum window_verdict close_class(struct breach *breach, const struct breac
         clear(track);
     } else if (track->background_load) {
         verdict = WINDOW_EXCUSED;
-    } else if (load_has_doubled(&record->load, &rules->baseline.classes[kind].load)) {
-        verdict = WINDOW_OVERLOADED;
-        track->overloaded += proven;
     } else {
         verdict = WINDOW_SLOW;
         track->breached += proven;
@@ -139,7 +136,7 @@ static void close_answered(struct breach *breach, const struct breach_rules *rul
 static void close_faulted(struct breach *breach, struct window_record *record)
 {
     record->verdict = WINDOW_FAULTED;
-    breach->faulted_time += credit(breach_time_at_any_load(breach), breach->open.elapsed);
+    breach->faulted_time += credit(breach_time(breach), breach->open.elapsed);
     for (unsigned kind = 0; kind < IO_CLASSES; kind++)
         reopen(&breach->classes[kind]);
 }
@@ -181,33 +178,19 @@ void breach_forgive(struct breach *breach)
     }
 }
 
-uint64_t breach_time(const struct breach *breach)
-{
-    uint64_t longest = 0;
-
-    for (unsigned kind = 0; kind < IO_CLASSES; kind++)
-        longest = max_u64(longest, breach->classes[kind].breached);
-    return longest + breach->faulted_time;
-}
-
-static uint64_t at_any_load(const struct class_track *track)
-{
-    return track->breached + track->overloaded;
-}
-
 enum io_class breach_worst_class(const struct breach *breach)
 {
     unsigned worst = 0;
 
     for (unsigned kind = 1; kind < IO_CLASSES; kind++)
-        if (at_any_load(&breach->classes[kind]) > at_any_load(&breach->classes[worst]))
+        if (breach->classes[kind].breached > breach->classes[worst].breached)
             worst = kind;
     return worst;
 }
 
-uint64_t breach_time_at_any_load(const struct breach *breach)
+uint64_t breach_time(const struct breach *breach)
 {
-    return at_any_load(&breach->classes[breach_worst_class(breach)]) + breach->faulted_time;
+    return breach->classes[breach_worst_class(breach)].breached + breach->faulted_time;
 }
 
 const struct window_record *breach_window(const struct breach *breach, unsigned age)
@@ -221,7 +204,7 @@ const char *window_verdict_name(enum window_verdict verdict)
 {
     static const char *const names[] = {
         [WINDOW_IDLE] = "idle",       [WINDOW_HEALTHY] = "healthy",
-        [WINDOW_EXCUSED] = "excused", [WINDOW_OVERLOADED] = "overloaded",
+        [WINDOW_EXCUSED] = "excused",
         [WINDOW_SLOW] = "slow",       [WINDOW_FAULTED] = "faulted",
     };
 

@@ -25,7 +25,6 @@ enum window_verdict {
     WINDOW_IDLE, /* or too few samples so far */
     WINDOW_HEALTHY,
     WINDOW_EXCUSED,    /* slow, but under the agent's own load */
-    WINDOW_OVERLOADED, /* slow, at over twice the baseline's load */
     WINDOW_SLOW,
     WINDOW_FAULTED,
 };
@@ -46,8 +45,7 @@ struct class_track {
     bool background_load;
 
     uint64_t last_p99;
-    uint64_t breached;     /* at the baseline's load */
-    uint64_t overloaded;   /* at over twice that */
+    uint64_t breached;
     uint64_t contradicted; /* healthy time of other classes since this one was last slow */
 
     struct histogram local_samples;
@@ -81,9 +79,8 @@ bool breach_feed(struct breach *breach, const struct breach_rules *rules,
 /* Drops what speaks against the remote, and keeps the latest figures. */
 void breach_forgive(struct breach *breach);
 
-/* How long the breach has lasted, leaving out or counting windows under a doubled load. */
+/* How long the breach has lasted. */
 uint64_t breach_time(const struct breach *breach);
-uint64_t breach_time_at_any_load(const struct breach *breach);
 enum io_class breach_worst_class(const struct breach *breach);
 /* `age` 0 is the latest. NULL beyond what is kept. */
 const struct window_record *breach_window(const struct breach *breach, unsigned age);
@@ -91,5 +88,5 @@ const char *window_verdict_name(enum window_verdict verdict);
 
 static inline bool window_is_breached(enum window_verdict verdict)
 {
-    return verdict >= WINDOW_OVERLOADED;
+    return verdict >= WINDOW_SLOW;
 }

@@ -12,8 +12,7 @@ unsigned canary_objections(const uint64_t tallies[TALLIES], const struct canary_
         [OBJECTION_IO_ERRORS] = tallies[TALLY_ERRORS] > 0,
         [OBJECTION_REMOTE_FAULTS] = tallies[TALLY_REMOTE_FAULTS] > 0,
         [OBJECTION_ROLLBACKS] = tallies[TALLY_ROLLBACKS] || tallies[TALLY_WOULD_BE_ROLLBACKS] ||
-                                tallies[TALLY_REFUSED_ROLLBACKS],
-        [OBJECTION_OVERLOADS] = tallies[TALLY_OVERLOADS] > 0,
+                                tallies[TALLY_REFUSED_ROLLBACKS] || tallies[TALLY_OVERLOADS],
         [OBJECTION_OFTEN_SLOW] = tallies[TALLY_BREACHED_WINDOWS] * PERCENT >
                                  tallies[TALLY_WINDOWS] * CANARY_BREACHED_PERCENT_MAX,
         [OBJECTION_ROLLED_BACK] = facts->mirrored && facts->rolled_back,

@@ -14,7 +14,6 @@ enum objection {
     OBJECTION_IO_ERRORS,
     OBJECTION_REMOTE_FAULTS,
     OBJECTION_ROLLBACKS, /* automatic ones: done, refused or only observed */
-    OBJECTION_OVERLOADS,
     OBJECTION_OFTEN_SLOW,
     OBJECTION_ROLLED_BACK,
     OBJECTION_OUT_OF_SYNC,

@@ -23,7 +23,7 @@ enum tally {
     TALLY_MANUAL_ROLLBACKS,
     TALLY_WOULD_BE_ROLLBACKS,
     TALLY_REFUSED_ROLLBACKS,
-    TALLY_OVERLOADS,
+    TALLY_OVERLOADS, /* breaches that an earlier version let pass for their load */
     TALLIES,
 };
 

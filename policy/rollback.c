@@ -78,7 +78,7 @@ static const char *why_not_learn(const struct rollback_policy *policy,
     if (facts->paths_impaired)
         return "a path is down or slow";
     /* An operator who asks during a breach is saying that this is the new normal. */
-    if (!policy->learner.requested && breach_time_at_any_load(&policy->breach))
+    if (!policy->learner.requested && breach_time(&policy->breach))
         return "latency is above the threshold";
     return NULL;
 }
@@ -123,7 +123,7 @@ static enum rollback_decision judge(const struct rollback_policy *policy,
                                     const struct rollback_facts *facts)
 {
     const struct breach *breach = &policy->breach;
-    uint64_t lasted = breach_time_at_any_load(breach);
+    uint64_t lasted = breach_time(breach);
     uint64_t after = policy->settings.after;
     enum io_class kind;
 
@@ -133,8 +133,6 @@ static enum rollback_decision judge(const struct rollback_policy *policy,
         return policy->standing;
     if (lasted < after)
         return DECISION_PENDING;
-    if (breach_time(breach) < after)
-        return DECISION_OVERLOADED;
     if (!facts->local_usable)
         return DECISION_REFUSED_UNUSABLE;
     if (rollback_local_is_slower(policy, &kind))
@@ -175,7 +173,7 @@ static void consider_yielding(struct rollback_policy *policy, const struct rollb
 {
     const struct rollback_settings *settings = &policy->settings;
     const struct window_record *latest = breach_window(&policy->breach, 0);
-    uint64_t lasted = breach_time_at_any_load(&policy->breach);
+    uint64_t lasted = breach_time(&policy->breach);
     bool armed = facts->local_usable && !facts->maintenance && settings->mode != ROLLBACK_OFF;
     bool undecided = lasted ? lasted < settings->after : latest->verdict != WINDOW_HEALTHY;
 

@@ -34,7 +34,6 @@ enum rollback_decision {
     DECISION_NONE,
     DECISION_PENDING, /* a breach has lasted a third of the time allowed */
     DECISION_CLEARED, /* a breach that was announced has ended */
-    DECISION_OVERLOADED,
     DECISION_REFUSED_UNUSABLE,
     DECISION_REFUSED_SLOWER,
     DECISION_WOULD_ROLL_BACK,

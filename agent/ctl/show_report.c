@@ -97,7 +97,6 @@ static void show_counts(struct screen *screen, json_object *answer)
         {"manual_rollbacks", "Rollbacks by hand"},
         {"would_be_rollbacks", "Would-be rollbacks"},
         {"refused_rollbacks", "Refused rollbacks"},
-        {"overloads", "Breaches under load"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(counts); i++)

@@ -1,6 +1,4 @@
 /* Turns the policy's decisions into alerts, and keeps each with its evidence. */
-#include <inttypes.h>
-
 #include "agent/base/phrase.h"
 #include "agent/guard/internal.h"
 
@@ -51,7 +49,7 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
     field_add_text(object, "decision", decision);
     field_add_text(object, "reason", reason);
     field_add_real(object, "threshold", guard->policy->settings.threshold);
-    field_add_number(object, "breach_ns", breach_time_at_any_load(&guard->policy->breach));
+    field_add_number(object, "breach_ns", breach_time(&guard->policy->breach));
     json_object_object_add(object, "classes", guard_classes(guard));
     json_object_object_add(object, "windows", describe_windows(guard));
     json_object_object_add(object, "paths",
@@ -95,21 +93,6 @@ static void alert_pending(const struct guard *guard, const char *breach)
               time_phrase(policy->settings.after).text, guard->name);
 }
 
-static void describe_overload(const struct guard *guard, char text[CAUSE_TEXT_MAX])
-{
-    const struct rollback_policy *policy = guard->policy;
-    const struct load *now = &breach_window(&policy->breach, 0)->load;
-    const struct load *then =
-        &policy->rules.baseline.classes[breach_worst_class(&policy->breach)].load;
-
-    snprintf(text, CAUSE_TEXT_MAX,
-             "the load has been over twice the baseline's (now %" PRIu64 " IOPS and %" PRIu64
-             " KiB/s, then %" PRIu64 " and %" PRIu64 "), so the workload changed rather than the "
-             "fabric. Use `nvpathctl baseline learn %s` to accept it, or `rollback`",
-             now->iops, now->bytes_per_second / KIB, then->iops, then->bytes_per_second / KIB,
-             guard->name);
-}
-
 static void decide(struct guard *guard, const char *decision, enum tally tally,
                    enum log_event event, const char *headline, const char *but)
 {
@@ -145,11 +128,6 @@ void guard_announce(struct guard *guard, const struct sample *sample)
     case DECISION_CLEARED:
         log_event(LOG_EVENT_NOTE, guard->name, NULL,
                   "The remote's latency is back under the threshold");
-        break;
-    case DECISION_OVERLOADED:
-        describe_overload(guard, text);
-        decide(guard, "overloaded", TALLY_OVERLOADS, LOG_EVENT_ROLLBACK_REFUSED, "Not rolling back",
-               text);
         break;
     case DECISION_REFUSED_UNUSABLE:
         refuse(guard, sample->obstacle.text);

@@ -44,7 +44,6 @@ static const char *const objection_words[OBJECTIONS] = {
     [OBJECTION_REMOTE_FAULTS] =
         "the remote failed or fell silent; without the mirror, I/O would have stalled",
     [OBJECTION_ROLLBACKS] = "the remote was slow for long enough to call for a rollback",
-    [OBJECTION_OVERLOADS] = "the remote stayed slow at over twice the baseline's load",
     [OBJECTION_OFTEN_SLOW] = "more than 5% of the windows were above the threshold",
     [OBJECTION_ROLLED_BACK] = "the volume is rolled back",
     [OBJECTION_OUT_OF_SYNC] = "the copies are not in sync",

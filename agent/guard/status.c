@@ -29,7 +29,7 @@ void guard_describe_breach(const struct guard *guard, char text[CAUSE_TEXT_MAX])
     const struct rollback_policy *policy = guard->policy;
     const struct breach *breach = &policy->breach;
     enum io_class kind = breach_worst_class(breach);
-    uint64_t lasted = breach_time_at_any_load(breach);
+    uint64_t lasted = breach_time(breach);
 
     text[0] = '\0';
     if (breach->faulted_time > lasted / 2)
@@ -51,7 +51,7 @@ bool guard_describe_slower(const struct guard *guard, char text[CAUSE_TEXT_MAX])
     enum io_class kind;
 
     text[0] = '\0';
-    if (!breach_time_at_any_load(breach) || !rollback_local_is_slower(guard->policy, &kind))
+    if (!breach_time(breach) || !rollback_local_is_slower(guard->policy, &kind))
         return false;
     text_append(text, CAUSE_TEXT_MAX,
                 "the local disk is slower than the degraded remote (p99 %s for %s)",
@@ -132,10 +132,7 @@ static void describe_watch(const struct guard *guard, char text[CAUSE_TEXT_MAX])
                     time_phrase(held).text);
     else if (guard_describe_slower(guard, slower))
         text_append(text, CAUSE_TEXT_MAX, "by hand only: %s", slower);
-    else if (policy->standing == DECISION_OVERLOADED)
-        text_append(text, CAUSE_TEXT_MAX,
-                    "by hand only: slow, but at over twice the baseline's load");
-    else if (breach_time_at_any_load(&policy->breach))
+    else if (breach_time(&policy->breach))
         guard_describe_breach(guard, text);
     else if (policy->settings.mode == ROLLBACK_OBSERVE)
         text_append(text, CAUSE_TEXT_MAX, "by hand only: rollback = observe");
@@ -206,7 +203,7 @@ json_object *guard_status(const struct guard *guard)
     field_add_optional(object, "baseline_ns", baseline, baseline);
     field_add_optional(object, "limit_ns", baseline, breach_limit(&policy->rules, kind));
     field_add_optional(object, "p99_ns", p99, p99);
-    field_add_number(object, "breach_ns", breach_time_at_any_load(&policy->breach));
+    field_add_number(object, "breach_ns", breach_time(&policy->breach));
     field_add_number(object, "after_ns", policy->settings.after);
     field_add_number(object, "maintenance_ns", sampler_held_for(guard->sampler));
     json_object_object_add(object, "learning", guard_learning(guard));

@@ -146,17 +146,37 @@ static void the_same_holds_in_behind_mode(void **state)
     breaches_of_each_length(true);
 }
 
-static void a_day_with_an_evening_peak_alerts_and_stays(void **state)
+static void a_day_rolls_back_at_its_slow_evening_peak(void **state)
 {
     (void)state;
     start(mirrored(false), ROLLBACK_AUTO, 4);
-    for (unsigned hour = 0; hour < 24; hour++) {
-        scenario_load(hour < 8 ? 1 : hour == 20 ? 20 : 2);
-        slow_by(hour == 20 ? 60 : hour == 19 || hour == 21 ? 20 : 0, HOUR);
-        assert_int_equal(trial.decisions[DECISION_OVERLOADED], hour >= 20);
+    for (unsigned hour = 0; hour <= 20; hour++) {
+        assert_int_equal(trial.decided, 0);
+        scenario_load(hour < 8 ? 1 : hour == 12 || hour == 20 ? 20 : 2);
+        slow_by(hour == 20 ? 60 : hour == 12 || hour == 19 ? 20 : 0, HOUR);
     }
-    assert_int_equal(trial.decisions[DECISION_CLEARED], 1);
-    finish_with_rollbacks(0);
+    finish_with_rollbacks(1);
+}
+
+static void a_slower_fabric_rolls_back_at_700_iops_after_learning_at_193(void **state)
+{
+    struct setup made = mirrored(false);
+    const struct rollback_policy *policy;
+
+    (void)state;
+    made.depth = 64;
+    start(made, ROLLBACK_AUTO, 193);
+    policy = sampler_policy(trial.sampler);
+    assert_in_range(policy->learned.classes[IO_SMALL_READ].load.iops, 180, 210);
+
+    local_disk.delay = 11 * MSEC;
+    target.delay = trial.delay = 60 * MSEC;
+    scenario_load(1050); /* each slot also waits for its answer */
+    world_run(170 * SEC);
+    assert_in_range(breach_window(&policy->breach, 0)->load.iops, 650, 750);
+    assert_false(world_mirror().rolled_back);
+    world_run(20 * SEC);
+    finish_with_rollbacks(1);
 }
 
 static void one_slow_io_on_a_nearly_idle_volume_proves_nothing(void **state)
@@ -304,7 +324,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scenario(only_50_percent_for_190_s_rolls_back_and_only_once),
         scenario(the_same_holds_in_behind_mode),
-        scenario(a_day_with_an_evening_peak_alerts_and_stays),
+        scenario(a_day_rolls_back_at_its_slow_evening_peak),
+        scenario(a_slower_fabric_rolls_back_at_700_iops_after_learning_at_193),
         scenario(one_slow_io_on_a_nearly_idle_volume_proves_nothing),
         scenario(the_baseline_does_not_follow_a_creep),
         scenario(observe_only_says_so),

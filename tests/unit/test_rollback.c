@@ -153,7 +153,7 @@ static void test_slow_ios_on_a_nearly_idle_volume(void **state)
     rig.gap = 5 * SEC;
     run(5 * SEC, 2 * SEC);
     run(10 * MINUTE, NORMAL);
-    assert_int_equal(breach_time_at_any_load(&rig.policy.breach), 0);
+    assert_int_equal(breach_time(&rig.policy.breach), 0);
     run(15 * SEC, 2 * SEC);
     run(20 * MINUTE, NORMAL);
     assert_int_equal(rig.decisions[DECISION_PENDING] + rollbacks(), 0);
@@ -300,16 +300,15 @@ static void test_the_old_baseline_stays_armed(void **state)
     assert_int_equal(rollbacks(), 1);
 }
 
-static void test_a_peak_alerts_without_rolling_back(void **state)
+static void test_a_breach_counts_at_any_load(void **state)
 {
     (void)state;
     run(10 * MINUTE, NORMAL);
-    rig.gap = 4 * MSEC;
-    run(303 * SEC, SLOW);
-    rig.gap = 10 * MSEC;
-    run(MINUTE, NORMAL);
-    assert_int_equal(rig.decisions[DECISION_OVERLOADED], 1);
-    assert_int_equal(rollbacks(), 0);
+    rig.gap = MSEC;
+    run(10 * MINUTE, NORMAL + NORMAL / 4);
+    assert_int_equal(rig.decisions[DECISION_PENDING], 0);
+    run(190 * SEC, SLOW);
+    assert_int_equal(rollbacks(), 1);
 }
 
 int main(void)
@@ -331,7 +330,7 @@ int main(void)
         cmocka_unit_test_setup(test_learning_takes_only_healthy_traffic, unlearned),
         cmocka_unit_test_setup(test_the_baseline_does_not_follow_a_creep, unlearned),
         cmocka_unit_test_setup(test_the_old_baseline_stays_armed, unlearned),
-        cmocka_unit_test_setup(test_a_peak_alerts_without_rolling_back, unlearned),
+        cmocka_unit_test_setup(test_a_breach_counts_at_any_load, unlearned),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
