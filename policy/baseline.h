@@ -18,6 +18,7 @@ struct baseline {
 struct learner {
     unsigned wanted;   /* a bit a class; 0 when not learning */
     bool requested;    /* by the operator, to replace what there is */
+    bool forced;       /* and to take even a breach as normal */
     uint64_t duration; /* of healthy traffic; idle time does not count */
     uint64_t elapsed;
     uint64_t requests;

@@ -203,9 +203,8 @@ const struct window_record *breach_window(const struct breach *breach, unsigned 
 const char *window_verdict_name(enum window_verdict verdict)
 {
     static const char *const names[] = {
-        [WINDOW_IDLE] = "idle",       [WINDOW_HEALTHY] = "healthy",
-        [WINDOW_EXCUSED] = "excused",
-        [WINDOW_SLOW] = "slow",       [WINDOW_FAULTED] = "faulted",
+        [WINDOW_IDLE] = "idle", [WINDOW_HEALTHY] = "healthy", [WINDOW_EXCUSED] = "excused",
+        [WINDOW_SLOW] = "slow", [WINDOW_FAULTED] = "faulted",
     };
 
     return names[verdict];

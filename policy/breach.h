@@ -24,7 +24,7 @@ struct remote_condition {
 enum window_verdict {
     WINDOW_IDLE, /* or too few samples so far */
     WINDOW_HEALTHY,
-    WINDOW_EXCUSED,    /* slow, but under the agent's own load */
+    WINDOW_EXCUSED, /* slow, but under the agent's own load */
     WINDOW_SLOW,
     WINDOW_FAULTED,
 };

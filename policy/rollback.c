@@ -52,9 +52,10 @@ void rollback_restore(struct rollback_policy *policy, const struct baseline *lea
     apply_baseline(policy);
 }
 
-void rollback_relearn(struct rollback_policy *policy, uint64_t duration)
+void rollback_relearn(struct rollback_policy *policy, uint64_t duration, bool forced)
 {
     learner_start(&policy->learner, ALL_CLASSES, duration, true);
+    policy->learner.forced = forced;
 }
 
 void rollback_start_afresh(struct rollback_policy *policy)
@@ -62,6 +63,16 @@ void rollback_start_afresh(struct rollback_policy *policy)
     breach_forgive(&policy->breach);
     policy->standing = DECISION_NONE;
     policy->observed = false;
+}
+
+/*
+ * The operator may want a peak learned that is over the old limit. But only its end tells it from a
+ * fault, so the new baseline must not take over before that.
+ */
+static bool may_learn_breach(const struct learner *learner, const struct traffic *traffic)
+{
+    return learner->forced ||
+           (learner->requested && learner->elapsed + traffic->elapsed < learner->duration);
 }
 
 static const char *why_not_learn(const struct rollback_policy *policy,
@@ -77,8 +88,7 @@ static const char *why_not_learn(const struct rollback_policy *policy,
         return "a resync or verify is running";
     if (facts->paths_impaired)
         return "a path is down or slow";
-    /* An operator who asks during a breach is saying that this is the new normal. */
-    if (!policy->learner.requested && breach_time(&policy->breach))
+    if (breach_time(&policy->breach) && !may_learn_breach(&policy->learner, traffic))
         return "latency is above the threshold";
     return NULL;
 }
@@ -203,6 +213,10 @@ struct rollback_outcome rollback_step(struct rollback_policy *policy, const stru
         outcome.decision = announce(policy, judge(policy, facts));
     else
         policy->standing = DECISION_NONE;
+    /* What led to a rollback was a fault, and must not become part of the next baseline. */
+    if (outcome.decision == DECISION_ROLL_BACK && policy->learner.requested &&
+        !policy->learner.forced)
+        rollback_relearn(policy, policy->learner.duration, false);
     consider_yielding(policy, facts, now);
     return outcome;
 }

@@ -66,7 +66,7 @@ void rollback_configure(struct rollback_policy *policy, const struct rollback_se
 void rollback_restore(struct rollback_policy *policy, const struct baseline *learned,
                       const struct learner *learner);
 /* The baseline in force stays so until the new one is ready. */
-void rollback_relearn(struct rollback_policy *policy, uint64_t duration);
+void rollback_relearn(struct rollback_policy *policy, uint64_t duration, bool forced);
 void rollback_start_afresh(struct rollback_policy *policy);
 
 struct rollback_outcome rollback_step(struct rollback_policy *policy, const struct traffic *traffic,

@@ -41,6 +41,7 @@ static json_object *learner_to_json(const struct learner *learner)
     json_object *object = json_object_new_object();
 
     field_add_flag(object, "requested", learner->requested);
+    field_add_flag(object, "forced", learner->forced);
     field_add_number(object, "duration_ns", learner->duration);
     field_add_number(object, "elapsed_ns", learner->elapsed);
     field_add_number(object, "requests", learner->requests);
@@ -71,6 +72,7 @@ static bool learner_from_json(json_object *object, struct learner *learner)
                                &learner->samples[kind]))
             return false;
     }
+    learner->forced = get_flag(object, "forced");
     return field_flag(object, "requested", &learner->requested) &&
            field_number(object, "duration_ns", &learner->duration) &&
            field_number(object, "elapsed_ns", &learner->elapsed) &&

@@ -181,6 +181,8 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
 void guard_call_baseline_learn(struct guard *guard, struct call *call)
 {
     uint64_t duration = call_number(call, "for", guard->policy->settings.baseline_learn);
+    bool force = call_flag(call, "force");
+    char breach[CAUSE_TEXT_MAX];
 
     if (!guard_admit(guard, call) || !check_duration(call, duration))
         return;
@@ -191,7 +193,15 @@ void guard_call_baseline_learn(struct guard *guard, struct call *call)
                   guard->name);
         return;
     }
-    rollback_relearn(guard->policy, duration);
+    if (breach_time(&guard->policy->breach) && !force) {
+        guard_describe_breach(guard, breach);
+        call_fail(call,
+                  "%s. Learning now would take that as normal; repair it first, or add --force "
+                  "if it is",
+                  breach);
+        return;
+    }
+    rollback_relearn(guard->policy, duration, force);
     guard_save_baseline(guard);
     call_succeed(call, NULL, "Learning a baseline for %s from the next %s of healthy traffic%s",
                  guard->name, time_phrase(duration).text,

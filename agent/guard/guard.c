@@ -67,6 +67,8 @@ static void sampled(void *context, const struct sample *sample)
             count_window(guard);
         guard_announce(guard, sample);
     }
+    if (guard->policy->learner.elapsed < guard->learning_saved)
+        guard_save_baseline(guard); /* or a restart would bring dropped samples back */
     guard->unsaved_time += sample->elapsed;
     if (guard->unsaved_time >= SAVE_INTERVAL)
         save_progress(guard);

@@ -1,10 +1,15 @@
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
+#include "agent/base/phrase.h"
 #include "agent/config/config.h"
 #include "agent/disk/store_file.h"
+#include "agent/runtime/saved_file.h"
 #include "tests/unit/fake_engine.h"
 
+#define SAMPLES SOURCE_DIR "/tests/unit/samples/v1/"
 #define NORMAL (200 * USEC)
 #define SLOW (400 * USEC)
 
@@ -210,6 +215,50 @@ static void test_unreadable_files_are_set_aside(void **state)
     call(guard_call_report, "", true, "no-go");
 }
 
+static void test_learning_during_a_breach_needs_force(void **state)
+{
+    (void)state;
+    load(10, NORMAL);
+    call(guard_call_baseline_learn, "\"for\":3000000000", true, "Learning");
+    load(3, NORMAL);
+    load(2, SLOW);
+    call(guard_call_baseline_learn, "\"for\":3000000000", false, "--force");
+    call(guard_call_baseline_show, "", true, "small reads p99 199us");
+    call(guard_call_baseline_learn, "\"for\":3000000000,\"force\":true", true, "Learning");
+    restart();
+    load(10, SLOW);
+    call(guard_call_baseline_show, "", true, "small reads p99 397us");
+    assert_false(fake.metadata.rolled_back);
+}
+
+static void restart_with_sample(const char *name)
+{
+    struct cause cause;
+    size_t size;
+    char *data;
+
+    stop();
+    assert_int_equal(file_read(phrase(SAMPLES "%s", name).text, MIB, &data, &size, &cause), 0);
+    assert_int_equal(file_replace(name, data, size, &cause), 0);
+    free(data);
+    start();
+    assert_int_equal(fake.logged[LOG_EVENT_PROBLEM], 0);
+}
+
+static void test_stored_overloads_still_open(void **state)
+{
+    json_object *report;
+
+    (void)state;
+    restart_with_sample("decisions.json");
+    restart_with_sample("history.bin");
+    restart();
+    report = call(guard_call_report, "", true, "no-go");
+    assert_int_equal(number_at(report, "/overloads"), 20);
+    assert_string_equal(get_text(get_item(report, "decisions", 0), "decision"), "overloaded");
+    assert_int_equal(number_at(report, "/decisions/0/windows/16/iops"), 700);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
 
 int main(void)
@@ -221,6 +270,8 @@ int main(void)
         TEST(test_a_missing_disk_is_announced_and_refused),
         TEST(test_a_verify_yields_to_a_slow_window),
         TEST(test_unreadable_files_are_set_aside),
+        TEST(test_learning_during_a_breach_needs_force),
+        TEST(test_stored_overloads_still_open),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -291,13 +291,38 @@ static void test_the_old_baseline_stays_armed(void **state)
 {
     (void)state;
     run(10 * MINUTE, NORMAL);
-    rollback_relearn(&rig.policy, 2 * MINUTE);
+    rollback_relearn(&rig.policy, 2 * MINUTE, true);
     run(5 * MINUTE, SLOW);
     assert_in_range(learned(), SLOW * 98 / 100, SLOW * 102 / 100);
     assert_int_equal(rollbacks(), 0);
-    rollback_relearn(&rig.policy, HOUR);
+    rollback_relearn(&rig.policy, HOUR, true);
     run(190 * SEC, 2 * SLOW);
     assert_int_equal(rollbacks(), 1);
+}
+
+static void test_what_led_to_a_rollback_is_not_learned(void **state)
+{
+    (void)state;
+    run(10 * MINUTE, NORMAL);
+    rollback_relearn(&rig.policy, 10 * MINUTE, false);
+    run(9 * MINUTE, NORMAL);
+    run(190 * SEC, 5 * SLOW);
+    assert_int_equal(rollbacks(), 1);
+    rig.facts.rolled_back = false;
+    rollback_start_afresh(&rig.policy);
+    run(11 * MINUTE, NORMAL);
+    assert_false(rig.policy.learner.requested);
+    assert_in_range(learned(), NORMAL * 98 / 100, NORMAL * 102 / 100);
+}
+
+static void test_a_peak_over_the_old_limit_is_learned(void **state)
+{
+    (void)state;
+    run(10 * MINUTE, NORMAL);
+    rollback_relearn(&rig.policy, 10 * MINUTE, false);
+    run(2 * MINUTE, SLOW);
+    run(9 * MINUTE, NORMAL);
+    assert_in_range(learned(), SLOW * 98 / 100, SLOW * 102 / 100);
 }
 
 static void test_a_breach_counts_at_any_load(void **state)
@@ -330,6 +355,8 @@ int main(void)
         cmocka_unit_test_setup(test_learning_takes_only_healthy_traffic, unlearned),
         cmocka_unit_test_setup(test_the_baseline_does_not_follow_a_creep, unlearned),
         cmocka_unit_test_setup(test_the_old_baseline_stays_armed, unlearned),
+        cmocka_unit_test_setup(test_what_led_to_a_rollback_is_not_learned, unlearned),
+        cmocka_unit_test_setup(test_a_peak_over_the_old_limit_is_learned, unlearned),
         cmocka_unit_test_setup(test_a_breach_counts_at_any_load, unlearned),
     };
 
