@@ -271,6 +271,7 @@ int keeper_create(const struct keeper_params *params, struct keeper **ret_keeper
         return -ENOMEM;
     keeper->control = params->loops->control;
     keeper->site.loops = params->loops;
+    keeper->site.runtime_dir = params->runtime_dir;
     keeper->volume = params->volume;
     keeper->remote = params->remote;
     keeper->events = params->events;

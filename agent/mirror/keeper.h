@@ -31,6 +31,7 @@ struct keeper_params {
     struct volume *volume;
     struct remote *remote;
     const struct volume_config *config; /* what is needed of it is copied */
+    const char *runtime_dir;            /* outlives the keeper */
     const struct keeper_events *events;
     void *context;
 };

@@ -8,6 +8,7 @@
 /* A copy of all that a helper thread needs to know. */
 struct mirror_site {
     const struct loops *loops;
+    const char *runtime_dir;
     struct namespace_id remote_id;
     char record[PATH_MAX];
     char default_metadata[PATH_MAX];
