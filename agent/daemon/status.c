@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/daemon/rebind.h"
 #include "agent/daemon/steering.h"
 #include "agent/runtime/thread.h"
 #include "agent/telemetry/log_events.h"
@@ -119,7 +120,7 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
             worst = status;
     }
     if (worst.last_failure == FAILURE_IDENTITY && service->bound)
-        binding_describe_rebinding(&service->binding, &advice);
+        rebind_advise(service, &advice);
     if (worst.name)
         (void)snprintf(reason, REASON_SIZE, "no usable path; %s: %s%s%s", worst.name, worst.reason,
                        advice.error ? " " : "", advice.text);
@@ -163,7 +164,7 @@ static const char *who_serves(const struct service *service, const struct remote
         explain_not_ready(service, reason);
         return "none";
     }
-    if (remote_complete && remote->usable_paths == 0) {
+    if ((remote_complete && remote->usable_paths == 0) || rebind_is_called_for(service)) {
         explain_no_path(service, reason);
     } else if (remote_complete && remote->wholly_fenced) {
         (void)snprintf(reason, REASON_SIZE,
