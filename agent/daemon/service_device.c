@@ -103,7 +103,8 @@ int service_export(struct service *service, const struct offer *offer, struct ca
                 .block_size = offer->block_size,
                 .read_only = disk->read_only,
                 .max_discard = discard_limit(disk, offer->mirrored),
-                .max_zero = disk->max_zero,
+                /* Without Write Zeroes, a zero is one write. */
+                .max_zero = disk->max_zero ? disk->max_zero : disk->max_transfer,
             },
         .events = &events,
         .context = service,

@@ -38,12 +38,13 @@ int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buff
     count = (size_t)loops->worker_count * arena->per_worker;
     arena->buffers = calloc_lines(count, sizeof(*arena->buffers));
     arena->pools = calloc_lines(loops->worker_count, sizeof(*arena->pools));
-    arena->memory.size = count * buffer_size;
+    arena->memory.size = (count + 1) * buffer_size;
     arena->memory.base = pages_allocate(arena->memory.size);
     if (!arena->buffers || !arena->pools || !arena->memory.base) {
         buffer_arena_free(arena);
         return -ENOMEM;
     }
+    arena->zeroes = (char *)arena->memory.base + count * buffer_size;
     for (unsigned worker = 0; worker < loops->worker_count; worker++)
         fill_pool(arena, worker, loops->workers[worker]);
     *ret_arena = arena;

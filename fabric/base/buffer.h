@@ -38,6 +38,7 @@ struct buffer_arena {
     unsigned per_worker; /* buffers in each pool */
     struct buffer *buffers;
     struct buffer_pool *pools; /* one a worker */
+    void *zeroes;              /* one more buffer's worth in `memory`, shared and never written */
 };
 
 /*

@@ -23,9 +23,10 @@ const char *ana_state_name(enum ana_state state)
     }
 }
 
-uint64_t ana_log_size(uint32_t groups)
+uint64_t ana_log_size(uint32_t groups, uint32_t namespaces)
 {
-    return sizeof(struct nvme_ana_log) + (uint64_t)groups * sizeof(struct nvme_ana_group_desc);
+    return sizeof(struct nvme_ana_log) + (uint64_t)groups * sizeof(struct nvme_ana_group_desc) +
+           (uint64_t)namespaces * sizeof(uint32_t);
 }
 
 static int cut_short(struct failure *failure, size_t size, uint32_t group)

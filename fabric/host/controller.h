@@ -37,6 +37,7 @@ struct controller_info {
     uint32_t max_zero;    /* bytes in one command; 0 if unsupported */
     uint32_t max_discard; /* likewise */
     bool volatile_cache;
+    bool honours_fua; /* as far as is known: SPDK takes the bit and ignores it */
 
     /*
      * False while the namespace is detached or disabled, and where the target hides it behind an
@@ -49,7 +50,9 @@ struct controller_info {
     uint64_t size;
     uint32_t block_size;
     bool read_only;
-    bool shareable; /* it may be attached to several controllers at once */
+    bool takes_deallocate; /* in Write Zeroes */
+    bool zeroes_cheaply;   /* by deallocating, so that it is no harm in place of a discard */
+    bool shareable;        /* it may be attached to several controllers at once */
 };
 
 /* What sort of trouble ended an association: this picks the alert and the pace of reconnects. */

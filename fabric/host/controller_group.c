@@ -68,7 +68,8 @@ static int check_pair(const struct controller_info *a, const struct controller_i
                            "that the address leads to one target",
                            a->cntlid);
     if (a->keep_alive != b->keep_alive || a->quiesce_time != b->quiesce_time ||
-        a->volatile_cache != b->volatile_cache || a->max_transfer != b->max_transfer)
+        a->volatile_cache != b->volatile_cache || a->honours_fua != b->honours_fua ||
+        a->max_transfer != b->max_transfer)
         return failure_set(failure, FAILURE_PROTOCOL,
                            "it has other timeouts, limits or caching than the first; check that "
                            "the address leads to one target");
@@ -111,6 +112,8 @@ static void lower(struct controller_info *least, const struct controller_info *i
     least->size = min_u64(least->size, info->size);
     least->max_zero = (uint32_t)min_u64(least->max_zero, info->max_zero);
     least->max_discard = (uint32_t)min_u64(least->max_discard, info->max_discard);
+    least->takes_deallocate &= info->takes_deallocate;
+    least->zeroes_cheaply &= info->zeroes_cheaply;
     least->read_only |= info->read_only;
 }
 

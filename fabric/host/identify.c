@@ -32,6 +32,15 @@ static void copy_nqn(char nqn[NQN_SIZE], const char *field)
     nqn[length] = '\0';
 }
 
+/* Its default model, and no vendor. Other targets can be given that model, but have a vendor. */
+static bool is_linux(const struct nvme_id_ctrl *id)
+{
+    static const char model[] = "Linux                                   ";
+
+    static_assert(sizeof(model) - 1 == sizeof(id->mn), "padded to the field");
+    return id->vid == 0 && memcmp(id->mn, model, sizeof(id->mn)) == 0;
+}
+
 void identify_controller(const void *data, uint64_t capabilities,
                          struct identified_controller *ret_controller)
 {
@@ -56,6 +65,7 @@ void identify_controller(const void *data, uint64_t capabilities,
         .retry_delays = {0, 100 * MSEC * le16toh(id.crdt1), 100 * MSEC * le16toh(id.crdt2),
                          100 * MSEC * le16toh(id.crdt3)},
         .has_siblings = id.cmic & NVME_CTRL_CMIC_MULTI_CTRL,
+        .is_linux = is_linux(&id),
         .volatile_cache = id.vwc & NVME_CTRL_VWC_PRESENT,
         .can_zero = le16toh(id.oncs) & NVME_CTRL_ONCS_WRITE_ZEROES,
         .can_discard = le16toh(id.oncs) & NVME_CTRL_ONCS_DSM,
@@ -64,6 +74,7 @@ void identify_controller(const void *data, uint64_t capabilities,
         .max_discard_blocks = UINT32_MAX,
         .has_ana = id.cmic & NVME_CTRL_CMIC_MULTI_ANA_REPORTING,
         .ana_groups = le32toh(id.nanagrpid),
+        .max_namespaces = le32toh(id.mnan ? id.mnan : id.nn),
         .ana_transition_time = SEC * id.anatt,
         .sgl_support = le32toh(id.sgls),
         .capsule_size = UINT64_C(16) * le32toh(id.ioccsz),
@@ -180,6 +191,8 @@ int identify_namespace(const void *data, struct identified_namespace *ret_namesp
         namespace.size = le64toh(id.nsze) * namespace.block_size;
         namespace.read_only = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
         namespace.shareable = id.nmic & NVME_NS_NMIC_SHARED;
+        namespace.takes_deallocate = (id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES) &&
+                                     (id.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S;
         memcpy(namespace.id.nguid, id.nguid, sizeof(id.nguid));
         memcpy(namespace.id.eui64, id.eui64, sizeof(id.eui64));
     }
@@ -252,6 +265,7 @@ void identify_describe(const struct identified_controller *controller,
         .quiesce_time = controller->quiesce_time,
         .max_transfer = controller->max_transfer,
         .volatile_cache = controller->volatile_cache,
+        .honours_fua = controller->is_linux,
     };
     memcpy(info->retry_delays, controller->retry_delays, sizeof(info->retry_delays));
     if (!namespace->present)
@@ -262,6 +276,10 @@ void identify_describe(const struct identified_controller *controller,
     info->block_size = namespace->block_size;
     info->read_only = namespace->read_only;
     info->shareable = namespace->shareable && controller->has_siblings;
+    info->takes_deallocate = namespace->takes_deallocate;
+    /* Linux leaves that to its backend, and most versions do not announce it. */
+    info->zeroes_cheaply =
+        controller->can_zero && (namespace->takes_deallocate || controller->is_linux);
     if (controller->can_zero)
         info->max_zero = (uint32_t)min_u64(controller->max_zero, ZERO_BLOCKS_MAX * block_size);
     if (controller->can_discard)

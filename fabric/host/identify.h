@@ -20,6 +20,7 @@ struct identified_controller {
     uint64_t quiesce_time;
     uint64_t retry_delays[4];
     bool has_siblings; /* the subsystem may have more controllers than this one */
+    bool is_linux;
     bool volatile_cache;
     bool can_zero;
     bool can_discard;
@@ -28,6 +29,7 @@ struct identified_controller {
 
     bool has_ana;
     uint32_t ana_groups;
+    uint32_t max_namespaces;
     uint64_t ana_transition_time;
 
     uint32_t sgl_support;
@@ -43,6 +45,7 @@ struct identified_namespace {
     uint32_t block_size;
     bool read_only;
     bool shareable;
+    bool takes_deallocate;
 };
 
 /* `capabilities` is the CAP property. */

@@ -59,11 +59,14 @@ static void scan_failed(struct namespace_watch *watch)
         (void)admin_require_success(&watch->request);
 }
 
+/* With room for the namespaces, which SPDK up to 24.05 lists although asked for groups only. */
 static uint32_t ana_log_length(const struct admin *admin)
 {
-    uint64_t room = min_u64(ADMIN_LOG_SIZE, admin->controller.max_transfer);
+    const struct identified_controller *controller = &admin->controller;
+    uint64_t room = min_u64(ADMIN_LOG_SIZE, controller->max_transfer);
 
-    return (uint32_t)min_u64(ana_log_size(admin->controller.ana_groups), room);
+    return (uint32_t)min_u64(ana_log_size(controller->ana_groups, controller->max_namespaces),
+                             room);
 }
 
 static bool is_usable(enum ana_state state)

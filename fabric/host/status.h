@@ -14,6 +14,7 @@ enum {
     STATUS_CONNECT_BUSY = 0x181,
     STATUS_CONNECT_PARAMETER = 0x182,
     STATUS_CONNECT_REDISCOVER = 0x183,
+    STATUS_COMMAND_UNSUPPORTED = 0x183, /* Linux's, for an I/O command that its backend lacks */
     STATUS_CONNECT_HOST = 0x184,
     STATUS_AUTH_REQUIRED = 0x191,
 };

@@ -1,39 +1,22 @@
 /* Block I/O as NVMe commands, and what their statuses mean. */
 #include <errno.h>
 #include <nvme/types.h>
-#include <string.h>
 
 #include "fabric/host/status.h"
 #include "fabric/remote/steps.h"
 
-#define CONTROL_DEALLOCATE (1U << 25)
-
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent)
 {
-    const struct remote *remote = path->remote;
-    unsigned shift = atomic_load_explicit(&remote->block_shift, memory_order_relaxed);
-    uint64_t first = extent.offset >> shift;
-    uint32_t count = (uint32_t)(extent.length >> shift);
-    struct sqe *sqe = &attempt->command.sqe;
-    struct nvme_dsm_range range = {.nlb = htole32(count), .slba = htole64(first)};
-
     if (op == IO_READ || op == IO_WRITE) {
         command_prepare_transfer(attempt, path, op == IO_WRITE, flags, extent);
-        return;
-    }
-    attempt->command = (struct command){.sqe.nsid = htole32(remote->params.nsid)};
-    attempt->changes_data = io_changes_data(op);
-    if (op == IO_FLUSH) {
-        sqe->opcode = nvme_cmd_flush;
-    } else if (op == IO_DISCARD) {
-        sqe->opcode = nvme_cmd_dsm;
-        sqe->cdw11 = htole32(NVME_DSMGMT_AD);
-        memcpy(attempt->buffer->data, &range, sizeof(range));
-        command_set_data(attempt, DATA_TO_TARGET, sizeof(range));
+    } else if (op == IO_FLUSH) {
+        attempt->command = (struct command){
+            .sqe = {.opcode = nvme_cmd_flush, .nsid = htole32(path->remote->params.nsid)}};
+        attempt->changes_data = false;
     } else {
-        sqe->opcode = nvme_cmd_write_zeroes;
-        command_set_blocks(sqe, first, count, flags & IO_MAY_UNMAP ? CONTROL_DEALLOCATE : 0);
+        attempt->reached = 0;
+        zeroing_prepare(attempt, path);
     }
 }
 

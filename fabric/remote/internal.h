@@ -31,16 +31,19 @@ enum {
 
 struct attempt {
     struct command command;
-    struct link link;            /* in its route, oldest first */
+    struct link link;            /* in one of its route's lists, oldest first */
     struct route *route;         /* NULL when not under way */
     struct operation *operation; /* NULL for a route's own command */
     struct buffer *buffer;
     uint64_t sent;
     uint64_t late_at;
-    uint64_t covers; /* a flush: the ledger's count when it was sent */
+    uint64_t covers;  /* a flush: the ledger's count when it was sent */
+    uint32_t reached; /* a zero or discard: the bytes before the command under way */
+    uint32_t piece;   /* and those in it */
     unsigned ahead;
     bool late;
     bool changes_data;
+    bool awaits_flush;
 };
 
 /*
@@ -100,6 +103,9 @@ struct route {
     struct path_health health;
     struct attempt own; /* a probe, or the flush before leaving */
     uint64_t own_sent_at;
+    struct attempt flush;  /* in place of FUA */
+    struct link flushing;  /* answered attempts that it covers */
+    struct link unflushed; /* and those that wait for the next */
     /* After a path error, it rests until this time and until the path has been looked at again. */
     uint64_t resting_until;
     unsigned resting_generation;
@@ -212,8 +218,15 @@ struct path {
     /* Fixed for an association before its queues come up. */
     uint64_t hold;
     uint64_t retry_delays[4];
+    uint32_t max_transfer;
     bool volatile_cache;
+    bool honours_fua;
     bool split; /* among several controllers, so no worker could flush what another wrote */
+
+    _Atomic uint32_t max_zero;
+    _Atomic uint32_t max_discard;
+    atomic_bool takes_deallocate;
+    atomic_bool refuses_zeroes; /* though it announced them; until the next association */
 
     _Atomic uint32_t rank;
     atomic_uint generation; /* of `info` */
@@ -277,6 +290,13 @@ static inline bool path_is_connected(const struct path *path)
 static inline bool writes_through(const struct path *path, unsigned flags)
 {
     return (flags & IO_FUA) || path->split;
+}
+
+/* No target is trusted with FUA on anything but a write. */
+static inline bool needs_flush_after(const struct path *path, enum io_op op, unsigned flags)
+{
+    return !(op == IO_WRITE && path->honours_fua) && path->volatile_cache &&
+           writes_through(path, flags);
 }
 
 static inline bool ledger_owes(const struct cache_ledger *ledger)
@@ -346,6 +366,18 @@ bool route_exists(struct lane *lane, uint64_t except, uint64_t now);
 void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
 uint64_t route_review(struct route *route, uint64_t now);
+
+/* write_through.c. Both `continue`s return whether the answered attempt is under way again. */
+bool write_through_continue(struct attempt *attempt, struct route *route, uint64_t now);
+void write_through_flushed(struct route *route, uint64_t now);
+void write_through_abandon(struct operation *operation);
+
+/* zeroing.c */
+void zeroing_prepare(struct attempt *attempt, const struct path *path);
+bool zeroing_continue(struct attempt *attempt, struct route *route, uint64_t now);
+/* Control loop. */
+void zeroing_learn(struct path *path, const struct controller_info *info);
+void zeroing_review(struct remote *remote);
 
 /* command.c */
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,

@@ -54,6 +54,7 @@ static void finish_at(struct operation *operation, int error, struct io_reason r
     list_remove(&operation->link);
     operation->routine = false;
     operation->fence.settled = error == 0;
+    write_through_abandon(operation);
     if (may_still_land(operation, now)) {
         list_append(&lane->lingering, &operation->link);
         if (io_changes_data(operation->op))
@@ -234,7 +235,9 @@ void operation_dispatch(struct operation *operation, uint64_t now)
         }
         route = choose_route(operation, now);
     }
-    if (route)
+    if (route && operation->op == IO_DISCARD && !route->path->max_discard)
+        finish_at(operation, 0, NO_REASON, now); /* it is only a hint */
+    else if (route)
         send_attempt(operation, route, hold_request_buffer(operation), now);
     else
         wait_in_lane(operation);
@@ -344,24 +347,6 @@ static int judge_failure(struct attempt *attempt, struct route *route, uint64_t 
     return 0;
 }
 
-/* Targets honour FUA only on a write, so a zero or a discard goes on as a flush. */
-static bool continue_as_flush(struct attempt *attempt, struct route *route, uint64_t now)
-{
-    struct operation *operation = attempt->operation;
-
-    if (operation->op == IO_WRITE || !attempt->changes_data || !operation->io ||
-        !writes_through(route->path, operation->flags) || !route->path->volatile_cache ||
-        !command_succeeded(&attempt->command))
-        return false;
-    command_prepare(attempt, route->path, IO_FLUSH, 0, (struct extent){0});
-    if (!route->queue || !queue_has_room(route->queue)) {
-        attempt->command.outcome = COMMAND_LOST;
-        return false;
-    }
-    route_send(route, attempt, lane_late_limit(operation->lane, DATALESS_CLASS), now);
-    return true;
-}
-
 static void hand_over(struct operation *operation, struct path *path, uint64_t covers)
 {
     if (operation->handover.path == path_bit(path)) {
@@ -441,7 +426,7 @@ void operation_attempt_done(struct attempt *attempt, struct route *route, uint64
     struct operation *operation = attempt->operation;
     struct lane *lane = operation->lane;
 
-    if (continue_as_flush(attempt, route, now))
+    if (zeroing_continue(attempt, route, now) || write_through_continue(attempt, route, now))
         return;
     operation->flying--;
     account_attempt(attempt, route, now);

@@ -175,7 +175,10 @@ static void on_updated(void *context, const struct controller_info *info)
             info->quiesce_time ? info->quiesce_time : remote->params.settings.quiesce_time;
 
         path->hold = hold_for(info->keep_alive, quiesce);
+        path->max_transfer =
+            (uint32_t)min_u64(info->max_transfer, remote->params.arena->buffer_size);
         path->volatile_cache = info->volatile_cache;
+        path->honours_fua = info->honours_fua;
         path->split = info->queues < remote->params.loops->worker_count;
         memcpy(path->retry_delays, info->retry_delays, sizeof(path->retry_delays));
         remote_note_hold(remote, path->hold);
@@ -186,6 +189,7 @@ static void on_updated(void *context, const struct controller_info *info)
         path_refuse(path, &cause);
         return;
     }
+    zeroing_learn(path, info);
     path->rank = current_rank(path); /* before resting routes see the new generation */
     path->generation++;
     publish(path);
@@ -302,6 +306,7 @@ static void start_connecting(struct path *path)
     path->queue_count = 0;
     path->cache.flushed = path->cache.written;
     path->closing = false;
+    path->refuses_zeroes = false;
     path->connect_started = loop_now(control_of(path));
     set_state(path, PATH_CONNECTING);
     if (controller_group_start(&params, &path->controllers) < 0) {
@@ -460,6 +465,8 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
         path->routes[i] = (struct route){.path = path, .lane = &remote->lanes[i]};
         list_init(&path->routes[i].link);
         list_init(&path->routes[i].attempts);
+        list_init(&path->routes[i].flushing);
+        list_init(&path->routes[i].unflushed);
     }
     path_set_priority(path, params->priority);
     path_reconnect_now(path);

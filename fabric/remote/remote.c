@@ -58,12 +58,10 @@ static int check_limits(const struct remote_disk *bound, const struct controller
                          "the namespace has shrunk to %" PRIu64 " bytes from %" PRIu64
                          "; it gets no I/O until its size is restored",
                          info->size, bound->size);
-    if (info->max_transfer < bound->max_transfer || info->max_zero < bound->max_zero ||
-        info->max_discard < bound->max_discard)
-        return cause_set(
-            cause, -ENXIO,
-            "this port takes smaller transfers, zeroes or discards than the device "
-            "was made for; raise its limits, or make the device anew with it connected");
+    if (info->max_transfer < bound->max_transfer)
+        return cause_set(cause, -ENXIO,
+                         "this port takes smaller transfers than the device was made for; raise "
+                         "its limit, or make the device anew with it connected");
     return 0;
 }
 
@@ -217,6 +215,7 @@ static void review(struct task *task)
     if (remote->state == REMOTE_FINISHING)
         return;
     remote_review_paths(remote);
+    zeroing_review(remote);
     if (remote->state == REMOTE_RUNNING)
         report_news(remote);
     if (reap_paths(remote) && remote->state == REMOTE_STOPPING_PATHS) {

@@ -68,7 +68,10 @@ struct path_status {
     uint64_t digest_errors;
 };
 
-/* The disk behind the paths, with the smallest limits of all that have connected. */
+/*
+ * The disk behind the paths, with the smallest limits of all that have connected. Zeroes and
+ * discards may exceed theirs, even one of 0; they then take longer.
+ */
 struct remote_disk {
     struct namespace_id id;
     uint64_t size;
@@ -181,7 +184,7 @@ struct copy *remote_copy(struct remote *remote);
 
 /*
  * From now on only this disk gets I/O: the same identifiers and block size, and at least this
- * size and these limits. Until it is called, the first path to answer names the disk.
+ * size and `max_transfer`. Until it is called, the first path to answer names the disk.
  */
 void remote_bind(struct remote *remote, const struct remote_disk *disk);
 /* NULL until a path has shown the disk. */

@@ -155,6 +155,8 @@ void route_attempt_done(struct command *command)
 
     if (attempt->operation)
         operation_attempt_done(attempt, route, now);
+    else if (attempt == &route->flush)
+        write_through_flushed(route, now);
     else
         own_command_done(attempt, route, now);
 }

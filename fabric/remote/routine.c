@@ -24,7 +24,8 @@ static ALWAYS_INLINE void finish(struct command *command, bool write)
     struct copy_io *io;
     uint64_t now, latency;
 
-    if (unlikely(!ends_routinely(attempt))) {
+    if (unlikely(!ends_routinely(attempt) ||
+                 (write && needs_flush_after(attempt->route->path, IO_WRITE, operation->flags)))) {
         route_attempt_done(command);
         return;
     }

@@ -11,6 +11,11 @@ const struct namespace_id target_namespace = {.uuid = {0x51, 0x4d, 1, 2, 3, 4, 5
 static struct link associations;
 static struct link backend; /* oldest first */
 static unsigned backlog;
+static struct link held_by_pause;
+
+#define CONTROL_FUA (1U << 30)
+#define CONTROL_DEALLOCATE (1U << 25)
+#define STATUS_BACKEND_LACKS_IT (0x183 | STATUS_DO_NOT_RETRY)
 
 #define association_at(at) container_of(at, struct association, link)
 #define queued_at(at) container_of(at, struct exchange, at_target)
@@ -23,7 +28,22 @@ void target_init(uint32_t blank)
         target.ana[port] = ANA_OPTIMIZED;
     list_init(&associations);
     list_init(&backend);
+    list_init(&held_by_pause);
     backlog = 0;
+}
+
+void target_vary_dialect(void)
+{
+    struct dialect *dialect = &target.dialect;
+
+    dialect->ignores_fua = one_in(3);
+    dialect->deallocates = one_in(2);
+    dialect->zeroes = one_in(3) ? random_below(SUPPORTS) : SUPPORT_FULL;
+    dialect->discards = one_in(3) ? random_below(SUPPORTS) : SUPPORT_FULL;
+    dialect->wzsl = one_in(4) ? (uint8_t)random_between(2, 4) : 0;
+    dialect->dmrsl = one_in(4) ? (uint32_t)random_between(8, 32) : 0;
+    dialect->neighbours = one_in(4) ? random_below(32) : 0;
+    dialect->lists_namespaces = one_in(2);
 }
 
 static void association_free(struct association *association)
@@ -72,6 +92,12 @@ static bool changes_data(const struct exchange *exchange)
     return exchange->sqe.opcode != nvme_cmd_read && exchange->sqe.opcode != nvme_cmd_flush;
 }
 
+static bool asks_to_deallocate(const struct exchange *exchange)
+{
+    return exchange->sqe.opcode == nvme_cmd_write_zeroes &&
+           (le32toh(exchange->sqe.cdw12) & CONTROL_DEALLOCATE);
+}
+
 static void leave_backend(struct exchange *exchange)
 {
     event_cancel(&exchange->event);
@@ -85,7 +111,8 @@ static void execute(struct exchange *exchange)
     struct extent extent = extent_of(exchange);
     uint32_t *stamps = exchange->payload;
     /* Linux ignores FUA on anything but a write. */
-    bool durable = opcode == nvme_cmd_write && (le32toh(exchange->sqe.cdw12) & 1U << 30);
+    bool durable = opcode == nvme_cmd_write && (le32toh(exchange->sqe.cdw12) & CONTROL_FUA) &&
+                   !target.dialect.ignores_fua;
     bool ghost = changes_data(exchange) && exchange->connection->quiesced;
     uint16_t status = 0;
 
@@ -103,6 +130,7 @@ static void execute(struct exchange *exchange)
         status = NVME_SC_INTERNAL | STATUS_DO_NOT_RETRY;
     } else if (opcode == nvme_cmd_flush) {
         medium_flush(&target.medium);
+        target.flushes++;
     }
     trace("target: %sopcode %#x from port %u, blocks %" PRIu64 "+%" PRIu64 ", status %#x",
           ghost ? "abandoned " : "", opcode, exchange->connection->port, extent.first, extent.count,
@@ -114,6 +142,7 @@ static void execute(struct exchange *exchange)
             medium_write(&target.medium, extent.first + i,
                          opcode == nvme_cmd_write ? stamps[i] : STAMP_ZERO, durable);
     }
+    target.deallocations += opcode == nvme_cmd_dsm || asks_to_deallocate(exchange);
     if (opcode == nvme_cmd_write)
         target.bytes_written += exchange->length;
     exchange_answer(exchange, status, 0);
@@ -150,6 +179,8 @@ static void check_io(const struct exchange *exchange)
         length = sizeof(struct nvme_dsm_range);
     else if (opcode != nvme_cmd_flush && opcode != nvme_cmd_write_zeroes)
         sim_fail("the host sent the unknown I/O opcode %#x", opcode);
+    if (asks_to_deallocate(exchange) && !target.dialect.deallocates)
+        sim_fail("the host set DEAC although DLFEAT does not allow it");
     if (le32toh(exchange->sqe.nsid) != SIM_NSID || length != exchange->length ||
         length > setup_max_transfer() ||
         extent.first + extent.count > setup.size / setup.block_size)
@@ -170,6 +201,26 @@ static uint16_t refusal(const struct association *association)
     default:
         return 0;
     }
+}
+
+static uint16_t check_support(enum support support, uint64_t count, uint64_t limit)
+{
+    if (support != SUPPORT_FULL)
+        return support == SUPPORT_ABSENT ? STATUS_INVALID_OPCODE : STATUS_BACKEND_LACKS_IT;
+    return limit && count > limit ? NVME_SC_INVALID_FIELD : 0;
+}
+
+static uint16_t lack_of_support(const struct exchange *exchange)
+{
+    const struct dialect *dialect = &target.dialect;
+    uint64_t count = extent_of(exchange).count;
+
+    if (exchange->sqe.opcode == nvme_cmd_dsm)
+        return check_support(dialect->discards, count, dialect->dmrsl);
+    if (exchange->sqe.opcode == nvme_cmd_write_zeroes)
+        return check_support(dialect->zeroes, count * setup.block_size,
+                             dialect->wzsl ? 4 * KIB << dialect->wzsl : 0);
+    return 0;
 }
 
 static bool is_reserved_against(const struct exchange *exchange)
@@ -199,6 +250,8 @@ static void receive_io(const struct association *association, struct exchange *e
         tallies[TALLY_RETRY_STATUS]++;
         status = (uint16_t)(NVME_SC_NS_NOT_READY |
                             (setup.target.retry_delays ? random_below(4) << 11 : 0));
+    } else {
+        status = lack_of_support(exchange);
     }
     if (status) {
         exchange_answer(exchange, status, 0);
@@ -324,6 +377,10 @@ void target_receive(struct exchange *exchange)
     struct association *association = exchange->connection->association;
     bool fabrics = exchange->sqe.opcode == OPCODE_FABRICS;
 
+    if (target.paused) {
+        list_append(&held_by_pause, &exchange->at_target);
+        return;
+    }
     if (fabrics && (le32toh(exchange->sqe.nsid) & 0xff) == nvme_fabrics_type_connect) {
         receive_connect(exchange);
         return;
@@ -360,6 +417,18 @@ void target_freeze(bool frozen)
     list_each (at, &backend)
         if (!frozen && !queued_at(at)->event.position)
             event_after(&queued_at(at)->event, backend_latency());
+}
+
+void target_pause(bool paused)
+{
+    trace("target: %s", paused ? "paused" : "resumed");
+    target.paused = paused;
+    while (!paused && !list_empty(&held_by_pause)) {
+        struct exchange *exchange = queued_at(list_pop(&held_by_pause));
+
+        if (!exchange->connection->target_closed)
+            target_receive(exchange);
+    }
 }
 
 void target_crash(void)

@@ -19,6 +19,25 @@ struct port_quirks {
     uint64_t ready_after; /* from being enabled */
 };
 
+enum support {
+    SUPPORT_FULL,
+    SUPPORT_ABSENT,  /* from ONCS */
+    SUPPORT_REFUSED, /* announced, but the backend lacks it */
+    SUPPORTS,
+};
+
+/* What sets the whole target apart from Linux's. Controllers announce it as they connect. */
+struct dialect {
+    bool ignores_fua; /* and does not call itself Linux */
+    bool deallocates; /* DLFEAT */
+    enum support zeroes;
+    enum support discards;
+    uint8_t wzsl;
+    uint32_t dmrsl;
+    unsigned neighbours;   /* namespaces, each in an ANA group that is listed before ours */
+    bool lists_namespaces; /* in the ANA log, even when asked for groups only */
+};
+
 /* What another host's reservation keeps from this one. */
 enum reservation {
     RESERVATION_NONE,
@@ -26,9 +45,10 @@ enum reservation {
     RESERVATION_EXCLUSIVE_ACCESS,
 };
 
-/* Change `frozen` and `ana` through the calls below. */
+/* Change `frozen`, `paused` and `ana` through the calls below. */
 struct target {
     struct medium medium;
+    struct dialect dialect;
     uint64_t delay;      /* added to each I/O */
     unsigned stragglers; /* writes to come that take up to `straggle` longer */
     uint64_t straggle;
@@ -39,6 +59,7 @@ struct target {
     bool unexported; /* Connect says do-not-retry */
     bool rotten;     /* the scenario changed the medium behind the host's back */
     bool frozen;
+    bool paused;
     bool down;
     enum ana_state ana[PORTS_MAX];
     struct port_quirks quirks[PORTS_MAX];
@@ -47,6 +68,8 @@ struct target {
     uint64_t last_error; /* when an I/O last failed other than by its path */
     uint64_t commands;   /* given to the backend */
     uint64_t conflicts;  /* commands that the reservation turned away */
+    uint64_t flushes;
+    uint64_t deallocations; /* discards, and zeroes with DEAC */
     uint64_t bytes_written;
     unsigned backlog_peak;
 };
@@ -57,8 +80,12 @@ extern const struct namespace_id target_namespace;
 void target_init(uint32_t blank);
 void target_done(void);
 
+/* For a random run, before the daemon starts. */
+void target_vary_dialect(void);
 void target_set_ana(unsigned port, enum ana_state state);
 void target_freeze(bool frozen);
+/* As SPDK does to change a subsystem: every command is queued, keep-alives included. */
+void target_pause(bool paused);
 /* Loses every association and the cache, and refuses connections until `down` is cleared. */
 void target_crash(void);
 /* The longest that a write may outlast its connection. */

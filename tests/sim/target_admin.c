@@ -4,7 +4,7 @@
 #include "tests/sim/association.h"
 #include "tests/sim/report.h"
 
-#define ANA_GROUP 1
+#define NAMESPACES_MAX 32
 #define CQT_OFFSET 386
 #define RETAIN_EVENT (1U << 15)
 #define GROUPS_ONLY (1U << 8)
@@ -44,11 +44,26 @@ static uint32_t supported_notices(void)
     return NOTICE_NAMESPACE | (setup.target.ana ? NOTICE_ANA : 0);
 }
 
+static uint32_t our_ana_group(void)
+{
+    return target.dialect.neighbours + 1;
+}
+
+static void identify_maker(struct nvme_id_ctrl *id)
+{
+    const char *model = target.dialect.ignores_fua ? "SPDK bdev Controller" : "Linux";
+
+    id->vid = htole16(target.dialect.ignores_fua ? 0x8086 : 0);
+    memset(id->mn, ' ', sizeof(id->mn));
+    memcpy(id->mn, model, strnlen(model, sizeof(id->mn)));
+}
+
 static void identify_controller(const struct association *association, struct nvme_id_ctrl *id)
 {
     uint16_t quiesce_time = htole16((uint16_t)(setup.target.quiesce_time / MSEC));
     const struct port_quirks *quirks = &target.quirks[association->port];
 
+    identify_maker(id);
     id->cmic = (setup.target.ana ? 0x9 : 0x1) | (quirks->alone ? 0 : 0x2);
     id->mdts = setup.target.mdts;
     id->cntlid = htole16(association->cntlid);
@@ -61,9 +76,10 @@ static void identify_controller(const struct association *association, struct nv
     id->sqes = 0x66;
     id->cqes = 0x44;
     id->maxcmd = htole16(setup.target.queue_entries);
-    id->nn = htole32(16);
-    id->mnan = htole32(16);
-    id->oncs = htole16(NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES);
+    id->nn = htole32(NAMESPACES_MAX);
+    id->mnan = htole32(NAMESPACES_MAX);
+    id->oncs = htole16((target.dialect.discards == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_DSM) |
+                       (target.dialect.zeroes == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_WRITE_ZEROES));
     id->vwc = setup.target.volatile_cache;
     id->sgls = htole32(1U << 0 | 1U << 2 | 1U << 20);
     id->ioccsz = htole32((64 + setup.target.in_capsule) / 16);
@@ -74,8 +90,8 @@ static void identify_controller(const struct association *association, struct nv
     if (setup.target.ana) {
         id->anatt = 10;
         id->anacap = 0x1f;
-        id->anagrpmax = htole32(4);
-        id->nanagrpid = htole32(4);
+        id->anagrpmax = htole32(NAMESPACES_MAX);
+        id->nanagrpid = htole32(NAMESPACES_MAX);
     }
     if (setup.target.retry_delays) {
         id->crdt1 = htole16(1);
@@ -93,7 +109,9 @@ static void identify_namespace(const struct association *association, struct nvm
     id->nsze = htole64(setup.size / setup.block_size);
     id->ncap = id->nsze;
     id->nmic = !target.quirks[association->port].unshared;
-    id->anagrpid = htole32(setup.target.ana ? ANA_GROUP : 0);
+    id->anagrpid = htole32(setup.target.ana ? our_ana_group() : 0);
+    id->dlfeat =
+        target.dialect.deallocates ? NVME_NS_DLFEAT_WRITE_ZEROES | NVME_NS_DLFEAT_RB_ALL_0S : 0;
     id->lbaf[0].ds = (uint8_t)__builtin_ctz(setup.block_size);
 }
 
@@ -119,6 +137,8 @@ static uint16_t identify(const struct association *association, struct exchange 
         memcpy(data + 4, target_namespace.uuid, sizeof(target_namespace.uuid));
         return 0;
     case NVME_IDENTIFY_CNS_CSI_CTRL:
+        *(struct nvme_id_ctrl_nvm *)exchange->payload = (struct nvme_id_ctrl_nvm){
+            .wzsl = target.dialect.wzsl, .dmrsl = htole32(target.dialect.dmrsl)};
         return 0;
     default:
         return STATUS_INVALID_FIELD;
@@ -146,28 +166,41 @@ void admin_ana_changed(struct association *association)
     send_notice(association);
 }
 
+/* What does not fit is left out, and that is no error. */
+static void append(struct exchange *exchange, size_t *at, const void *bytes, size_t size)
+{
+    if (*at < exchange->length)
+        memcpy((char *)exchange->payload + *at, bytes, min_u64(size, exchange->length - *at));
+    *at += size;
+}
+
+static void write_ana_log(const struct association *association, struct exchange *exchange,
+                          bool with_namespaces)
+{
+    struct nvme_ana_log header = {.chgcnt = htole64(target.ana_changes),
+                                  .ngrps = htole16((uint16_t)our_ana_group())};
+    size_t at = 0;
+
+    append(exchange, &at, &header, sizeof(header));
+    for (uint32_t group = 1; group <= our_ana_group(); group++) {
+        bool ours = group == our_ana_group();
+        uint32_t nsid = htole32(ours ? SIM_NSID : SIM_NSID + group);
+        struct nvme_ana_group_desc descriptor = {
+            .grpid = htole32(group),
+            .nnsids = htole32(with_namespaces),
+            .chgcnt = header.chgcnt,
+            .state = (uint8_t)(ours ? target.ana[association->port] : ANA_INACCESSIBLE),
+        };
+
+        append(exchange, &at, &descriptor, sizeof(descriptor));
+        if (with_namespaces)
+            append(exchange, &at, &nsid, sizeof(nsid));
+    }
+}
+
 static uint16_t get_log(struct association *association, struct exchange *exchange)
 {
     uint32_t request = le32toh(exchange->sqe.cdw10);
-    struct {
-        uint64_t changes;
-        uint16_t groups;
-        uint8_t reserved[6];
-        uint32_t group;
-        uint32_t namespaces;
-        uint64_t group_changes;
-        uint8_t state;
-        uint8_t group_reserved[15];
-        uint32_t nsid;
-    } log = {
-        .changes = htole64(target.ana_changes),
-        .groups = htole16(1),
-        .group = htole32(ANA_GROUP),
-        .namespaces = htole32(request & GROUPS_ONLY ? 0 : 1),
-        .group_changes = htole64(target.ana_changes),
-        .state = (uint8_t)target.ana[association->port],
-        .nsid = htole32(request & GROUPS_ONLY ? 0 : SIM_NSID),
-    };
 
     if (((request >> 16) + 1) * 4 != exchange->length)
         sim_fail("the host sent Get Log Page with the wrong length");
@@ -175,7 +208,8 @@ static uint16_t get_log(struct association *association, struct exchange *exchan
         return exchange->length == 4096 ? 0 : STATUS_INVALID_FIELD;
     if ((request & 0xff) != NVME_LOG_LID_ANA || !setup.target.ana)
         return STATUS_INVALID_FIELD;
-    memcpy(exchange->payload, &log, min_u64(sizeof(log), exchange->length));
+    write_ana_log(association, exchange,
+                  !(request & GROUPS_ONLY) || target.dialect.lists_namespaces);
     if (!(request & RETAIN_EVENT))
         association->ana_masked = false;
     return 0;

@@ -1,4 +1,4 @@
-/* A mirror whose target or local disk holds writes in a cache, and may lose them. */
+/* A target or a local disk that holds writes in a cache, and may lose them. */
 #include "agent/volume/data_path.h"
 #include "tests/sim/history.h"
 #include "tests/sim/scenario.h"
@@ -389,6 +389,134 @@ static void a_resync_gets_its_flush_from_a_slow_target_under_load(void **state)
     world_finish();
 }
 
+static void start_ignoring_fua(struct setup made)
+{
+    world_create(&made);
+    target.dialect.ignores_fua = true;
+    world_start();
+}
+
+static void write_block(uint64_t block, unsigned flags)
+{
+    assert_true(workload_issue(IO_WRITE, flags, block * 4096, 4096));
+}
+
+static bool is_durable(uint64_t block)
+{
+    return medium_read_durable(&target.medium, block) >= STAMP_FIRST_WRITE;
+}
+
+static void a_target_that_ignores_fua_is_flushed_in_both_modes(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    for (unsigned back = 0; back <= 1; back++) {
+        made.write_back = back;
+        start_ignoring_fua(made);
+        for (uint64_t block = 0; block < 40; block++) {
+            write_block(block, block % 2 ? IO_FUA : 0);
+            scenario_rest();
+            assert_true(back || is_durable(block));
+            if (block % 2 == 0)
+                assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+            scenario_rest();
+            assert_true(is_durable(block));
+        }
+        world_finish();
+        world_destroy();
+    }
+}
+
+static void writes_share_a_flush_and_linux_needs_none(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.workers = 1;
+    made.ports = 1;
+    for (unsigned ignores = 0; ignores <= 1; ignores++) {
+        world_create(&made);
+        target.dialect.ignores_fua = ignores;
+        world_start();
+        for (uint64_t block = 0; block < made.depth; block++)
+            write_block(block, 0);
+        scenario_rest();
+        assert_in_range(target.flushes, ignores, 2 * ignores);
+        for (uint64_t block = 0; block < made.depth; block++)
+            assert_true(is_durable(block));
+        world_finish();
+        world_destroy();
+    }
+}
+
+static uint64_t commands_before;
+
+static bool write_and_flush_are_sent(void)
+{
+    return ports[0].commands + ports[1].commands >= commands_before + 2;
+}
+
+static void write_until_the_flush_is_sent(uint64_t block)
+{
+    commands_before = ports[0].commands + ports[1].commands;
+    write_block(block, 0);
+    assert_true(world_run_until(write_and_flush_are_sent, SEC));
+    assert_true(medium_read(&target.medium, block) >= STAMP_FIRST_WRITE);
+}
+
+static void a_write_whose_cache_is_lost_before_the_flush_is_made_again(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.ports = 1;
+    start_ignoring_fua(made);
+    for (uint64_t block = 0; block < 8; block++) {
+        write_until_the_flush_is_sent(block);
+        world_crash_target();
+        target.down = false;
+        scenario_rest();
+        assert_true(is_durable(block));
+        assert_int_equal(ports[0].writes, 2 * (block + 1));
+        assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+        scenario_rest();
+        world_run(5 * MINUTE);
+    }
+    assert_int_equal(workload.errors, 0);
+    world_finish();
+}
+
+static void a_flush_on_a_dead_path_neither_holds_its_write_nor_fences_it(void **state)
+{
+    (void)state;
+    start_ignoring_fua(setup_default());
+    assert_true(operator_drain(1, true));
+    world_run(SEC);
+    write_block(1, 0); /* which takes the probes out of the count */
+    world_run(10 * MSEC);
+    write_until_the_flush_is_sent(0);
+    network_silence(0, SILENT_BOTH_WAYS);
+    assert_true(operator_drain(1, false));
+    assert_true(world_run_until(workload_is_idle, 200 * MSEC));
+    assert_true(is_durable(0));
+    assert_int_equal(world_remote().fenced_bytes, 0);
+    network_silence(0, 0);
+    world_finish();
+}
+
+static void a_write_fails_if_its_flush_does(void **state)
+{
+    (void)state;
+    start_ignoring_fua(setup_default());
+    target.flushes_fail = true;
+    write_block(0, 0);
+    scenario_rest();
+    assert_int_equal(workload.errors, 1);
+    target.flushes_fail = false;
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -406,6 +534,11 @@ int main(void)
         scenario(a_promotion_holds_no_write_while_the_cache_is_in_question),
         scenario(a_rollback_does_not_wait_for_a_slow_target_to_flush),
         scenario(a_resync_gets_its_flush_from_a_slow_target_under_load),
+        scenario(a_target_that_ignores_fua_is_flushed_in_both_modes),
+        scenario(writes_share_a_flush_and_linux_needs_none),
+        scenario(a_write_whose_cache_is_lost_before_the_flush_is_made_again),
+        scenario(a_flush_on_a_dead_path_neither_holds_its_write_nor_fences_it),
+        scenario(a_write_fails_if_its_flush_does),
     };
 
     scenario_select();

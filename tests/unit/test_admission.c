@@ -65,6 +65,9 @@ static void a_bound_disk_may_only_grow(void **state)
     remote_bind(&remote, remote_disk(&remote));
     info.size = 2 * GIB;
     assert_int_equal(remote_admit(&remote, &info, &cause), 0);
+    info.max_zero = 0;
+    info.max_discard = 0;
+    assert_int_equal(remote_admit(&remote, &info, &cause), 0);
     info.size = GIB - 512;
     expect_refusal(&info, "shrunk");
     info = usual;

@@ -85,6 +85,29 @@ static void limits_are_worked_out(void **state)
     assert_int_equal(info.max_discard, 512000);
 }
 
+static bool is_trusted_with_fua(const char *model, uint16_t vendor)
+{
+    struct nvme_id_ctrl id = good_controller();
+    struct identified_controller controller;
+    struct controller_info info;
+
+    id.vid = htole16(vendor);
+    memset(id.mn, ' ', sizeof(id.mn));
+    memcpy(id.mn, model, strnlen(model, sizeof(id.mn)));
+    identify_controller(&id, CAPABILITIES, &controller);
+    identify_describe(&controller, &(struct identified_namespace){0}, &info);
+    return info.honours_fua;
+}
+
+static void only_linux_is_trusted_with_fua(void **state)
+{
+    (void)state;
+    assert_true(is_trusted_with_fua("Linux", 0));
+    assert_false(is_trusted_with_fua("Linux", 0x8086));
+    assert_false(is_trusted_with_fua("Linux-like", 0));
+    assert_false(is_trusted_with_fua("", 0));
+}
+
 static void absurd_limits_are_capped(void **state)
 {
     struct identified_namespace namespace = {.present = true, .block_size = 512};
@@ -207,6 +230,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(limits_are_worked_out),
+        cmocka_unit_test(only_linux_is_trusted_with_fua),
         cmocka_unit_test(absurd_limits_are_capped),
         cmocka_unit_test(unfit_controllers_are_refused),
         cmocka_unit_test(the_block_format_in_use_is_found),

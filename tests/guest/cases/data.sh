@@ -105,6 +105,38 @@ case_discard_and_write_zeroes_clear_just_their_range() {
   expect_content /dev/remote expected
 }
 
+# Linux announces Write Zeroes for a file, but tmpfs cannot do it.
+case_zeroes_are_written_where_the_target_refuses_write_zeroes() {
+  random_file expected 8
+  cp expected backing
+  mkdir "$NVMET/subsystems/$NQN"
+  set_attributes "$NVMET/subsystems/$NQN" attr_allow_any_host=1
+  namespace_add 1 "$WORK/backing" "$NQN" buffered_io=1
+  port_add 1 rdma
+  volume_start 1
+  fallocate -p -o 4K -l 1028K "$DEVICE"
+  fallocate -z -o 3M -l 2M "$DEVICE"
+
+  fallocate -p -o 4K -l 1028K expected
+  fallocate -p -o 3M -l 2M expected
+  cmp backing expected || fail "the target's file does not have just those zeroes"
+}
+
+# Linux under another name is a target that may ignore FUA.
+case_an_unknown_target_gets_a_flush_after_each_write() {
+  local flushes
+  disk_add remote 32 cache_size=8
+  subsystem_add /dev/remote
+  set_attributes "$NVMET/subsystems/$NQN" attr_model=Other
+  port_add 1 tcp
+  volume_start 1
+  disk_count remote flushes
+  flushes=$REPLY
+  dd if=/dev/zero of="$DEVICE" bs=4K count=20 oflag=direct status=none
+  disk_count remote flushes
+  ((REPLY - flushes >= 20)) || fail "20 writes brought $((REPLY - flushes)) flushes"
+}
+
 # Depth and in-capsule size are the limits that the Linux target can vary by port.
 case_io_fits_the_path_with_the_smallest_limits() {
   disk_add remote 32
