@@ -22,13 +22,18 @@ static void answered(struct admin_request *request)
         schedule(request->admin);
 }
 
+/*
+ * The answer gets all the time that the controller granted, since SPDK holds keep-alives back
+ * while it pauses a subsystem. A dead link is noticed sooner, by the queues' silence limit.
+ */
 static void send_keep_alive(struct timer *timer)
 {
     struct admin *admin = container_of(timer, struct admin, keep_alive.timer);
+    uint64_t timeout = max_u64(admin->params.introduction.keep_alive, admin->keep_alive.granted);
 
     admin->keep_alive.sent = loop_now(admin->params.loop);
-    admin_submit(admin, &admin->keep_alive.request, "a keep-alive", command_keep_alive(),
-                 admin->params.introduction.keep_alive, answered);
+    admin_submit(admin, &admin->keep_alive.request, "a keep-alive", command_keep_alive(), timeout,
+                 answered);
 }
 
 void keep_alive_init(struct admin *admin)

@@ -20,6 +20,18 @@ static struct setup like_spdk(void)
     return made;
 }
 
+static void create_spdk(struct setup made)
+{
+    world_create(&made);
+    target.dialect.ignores_fua = true;
+}
+
+static void start_spdk(struct setup made)
+{
+    create_spdk(made);
+    world_start();
+}
+
 static bool first_path_is_live(void)
 {
     return world_path(0).state == PATH_LIVE;
@@ -37,7 +49,7 @@ static void expect_reason(unsigned port, const char *words)
 static void an_spdk_target_stays_connected_busy_or_idle(void **state)
 {
     (void)state;
-    scenario_start(like_spdk());
+    start_spdk(like_spdk());
     assert_int_equal(remote_disk(agent.remote)->max_transfer, 128 * KIB);
     assert_int_equal(world_remote().hold, 32 * SEC);
     scenario_load(100);
@@ -52,12 +64,26 @@ static void an_spdk_target_stays_connected_busy_or_idle(void **state)
     world_finish();
 }
 
-static void a_dead_path_is_noticed_by_our_keep_alive_and_not_the_rounded_one(void **state)
+static void a_dead_path_is_noticed_after_our_keep_alive_and_not_the_rounded_one(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    made.notices_silence = true;
+    start_spdk(made);
+    network_silence(0, SILENT_BOTH_WAYS);
+    world_run(2600 * MSEC);
+    assert_int_equal(agent.path_events[0][PATH_EVENT_DOWN], 1);
+    network_silence(0, 0);
+    world_finish();
+}
+
+static void silence_that_the_transport_misses_is_noticed_after_what_was_granted(void **state)
 {
     (void)state;
-    scenario_start(like_spdk());
+    start_spdk(like_spdk());
     network_silence(0, SILENT_BOTH_WAYS);
-    world_run(3 * SEC);
+    world_run(10600 * MSEC);
     expect_reason(0, "keep-alive");
     network_silence(0, 0);
     world_finish();
@@ -70,7 +96,7 @@ static void each_worker_gets_a_queue_however_few_are_granted(void **state)
     (void)state;
     made.workers = 3;
     made.target.queues = 2;
-    scenario_start(made);
+    start_spdk(made);
     assert_int_equal(network_open_queues(), setup.ports * (2 + setup.workers));
     scenario_load(500);
     world_run(SEC);
@@ -89,7 +115,7 @@ static void a_retry_delay_is_kept_where_there_is_no_other_path(void **state)
 
     (void)state;
     made.ports = 1;
-    world_create(&made);
+    create_spdk(made);
     target.quirks[0].always_busy = true;
     world_start();
     before = ports[0].writes;
@@ -107,7 +133,7 @@ static void a_wild_retry_delay_costs_that_path_only(void **state)
     struct setup made = like_spdk();
 
     (void)state;
-    world_create(&made);
+    create_spdk(made);
     target.quirks[0].always_busy = true;
     world_start();
     assert_true(operator_set_priority(1, 2));
@@ -129,7 +155,7 @@ static void a_wild_retry_delay_costs_that_path_only(void **state)
 static void the_retry_delay_is_kept_on_a_path_that_stands_in(void **state)
 {
     (void)state;
-    scenario_start(like_spdk());
+    start_spdk(like_spdk());
     assert_true(operator_set_priority(1, 2));
     target.quirks[0].briefly_busy = target.quirks[1].briefly_busy = true;
     assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
@@ -149,7 +175,7 @@ static void a_busy_path_does_not_use_up_the_retries_while_the_other_is_late(void
 
     (void)state;
     made.target.retry_delays = false;
-    scenario_start(made);
+    start_spdk(made);
     scenario_load(500);
     world_run(SEC);
     target.quirks[0].always_busy = true;
@@ -447,7 +473,7 @@ static void an_io_says_why_it_waits_and_why_it_failed(void **state)
     (void)state;
     made.ports = 1;
     made.remote.no_path_timeout = MINUTE;
-    scenario_start(made);
+    start_spdk(made);
     target.flushes_fail = true;
     submit_zero(0, 4096);
     expect_end(-EIO, SEC, "internal error (status 0x006)");
@@ -482,7 +508,7 @@ static void a_reservation_conflict_ends_the_io_at_once_and_costs_no_path(void **
     uint64_t probes;
 
     (void)state;
-    scenario_start(like_spdk());
+    start_spdk(like_spdk());
     target.reservation = RESERVATION_WRITE_EXCLUSIVE;
     submit_zero(0, 4096);
     expect_end(-EBADE, MSEC, "reservation conflict");
@@ -500,11 +526,158 @@ static void a_reservation_conflict_ends_the_io_at_once_and_costs_no_path(void **
     expect_untroubled_paths();
 }
 
+static void paths_outlast_a_pause(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    made.notices_silence = true;
+    start_spdk(made);
+    scenario_load(100);
+    world_run(SEC);
+    target_pause(true);
+    world_run(8 * SEC);
+    target_pause(false);
+    world_run(MINUTE);
+    expect_untroubled_paths();
+    assert_int_equal(world_remote().fenced_bytes, 0);
+    world_finish();
+}
+
+static void the_last_of_32_namespaces_connects_though_the_ana_log_lists_them_all(void **state)
+{
+    struct setup made = like_spdk();
+
+    (void)state;
+    made.target.ana = true;
+    create_spdk(made);
+    target.dialect.neighbours = 31;
+    target.dialect.lists_namespaces = true;
+    world_start();
+    expect_untroubled_paths();
+    world_finish();
+}
+
+static bool zeroing_is_costly(void)
+{
+    return remote_copy(agent.remote)->writes_zeroes;
+}
+
+static void issue(enum io_op op, unsigned flags, uint64_t offset, uint32_t length)
+{
+    assert_true(workload_issue(op, flags, offset, length));
+    scenario_rest();
+}
+
+/* The second MiB, and nothing beside it. */
+static void clear_and_expect_zeroes(enum io_op op)
+{
+    uint64_t first = MIB / setup.block_size;
+
+    for (uint64_t at = MIB; at < 2 * MIB; at += 128 * KIB)
+        issue(IO_WRITE, 0, at, 128 * KIB);
+    target.bytes_written = 0;
+    issue(op, op == IO_ZERO ? IO_MAY_UNMAP : 0, MIB, MIB);
+    for (uint64_t block = first - 1; block <= 2 * first; block++)
+        assert_int_equal(medium_read_durable(&target.medium, block),
+                         block >= first && block < 2 * first ? STAMP_ZERO : STAMP_OLD_REMOTE);
+}
+
+static void a_zero_asks_to_deallocate_only_where_that_is_allowed(void **state)
+{
+    (void)state;
+    for (unsigned allowed = 0; allowed <= 1; allowed++) {
+        create_spdk(like_spdk());
+        target.dialect.deallocates = allowed;
+        world_start();
+        clear_and_expect_zeroes(IO_ZERO);
+        assert_int_equal(target.bytes_written, 0);
+        assert_int_equal(target.deallocations, allowed);
+        assert_int_equal(zeroing_is_costly(), !allowed);
+        issue(IO_ZERO, 0, 0, 4096);
+        assert_int_equal(target.deallocations, allowed);
+        world_finish();
+        world_destroy();
+    }
+}
+
+static void zeroes_are_written_where_write_zeroes_is_absent_or_refused(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    for (enum support support = 0; support < SUPPORTS; support++) {
+        world_create(&made);
+        target.dialect.zeroes = support;
+        world_start();
+        assert_int_equal(zeroing_is_costly(), support == SUPPORT_ABSENT);
+        clear_and_expect_zeroes(IO_ZERO);
+        assert_int_equal(target.bytes_written, support == SUPPORT_FULL ? 0 : MIB);
+        assert_int_equal(zeroing_is_costly(), support != SUPPORT_FULL);
+        expect_untroubled_paths();
+        world_finish();
+        world_destroy();
+    }
+}
+
+static void a_refused_discard_is_no_error(void **state)
+{
+    (void)state;
+    scenario_start(setup_default());
+    target.dialect.discards = SUPPORT_REFUSED;
+    issue(IO_DISCARD, 0, 0, MIB);
+    assert_int_equal(workload.errors, 0);
+    world_finish();
+}
+
+static void reconnect_to(struct dialect dialect)
+{
+    scenario_start(setup_default());
+    world_crash_target();
+    target.dialect = dialect;
+    target.down = false;
+    world_run(MINUTE);
+    assert_true(world_paths_are_back());
+}
+
+static void a_path_that_returns_with_smaller_limits_takes_the_same_ranges(void **state)
+{
+    (void)state;
+    reconnect_to((struct dialect){.wzsl = 4, .dmrsl = 100});
+    clear_and_expect_zeroes(IO_ZERO);
+    assert_int_equal(target.bytes_written, 0);
+    clear_and_expect_zeroes(IO_DISCARD);
+    assert_int_equal(target.deallocations, 3);
+    world_finish();
+}
+
+/* SPDK announces only what every namespace of the subsystem supports. */
+static void a_path_that_returns_without_discard_and_zeroes_is_used(void **state)
+{
+    uint64_t commands;
+
+    (void)state;
+    reconnect_to((struct dialect){.zeroes = SUPPORT_ABSENT, .discards = SUPPORT_ABSENT});
+    clear_and_expect_zeroes(IO_ZERO);
+    commands = world_remote().commands;
+    issue(IO_DISCARD, 0, 0, MIB);
+    assert_int_equal(world_remote().commands, commands);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scenario(an_spdk_target_stays_connected_busy_or_idle),
-        scenario(a_dead_path_is_noticed_by_our_keep_alive_and_not_the_rounded_one),
+        scenario(a_dead_path_is_noticed_after_our_keep_alive_and_not_the_rounded_one),
+        scenario(silence_that_the_transport_misses_is_noticed_after_what_was_granted),
+        scenario(paths_outlast_a_pause),
+        scenario(the_last_of_32_namespaces_connects_though_the_ana_log_lists_them_all),
+        scenario(a_zero_asks_to_deallocate_only_where_that_is_allowed),
+        scenario(zeroes_are_written_where_write_zeroes_is_absent_or_refused),
+        scenario(a_refused_discard_is_no_error),
+        scenario(a_path_that_returns_with_smaller_limits_takes_the_same_ranges),
+        scenario(a_path_that_returns_without_discard_and_zeroes_is_used),
         scenario(each_worker_gets_a_queue_however_few_are_granted),
         scenario(a_retry_delay_is_kept_where_there_is_no_other_path),
         scenario(a_wild_retry_delay_costs_that_path_only),

@@ -253,7 +253,7 @@ static void silence_ends_the_association(void **state)
     (void)state;
     bring_up();
     target.ignores[nvme_admin_keep_alive] = true;
-    scripted_run(KEEP_ALIVE);
+    scripted_run(seen.info.keep_alive);
     assert_int_equal(seen.failure, FAILURE_NONE);
     expect_failure(KEEP_ALIVE / 4, FAILURE_NETWORK, "keep-alive");
 }
