@@ -330,8 +330,8 @@ const char *binding_key(const struct binding *binding)
 
 void binding_describe_rebinding(const struct binding *binding, struct cause *ret_advice)
 {
-    cause_set(ret_advice, -ESTALE,
-              "If %s was replaced on purpose, see 'nvpathctl rebind'.", binding_key(binding));
+    cause_set(ret_advice, -ESTALE, "If %s was replaced on purpose, see 'nvpathctl rebind'.",
+              binding_key(binding));
 }
 
 int binding_restate(const struct binding *binding, struct cause *cause)

@@ -62,8 +62,8 @@ int overrides_set_aside(const char *directory, struct cause *cause)
         join_path(aside, directory, OVERRIDES_ASIDE, cause) < 0)
         return cause->error;
     if (rename(path, aside) < 0)
-        return cause_set(cause, -errno, "Cannot rename the unreadable %s: %m. Check its filesystem.",
-                         path);
+        return cause_set(cause, -errno,
+                         "Cannot rename the unreadable %s: %m. Check its filesystem.", path);
     return 0;
 }
 
