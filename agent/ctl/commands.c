@@ -156,9 +156,21 @@ const struct verb commands[] = {
         .arguments = {VOLUME, OPERAND("side", ARGUMENT_CHOICE, "local|remote"),
                       FLAG("--force", "force",
                            "do it; without this, only list what would be lost")},
-        .summary = "Serve an incomplete or changed copy",
-        .details = "That copy becomes the only complete one, and overwrites the other.",
+        .summary = "Name the copy to keep",
+        .details = "For copies that differ or were changed, and for lost state. That copy becomes "
+                   "the only complete one, and overwrites the other. If the state is lost, keeping "
+                   "the remote ends the mirror instead.",
         .patience = CHANGE_PATIENCE,
+    },
+    {
+        .name = "mirror show",
+        .arguments = {{"--state-dir", "state-dir", ARGUMENT_TEXT, "DIR", false,
+                       "nvpathd's state directory (default " DEFAULT_STATE_DIR ")"}},
+        .summary = "Say which copies are complete, without a daemon",
+        .details = "Reads the saved state of every mirror, and changes nothing. Ask it before you "
+                   "mount a mirror's disk by itself.",
+        .run = run_mirror_show,
+        .show = show_mirrors,
     },
     {
         .name = "rollback",
@@ -262,9 +274,10 @@ const struct verb commands[] = {
         .arguments = {VOLUME, FLAG("--force", "force",
                                    "even if it has a mirror, or its saved state is unclear")},
         .summary = "Bind a volume to the other disk that its target now shows",
-        .details = "For a namespace that was replaced on purpose. If only its identity has changed, "
-                   "restore that on the target instead. Nothing is overwritten, and the old "
-                   "disk's state is kept.",
+        .details =
+            "For a namespace that was replaced on purpose. If only its identity has changed, "
+            "restore that on the target instead. Nothing is overwritten, and the old "
+            "disk's state is kept.",
         .patience = CHANGE_PATIENCE,
     },
     {0},

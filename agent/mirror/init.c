@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PEEK_TIMEOUT (10 * SEC) /* beyond the hold of any fence */
-
 static void released(void *context)
 {
     struct init *init = context;
@@ -45,14 +43,18 @@ static void fail(struct init *init, const struct cause *cause)
 
     init->cause = *cause;
     init->result = -ECANCELED;
-    if (init->recorded && !init->recovering)
+    if (init->recorded && !init->recovering) {
         saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, undone,
                         init);
-    else
-        finish(init);
+        return;
+    }
+    /* The file may now distrust the remote, so the keeper must too. */
+    if (init->recorded && keeper->state != KEEPER_REFUSED)
+        keeper_refuse(keeper, cause);
+    finish(init);
 }
 
-static void step_done(void *context, const struct cause *cause)
+void init_step_done(void *context, const struct cause *cause)
 {
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
     struct init *init = context;
@@ -78,10 +80,10 @@ static void blocking_done(struct task *task)
 {
     struct init *init = container_of(task, struct init, job.done);
 
-    step_done(init, init->result < 0 ? &init->cause : NULL);
+    init_step_done(init, init->result < 0 ? &init->cause : NULL);
 }
 
-static void offload(struct init *init, int (*blocking)(struct init *init))
+void init_offload(struct init *init, int (*blocking)(struct init *init))
 {
     init->blocking = blocking;
     loop_offload(init->keeper->control, &init->job, blocking_work, blocking_done);
@@ -94,69 +96,20 @@ static int inspect_blocking(struct init *init)
 
 static void inspect(struct init *init)
 {
-    offload(init, inspect_blocking);
-}
-
-static void peeked(void *context, const struct cause *cause)
-{
-    struct init *init = context;
-
-    if (cause)
-        cause_set(&init->cause, cause->error, "cannot see what the remote holds: %s", cause->text);
-    step_done(init, cause ? &init->cause : NULL);
-}
-
-static void peek(struct init *init, uint64_t offset, char *data)
-{
-    struct remote_status remote;
-    struct cause cause;
-    int r = -ENOMEM;
-
-    remote_status(init->keeper->remote, &remote);
-    if (data)
-        r = volume_peek_remote(init->keeper->volume, offset, init->end_size, data,
-                               PEEK_TIMEOUT + (remote.fenced_bytes ? remote.hold : 0), peeked,
-                               init);
-    if (r < 0) {
-        cause_set(&cause, r, "%s", strerror(-r));
-        peeked(init, &cause);
-    }
-}
-
-static void peek_head(struct init *init)
-{
-    init->end_size = min_u64(PEEK_SIZE, init->plan.remote_size);
-    init->ends = malloc(2 * init->end_size);
-    peek(init, 0, init->ends);
-}
-
-static void peek_tail(struct init *init)
-{
-    peek(init, init->plan.remote_size - init->end_size, init->ends + init->end_size);
-}
-
-static int inspect_remote_blocking(struct init *init)
-{
-    return plan_inspect_remote(&init->plan, init->ends, init->ends + init->end_size, init->end_size,
-                               &init->cause);
-}
-
-static void inspect_remote(struct init *init)
-{
-    offload(init, inspect_remote_blocking);
+    init_offload(init, inspect_blocking);
 }
 
 static void confirm(struct init *init)
 {
-    struct init_plan *plan = &init->plan;
+    struct contents *remote = &init->plan.holds[SIDE_REMOTE];
 
-    if (plan->source == SIDE_LOCAL && !*plan->destination_holds && init->keeper->record.exported)
-        snprintf(plan->destination_holds, sizeof(plan->destination_holds),
-                 "data that this volume has served");
-    if (init->dry_run)
+    if (init->plan.source == SIDE_LOCAL && !*remote->text && init->keeper->record.exported)
+        snprintf(remote->text, sizeof(remote->text), "data that this volume has served");
+    init->declined = !init->dry_run && !init->force && init_needs_force(init);
+    if (init->dry_run || init->declined)
         finish(init);
     else
-        step_done(init, init_check_force(init, &init->cause) < 0 ? &init->cause : NULL);
+        init_step_done(init, NULL);
 }
 
 /* Not sooner: when the offer returns, so does a detached device, which a refusal must not cause. */
@@ -164,11 +117,13 @@ static void withhold(struct init *init)
 {
     static const struct cause exported = {
         -EBUSY, "the volume was exported meanwhile; detach it, and try again"};
-    bool absent = keeper_device_use(init->keeper) == DEVICE_ABSENT;
+    /* A volume that is refused serves nothing, even if it has a paused device. */
+    bool absent =
+        init->keeper->state == KEEPER_REFUSED || keeper_device_use(init->keeper) == DEVICE_ABSENT;
 
     if (absent)
         keeper_begin(init->keeper, ACTIVITY_ADOPTING);
-    step_done(init, absent ? NULL : &exported);
+    init_step_done(init, absent ? NULL : &exported);
 }
 
 static int create_store_blocking(struct init *init)
@@ -178,7 +133,7 @@ static int create_store_blocking(struct init *init)
 
 static void create_store(struct init *init)
 {
-    offload(init, create_store_blocking);
+    init_offload(init, create_store_blocking);
 }
 
 static void old_released(void *context)
@@ -187,7 +142,7 @@ static void old_released(void *context)
     struct keeper *keeper = init->keeper;
 
     keeper->record_unsaved = true; /* for a later try, should this one fail */
-    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, step_done,
+    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, init_step_done,
                     init);
 }
 
@@ -197,7 +152,7 @@ static void old_retired(void *context, const struct cause *cause)
     struct keeper *keeper = init->keeper;
 
     if (cause) {
-        step_done(init, cause);
+        init_step_done(init, cause);
         return;
     }
     keeper_mark_retired(keeper);
@@ -215,12 +170,12 @@ static void retire_old(struct init *init)
 
     if (keeper->state == KEEPER_MIRRORED) {
         if (mirror_retire(keeper->volume, old_retired, init, &init->cause) < 0)
-            step_done(init, &init->cause);
+            init_step_done(init, &init->cause);
     } else if (keeper->record_unsaved) {
         /* Until the record says that the last mirror has ended, only its metadata does. */
         old_released(init);
     } else {
-        step_done(init, NULL);
+        init_step_done(init, NULL);
     }
 }
 
@@ -231,7 +186,7 @@ static int blank_store_blocking(struct init *init)
 
 static void blank_store(struct init *init)
 {
-    offload(init, blank_store_blocking);
+    init_offload(init, blank_store_blocking);
 }
 
 static void record_start(struct init *init)
@@ -248,7 +203,8 @@ static void record_start(struct init *init)
     memcpy(record->disk_id, disk_info(plan->disk)->identity, sizeof(record->disk_id));
     memcpy(record->metadata, plan->site.metadata, sizeof(record->metadata));
     init->recorded = true;
-    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, step_done, init);
+    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, init_step_done,
+                    init);
 }
 
 static void mirrored_saved(void *context, const struct cause *cause)
@@ -257,7 +213,7 @@ static void mirrored_saved(void *context, const struct cause *cause)
 
     /* The mirror runs either way: "starting" with valid metadata means the same. */
     init->keeper->record_unsaved = cause != NULL;
-    step_done(init, NULL);
+    init_step_done(init, NULL);
 }
 
 static void engine_started(void *context, const struct cause *cause)
@@ -275,7 +231,7 @@ static void engine_started(void *context, const struct cause *cause)
         init->recorded = false;
     }
     if (cause) {
-        step_done(init, cause);
+        init_step_done(init, cause);
         return;
     }
     keeper->record = init->record;
@@ -299,7 +255,74 @@ static void start_engine(struct init *init)
     memcpy(binding.local_id, init->record.disk_id, sizeof(binding.local_id));
     if (mirror_init(init->keeper->volume, disk_copy(plan->disk), plan->store, &binding,
                     plan->source, engine_started, init, &init->cause) < 0)
-        step_done(init, &init->cause);
+        init_step_done(init, &init->cause);
+}
+
+static int inspect_abandoned_blocking(struct init *init)
+{
+    return plan_inspect_abandoned(&init->plan, &init->cause);
+}
+
+static void inspect_abandoned(struct init *init)
+{
+    init_offload(init, inspect_abandoned_blocking);
+}
+
+static void look_if_needed(struct init *init)
+{
+    if (init->plan.disk)
+        init_look_at_remote(init);
+    else
+        init_step_done(init, NULL);
+}
+
+static void settle_size(struct init *init)
+{
+    if (init->plan.disk)
+        plan_compare_copies(&init->plan);
+    init_step_done(init, NULL);
+}
+
+static int retire_left_blocking(struct init *init)
+{
+    return plan_retire_left(&init->plan, &init->cause);
+}
+
+static void retire_left(struct init *init)
+{
+    init_offload(init, retire_left_blocking);
+}
+
+static void abandoned(void *context, const struct cause *cause)
+{
+    struct init *init = context;
+
+    if (!cause) {
+        init->keeper->record = init->record;
+        keeper_require_size(init->keeper);
+        keeper_mark_retired(init->keeper);
+    }
+    init_step_done(init, cause);
+}
+
+/* The record may be the only witness here, so nothing is served before it is durable. */
+static void record_abandoned(struct init *init)
+{
+    const struct init_plan *plan = &init->plan;
+    struct mirror_record *record = &init->record;
+
+    *record = init->lost;
+    record->state = RECORD_RETIRED;
+    record->exported = true;
+    record->verify = (struct verify_record){0};
+    /* A volume with the namespace's own size keeps following it. */
+    if (plan->size != plan->remote_size || plan->block_size != plan->remote_block_size) {
+        record->size = plan->size;
+        record->block_size = plan->block_size;
+    }
+    if (!*record->disk)
+        memcpy(record->disk, plan->site.disk, sizeof(record->disk));
+    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, abandoned, init);
 }
 
 static step_fn *const from_remote[] = {
@@ -307,13 +330,17 @@ static step_fn *const from_remote[] = {
 };
 
 static step_fn *const from_local[] = {
-    inspect,      peek_head,  peek_tail,   inspect_remote, confirm,      withhold,
-    create_store, retire_old, blank_store, record_start,   start_engine, NULL,
+    inspect,    init_look_at_remote, confirm,      withhold,     create_store,
+    retire_old, blank_store,         record_start, start_engine, NULL,
 };
 
 /* The record comes first here: damaged metadata may be all that says the remote is in doubt. */
-static step_fn *const recovery[] = {
-    inspect, record_start, create_store, blank_store, start_engine, NULL,
+static step_fn *const keep_local[] = {
+    inspect, confirm, withhold, record_start, create_store, blank_store, start_engine, NULL,
+};
+
+static step_fn *const keep_remote[] = {
+    inspect_abandoned, look_if_needed, settle_size, confirm, retire_left, record_abandoned, NULL,
 };
 
 struct init *init_new(struct keeper *keeper, struct call *call, enum side source)
@@ -327,6 +354,7 @@ struct init *init_new(struct keeper *keeper, struct call *call, enum side source
     }
     init->keeper = keeper;
     init->call = call;
+    memcpy(init->plan.name, keeper->name, sizeof(init->plan.name));
     init->plan.site = keeper->site;
     init->plan.source = source;
     init->plan.remote_size = max_u64(keeper->remote_disk.size, seen ? seen->size : 0);
@@ -341,8 +369,8 @@ void init_run(struct init *init)
 {
     keeper_begin(init->keeper, ACTIVITY_COMMAND);
     if (init->recovering)
-        init->next = recovery;
+        init->next = init->plan.source == SIDE_LOCAL ? keep_local : keep_remote;
     else
         init->next = init->plan.source == SIDE_LOCAL ? from_local : from_remote;
-    step_done(init, NULL);
+    init_step_done(init, NULL);
 }

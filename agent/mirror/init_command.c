@@ -1,4 +1,4 @@
-/* When `mirror init` may start. */
+/* When `mirror init`, and `mirror accept` in place of lost state, may start. */
 #include "agent/mirror/init.h"
 
 static bool remote_is_complete(const struct keeper *keeper)
@@ -7,6 +7,14 @@ static bool remote_is_complete(const struct keeper *keeper)
 
     return !mirror_status(keeper->volume, &status) ||
            (status.complete & ~status.changed & SIDE_BIT(SIDE_REMOTE));
+}
+
+static bool waits_for_init(const struct keeper *keeper)
+{
+    struct offer offer;
+
+    keeper_offer(keeper, &offer);
+    return offer.state == OFFER_NEEDS_INIT;
 }
 
 static bool may_init(struct keeper *keeper, struct call *call, enum side source)
@@ -30,6 +38,11 @@ static bool may_init(struct keeper *keeper, struct call *call, enum side source)
                   "replacing the mirror needs a complete remote. Roll forward if %s is rolled "
                   "back, and run `nvpathctl wait %s in-sync`; if the local disk is gone for good, "
                   "see `mirror accept %s remote`",
+                  name, name, name);
+    else if (waits_for_init(keeper) && keeper_device_use(keeper) == DEVICE_IN_USE)
+        call_fail(call,
+                  "%s has a device in use, but no state that says which copy served it. Run "
+                  "`nvpathctl detach %s --force`, then `nvpathctl mirror accept %s local|remote`",
                   name, name, name);
     else if (source == SIDE_LOCAL && keeper_device_use(keeper) != DEVICE_ABSENT)
         call_fail(call,
@@ -57,21 +70,41 @@ void keeper_call_init(struct keeper *keeper, struct call *call)
     init_run(init);
 }
 
-void keeper_recover_from_local(struct keeper *keeper, struct call *call)
+static bool may_recover(struct keeper *keeper, struct call *call, enum side side)
 {
-    bool known = record_has_mirror(&keeper->record);
-    struct init *init;
+    bool serves_remote = keeper->state == KEEPER_UNMIRRORED && !waits_for_init(keeper);
+    enum device_use use = keeper_device_use(keeper);
+    const char *name = keeper->name;
 
-    if (!known && !*keeper->site.disk) {
+    if (serves_remote && (side == SIDE_REMOTE || !*keeper->site.disk))
+        return keeper_require_mirror(keeper, call);
+    if (side == SIDE_LOCAL && !record_has_mirror(&keeper->record) && !*keeper->site.disk)
         call_fail(call, "nothing says where the local disk is; name it with `mirror =` and reload");
-        return;
-    }
-    init = init_new(keeper, call, SIDE_LOCAL);
+    else if (side == SIDE_LOCAL && keeper->remote_disk.read_only)
+        call_fail(call, "the namespace is write-protected, so it cannot be mirrored");
+    else if (use == DEVICE_IN_USE)
+        call_fail(call,
+                  "Any writes that only the %s copy has would be lost. That would change the data "
+                  "under a device in use: unmount it, or run `nvpathctl detach %s --force`",
+                  side_name(other_side(side)), name);
+    else if (use == DEVICE_IDLE && keeper->state == KEEPER_UNMIRRORED)
+        call_fail(call,
+                  "%s has a device, whose data and size may change; run `nvpathctl detach %s`",
+                  name, name);
+    else
+        return true;
+    return false;
+}
+
+void init_recover(struct keeper *keeper, struct call *call, enum side side)
+{
+    struct init *init = may_recover(keeper, call, side) ? init_new(keeper, call, side) : NULL;
+
     if (!init)
         return;
     init->recovering = true;
+    init->force = call_flag(call, "force");
     init->lost = keeper->record;
-    init->plan.lost = known ? &init->lost : NULL;
-    snprintf(init->plan.destination_holds, sizeof(init->plan.destination_holds), "the other copy");
+    init->plan.lost = &init->lost;
     init_run(init);
 }
