@@ -1,7 +1,6 @@
 /*
- * What the connections on one RDMA device share: registered memory, asynchronous events, and
- * letting go of the device when it is removed. The protection domain is librdmacm's, which keeps
- * one for each device.
+ * What the connections on one RDMA device share: its registry of memory, asynchronous events, and
+ * letting go of the device when it is removed.
  */
 #pragma once
 

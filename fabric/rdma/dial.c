@@ -226,7 +226,7 @@ void dial_hang_up(struct dial *dial, struct device *device)
     if (device && dial->state == DIAL_HAS_DEVICE)
         device_prepare(device, dial->id, &ignored);
     pair_abort(&dial->pair, dial->id);
-    pair_release_regions(&dial->pair, device);
+    pair_release_regions(&dial->pair);
 }
 
 void dial_destroy(struct dial *dial)

@@ -38,23 +38,21 @@ static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct ca
     return 0;
 }
 
-static int register_memory(struct pair *pair, struct ibv_pd *pd, struct device *device,
+static int register_memory(struct pair *pair, struct ibv_context *verbs, struct device *device,
                            struct cause *cause)
 {
     size_t size = pair->depth * (sizeof(struct sqe) + sizeof(struct cqe));
 
+    if (registry_hold(device_registry(device), verbs, pair->regions, &pair->holding, cause))
+        return cause->error;
     pair->commands_size = size;
     pair->commands = pages_allocate(size);
     if (!pair->commands)
         return cause_set(cause, -ENOMEM, "out of memory for an RDMA queue");
     pair->responses = (void *)(pair->commands + pair->depth);
-    pair->capsule_mr = ibv_reg_mr(pd, pair->commands, size, IBV_ACCESS_LOCAL_WRITE);
+    pair->capsule_mr = ibv_reg_mr(pair->holding.pd, pair->commands, size, IBV_ACCESS_LOCAL_WRITE);
     if (!pair->capsule_mr)
         return explain_allocation("a queue's commands", cause);
-    for (unsigned i = 0; i < QUEUE_MEMORIES; i++)
-        if (pair->regions[i].size && registry_hold(device_registry(device), pd, pair->regions[i],
-                                                   &pair->region_mrs[i], cause))
-            return cause->error;
     return 0;
 }
 
@@ -94,7 +92,7 @@ static int create_queue_pair(struct pair *pair, struct rdma_cm_id *id, struct de
                     .max_inline_data = inline_sizes[i]},
         };
 
-        if (rdma_create_qp(id, id->pd, &attributes) == 0) {
+        if (rdma_create_qp(id, pair->holding.pd, &attributes) == 0) {
             pair->qp = id->qp;
             pair->inline_max = attributes.cap.max_inline_data;
             return 0;
@@ -115,7 +113,7 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
                 struct cause *cause)
 {
     if (fit_to_device(pair, id->verbs, cause) ||
-        register_memory(pair, id->pd, user->device, cause) ||
+        register_memory(pair, id->verbs, user->device, cause) ||
         create_completion_queue(pair, id->verbs, user, cause) ||
         create_queue_pair(pair, id, user, cause))
         return cause->error;
@@ -173,11 +171,9 @@ void pair_abort(struct pair *pair, struct rdma_cm_id *id)
         destroy_queue_pair(pair, id);
 }
 
-void pair_release_regions(struct pair *pair, struct device *device)
+void pair_release_regions(struct pair *pair)
 {
-    for (unsigned i = 0; i < QUEUE_MEMORIES; i++)
-        if (pair->region_mrs[i])
-            registry_release(device_registry(device), pair->region_mrs[i]);
+    registry_release_regions(&pair->holding);
 }
 
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
@@ -193,5 +189,6 @@ void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
         close(pair->channel->fd);
     if (pair->capsule_mr)
         ibv_dereg_mr(pair->capsule_mr);
+    registry_release_domain(&pair->holding);
     pages_free(pair->commands, pair->commands_size);
 }

@@ -28,7 +28,7 @@ struct pair {
     struct sqe *commands;  /* by slot */
     struct cqe *responses; /* one for each receive, in the same registration */
     struct ibv_mr *capsule_mr;
-    struct ibv_mr *region_mrs[QUEUE_MEMORIES];
+    struct holding holding;
 };
 
 /* Leaves the receives posted and the completion queue armed. Undo it even after a failure. */
@@ -36,7 +36,7 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
                 struct cause *cause);
 /* Tells the target, and returns once the adapter can touch no memory for this pair. */
 void pair_abort(struct pair *pair, struct rdma_cm_id *id);
-void pair_release_regions(struct pair *pair, struct device *device);
+void pair_release_regions(struct pair *pair);
 /* After both of those. Soft-RoCE blocks here while a queue on this host holds the pair's packets.
  */
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id);

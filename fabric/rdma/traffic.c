@@ -43,7 +43,7 @@ static const struct ibv_mr *region_of(const struct pair *pair, const struct comm
         size_t offset = (uintptr_t)command->data - (uintptr_t)region->base;
 
         if (offset < region->size && command->length <= region->size - offset)
-            return pair->region_mrs[i];
+            return pair->holding.mrs[i];
     }
     abort(); /* the caller broke the contract of `data` */
 }

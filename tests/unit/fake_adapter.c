@@ -13,6 +13,7 @@
 
 /* Unlike Soft-RoCE's, local and remote keys differ. */
 #define REMOTE_KEY 0x80000000U
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 
 struct region {
     struct ibv_mr mr;
@@ -20,8 +21,14 @@ struct region {
     unsigned access;
 };
 
+struct domain {
+    struct ibv_pd pd;
+    struct link link;
+};
+
 struct adapter adapter;
 unsigned adapter_unacknowledged;
+static struct link domains;
 static struct link regions;
 static int event_source;
 
@@ -53,6 +60,7 @@ void adapter_plug(const struct adapter_model *model)
     };
     event_source = ends[1];
     adapter_unacknowledged = 0;
+    list_init(&domains);
     list_init(&regions);
     fake_pairs_plug();
     fake_cm_plug();
@@ -66,6 +74,9 @@ void adapter_unplug(void)
     assert_true(adapter.revoked || list_empty(&regions));
     while ((first = list_pop(&regions)))
         free(container_of(first, struct region, link));
+    assert_true(adapter.revoked || list_empty(&domains));
+    while ((first = list_pop(&domains)))
+        free(container_of(first, struct domain, link));
     fake_pairs_unplug();
     fake_cm_unplug();
     if (!adapter.gone)
@@ -131,19 +142,52 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
     return 0;
 }
 
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+    struct domain *domain;
+
+    assert_ptr_equal(context, &adapter.verbs);
+    if (adapter_refuses())
+        return NULL;
+    domain = calloc(1, sizeof(*domain));
+    domain->pd.context = context;
+    list_append(&domains, &domain->link);
+    adapter.domains++;
+    return &domain->pd;
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+    struct domain *domain = container_of(pd, struct domain, pd);
+
+    if (adapter.revoked)
+        return EIO;
+    list_each (at, &regions)
+        assert_ptr_not_equal(container_of(at, struct region, link)->mr.pd, pd);
+    for (unsigned i = 0; i < adapter.pair_count; i++)
+        assert_true(!adapter.pairs[i] || adapter.pairs[i]->pd != pd);
+    list_remove(&domain->link);
+    free(domain);
+    adapter.domains--;
+    return 0;
+}
+
 #undef ibv_reg_mr
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
     struct region *region;
 
-    assert_ptr_equal(pd, &adapter.pd);
+    assert_ptr_equal(pd->context, &adapter.verbs);
     assert_true(!(access & IBV_ACCESS_REMOTE_WRITE) || (access & IBV_ACCESS_LOCAL_WRITE));
     errno = EINVAL;
     if (length == 0 || length > adapter.model.limits.max_mr_size || adapter_refuses())
         return NULL;
     region = calloc(1, sizeof(*region));
-    region->mr = (struct ibv_mr){
-        .addr = addr, .length = length, .lkey = adapter.calls, .rkey = adapter.calls | REMOTE_KEY};
+    region->mr = (struct ibv_mr){.pd = pd,
+                                 .addr = addr,
+                                 .length = length,
+                                 .lkey = adapter.calls,
+                                 .rkey = adapter.calls | REMOTE_KEY};
     region->access = (unsigned)access;
     list_append(&regions, &region->link);
     adapter.registrations++;
@@ -162,9 +206,22 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     return 0;
 }
 
-void *wire_reach(uint32_t key, uint64_t address, uint32_t length, unsigned access)
+bool wire_exposes(const struct ibv_qp *qp, const void *byte)
 {
-    bool remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    list_each (at, &regions) {
+        const struct region *region = container_of(at, struct region, link);
+
+        if (region->mr.pd == qp->pd && (region->access & REMOTE_ACCESS) &&
+            (uintptr_t)byte - (uintptr_t)region->mr.addr < region->mr.length)
+            return true;
+    }
+    return false;
+}
+
+void *wire_reach(const struct ibv_qp *qp, uint32_t key, uint64_t address, uint32_t length,
+                 unsigned access)
+{
+    bool remote = access & REMOTE_ACCESS;
 
     list_each (at, &regions) {
         const struct region *region = container_of(at, struct region, link);
@@ -172,6 +229,7 @@ void *wire_reach(uint32_t key, uint64_t address, uint32_t length, unsigned acces
 
         if (key != (remote ? region->mr.rkey : region->mr.lkey))
             continue;
+        assert_ptr_equal(region->mr.pd, qp->pd);
         assert_int_equal(region->access & access, access);
         assert_true(length > 0); /* mlx5 takes 0 for 2 GiB */
         assert_in_range(address, base, base + region->mr.length);

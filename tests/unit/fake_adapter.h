@@ -13,7 +13,7 @@
 #include "fabric/host/wire.h"
 
 #define CAPSULE_DATA_MAX 4096
-#define ADAPTER_PAIRS_MAX 4
+#define ADAPTER_PAIRS_MAX 16
 
 struct adapter_model {
     enum ibv_transport_type transport;
@@ -40,6 +40,7 @@ struct adapter {
 
     /* The test's to read. */
     unsigned calls;
+    unsigned domains;
     unsigned registrations;
     unsigned completion_events;
     unsigned pair_count;
@@ -49,7 +50,7 @@ struct adapter {
 
     struct ibv_device device;
     struct ibv_context verbs;
-    struct ibv_pd pd;
+    struct ibv_pd pd; /* librdmacm's, which every connection on the device would share */
 };
 
 extern struct adapter adapter;
@@ -72,8 +73,11 @@ void wire_acknowledge(struct ibv_qp *qp);
 void wire_answer(struct ibv_qp *qp, const void *bytes, uint32_t size);
 /* The oldest request fails with `status`, and the rest are flushed. */
 void wire_break(struct ibv_qp *qp, enum ibv_wc_status status);
-/* The memory behind a key, which must allow `access`. */
-void *wire_reach(uint32_t key, uint64_t address, uint32_t length, unsigned access);
+/* The memory behind a key, which must allow `access` through this queue pair. */
+void *wire_reach(const struct ibv_qp *qp, uint32_t key, uint64_t address, uint32_t length,
+                 unsigned access);
+/* Whether any key at all lets the target of this queue pair read or write the byte. */
+bool wire_exposes(const struct ibv_qp *qp, const void *byte);
 /* Whether the target can still reach memory through any queue pair. */
 bool wire_is_live(void);
 

@@ -201,7 +201,7 @@ struct ibv_qp *fake_pair_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
     const struct ibv_qp_cap *cap = &attributes->cap;
     struct pair *pair;
 
-    assert_ptr_equal(pd, &adapter.pd);
+    assert_ptr_equal(pd->context, &adapter.verbs);
     assert_int_equal(attributes->qp_type, IBV_QPT_RC);
     assert_ptr_equal(attributes->send_cq, attributes->recv_cq);
     assert_in_range(cap->max_send_wr, 1, limits->max_qp_wr);
@@ -216,6 +216,7 @@ struct ibv_qp *fake_pair_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
     pair = calloc(1, sizeof(*pair));
     *pair = (struct pair){.public = {.context = pd->context,
                                      .qp_context = attributes->qp_context,
+                                     .pd = pd,
                                      .send_cq = attributes->send_cq,
                                      .recv_cq = attributes->recv_cq,
                                      .handle = adapter.pair_count,
@@ -285,7 +286,7 @@ bool wire_is_live(void)
     return false;
 }
 
-static void gather(const struct send *send, struct capsule *capsule)
+static void gather(const struct ibv_qp *qp, const struct send *send, struct capsule *capsule)
 {
     uint8_t bytes[sizeof(capsule->sqe) + sizeof(capsule->data)];
     uint32_t size = 0;
@@ -297,7 +298,7 @@ static void gather(const struct send *send, struct capsule *capsule)
         memcpy(bytes + size,
                send->request.send_flags & IBV_SEND_INLINE
                    ? (void *)(uintptr_t)piece->addr
-                   : wire_reach(piece->lkey, piece->addr, piece->length, 0),
+                   : wire_reach(qp, piece->lkey, piece->addr, piece->length, 0),
                piece->length);
         size += piece->length;
     }
@@ -322,7 +323,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
         assert_in_range(request->num_sge, 1, PIECES_MAX);
         send->request = *request;
         memcpy(send->pieces, request->sg_list, (size_t)request->num_sge * sizeof(struct ibv_sge));
-        gather(send, &send->capsule);
+        gather(qp, send, &send->capsule);
         if (request->send_flags & IBV_SEND_INLINE)
             assert_true(sizeof(struct sqe) + send->capsule.size <= pair->cap.max_inline_data);
     }
@@ -366,7 +367,7 @@ void wire_acknowledge(struct ibv_qp *qp)
         struct capsule again;
 
         if (!(send->request.send_flags & IBV_SEND_INLINE)) {
-            gather(send, &again);
+            gather(qp, send, &again);
             assert_memory_equal(&again.sqe, &send->capsule.sqe, sizeof(again.sqe));
             assert_int_equal(memcmp(again.data, send->capsule.data, again.size), 0);
         }
@@ -383,7 +384,7 @@ void wire_answer(struct ibv_qp *qp, const void *bytes, uint32_t size)
 
     assert_true(pair->receives_used++ < pair->receives_posted);
     assert_true(size <= receive->piece.length);
-    memcpy(wire_reach(receive->piece.lkey, receive->piece.addr, receive->piece.length,
+    memcpy(wire_reach(qp, receive->piece.lkey, receive->piece.addr, receive->piece.length,
                       IBV_ACCESS_LOCAL_WRITE),
            bytes, size);
     complete(pair, (struct ibv_wc){.wr_id = receive->id, .opcode = IBV_WC_RECV, .byte_len = size},

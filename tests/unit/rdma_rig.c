@@ -110,6 +110,13 @@ static void on_stopped(void *context, struct queue *queue)
 
 bool rig_open(struct rig_queue *queue, uint16_t qid, uint16_t depth)
 {
+    return rig_open_with(queue, qid, depth, (struct memory_region){0},
+                         (struct memory_region){buffers, sizeof(buffers)});
+}
+
+bool rig_open_with(struct rig_queue *queue, uint16_t qid, uint16_t depth,
+                   struct memory_region setup, struct memory_region io)
+{
     static const struct queue_events events = {on_connected, on_failed, on_stopped};
     static const struct endpoint endpoint = {.traddr = "127.0.0.1", .trsvcid = "4420", .tos = 104};
     const struct queue_params params = {
@@ -121,7 +128,7 @@ bool rig_open(struct rig_queue *queue, uint16_t qid, uint16_t depth)
         .depth = depth,
         .in_capsule_max = CAPSULE_DATA_MAX,
         .silence_limit = SEC,
-        .memory[QUEUE_MEMORY_IO] = {buffers, sizeof(buffers)},
+        .memory = {[QUEUE_MEMORY_SETUP] = setup, [QUEUE_MEMORY_IO] = io},
         .events = &events,
         .context = queue,
     };
@@ -212,7 +219,7 @@ void rig_submit(struct rig_queue *queue, enum data_direction direction, uint32_t
     queue_submit(queue->queue, &errands[index].command);
 }
 
-static void execute(const struct capsule *capsule)
+static void execute(const struct ibv_qp *qp, const struct capsule *capsule)
 {
     const struct sqe *sqe = &capsule->sqe;
     uint64_t address = le64toh(sqe->sgl.address);
@@ -225,9 +232,11 @@ static void execute(const struct capsule *capsule)
     if (sqe->sgl.type == SGL_IN_CAPSULE)
         assert_filled(capsule->data, length, sqe->cdw10);
     else if (sqe->cdw11 == DATA_TO_TARGET)
-        assert_filled(wire_reach(key, address, length, IBV_ACCESS_REMOTE_READ), length, sqe->cdw10);
+        assert_filled(wire_reach(qp, key, address, length, IBV_ACCESS_REMOTE_READ), length,
+                      sqe->cdw10);
     else if (sqe->cdw11 == DATA_FROM_TARGET)
-        memset(wire_reach(key, address, length, IBV_ACCESS_REMOTE_WRITE), (int)sqe->cdw10, length);
+        memset(wire_reach(qp, key, address, length, IBV_ACCESS_REMOTE_WRITE), (int)sqe->cdw10,
+               length);
 }
 
 unsigned rig_serve(struct rig_queue *queue, unsigned most)
@@ -236,7 +245,7 @@ unsigned rig_serve(struct rig_queue *queue, unsigned most)
     unsigned count = 0;
 
     for (; count < most && wire_deliver(queue->pair, &capsule); count++) {
-        execute(&capsule);
+        execute(queue->pair, &capsule);
         wire_answer(queue->pair, &(struct cqe){.cid = capsule.sqe.cid}, sizeof(struct cqe));
     }
     return count;

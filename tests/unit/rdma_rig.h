@@ -23,6 +23,9 @@ void rig_turn(void);
 
 /* Returns whether it connected, and if so starts it. Close it either way. */
 bool rig_open(struct rig_queue *queue, uint16_t qid, uint16_t depth);
+/* The same with other memory than the rig's buffers, which rig_submit() needs. */
+bool rig_open_with(struct rig_queue *queue, uint16_t qid, uint16_t depth,
+                   struct memory_region setup, struct memory_region io);
 void rig_stop(struct rig_queue *queue);
 void rig_close(struct rig_queue *queue);
 void rig_expect_failure(struct rig_queue *queue, const char *words);

@@ -280,6 +280,72 @@ static void queues_share_one_registration_of_the_buffers(void **state)
     finish();
 }
 
+/* One path of a volume, or with only its admin queue, a discovery controller. */
+struct tenant {
+    uint8_t setup[4096];
+    uint8_t buffers[8192];
+    struct rig_queue queues[3];
+    uint16_t queue_count;
+};
+
+static void open_tenant(struct tenant *tenant, uint16_t queue_count)
+{
+    tenant->queue_count = queue_count;
+    for (uint16_t qid = 0; qid < queue_count; qid++)
+        assert_true(
+            rig_open_with(&tenant->queues[qid], qid, 8,
+                          (struct memory_region){tenant->setup, sizeof(tenant->setup)},
+                          qid ? (struct memory_region){tenant->buffers, sizeof(tenant->buffers)}
+                              : (struct memory_region){0}));
+}
+
+static void close_tenant(struct tenant *tenant)
+{
+    while (tenant->queue_count > 0)
+        rig_close(&tenant->queues[--tenant->queue_count]);
+}
+
+static void expect_isolation(const struct tenant *tenants, size_t count)
+{
+    for (const struct tenant *tenant = tenants; tenant < tenants + count; tenant++) {
+        for (uint16_t qid = 0; qid < tenant->queue_count; qid++) {
+            const struct ibv_qp *pair = tenant->queues[qid].pair;
+
+            for (const struct tenant *owner = tenants; owner < tenants + count; owner++) {
+                assert_int_equal(wire_exposes(pair, owner->setup), owner == tenant);
+                assert_int_equal(wire_exposes(pair, owner->buffers), owner == tenant && qid > 0);
+            }
+        }
+    }
+}
+
+static void no_key_leads_a_target_to_another_volume_or_discovery(void **state)
+{
+    static struct tenant tenants[4];
+    static const uint16_t queue_counts[] = {3, 3, 1, 1};
+    unsigned registrations;
+
+    (void)state;
+    rig_start(roomy);
+    for (size_t i = 0; i < ARRAY_SIZE(tenants); i++)
+        open_tenant(&tenants[i], queue_counts[i]);
+    expect_isolation(tenants, ARRAY_SIZE(tenants));
+    registrations = adapter.registrations;
+
+    for (size_t i = 0; i < ARRAY_SIZE(tenants); i++) {
+        assert_int_equal(adapter.domains, 6); /* two volumes and four admin queues */
+        close_tenant(&tenants[i]);
+        expect_isolation(tenants, ARRAY_SIZE(tenants));
+        open_tenant(&tenants[i], queue_counts[i]);
+        expect_isolation(tenants, ARRAY_SIZE(tenants));
+        assert_int_equal(adapter.registrations, registrations);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(tenants); i++)
+        close_tenant(&tenants[i]);
+    assert_int_equal(adapter.domains + adapter.registrations, 0);
+    rig_finish();
+}
+
 static void a_failure_at_any_step_is_explained_and_undone(void **state)
 {
     unsigned failures = 0;
@@ -425,6 +491,7 @@ int main(void)
         cmocka_unit_test(device_events_are_acknowledged_and_fail_whom_they_concern),
         cmocka_unit_test(a_bond_failover_or_a_disconnect_fails_the_queue),
         cmocka_unit_test(queues_share_one_registration_of_the_buffers),
+        cmocka_unit_test(no_key_leads_a_target_to_another_volume_or_discovery),
         cmocka_unit_test(a_failure_at_any_step_is_explained_and_undone),
         cmocka_unit_test(refusals_name_their_cause),
         cmocka_unit_test(the_target_may_accept_a_shorter_queue),

@@ -50,3 +50,36 @@ case_paths_follow_referrals_and_the_targets_changes() {
   await_paths 1
   await_writes_on 1
 }
+
+# Prints "QUEUE-PAIRS/MIB-OF-BUFFERS" for each protection domain in which the daemon has either.
+domains() {
+  { rdma -j resource show qp && rdma -j resource show mr; } | gojq -rs '
+    [flatten[] | select(.pid)] | group_by(.ifname, .pdn) |
+    map("\(map(select(.lqpn)) | length)/\(map(.mrlen // 0 | . / 1048576 | floor) | add)") |
+    sort | join(" ")'
+}
+
+# domains_are DOMAINS: and no other is left, but for the empty one that librdmacm keeps.
+domains_are() {
+  [[ $(domains) == "$*" && $(rdma resource show pd | grep -c " pid ") == $(($# + 1)) ]]
+}
+
+# Each volume has an admin queue and a discovery controller, and two I/O queues with 10 or 14 MiB.
+case_volumes_and_discovery_share_no_protection_domain() {
+  local discover
+  discover="discover = transport=rdma traddr=$(target_addr 1) trsvcid=4420"
+  disk_add second 8
+  target_start rdma
+  namespace_add 2 /dev/second
+  config_write "$discover" "queue-depth = 8"
+  cp "$CONFIG" alone.conf
+  VOLUME=second config_volume "$discover" "queue-depth = 16" "nsid = 2"
+  daemon_start
+  await_ready
+  VOLUME=second await_ready
+  eventually 10 domains_are 1/0 1/0 1/0 1/0 2/10 2/14 || fail "the domains are: $(domains)"
+
+  cp alone.conf "$CONFIG"
+  ctl reload
+  eventually 10 domains_are 1/0 1/0 2/10 || fail "the domains are: $(domains)"
+}
