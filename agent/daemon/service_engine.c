@@ -4,6 +4,7 @@
 #include "agent/daemon/monitoring.h"
 #include "agent/daemon/news.h"
 #include "agent/daemon/path_log.h"
+#include "agent/daemon/rebind.h"
 #include "agent/daemon/service_private.h"
 #include "agent/daemon/steering.h"
 #include "agent/telemetry/log.h"
@@ -23,7 +24,7 @@ static void on_path_event(void *context, struct path *path, enum path_event even
     member = path_owner(path);
     path_status(path, &status);
     remote_status(service->remote, &remote);
-    binding_describe_rebinding(&service->binding, &advice);
+    rebind_advise(service, &advice);
     log_path_event(service->config.name, member->config.name, &status, event, remote.usable_paths,
                    service->bound ? advice.text : NULL, nic_note(service, member, note));
     if (event == PATH_EVENT_UP)
@@ -170,6 +171,7 @@ static int create_keeper(struct service *service)
         .volume = service->volume,
         .remote = service->remote,
         .config = &service->config,
+        .runtime_dir = service->site->runtime_dir,
         .events = &events,
         .context = service,
     };
