@@ -78,10 +78,10 @@ static void on_lost(void *context, const struct cause *cause)
     service_detach(service, DEVICE_REMOVE, NULL, NULL);
 }
 
-/* With a mirror, which may come or go while the device lives, a discard runs as a zero. */
-static uint32_t discard_limit(const struct remote_disk *disk, bool mirrored)
+/* With a mirror, which may come or go while the device lives, a discard may run as a zero. */
+static uint32_t discard_limit(const struct remote_disk *disk)
 {
-    if (disk->max_zero == 0 && !mirrored)
+    if (disk->max_zero == 0)
         return disk->max_discard;
     return (uint32_t)min_u64(disk->max_discard, disk->max_zero);
 }
@@ -102,7 +102,7 @@ int service_export(struct service *service, const struct offer *offer, struct ca
                 .size = offer->size,
                 .block_size = offer->block_size,
                 .read_only = disk->read_only,
-                .max_discard = discard_limit(disk, offer->mirrored),
+                .max_discard = discard_limit(disk),
                 /* Without Write Zeroes, a zero is one write. */
                 .max_zero = disk->max_zero ? disk->max_zero : disk->max_transfer,
             },
