@@ -399,22 +399,14 @@ static void closed_port_is_explained(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(digest_is_crc32c),
-        peer_test(small_write_travels_in_its_capsule),
-        peer_test(large_write_follows_each_r2t),
-        peer_test(authentication_message_may_be_short),
-        peer_test(read_survives_any_cutting),
-        peer_test(flipped_data_costs_only_its_command),
-        cmocka_unit_test(misdeeds_end_the_queue),
-        peer_test(flipped_header_ends_the_queue),
-        peer_test(repeated_answer_ends_the_queue),
-        peer_test(early_error_waits_for_queued_data),
-        peer_test(early_success_ends_the_queue),
-        peer_test(full_window_is_not_silence),
-        peer_test(black_hole_is_silence),
-        peer_test(small_commands_are_not_held_back),
-        peer_test(stop_resets_the_connection),
-        cmocka_unit_test(bad_greetings_are_explained),
+        cmocka_unit_test(digest_is_crc32c),        peer_test(small_write_travels_in_its_capsule),
+        peer_test(large_write_follows_each_r2t),   peer_test(authentication_message_may_be_short),
+        peer_test(read_survives_any_cutting),      peer_test(flipped_data_costs_only_its_command),
+        cmocka_unit_test(misdeeds_end_the_queue),  peer_test(flipped_header_ends_the_queue),
+        peer_test(repeated_answer_ends_the_queue), peer_test(early_error_waits_for_queued_data),
+        peer_test(early_success_ends_the_queue),   peer_test(full_window_is_not_silence),
+        peer_test(black_hole_is_silence),          peer_test(small_commands_are_not_held_back),
+        peer_test(stop_resets_the_connection),     cmocka_unit_test(bad_greetings_are_explained),
         peer_test(closed_port_is_explained),
     };
 
