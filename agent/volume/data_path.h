@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/volume/dirty_map.h"
+#include "agent/volume/incident.h"
 #include "agent/volume/mirror.h"
 #include "agent/volume/range_table.h"
 #include "fabric/base/roll_call.h"
@@ -111,6 +112,7 @@ struct volume_lane {
     _Atomic uint64_t bytes_written;
     _Atomic uint64_t errors;
     struct live_histogram latency[LATENCY_SOURCES][IO_CLASSES];
+    struct stall_watch stall_watch;
 };
 ASSERT_WHOLE_LINES(struct volume_lane);
 
@@ -183,6 +185,7 @@ struct volume {
     struct timer stop_timer;
     struct roll_call roll_call;
     struct chore last_flush;
+    struct incidents incidents;
 
     struct lone_buffer probe_buffer; /* worker 0's, so that no shortage hides the disk's health */
     struct range_table ranges;

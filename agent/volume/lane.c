@@ -102,10 +102,12 @@ static void review_backlog(struct volume_lane *lane, uint64_t now)
         }
         lane->stalled_since = NEVER;
         list_remove(&request->link);
-        if (hopeless)
+        if (hopeless) {
+            incident_note_failure(lane, request, NULL, -EIO);
             volume_lane_answer(lane, request, -EIO);
-        else
+        } else {
             request_start(lane, request, now);
+        }
     }
 }
 
@@ -219,6 +221,7 @@ void volume_lane_close(struct volume_lane *lane)
     lane->closed = true;
     lane->pool->on_free = NULL;
     timer_stop(&lane->timer);
+    stall_watch_close(lane);
     loop_cancel(lane->loop, &lane->deliver);
 }
 
@@ -275,5 +278,6 @@ int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned w
     timer_init(&lane->timer, on_timer);
     task_init(&lane->wake, on_wake);
     task_init(&lane->deliver, on_deliver);
+    stall_watch_init(&lane->stall_watch);
     return 0;
 }

@@ -113,6 +113,9 @@ void transfer_answer(struct transfer *transfer, int error)
     struct chore *chore = transfer->chore;
     bool queued = transfer->phase == TRANSFER_QUEUED;
 
+    /* A request that a stop drops is not answered: the next process gets it again. */
+    if (unlikely(error) && request && error != -ESHUTDOWN)
+        incident_note_failure(lane, request, transfer, error);
     transfer->request = NULL;
     transfer->chore = NULL;
     if (transfer->pending)

@@ -78,6 +78,7 @@ static void report_stopped(struct roll_call *call)
 {
     struct volume *volume = volume_of(call);
 
+    incidents_close(volume);
     volume->params.events->stopped(volume->params.context);
 }
 
@@ -165,6 +166,7 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
         .mode = SIDE_BIT(SIDE_REMOTE),
     };
     range_table_init(&volume->ranges);
+    incidents_init(volume);
     timer_init(&volume->stop_timer, stop_step);
     volume_configure(volume, &params->settings);
     volume_set_limits(volume, params->arena->buffer_size, true);
@@ -188,6 +190,7 @@ void volume_free(struct volume *volume)
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
         free(volume->lanes[i].transfers);
     lone_buffer_done(&volume->probe_buffer);
+    incidents_done(volume);
     range_table_done(&volume->ranges);
     free(volume->lanes);
     free(volume);

@@ -46,6 +46,9 @@ enum volume_event {
     VOLUME_COPY_CHANGED,   /* a fingerprint differs: needs mirror_accept() */
     VOLUME_LOCAL_FAILING,
     VOLUME_METADATA_FAILED,
+    VOLUME_IO_FAILED,
+    VOLUME_STALLED, /* a request has waited for STALL_TIME, or still does */
+    VOLUME_STALL_ENDED,
     VOLUME_MISMATCH, /* a range released by timer differed, and is being repaired */
 };
 
@@ -121,3 +124,22 @@ struct volume_stats {
 };
 
 void volume_stats(const struct volume *volume, struct volume_stats *ret_stats);
+
+#define STALL_TIME SEC
+
+/* How many requests have failed, or stalled, and the latest of them. */
+struct incident_summary {
+    uint64_t count;
+    uint64_t age; /* since it failed, or last waited */
+    uint64_t waited;
+    char request[80]; /* "a write of 4096 bytes at offset 0" */
+    char cause[160];
+};
+
+struct volume_incidents {
+    struct incident_summary errors;
+    struct incident_summary stalls; /* it describes the oldest request, while any is stalled */
+    uint64_t stalled;               /* requests, now */
+};
+
+void volume_incidents(struct volume *volume, struct volume_incidents *ret_incidents);

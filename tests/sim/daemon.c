@@ -169,6 +169,7 @@ static void volume_event(void *context, enum volume_event event, const char *tex
     thread_expect(agent.loops->control, "a volume event");
     trace("volume: event %d: %s", event, text);
     agent.volume_events[event]++;
+    snprintf(agent.last_volume_event[event], CAUSE_TEXT_MAX, "%s", text);
     tallies[TALLY_DEMOTION] += event == VOLUME_DEMOTED;
     tallies[TALLY_RESYNC] += event == VOLUME_RESYNC_STARTED;
     tallies[TALLY_IN_SYNC] += event == VOLUME_IN_SYNC;

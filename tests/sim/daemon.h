@@ -43,6 +43,7 @@ struct sim_daemon {
 
     uint64_t path_events[PORTS_MAX][PATH_EVENT_FALLBACK + 1];
     uint64_t volume_events[VOLUME_MISMATCH + 1];
+    char last_volume_event[VOLUME_MISMATCH + 1][CAUSE_TEXT_MAX];
 };
 
 extern struct sim_daemon agent;
