@@ -16,7 +16,10 @@ unsigned canary_objections(const uint64_t tallies[TALLIES], const struct canary_
         [OBJECTION_OFTEN_SLOW] = tallies[TALLY_BREACHED_WINDOWS] * PERCENT >
                                  tallies[TALLY_WINDOWS] * CANARY_BREACHED_PERCENT_MAX,
         [OBJECTION_ROLLED_BACK] = facts->mirrored && facts->rolled_back,
-        [OBJECTION_OUT_OF_SYNC] = facts->mirrored && !facts->rolled_back && !facts->in_sync,
+        [OBJECTION_OUT_OF_SYNC] =
+            facts->mirrored && !facts->rolled_back && !facts->in_sync && !facts->in_doubt,
+        [OBJECTION_IN_DOUBT] = facts->mirrored && facts->in_doubt,
+        [OBJECTION_CONFLICT] = facts->mirrored && facts->conflict,
         [OBJECTION_NOT_VERIFIED] = facts->mirrored && !facts->verified,
         [OBJECTION_COPIES_DIFFERED] = facts->mirrored && facts->verified && facts->differed,
     };

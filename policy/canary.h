@@ -17,6 +17,8 @@ enum objection {
     OBJECTION_OFTEN_SLOW,
     OBJECTION_ROLLED_BACK,
     OBJECTION_OUT_OF_SYNC,
+    OBJECTION_IN_DOUBT,
+    OBJECTION_CONFLICT,
     OBJECTION_NOT_VERIFIED,
     OBJECTION_COPIES_DIFFERED,
     OBJECTIONS,
@@ -27,6 +29,8 @@ struct canary_facts {
     bool mirrored; /* without one, the rest is not looked at */
     bool rolled_back;
     bool in_sync;
+    bool in_doubt;
+    bool conflict;
     bool verified; /* within the time that the history covers */
     bool differed;
 };

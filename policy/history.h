@@ -23,7 +23,10 @@ enum tally {
     TALLY_MANUAL_ROLLBACKS,
     TALLY_WOULD_BE_ROLLBACKS,
     TALLY_REFUSED_ROLLBACKS,
-    TALLY_OVERLOADS, /* breaches that an earlier version let pass for their load */
+    TALLY_OVERLOADS,        /* breaches that an earlier version let pass for their load */
+    TALLY_REMOTE_DEMOTIONS, /* for any cause */
+    TALLY_LOCAL_DEMOTIONS,
+    TALLY_STALLS,
     TALLIES,
 };
 

@@ -57,6 +57,11 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
         cause_set(cause, -EAGAIN, "%s", get_text(volume, "serving_reason"));
     else if (in_sync && !mirror)
         cause_set(cause, -EAGAIN, "it has no mirror");
+    else if (in_sync && get_flag(mirror, "conflict"))
+        cause_set(cause, -EAGAIN, "another host has reserved the namespace; see nvpathctl status");
+    else if (in_sync && get_member(mirror, "doubt"))
+        cause_set(cause, -EAGAIN, "the copies are in doubt: %s",
+                  doubt_phrase(get_member(mirror, "doubt")).text);
     else if (in_sync && !get_flag(mirror, "in_sync"))
         cause_set(cause, -EAGAIN, "%s (%s)", get_text(mirror, "reason"), copy_phrase(mirror).text);
     else

@@ -21,7 +21,7 @@ struct path_label {
 /* Parts that several commands share. */
 /* The title, what serves, and whether the data is safe. */
 void show_headlines(struct screen *screen, json_object *volume);
-bool data_is_at_stake(json_object *volume);
+bool is_healthy(json_object *volume);
 void show_copying(struct screen *screen, json_object *volume);
 void show_load(struct screen *screen, json_object *volume);
 void show_latency(struct screen *screen, json_object *volume);
@@ -29,8 +29,11 @@ struct path_label path_label(json_object *path);
 struct phrase path_latency_phrase(json_object *path);
 void show_rollback(struct screen *screen, json_object *volume);
 struct phrase copy_phrase(json_object *mirror);
+struct phrase doubt_phrase(json_object *doubt);
 struct phrase verify_phrase(json_object *volume);
 struct phrase last_verify_phrase(json_object *last);
 void show_classes(struct screen *screen, json_object *answer);
+/* A member in nanoseconds, as a length of time. */
+struct phrase span_member(json_object *object, const char *name);
 /* A member in nanoseconds, or "-". */
 struct phrase latency_member(json_object *object, const char *name);

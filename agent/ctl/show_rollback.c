@@ -13,7 +13,7 @@ struct phrase latency_member(json_object *object, const char *name)
     return latency_phrase(get_real(object, name) / (double)USEC);
 }
 
-static struct phrase span_member(json_object *object, const char *name)
+struct phrase span_member(json_object *object, const char *name)
 {
     uint64_t time = get_number(object, name);
 
@@ -22,10 +22,10 @@ static struct phrase span_member(json_object *object, const char *name)
 
 static struct phrase learning_phrase(json_object *learning)
 {
-    struct phrase needs = phrase("learning; needs more healthy traffic");
+    struct phrase needs = phrase("learning; needs more normal traffic");
 
     if (get_number(learning, "left_ns") >= SEC)
-        needs = phrase("learning; needs %s more of healthy traffic",
+        needs = phrase("learning; needs %s more of normal traffic",
                        span_member(learning, "left_ns").text);
     if (get_member(learning, "paused"))
         return phrase("%s, and waits while %s", needs.text, get_text(learning, "paused"));
@@ -48,6 +48,19 @@ void show_latency(struct screen *screen, json_object *volume)
                     latency_member(rollback, "limit_ns").text);
 }
 
+static void show_rolled_back(struct screen *screen, json_object *rollback)
+{
+    json_object *last = get_member(rollback, "last");
+
+    if (last)
+        screen_item(screen, LABEL_WIDTH, "Rollback", TONE_WARNING, "at %s. %s",
+                    date_phrase(get_number(last, "time")).text, get_text(last, "reason"));
+    else
+        screen_item(screen, LABEL_WIDTH, "Rollback", TONE_WARNING,
+                    "its time and cause are not on record; see the journal");
+    screen_item(screen, LABEL_WIDTH, "", TONE_WARNING, "%s", get_text(rollback, "reason"));
+}
+
 void show_rollback(struct screen *screen, json_object *volume)
 {
     json_object *rollback = get_member(volume, "rollback");
@@ -56,17 +69,17 @@ void show_rollback(struct screen *screen, json_object *volume)
 
     if (!rollback)
         return;
-    if (get_flag(volume, "rolled_back"))
-        screen_item(screen, LABEL_WIDTH, "Rollback", TONE_WARNING, "%s", reason);
-    else if (get_flag(rollback, "possible"))
+    if (get_flag(volume, "rolled_back")) {
+        show_rolled_back(screen, rollback);
+        return;
+    }
+    if (get_flag(rollback, "possible"))
         screen_item(screen, LABEL_WIDTH, "Rollback",
                     get_number(rollback, "breach_ns") > 0 ? TONE_WARNING : TONE_GOOD,
                     "possible now; %s", reason);
     else
         screen_item(screen, LABEL_WIDTH, "Rollback", mirrored ? TONE_BAD : TONE_PLAIN,
                     "not possible: %s", reason);
-    if (get_flag(volume, "rolled_back"))
-        return;
     if (get_number(rollback, "breach_ns") > 0)
         screen_item(
             screen, LABEL_WIDTH, "Latency", TONE_WARNING, "over the limit for %s of the %s allowed",

@@ -5,6 +5,7 @@
 #include "agent/base/text.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
+#include "agent/telemetry/health.h"
 #include "policy/units.h"
 
 static const struct path_label path_labels[] = {
@@ -71,23 +72,35 @@ static void show_title(struct screen *screen, json_object *volume)
                 get_flag(volume, "read_only") ? ", read-only" : "");
 }
 
+bool is_healthy(json_object *volume)
+{
+    return strcmp(health_of(volume), HEALTHY) == 0;
+}
+
 static void show_serving(struct screen *screen, json_object *volume)
 {
-    const char *reason = get_text(volume, "serving_reason");
+    const char *reason = health_of(volume);
 
     if (member_is(volume, "serving", "none"))
         screen_item(screen, LABEL_WIDTH, "Serving", TONE_BAD, "NOTHING: %s", reason);
     else
-        screen_item(screen, LABEL_WIDTH, "Serving",
-                    strcmp(reason, "healthy") == 0 ? TONE_GOOD : TONE_WARNING, "%s copy: %s",
-                    get_text(volume, "serving"), reason);
+        screen_item(screen, LABEL_WIDTH, "Serving", is_healthy(volume) ? TONE_GOOD : TONE_WARNING,
+                    "%s copy: %s", get_text(volume, "serving"), reason);
 }
 
-static bool differences_remain(json_object *mirror)
+struct phrase doubt_phrase(json_object *doubt)
 {
-    json_object *last = get_member(mirror, "last_verify");
+    uint64_t differing = get_number(doubt, "differing_bytes");
+    uint64_t left = get_number(doubt, "bytes_left");
+    struct phrase result = phrase("%s", get_text(doubt, "reason"));
 
-    return get_number(last, "differing_bytes") > 0 && !get_flag(last, "repaired");
+    if (differing)
+        text_append(result.text, sizeof(result.text), "; %s found to differ",
+                    size_phrase(differing).text);
+    if (left)
+        text_append(result.text, sizeof(result.text), "; %s left to compare",
+                    size_phrase(left).text);
+    return result;
 }
 
 static void show_safety(struct screen *screen, json_object *volume)
@@ -95,12 +108,18 @@ static void show_safety(struct screen *screen, json_object *volume)
     json_object *mirror = get_member(volume, "mirror");
     const char *complete = get_text(mirror, "complete");
     const char *changed = get_text(mirror, "changed");
+    json_object *doubt = get_member(mirror, "doubt");
+    bool healthy = is_healthy(volume);
     bool local_lost = get_flag(mirror, "local_failing") || !get_flag(mirror, "local_present");
 
     if (!mirror) {
         /* Until the volume runs, the daemon does not know whether there is one. */
         if (get_flag(volume, "ready"))
             screen_item(screen, LABEL_WIDTH, "Data", TONE_PLAIN, "on the remote only: no mirror");
+    } else if (get_flag(mirror, "conflict")) {
+        screen_item(screen, LABEL_WIDTH, "Data", TONE_BAD,
+                    "RESERVED by another host: writes fail, and nothing is copied; see nvpathctl "
+                    "mirror accept --help");
     } else if (*changed) {
         screen_item(screen, LABEL_WIDTH, "Data", TONE_BAD,
                     "IN DOUBT: changed outside nvpath (%s); see nvpathctl mirror accept --help",
@@ -114,14 +133,21 @@ static void show_safety(struct screen *screen, json_object *volume)
         screen_item(screen, LABEL_WIDTH, "Data", TONE_BAD,
                     "AT RISK: only the local copy is complete, and its disk is %s",
                     get_flag(mirror, "local_present") ? "failing" : "missing");
+    } else if (doubt) {
+        bool differs = get_flag(doubt, "differs");
+
+        screen_item(screen, LABEL_WIDTH, "Data", differs ? TONE_BAD : TONE_WARNING, "%s: %s",
+                    differs ? "IN DOUBT" : "in doubt", doubt_phrase(doubt).text);
     } else if (differences_remain(mirror)) {
         screen_item(screen, LABEL_WIDTH, "Data", TONE_BAD,
                     "IN DOUBT: the copies differ; see nvpathctl mirror verify --help");
     } else if (strcmp(complete, "both") == 0) {
-        screen_item(screen, LABEL_WIDTH, "Data", TONE_GOOD, "safe: both copies are complete");
+        screen_item(screen, LABEL_WIDTH, "Data", healthy ? TONE_GOOD : TONE_PLAIN,
+                    "%sboth copies are complete", healthy ? "safe: " : "");
     } else if (get_flag(mirror, "in_sync")) {
-        screen_item(screen, LABEL_WIDTH, "Data", TONE_GOOD,
-                    "safe on the %s copy; the other follows, and is up to date", complete);
+        screen_item(screen, LABEL_WIDTH, "Data", healthy ? TONE_GOOD : TONE_PLAIN,
+                    "%s on the %s copy; the other follows, and is up to date",
+                    healthy ? "safe" : "complete", complete);
     } else {
         screen_item(screen, LABEL_WIDTH, "Data", TONE_WARNING, "complete on the %s copy only",
                     complete);
@@ -165,17 +191,37 @@ void show_copying(struct screen *screen, json_object *volume)
                     copy_phrase(mirror).text);
 }
 
-static bool disk_is_troubled(json_object *mirror)
-{
-    return *get_text(mirror, "disk_problem") || get_flag(mirror, "local_failing");
-}
-
-bool data_is_at_stake(json_object *volume)
+static bool disk_is_troubled(json_object *volume)
 {
     json_object *mirror = get_member(volume, "mirror");
 
-    return mirror && (!get_flag(mirror, "in_sync") || disk_is_troubled(mirror) ||
-                      differences_remain(mirror) || get_flag(mirror, "metadata_failing"));
+    return *get_text(mirror, "disk_problem") || get_flag(mirror, "local_failing") ||
+           get_number(get_member(volume, "rollback"), "local_slow_ns");
+}
+
+static void show_incidents(struct screen *screen, json_object *io)
+{
+    json_object *error = get_member(io, "last_error");
+    json_object *stall = get_member(io, "last_stall");
+    uint64_t stalled = get_number(io, "stalled_requests");
+
+    if (stalled)
+        screen_item(screen, LABEL_WIDTH, "Stalled", TONE_BAD,
+                    "%" PRIu64 " request%s for up to %s: %s", stalled,
+                    stalled == 1 ? " waits" : "s wait", span_member(io, "stalled_ns").text,
+                    get_text(stall, "cause"));
+    else if (stall)
+        screen_item(screen, LABEL_WIDTH, "Stalls",
+                    incident_is_within(stall, STALLS_RECENT) ? TONE_WARNING : TONE_PLAIN,
+                    "%" PRIu64 " so far; until %s, %s waited %s: %s", get_number(io, "stalls"),
+                    date_phrase(get_number(stall, "time")).text, get_text(stall, "request"),
+                    span_member(stall, "waited_ns").text, get_text(stall, "cause"));
+    if (error)
+        screen_item(screen, LABEL_WIDTH, "Errors",
+                    incident_is_within(error, ERRORS_RECENT) ? TONE_BAD : TONE_PLAIN,
+                    "%" PRIu64 " so far; at %s, %s failed: %s", get_number(io, "errors"),
+                    date_phrase(get_number(error, "time")).text, get_text(error, "request"),
+                    get_text(error, "cause"));
 }
 
 void show_headlines(struct screen *screen, json_object *volume)
@@ -185,12 +231,17 @@ void show_headlines(struct screen *screen, json_object *volume)
 
     show_title(screen, volume);
     show_serving(screen, volume);
+    show_incidents(screen, get_member(volume, "io"));
     show_safety(screen, volume);
     if (*problem)
         screen_item(screen, LABEL_WIDTH, "Mirror", TONE_BAD, "%s", problem);
     else if (get_flag(mirror, "local_failing"))
         screen_item(screen, LABEL_WIDTH, "Mirror", TONE_BAD, "%s is failing",
                     get_text(mirror, "disk"));
+    else if (mirror && disk_is_troubled(volume))
+        screen_item(screen, LABEL_WIDTH, "Mirror", TONE_WARNING, "%s is slow: its I/O takes %s",
+                    get_text(mirror, "disk"),
+                    latency_member(get_member(volume, "rollback"), "local_slow_ns").text);
     if (get_flag(mirror, "metadata_failing"))
         screen_item(screen, LABEL_WIDTH, "Metadata", TONE_BAD,
                     "%s cannot be written, so writes may fail", get_text(mirror, "metadata"));
@@ -201,7 +252,7 @@ static void show_mirror(struct screen *screen, json_object *volume)
     json_object *mirror = get_member(volume, "mirror");
 
     show_copying(screen, volume);
-    if (get_member(mirror, "disk") && !disk_is_troubled(mirror))
+    if (get_member(mirror, "disk") && !disk_is_troubled(volume))
         screen_item(screen, LABEL_WIDTH, "Mirror", TONE_PLAIN, "%s", get_text(mirror, "disk"));
     show_verify(screen, volume);
 }

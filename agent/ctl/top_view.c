@@ -27,8 +27,7 @@ static bool needs_a_look(json_object *volume)
 {
     json_object *rollback = get_member(volume, "rollback");
 
-    return !member_is(volume, "serving", "remote") || data_is_at_stake(volume) ||
-           has_bad_path(volume) || get_number(rollback, "breach_ns") > 0 ||
+    return !member_is(volume, "serving", "remote") || !is_healthy(volume) || has_bad_path(volume) ||
            (get_member(volume, "mirror") && !get_flag(rollback, "possible"));
 }
 

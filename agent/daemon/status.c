@@ -7,6 +7,7 @@
 #include "agent/daemon/rebind.h"
 #include "agent/daemon/steering.h"
 #include "agent/runtime/thread.h"
+#include "agent/telemetry/health.h"
 #include "agent/telemetry/log_events.h"
 #include "agent/telemetry/log_output.h"
 #include "agent/volume/mirror.h"
@@ -170,7 +171,7 @@ static const char *who_serves(const struct service *service, const struct remote
         (void)snprintf(reason, REASON_SIZE,
                        "waiting out writes that an earlier nvpathd may have left on the target");
     } else {
-        (void)snprintf(reason, REASON_SIZE, "%s", mirror ? mirror->reason : "healthy");
+        (void)snprintf(reason, REASON_SIZE, "%s", mirror ? mirror->reason : HEALTHY);
     }
     if (remote_complete && remote->usable_paths > 0)
         return "remote";
@@ -196,17 +197,53 @@ static void put_device(json_object *object, const struct service *service)
     field_add_text(object, "namespace", service->bound ? binding_key(&service->binding) : NULL);
 }
 
+static json_object *describe_incident(const struct incident_summary *summary)
+{
+    json_object *object;
+
+    if (!summary->count)
+        return NULL;
+    object = json_object_new_object();
+    field_add_number(object, "time", (wall_clock() - summary->age) / SEC);
+    field_add_number(object, "age_ns", summary->age);
+    field_add_number(object, "waited_ns", summary->waited);
+    field_add_text(object, "request", summary->request);
+    field_add_text(object, "cause", summary->cause);
+    return object;
+}
+
 static json_object *load_status(const struct service *service)
 {
     json_object *object = json_object_new_object();
+    struct volume_incidents incidents = {0};
     struct guard_load load = {0};
 
-    if (service_is_running(service))
+    if (service_is_running(service)) {
         guard_load(service->guard, &load);
+        volume_incidents(service->volume, &incidents);
+    }
     field_add_number(object, "iops", load.iops);
     field_add_number(object, "bytes_per_second", load.bytes_per_second);
     field_add_number(object, "p99_us", load.p99 / USEC);
+    field_add_number(object, "errors", incidents.errors.count);
+    json_object_object_add(object, "last_error", describe_incident(&incidents.errors));
+    field_add_number(object, "stalls", incidents.stalls.count);
+    field_add_number(object, "stalled_requests", incidents.stalled);
+    field_add_number(object, "stalled_ns", incidents.stalled ? incidents.stalls.waited : 0);
+    json_object_object_add(object, "last_stall", describe_incident(&incidents.stalls));
     return object;
+}
+
+/* Each part calls itself healthy by what it knows. Only the whole can tell. */
+static void settle_health(json_object *volume)
+{
+    json_object *mirror = get_member(volume, "mirror");
+    const char *health = health_of(volume);
+
+    if (member_is(mirror, "reason", HEALTHY))
+        field_add_text(mirror, "reason", health);
+    if (member_is(volume, "serving_reason", HEALTHY))
+        field_add_text(volume, "serving_reason", health);
 }
 
 json_object *service_status(const struct service *service)
@@ -244,6 +281,7 @@ json_object *service_status(const struct service *service)
                            running ? discovery_status(&service->paths) : json_object_new_array());
     json_object_object_add(object, "paths",
                            running ? paths_status(&service->paths) : json_object_new_array());
+    settle_health(object);
     return object;
 }
 

@@ -41,17 +41,19 @@ static void rolled_back(void *context, const struct cause *cause)
 {
     struct guard *guard = context;
     struct call *call = take(&guard->rollback_call);
+    struct phrase reason = phrase("The operator rolled back%s", guard->rollback_doubt);
 
     if (cause) {
         call_fail(call, "cannot roll back: %s", cause->text);
         return;
     }
     guard_count(guard, TALLY_MANUAL_ROLLBACKS, 1);
-    guard_record(guard, "manual-rollback", "The operator rolled back");
+    guard_record(guard, "manual-rollback", reason.text);
+    log_event(LOG_EVENT_NOTE, guard->name, NULL, "%s", reason.text);
     call_succeed(call, NULL,
                  "%s is rolled back: the local copy alone serves it until "
-                 "`nvpathctl rollforward %s`",
-                 guard->name, guard->name);
+                 "`nvpathctl rollforward %s`%s",
+                 guard->name, guard->name, guard->rollback_doubt);
 }
 
 void guard_call_rollback(struct guard *guard, struct call *call)
@@ -67,6 +69,7 @@ void guard_call_rollback(struct guard *guard, struct call *call)
         call_fail(call, "a rollback is under way; `nvpathctl status` shows what is left to copy");
     } else {
         guard->rollback_call = call;
+        guard_describe_doubt(guard, guard->rollback_doubt);
         if (mirror_rollback(guard->params.volume, rolled_back, guard, &cause) < 0)
             rolled_back(guard, &cause);
     }
@@ -165,7 +168,7 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
     learning = guard_learning(guard);
     if (field_number(learning, "left_ns", &time_left))
         text_append(learning_text, sizeof(learning_text),
-                    ". Learning needs %s%s healthy traffic%s%s",
+                    ". Learning needs %s%s normal traffic%s%s",
                     time_left ? time_phrase(time_left).text : "", time_left ? " more of" : "more",
                     policy->learning_paused ? ", and waits while " : "",
                     policy->learning_paused ? policy->learning_paused : "");

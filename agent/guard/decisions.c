@@ -43,11 +43,14 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
 {
     const struct guard_params *params = &guard->params;
     json_object *object = json_object_new_object();
+    struct mirror_status mirror = {0};
     size_t count;
 
     field_add_number(object, "time", wall_seconds());
     field_add_text(object, "decision", decision);
     field_add_text(object, "reason", reason);
+    mirror_status(params->volume, &mirror);
+    field_add_text(object, "doubt", mirror.in_doubt ? mirror.doubt : NULL);
     field_add_real(object, "threshold", guard->policy->settings.threshold);
     field_add_number(object, "breach_ns", breach_time(&guard->policy->breach));
     json_object_object_add(object, "classes", guard_classes(guard));
@@ -56,6 +59,7 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
                            params->describe_paths && !guard->stopping
                                ? params->describe_paths(params->context)
                                : NULL);
+    guard_note_decision(guard, object);
     json_object_array_add(guard->decisions, json_pack(object));
     json_object_put(object);
     count = json_object_array_length(guard->decisions);
@@ -97,11 +101,13 @@ static void decide(struct guard *guard, const char *decision, enum tally tally,
                    enum log_event event, const char *headline, const char *but)
 {
     char breach[CAUSE_TEXT_MAX];
-    char text[3 * CAUSE_TEXT_MAX];
+    char doubt[CAUSE_TEXT_MAX];
+    char text[DECISION_TEXT_MAX];
 
     guard_describe_breach(guard, breach);
-    snprintf(text, sizeof(text), "%s: %s%s%s", headline, breach, but ? ", but " : "",
-             but ? but : "");
+    guard_describe_doubt(guard, doubt);
+    snprintf(text, sizeof(text), "%s: %s%s%s%s", headline, breach, but ? ", but " : "",
+             but ? but : "", but ? "" : doubt);
     log_event(event, guard->name, NULL, "%s", text);
     guard_count(guard, tally, 1);
     guard_record(guard, decision, text);

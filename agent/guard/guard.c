@@ -13,6 +13,33 @@ void guard_count(struct guard *guard, enum tally tally, uint64_t amount)
     history_current(&guard->history, wall_seconds())->tallies[tally] += amount;
 }
 
+/* Returns whether there were more. A total starts again with a new mirror. */
+static bool count_up_to(struct guard *guard, enum tally tally, uint64_t total)
+{
+    uint64_t more = total >= guard->counted[tally] ? total - guard->counted[tally] : total;
+
+    guard->counted[tally] = total;
+    guard_count(guard, tally, more);
+    return more > 0;
+}
+
+void guard_count_incidents(struct guard *guard)
+{
+    struct volume_incidents incidents;
+    struct mirror_status mirror = {0};
+    bool demoted;
+
+    volume_incidents(guard->params.volume, &incidents);
+    count_up_to(guard, TALLY_ERRORS, incidents.errors.count);
+    count_up_to(guard, TALLY_STALLS, incidents.stalls.count);
+    mirror_status(guard->params.volume, &mirror);
+    count_up_to(guard, TALLY_REMOTE_FAULTS, mirror.remote_faults);
+    demoted = count_up_to(guard, TALLY_REMOTE_DEMOTIONS, mirror.demotions[SIDE_REMOTE]);
+    demoted |= count_up_to(guard, TALLY_LOCAL_DEMOTIONS, mirror.demotions[SIDE_LOCAL]);
+    if (demoted)
+        guard_save_history(guard); /* the log keeps them across a crash, so the report must */
+}
+
 static void note_load(struct guard *guard, const struct sample *sample)
 {
     const struct volume_stats *stats = sample->stats;
@@ -53,8 +80,8 @@ static void sampled(void *context, const struct sample *sample)
     history_feed(&guard->history, sample->stats->latency, sample->elapsed, sample->requests,
                  wall_seconds());
     guard_count(guard, TALLY_FAILOVERS, sample->failovers);
-    guard_count(guard, TALLY_REMOTE_FAULTS, sample->remote_faults);
-    guard_count(guard, TALLY_ERRORS, sample->stats->errors);
+    guard_count_incidents(guard);
+    local_speed_feed(&guard->local_speed, &sample->traffic);
 
     if (sample->outcome.baseline_learned) {
         guard_describe_baseline(guard, text);
@@ -178,8 +205,10 @@ void guard_close(struct guard *guard, struct task *closed)
 {
     guard_stop(guard);
     guard->closed = closed;
-    if (guard->state == GUARD_WATCHING)
+    if (guard->state == GUARD_WATCHING) {
+        guard_count_incidents(guard);
         save_progress(guard);
+    }
     if (guard->state != GUARD_LOADING)
         close_next_saver(&guard->close_step);
 }

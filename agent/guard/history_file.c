@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MAGIC "nvphist\n"
+#define VERSION_1_TALLIES TALLY_REMOTE_DEMOTIONS
 #define DIGIT_BITS 7
 #define MORE_DIGITS (1U << DIGIT_BITS)
 
@@ -100,13 +101,15 @@ static void put_period(FILE *out, const struct period *period)
     }
 }
 
-static void get_period(struct reader *in, struct history *history)
+static void get_period(struct reader *in, uint32_t version, struct history *history)
 {
     struct period *period = history_extend(history, get(in));
 
     period->peak_iops = get(in);
-    for (unsigned tally = 0; tally < TALLIES; tally++)
+    for (unsigned tally = 0; tally < (version == 1 ? VERSION_1_TALLIES : TALLIES); tally++)
         period->tallies[tally] = get(in);
+    if (version == 1)
+        period->tallies[TALLY_REMOTE_DEMOTIONS] = period->tallies[TALLY_REMOTE_FAULTS];
     for (unsigned i = 0; i < HISTORY_SOURCES; i++) {
         struct source_history *source = &period->sources[i];
 
@@ -148,15 +151,18 @@ int history_decode(const void *data, size_t size, struct history *history, struc
 {
     struct header header;
     struct reader in;
+    uint32_t version;
     uint64_t count;
 
     if (size < sizeof(header) || size > HISTORY_FILE_MAX ||
         memcmp(data, MAGIC, sizeof(header.magic)) != 0)
         return cause_set(cause, -EILSEQ, "it is not a history file");
     memcpy(&header, data, sizeof(header));
-    if (le32toh(header.version) != HISTORY_VERSION)
-        return cause_set(cause, -EPROTONOSUPPORT, "it has version %u, and this nvpathd reads %u",
-                         le32toh(header.version), HISTORY_VERSION);
+    version = le32toh(header.version);
+    if (version == 0 || version > HISTORY_VERSION)
+        return cause_set(cause, -EPROTONOSUPPORT,
+                         "it has version %u, and this nvpathd reads up to %u", version,
+                         HISTORY_VERSION);
     if (le32toh(header.checksum) != checksum(data, size))
         return cause_set(cause, -EBADMSG, "it is damaged: the checksum is wrong");
 
@@ -165,7 +171,7 @@ int history_decode(const void *data, size_t size, struct history *history, struc
     count = get(&in);
     in.failed |= count > HISTORY_PERIODS;
     for (; count > 0 && !in.failed; count--)
-        get_period(&in, history);
+        get_period(&in, version, history);
     if (!in.failed && in.next == in.end)
         return 0;
     history->period_count = 0;

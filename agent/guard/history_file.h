@@ -12,7 +12,7 @@
 #include "fabric/base/cause.h"
 #include "policy/history.h"
 
-#define HISTORY_VERSION 1
+#define HISTORY_VERSION 2
 #define HISTORY_FILE_MAX (2 * MIB) /* more than every bucket of every period takes */
 
 /* Free the data. */

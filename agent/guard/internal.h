@@ -13,6 +13,7 @@
 #include "agent/runtime/thread.h"
 #include "agent/telemetry/log.h"
 #include "policy/history.h"
+#include "policy/local_speed.h"
 
 enum guard_file {
     FILE_BASELINE,
@@ -27,6 +28,14 @@ enum guard_state {
     GUARD_WATCHING,
 };
 
+#define DECISION_TEXT_MAX (4 * CAUSE_TEXT_MAX)
+
+struct last_rollback {
+    uint64_t time; /* seconds since 1970; 0 unless the last decision was one */
+    bool by_hand;
+    char reason[DECISION_TEXT_MAX];
+};
+
 struct guard {
     struct guard_params params; /* without `config` */
     struct loop *control;
@@ -37,12 +46,16 @@ struct guard {
     struct rollback_policy *policy;
     struct history history;
     json_object *decisions; /* oldest first, and packed */
+    struct last_rollback last_rollback;
+    uint64_t counted[TALLIES]; /* how much of the volume's own totals is in the history */
 
     struct guard_load load;
+    struct local_speed local_speed;
     uint64_t unsaved_time;
     uint64_t learning_saved; /* the learner's `elapsed` */
     unsigned unavailable_windows;
     struct call *rollback_call;
+    char rollback_doubt[CAUSE_TEXT_MAX]; /* as that call began */
     struct call *rollforward_call;
     struct call *maintenance_call;
 
@@ -53,6 +66,7 @@ struct guard {
         struct baseline learned;
         struct learner learner;
         json_object *decisions;
+        json_object *last_decision; /* not packed */
         uint64_t maintenance_end;
         struct cause problems[GUARD_FILES];
     } loading;
@@ -75,8 +89,15 @@ void guard_save_decisions(struct guard *guard, saved_fn *done);
 void guard_save_history(struct guard *guard);
 
 void guard_count(struct guard *guard, enum tally tally, uint64_t amount);
+/* Brings the counts of errors, stalls and demotions up to this moment. */
+void guard_count_incidents(struct guard *guard);
 /* Keeps a decision with the evidence as it stands. */
 void guard_record(struct guard *guard, const char *decision, const char *reason);
+void guard_note_decision(struct guard *guard, json_object *decision);
+/* NULL unless the volume is rolled back, and that is on record. */
+json_object *guard_last_rollback(const struct guard *guard);
+/* A sentence to follow one about a rollback; empty unless the local copy is in doubt. */
+void guard_describe_doubt(const struct guard *guard, char text[CAUSE_TEXT_MAX]);
 /* Alerts, and keeps, whatever the policy made of a window. */
 void guard_announce(struct guard *guard, const struct sample *sample);
 

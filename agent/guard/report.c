@@ -27,13 +27,16 @@ static const char *const tally_keys[TALLIES] = {
     [TALLY_WINDOWS] = "windows",
     [TALLY_BREACHED_WINDOWS] = "breached_windows",
     [TALLY_FAILOVERS] = "failovers",
-    [TALLY_REMOTE_FAULTS] = "remote_demotions",
+    [TALLY_REMOTE_FAULTS] = "remote_faults",
     [TALLY_ERRORS] = "io_errors",
     [TALLY_ROLLBACKS] = "rollbacks",
     [TALLY_MANUAL_ROLLBACKS] = "manual_rollbacks",
     [TALLY_WOULD_BE_ROLLBACKS] = "would_be_rollbacks",
     [TALLY_REFUSED_ROLLBACKS] = "refused_rollbacks",
     [TALLY_OVERLOADS] = "overloads",
+    [TALLY_REMOTE_DEMOTIONS] = "remote_demotions",
+    [TALLY_LOCAL_DEMOTIONS] = "local_demotions",
+    [TALLY_STALLS] = "stalls",
 };
 
 static const char *const objection_words[OBJECTIONS] = {
@@ -47,6 +50,8 @@ static const char *const objection_words[OBJECTIONS] = {
     [OBJECTION_OFTEN_SLOW] = "more than 5% of the windows were above the threshold",
     [OBJECTION_ROLLED_BACK] = "the volume is rolled back",
     [OBJECTION_OUT_OF_SYNC] = "the copies are not in sync",
+    [OBJECTION_IN_DOUBT] = "the copies are in doubt; `nvpathctl status` says why",
+    [OBJECTION_CONFLICT] = "another host has reserved the namespace",
     [OBJECTION_NOT_VERIFIED] = "the copies were not compared in this time; run `mirror verify`",
     [OBJECTION_COPIES_DIFFERED] = "the last `mirror verify` found differences",
 };
@@ -63,6 +68,8 @@ static unsigned objections(const struct report *report)
         .differed = verify->differing_bytes > 0,
     };
 
+    facts.in_doubt = mirror.in_doubt;
+    facts.conflict = mirror.conflict;
     facts.rolled_back = mirror.rolled_back || mirror.rollback_pending;
     /* With `mirror-mode = behind` the local copy lags by design, and the remote has everything. */
     facts.in_sync = mirror.in_sync || (guard->behind && mirror.copying && !mirror.initialising &&
@@ -143,7 +150,7 @@ void guard_call_report(struct guard *guard, struct call *call)
     }
     report->guard = guard;
     report->fields = json_object_new_object();
-    history_current(&guard->history, wall_seconds()); /* so that an empty one has a start */
+    guard_count_incidents(guard); /* which also gives an empty history its start */
     history_total(&guard->history, &report->total);
     raised = objections(report);
     add_verdict(report, raised);

@@ -84,8 +84,8 @@ static void read_mirror(struct sampler *sampler, struct sample *sample)
         return;
     facts->rolled_back = mirror.rolled_back || mirror.rollback_pending || sampler->rolling_back;
     facts->local_usable = mirror_check_rollback(sampler->params.volume, &sample->obstacle) == 0;
-    sample->remote_faults = advance(&sampler->remote_faults, mirror.remote_faults);
-    facts->remote.faulted = mirror.remote_faulted || sample->remote_faults;
+    facts->remote.faulted =
+        advance(&sampler->remote_faults, mirror.remote_faults) || mirror.remote_faulted;
 
     /* A local copy that is meant to lag is always catching up a little: that is its normal load. */
     facts->lags_by_design = sampler->params.behind && !mirror.verify.running &&
@@ -120,7 +120,6 @@ static void look(struct timer *timer)
     uint64_t now = loop_now(sampler->params.control);
     /* Time that this process spent stopped is no evidence against the remote. */
     struct sample sample = {.elapsed = min_u64(now - sampler->last_look, 2 * interval(sampler))};
-    struct traffic traffic;
 
     sampler->last_look = now;
     loop_timer_set(sampler->params.control, timer, now + interval(sampler));
@@ -132,14 +131,14 @@ static void look(struct timer *timer)
         rollback_start_afresh(&sampler->policy);
     sampler->was_rolled_back = sample.facts.rolled_back;
 
-    traffic = (struct traffic){
+    sample.traffic = (struct traffic){
         .elapsed = sample.elapsed,
         .remote = sample.stats->latency[LATENCY_REMOTE],
         .local = sample.stats->latency[LATENCY_LOCAL],
         .requests = sample.requests,
         .bytes = sample.stats->bytes_read + sample.stats->bytes_written,
     };
-    sample.outcome = rollback_step(&sampler->policy, &traffic, &sample.facts, now);
+    sample.outcome = rollback_step(&sampler->policy, &sample.traffic, &sample.facts, now);
     mirror_yield(sampler->params.volume, sampler->policy.yielding);
     if (sampler->params.events->sampled)
         sampler->params.events->sampled(sampler->params.context, &sample);

@@ -16,7 +16,7 @@ struct sample {
     const struct volume_stats *stats; /* since the last look, as are the counts below */
     uint64_t requests;
     uint64_t failovers;
-    uint64_t remote_faults;
+    struct traffic traffic;
     struct rollback_facts facts;
     struct rollback_outcome outcome;
     struct cause obstacle; /* why not `facts.local_usable` */

@@ -44,10 +44,16 @@ static int read_decisions(struct guard *guard, const char *path, struct cause *c
     if (r < 0)
         return r;
     decisions = field_of_type(object, "decisions", json_type_array);
-    if (decisions && field_number(object, "maintenance_end", &guard->loading.maintenance_end))
+    if (decisions && field_number(object, "maintenance_end", &guard->loading.maintenance_end)) {
+        size_t count = json_object_array_length(decisions);
+
+        if (count)
+            guard->loading.last_decision =
+                json_object_get(get_item(object, "decisions", count - 1));
         guard->loading.decisions = pack_each(decisions);
-    else
+    } else {
         r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
+    }
     json_object_put(object);
     return r;
 }
@@ -119,6 +125,8 @@ static void load_done(struct task *task)
         json_object_put(guard->decisions);
         guard->decisions = guard->loading.decisions;
     }
+    guard_note_decision(guard, guard->loading.last_decision);
+    json_object_put(guard->loading.last_decision);
     if (end > now)
         sampler_hold(guard->sampler,
                      loop_now(guard->control) + min_u64(end - now, MAINTENANCE_SECONDS_MAX) * SEC);

@@ -45,6 +45,15 @@ void guard_describe_breach(const struct guard *guard, char text[CAUSE_TEXT_MAX])
             policy->settings.threshold * 100, time_phrase(lasted).text);
 }
 
+void guard_describe_doubt(const struct guard *guard, char text[CAUSE_TEXT_MAX])
+{
+    struct mirror_status mirror;
+
+    text[0] = '\0';
+    if (mirror_status(guard->params.volume, &mirror) && mirror.in_doubt)
+        text_append(text, CAUSE_TEXT_MAX, ". The local copy is in doubt: %s", mirror.doubt);
+}
+
 bool guard_describe_slower(const struct guard *guard, char text[CAUSE_TEXT_MAX])
 {
     const struct breach *breach = &guard->policy->breach;
@@ -106,6 +115,14 @@ static bool is_excused(const struct rollback_policy *policy)
     return latest && latest->verdict == WINDOW_EXCUSED;
 }
 
+/* Also where that starts no clock: in maintenance, and under a resync or verify. */
+static bool is_over_limit(const struct rollback_policy *policy)
+{
+    const struct window_record *latest = breach_window(&policy->breach, 0);
+
+    return is_excused(policy) || (latest && window_is_breached(latest->verdict));
+}
+
 static void note_background_load(const struct rollback_policy *policy, char text[CAUSE_TEXT_MAX])
 {
     size_t length = strlen(text);
@@ -162,6 +179,8 @@ static bool can_roll_back(const struct guard *guard, char reason[CAUSE_TEXT_MAX]
     } else {
         describe_watch(guard, reason);
         note_background_load(guard->policy, reason);
+        if (mirror.in_doubt)
+            text_append(reason, CAUSE_TEXT_MAX, "; the local copy is in doubt");
         return true;
     }
     return false;
@@ -204,6 +223,9 @@ json_object *guard_status(const struct guard *guard)
     field_add_optional(object, "limit_ns", baseline, breach_limit(&policy->rules, kind));
     field_add_optional(object, "p99_ns", p99, p99);
     field_add_number(object, "breach_ns", breach_time(&policy->breach));
+    field_add_flag(object, "over_limit", is_over_limit(policy));
+    field_add_number(object, "local_slow_ns", guard->local_speed.slow_latency);
+    json_object_object_add(object, "last", guard_last_rollback(guard));
     field_add_number(object, "after_ns", policy->settings.after);
     field_add_number(object, "maintenance_ns", sampler_held_for(guard->sampler));
     json_object_object_add(object, "learning", guard_learning(guard));

@@ -135,7 +135,12 @@ json_object *fake_expect(bool ok, const char *text)
 
 void log_event(enum log_event event, const char *volume, const char *path, const char *format, ...)
 {
-    (void)volume, (void)path, (void)format;
+    va_list arguments;
+
+    (void)volume, (void)path;
+    va_start(arguments, format);
+    vsnprintf(fake.last_logged, sizeof(fake.last_logged), format, arguments);
+    va_end(arguments);
     fake.logged[event]++;
 }
 
@@ -277,7 +282,10 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
     *ret_status = (struct mirror_status){
         .ready = fake.has_local || fake.metadata.complete & SIDE_BIT(SIDE_REMOTE),
         .complete = fake.metadata.complete,
-        .in_sync = fake.metadata.complete == BOTH_SIDES,
+        .in_sync = fake.metadata.complete == BOTH_SIDES && !fake.in_doubt,
+        .in_doubt = fake.in_doubt,
+        .doubt = "the host crashed",
+        .demotions = {fake.demotions[0], fake.demotions[1]},
         .rolled_back = fake.metadata.rolled_back,
         .yielding = fake.yielding,
         .verify.running = fake.verifying,
@@ -297,6 +305,12 @@ void volume_stats(const struct volume *volume, struct volume_stats *ret_stats)
 {
     (void)volume;
     *ret_stats = fake.stats;
+}
+
+void volume_incidents(struct volume *volume, struct volume_incidents *ret_incidents)
+{
+    (void)volume;
+    *ret_incidents = fake.incidents;
 }
 
 void remote_bind(struct remote *remote, const struct remote_disk *disk)

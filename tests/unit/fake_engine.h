@@ -27,6 +27,10 @@ struct fake_engine {
     struct store *store;
     struct metadata metadata;
     struct volume_stats stats;
+    struct volume_incidents incidents;
+    uint64_t demotions[SIDES];
+    bool in_doubt;
+    char last_logged[CAUSE_TEXT_MAX];
     unsigned logged[LOG_EVENTS];
     unsigned crash_countdown; /* if set, the process exits after this many blocking jobs */
 };

@@ -176,6 +176,8 @@ static void wait_says_what_it_waited_for(void **state)
         VOLUME("'ready':false,'serving_reason':'no usable path'"),
         VOLUME("'ready':true,'mirror':null"),
         VOLUME("'ready':true,'mirror':{'reason':'rolled back','dirty_bytes':1048576}"),
+        VOLUME("'ready':true,'mirror':{'doubt':{'reason':'a crash','bytes_left':4096}}"),
+        VOLUME("'ready':true,'mirror':{'in_sync':true,'conflict':true}"),
         NULL,
     };
 
@@ -184,6 +186,8 @@ static void wait_says_what_it_waited_for(void **state)
     assert_failed(wait_for("ready", "0"), -ETIMEDOUT, "no usable path");
     assert_failed(wait_for("in-sync", "0"), -ETIMEDOUT, "no mirror");
     assert_failed(wait_for("in-sync", "0"), -ETIMEDOUT, "rolled back (1 MiB to copy)");
+    assert_failed(wait_for("in-sync", "0"), -ETIMEDOUT, "in doubt: a crash; 4 KiB left");
+    assert_failed(wait_for("in-sync", "0"), -ETIMEDOUT, "another host has reserved");
 }
 
 int main(void)

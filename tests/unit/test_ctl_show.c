@@ -10,6 +10,7 @@
 
 #include <cmocka.h>
 
+#include "agent/base/fields.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/top_view.h"
 #include "policy/units.h"
@@ -116,6 +117,77 @@ static void danger_is_never_called_safe(void **state)
                                "'differing_bytes':4096,'repaired':false}}"));
     assert_shown("NOT repaired");
     assert_null(strstr(output, "safe"));
+}
+
+static void show_top(struct screen *screen, json_object *answer)
+{
+    struct trend trend = {0};
+    enum tone tone;
+
+    screen_text(screen, 0, TONE_PLAIN, "%s", top_summary(answer, &tone).text);
+    trend_add(&trend, json_object_get(answer), SEC);
+    top_show_volumes(screen, &trend);
+    trend_done(&trend);
+}
+
+/* The healthy volume, with these members added to or replaced in one of its parts. */
+static void render_changed(void (*show)(struct screen *, json_object *), const char *part,
+                           const char *members)
+{
+    json_object *answer = json_tokener_parse(healthy);
+    json_object *changes = json_tokener_parse(phrase("{%s}", members).text);
+
+    json_object_object_del(get_item(answer, "volumes", 0), "paths"); /* one is drained */
+    json_object_object_foreach (changes, name, value)
+        json_object_object_add(get_member(get_item(answer, "volumes", 0), part), name,
+                               json_object_get(value));
+    render(show, json_object_to_json_string(answer));
+    json_object_put(changes);
+    json_object_put(answer);
+}
+
+static void trouble_is_never_called_healthy_or_safe(void **state)
+{
+    static const char *const troubles[][3] = {
+        {"rollback", "'breach_ns':5000000000,'learning':{}", "over the limit for 5s"},
+        {"rollback", "'over_limit':true", "latency is over the limit"},
+        {"rollback", "'local_slow_ns':120000000", "/dev/sdb is slow: its I/O takes 120 ms"},
+        {"io", "'stalled_requests':3,'stalled_ns':7000000000,'last_stall':{'cause':'fenced'}",
+         "Stalled    3 requests wait for up to 7s: fenced"},
+        {"io", "'stalls':2,'last_stall':{'age_ns':9000000000,'cause':'fenced'}",
+         "Stalls     2 so far"},
+        {"io", "'errors':4,'last_error':{'age_ns':299000000000,'cause':'no path'}",
+         "failed: no path"},
+        {"mirror", "'complete':'remote','in_sync':false,'dirty_bytes':8192", "8 KiB to copy"},
+        {"mirror", "'doubt':{'reason':'a crash','bytes_left':1048576}",
+         "in doubt: a crash; 1 MiB left to compare"},
+        {"mirror", "'doubt':{'reason':'choose','differs':true,'differing_bytes':4096}",
+         "IN DOUBT: choose; 4 KiB found to differ"},
+        {"mirror", "'conflict':true", "RESERVED by another host"},
+        {"mirror", "'disk_problem':'it is gone'", "it is gone"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(troubles); i++) {
+        const char *const *trouble = troubles[i / 2];
+
+        render_changed(i % 2 ? show_top : show_status, trouble[0], trouble[1]);
+        assert_shown(trouble[2]);
+        if (strstr(output, "healthy") || strstr(output, "safe"))
+            fail_msg("%s is played down:\n%s", trouble[1], output);
+    }
+    render_changed(show_top, "io", "'errors':4,'last_error':{'age_ns':301000000000}");
+    assert_shown("1 volume, healthy");
+    assert_shown("Errors     4 so far");
+}
+
+static void a_rollback_has_its_time_and_cause(void **state)
+{
+    (void)state;
+    render(show_status, VOLUME("'rolled_back':true,'rollback':{'reason':'already rolled back',"
+                               "'last':{'time':129600,'reason':'Rolling back: slow'}}"));
+    assert_shown("Rollback   at 1970-01-0");
+    assert_shown(". Rolling back: slow\n");
 }
 
 static void long_and_hostile_text_stays_in_its_place(void **state)
@@ -256,6 +328,8 @@ int main(void)
         cmocka_unit_test(a_breach_shows_how_long_is_allowed),
         cmocka_unit_test(a_first_copy_shows_progress),
         cmocka_unit_test(danger_is_never_called_safe),
+        cmocka_unit_test(trouble_is_never_called_healthy_or_safe),
+        cmocka_unit_test(a_rollback_has_its_time_and_cause),
         cmocka_unit_test(long_and_hostile_text_stays_in_its_place),
         cmocka_unit_test(json_is_valid_and_inert),
         cmocka_unit_test(the_report_and_the_baseline),

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "agent/base/fields.h"
@@ -255,8 +256,126 @@ static void test_stored_overloads_still_open(void **state)
     restart();
     report = call(guard_call_report, "", true, "no-go");
     assert_int_equal(number_at(report, "/overloads"), 20);
+    assert_int_equal(number_at(report, "/remote_demotions"), 8);
     assert_string_equal(get_text(get_item(report, "decisions", 0), "decision"), "overloaded");
     assert_int_equal(number_at(report, "/decisions/0/windows/16/iops"), 700);
+}
+
+static void expect_in(const char *text, const char *part)
+{
+    if (!strstr(text, part))
+        fail_msg("expected \"%s\", got \"%s\"", part, text);
+}
+
+static uint64_t status_number(const char *pointer)
+{
+    json_object *status = guard_status(guard);
+    uint64_t number = number_at(status, pointer);
+
+    json_object_put(status);
+    return number;
+}
+
+static void expect_rollback_cause(const char *text)
+{
+    json_object *status = guard_status(guard);
+
+    expect_in(get_text(get_member(status, "last"), "reason"), text);
+    json_object_put(status);
+}
+
+static void test_a_rollbacks_time_and_cause_outlast_a_restart(void **state)
+{
+    uint64_t before = (uint64_t)time(NULL);
+
+    (void)state;
+    load(10, NORMAL);
+    load(8, SLOW);
+    expect_rollback_cause("p99 for small reads is 397us");
+    restart();
+    fake.metadata.rolled_back = true;
+    expect_rollback_cause("p99 for small reads is 397us");
+    assert_true(status_number("/last/time") >= before);
+    call(guard_call_rollforward, "", true, "rolling forward");
+    assert_int_equal(status_number("/last"), 0);
+
+    restart_with_sample("decisions.json");
+    fake.metadata.rolled_back = true;
+    expect_rollback_cause("The operator rolled back");
+}
+
+static void test_the_report_counts_to_the_last_moment(void **state)
+{
+    json_object *report;
+
+    (void)state;
+    fake.demotions[SIDE_REMOTE] = 2;
+    fake.incidents.errors.count = 5;
+    load(1, NORMAL);
+    fake.demotions[SIDE_LOCAL] = 1;
+    restart();
+    fake.demotions[SIDE_REMOTE] = 1;
+    fake.incidents.stalls.count = 4;
+    report = call(guard_call_report, "", true, "no-go");
+    assert_int_equal(number_at(report, "/remote_demotions"), 3);
+    assert_int_equal(number_at(report, "/remote_faults"), 0);
+    assert_int_equal(number_at(report, "/local_demotions"), 1);
+    assert_int_equal(number_at(report, "/io_errors"), 5);
+    assert_int_equal(number_at(report, "/stalls"), 4);
+}
+
+static void test_a_rollback_in_doubt_goes_ahead_and_says_so(void **state)
+{
+    static const char doubt[] = "The local copy is in doubt: the host crashed";
+    json_object *report;
+
+    (void)state;
+    fake.in_doubt = true;
+    report = call(guard_call_report, "", true, "no-go");
+    expect_in(json_object_to_json_string(get_member(report, "reasons")), "in doubt");
+    expect_status(true, "the local copy is in doubt");
+    call(guard_call_rollback, "", true, doubt);
+    expect_in(fake.last_logged, doubt);
+    call(guard_call_rollforward, "", true, "rolling forward");
+    load(10, NORMAL);
+    load(8, SLOW);
+    assert_true(fake.metadata.rolled_back);
+    expect_in(fake.last_logged, doubt);
+    expect_rollback_cause(doubt);
+    report = call(guard_call_report, "", true, "no-go");
+    assert_string_equal(get_text(get_item(report, "decisions", 2), "doubt"), "the host crashed");
+}
+
+static void test_a_slow_remote_shows_in_maintenance(void **state)
+{
+    (void)state;
+    load(11, NORMAL);
+    call(guard_call_maintenance, "\"for\":7200000000000", true, "for 2h");
+    assert_int_equal(status_number("/over_limit"), 0);
+    load(2, SLOW);
+    assert_int_equal(status_number("/breach_ns"), 0);
+    assert_int_equal(status_number("/over_limit"), 1);
+}
+
+static uint64_t slowness_after(unsigned seconds, uint64_t local, uint64_t remote)
+{
+    while (seconds--) {
+        for (unsigned i = 0; i < 200; i++)
+            histogram_record(&fake.stats.latency[LATENCY_LOCAL][IO_SMALL_READ],
+                             i < 10 ? local : NORMAL);
+        load(1, remote);
+    }
+    return status_number("/local_slow_ns");
+}
+
+static void test_a_slow_disk_shows_and_a_hiccup_does_not(void **state)
+{
+    (void)state;
+    assert_int_equal(slowness_after(3, 60 * MSEC, 40 * MSEC), 0);
+    assert_int_equal(slowness_after(3, 10 * MSEC, NORMAL), 0);
+    assert_int_equal(slowness_after(1, 100 * MSEC, NORMAL), 0);
+    assert_in_range(slowness_after(1, 100 * MSEC, NORMAL), 98 * MSEC, 102 * MSEC);
+    assert_int_equal(slowness_after(11, NORMAL, NORMAL), 0);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
@@ -272,6 +391,11 @@ int main(void)
         TEST(test_unreadable_files_are_set_aside),
         TEST(test_learning_during_a_breach_needs_force),
         TEST(test_stored_overloads_still_open),
+        TEST(test_a_rollbacks_time_and_cause_outlast_a_restart),
+        TEST(test_the_report_counts_to_the_last_moment),
+        TEST(test_a_rollback_in_doubt_goes_ahead_and_says_so),
+        TEST(test_a_slow_remote_shows_in_maintenance),
+        TEST(test_a_slow_disk_shows_and_a_hiccup_does_not),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -48,6 +48,7 @@ case_slow_fabric_rolls_back_under_load() {
   daemon_start
   await_ready
   expect_served_locally
+  expect_answer "Rollback at 20.*Rolling back: the remote's p99 for small" status
   expect_equal "$(block_get "$DEVICE" 3000)" only-local
   expect_equal "$(block_get /dev/remote 3000)" ""
 
