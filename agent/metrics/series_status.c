@@ -34,6 +34,16 @@ static const struct number volume_numbers[] = {
       "Whether the volume is rolled back to its local copy."}},
 };
 
+static const struct number io_numbers[] = {
+    {"stalls",
+     {"nvpath_volume_stalls_total", "counter", "Requests that waited for over a second."}},
+    {"stalled_requests",
+     {"nvpath_volume_stalled_requests", "gauge",
+      "Requests that have been waiting for over a second."}},
+    {"stalled_ns",
+     {"nvpath_volume_stalled_seconds", "gauge", "How long the oldest of those has waited."}},
+};
+
 static const struct choice volume_choices[] = {
     {"state", {"nvpath_volume_state", "gauge", "The volume's state."}, "state", {NULL}},
     {"serving",
@@ -44,7 +54,9 @@ static const struct choice volume_choices[] = {
 
 static const struct number mirror_numbers[] = {
     {"dirty_bytes", {"nvpath_mirror_dirty_bytes", "gauge", "Bytes left to copy."}},
-    {"in_sync", {"nvpath_mirror_in_sync", "gauge", "Whether nothing is left to copy."}},
+    {"in_sync",
+     {"nvpath_mirror_in_sync", "gauge",
+      "Whether nothing is left to copy, and no copy is in doubt."}},
     {"copied_bytes",
      {"nvpath_mirror_copied_bytes_total", "counter", "Bytes copied in the background."}},
     {"local_failing",
@@ -52,7 +64,20 @@ static const struct number mirror_numbers[] = {
     {"metadata_failing",
      {"nvpath_mirror_metadata_failing", "gauge",
       "Whether the mirror's metadata cannot be written."}},
+    {"conflict",
+     {"nvpath_mirror_reservation_conflict", "gauge",
+      "Whether another host has reserved the namespace."}},
 };
+
+static const struct family in_doubt = {"nvpath_mirror_in_doubt", "gauge",
+                                       "Whether a comparison is due or has found differences."};
+static const struct family doubt_bytes = {"nvpath_mirror_doubt_bytes", "gauge",
+                                          "Bytes left to compare."};
+static const struct family differs = {
+    "nvpath_mirror_copies_differ", "gauge",
+    "Whether the copies differ, and the operator must choose one."};
+static const struct family local_slow = {"nvpath_mirror_local_slow", "gauge",
+                                         "Whether the local disk is slow."};
 
 static const struct choice mirror_state = {
     "state", {"nvpath_mirror_state", "gauge", "The mirror's state."}, "state", {NULL}};
@@ -175,6 +200,20 @@ static void add_mirror(struct page *page, struct labels *labels, json_object *mi
     }
 }
 
+static void add_mirror_health(struct page *page, struct labels *labels, json_object *status)
+{
+    json_object *mirror = get_member(status, "mirror");
+    json_object *doubt = get_member(mirror, "doubt");
+
+    if (!mirror)
+        return;
+    page_count(page, &in_doubt, "", labels, doubt != NULL);
+    page_count(page, &doubt_bytes, "", labels, get_number(doubt, "bytes_left"));
+    page_count(page, &differs, "", labels, get_flag(doubt, "differs"));
+    page_count(page, &local_slow, "", labels,
+               get_number(get_member(status, "rollback"), "local_slow_ns") > 0);
+}
+
 static void add_rollback(struct page *page, struct labels *labels, json_object *rollback)
 {
     static const char *const classes[][3] = {{"small_read", "read", "small"},
@@ -199,7 +238,9 @@ void series_of_volume_status(struct page *page, struct labels *labels, json_obje
 {
     add_numbers(page, labels, status, volume_numbers, ARRAY_SIZE(volume_numbers));
     add_choices(page, labels, status, volume_choices, ARRAY_SIZE(volume_choices));
+    add_numbers(page, labels, get_member(status, "io"), io_numbers, ARRAY_SIZE(io_numbers));
     add_mirror(page, labels, field_of_type(status, "mirror", json_type_object));
+    add_mirror_health(page, labels, status);
     add_rollback(page, labels, field_of_type(status, "rollback", json_type_object));
 }
 

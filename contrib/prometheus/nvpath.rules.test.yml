@@ -217,3 +217,92 @@ tests:
             exp_annotations:
               summary: "a keeps retransmitting."
               description: "The fabric is losing packets. Run nvpathctl doctor, and look for drops on the switch."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_volume_stalled_seconds{volume="a"}', values: 0 0 20 80x30}
+      - {series: 'nvpath_volume_stalled_seconds{volume="b"}', values: 10x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NvpathIoStalled
+      - eval_time: 4m
+        alertname: NvpathIoStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: a}
+            exp_annotations:
+              summary: "I/O on a has been waiting for over 30 seconds."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_mirror_copies_differ{volume="a"}', values: 0 0 0 1x30}
+      - {series: 'nvpath_mirror_copies_differ{volume="b"}', values: 0x30}
+      - {series: 'nvpath_mirror_in_doubt{volume="b"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NvpathCopiesDiffer
+      - eval_time: 4m
+        alertname: NvpathCopiesDiffer
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: a}
+            exp_annotations:
+              summary: "The copies of a differ."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_mirror_reservation_conflict{volume="a"}', values: 0 0 0 1x30}
+      - {series: 'nvpath_mirror_reservation_conflict{volume="b"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NvpathReservationConflict
+      - eval_time: 4m
+        alertname: NvpathReservationConflict
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: a}
+            exp_annotations:
+              summary: "Another host has reserved the namespace of a."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_mirror_doubt_bytes{volume="a"}', values: 4096x40}
+      - {series: 'nvpath_mirror_doubt_bytes{volume="b"}', values: 9000-100x40}
+      - {series: 'nvpath_mirror_doubt_bytes{volume="c"}', values: 4096x40}
+      - {series: 'nvpath_volume_rolled_back{volume="c"}', values: 1x40}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NvpathComparisonStuck
+      - eval_time: 30m
+        alertname: NvpathComparisonStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a}
+            exp_annotations:
+              summary: "The copies of a are in doubt, and are not being compared."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_mirror_local_slow{volume="a"}', values: 1x30}
+      - {series: 'nvpath_mirror_local_slow{volume="b"}', values: 1 1 1 0x30}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NvpathMirrorDiskSlow
+      - eval_time: 12m
+        alertname: NvpathMirrorDiskSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a}
+            exp_annotations:
+              summary: "The mirror disk of a is slow."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  # A local copy that follows is not incomplete for being compared.
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_copy_complete{volume="b",copy="local"}', values: 0x30}
+      - {series: 'nvpath_mirror_in_sync{volume="b"}', values: 0x30}
+      - {series: 'nvpath_mirror_in_doubt{volume="b"}', values: 1x30}
+      - {series: 'nvpath_mirror_dirty_bytes{volume="b"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NvpathCopyIncomplete

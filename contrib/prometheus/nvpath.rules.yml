@@ -27,6 +27,45 @@ groups:
           summary: "Requests to {{ $labels.volume }} have failed."
           description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
 
+      - alert: NvpathIoStalled
+        expr: nvpath_volume_stalled_seconds > 30
+        labels: {severity: critical}
+        annotations:
+          summary: "I/O on {{ $labels.volume }} has been waiting for over 30 seconds."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathCopiesDiffer
+        expr: nvpath_mirror_copies_differ == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The copies of {{ $labels.volume }} differ."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathReservationConflict
+        expr: nvpath_mirror_reservation_conflict == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Another host has reserved the namespace of {{ $labels.volume }}."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathComparisonStuck
+        expr: |
+          nvpath_mirror_doubt_bytes > 0 and changes(nvpath_mirror_doubt_bytes[5m]) == 0
+          unless nvpath_mirror_copies_differ == 1 unless nvpath_volume_rolled_back == 1
+        for: 25m
+        labels: {severity: warning}
+        annotations:
+          summary: "The copies of {{ $labels.volume }} are in doubt, and are not being compared."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathMirrorDiskSlow
+        expr: nvpath_mirror_local_slow == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The mirror disk of {{ $labels.volume }} is slow."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
       - alert: NvpathNoPath
         expr: |
           nvpath_volume_usable_paths == 0
@@ -65,6 +104,7 @@ groups:
           nvpath_copy_complete{copy="remote"} == 0 unless ignoring (copy) nvpath_volume_rolled_back == 1
           or
           nvpath_copy_complete{copy="local"} == 0 unless ignoring (copy) max_over_time(nvpath_mirror_in_sync[5m]) == 1
+          unless ignoring (copy) (nvpath_mirror_in_doubt == 1 and min_over_time(nvpath_mirror_dirty_bytes[5m]) == 0)
         for: 10m
         labels: {severity: warning}
         annotations:

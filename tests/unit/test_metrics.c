@@ -70,7 +70,9 @@ static bool view_volume(void *context, const char *name, struct volume_view *vie
         return false;
     world.views++;
     view->status = json_tokener_parse(
-        "{'ready': true, 'size': null, 'serving': 'local', 'mirror': {'complete': 'local'},"
+        "{'ready': true, 'size': null, 'serving': 'local', 'io': {'stalled_ns': 2500000000},"
+        " 'mirror': {'complete': 'local', 'conflict': true,"
+        " 'doubt': {'differs': true, 'bytes_left': 4096}},"
         " 'rollback': {'threshold': 0.3, 'classes': {'small_write': {'limit_ns': 325000}}},"
         " 'paths': [{'ana': 'change', 'reconnects': 4}]}");
     view->running = true;
@@ -193,6 +195,12 @@ static void the_page_has_base_units_and_escaped_labels(void **state)
     expect_once("nvpath_volume_ready{volume=\"v0\"} 1\n");
     expect_once("nvpath_volume_serving{volume=\"v0\",copy=\"remote\"} 0\n");
     expect_once("nvpath_copy_complete{volume=\"v0\",copy=\"local\"} 1\n");
+    expect_once("nvpath_volume_stalled_seconds{volume=\"v0\"} 2.5\n");
+    expect_once("nvpath_mirror_in_doubt{volume=\"v0\"} 1\n");
+    expect_once("nvpath_mirror_doubt_bytes{volume=\"v0\"} 4096\n");
+    expect_once("nvpath_mirror_copies_differ{volume=\"v0\"} 1\n");
+    expect_once("nvpath_mirror_reservation_conflict{volume=\"v0\"} 1\n");
+    expect_once("nvpath_mirror_local_slow{volume=\"v0\"} 0\n");
     expect_once("nvpath_rollback_threshold_ratio{volume=\"v0\"} 0.3\n");
     expect_once("limit_seconds{volume=\"v0\",op=\"write\",size=\"small\"} 0.000325\n");
     expect_once("volume_latency_seconds_bucket{volume=\"v0\",op=\"write\",le=\"0.00015\"} 0\n");
