@@ -292,11 +292,13 @@ static inline bool writes_through(const struct path *path, unsigned flags)
     return (flags & IO_FUA) || path->split;
 }
 
-/* No target is trusted with FUA on anything but a write. */
-static inline bool needs_flush_after(const struct path *path, enum io_op op, unsigned flags)
+/* FUA alone does only where it is known to work, and not where the application asked for it. */
+static inline bool needs_flush_after(const struct path *path, const struct operation *operation)
 {
-    return !(op == IO_WRITE && path->honours_fua) && path->volatile_cache &&
-           writes_through(path, flags);
+    bool asked = (operation->io->flags & (IO_FUA | IO_BACKGROUND)) == IO_FUA;
+    bool fua_will_do = operation->op == IO_WRITE && path->honours_fua && !asked;
+
+    return !fua_will_do && path->volatile_cache && writes_through(path, operation->flags);
 }
 
 static inline bool ledger_owes(const struct cache_ledger *ledger)

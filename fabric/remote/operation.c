@@ -164,6 +164,24 @@ static void finish_flush(struct operation *operation, uint64_t now)
         finish_at(operation, 0, NO_REASON, now);
 }
 
+/*
+ * Writes that FUA alone made durable are on no ledger. They get their Flush all the same, unless
+ * it would have to wait for a path.
+ */
+static bool can_flush_fua_writes(struct lane *lane, uint64_t now)
+{
+    uint64_t others = 0;
+
+    list_each (link, &lane->routes) {
+        const struct path *path = container_of(link, struct route, link)->path;
+
+        if (!path->volatile_cache || !path->honours_fua ||
+            !writes_through(path, lane->forced_flags))
+            others |= path_bit(path);
+    }
+    return route_exists(lane, others, now);
+}
+
 /* Visits, one after another, every controller that holds unflushed writes. */
 static void dispatch_flush(struct operation *operation, uint64_t now)
 {
@@ -186,7 +204,7 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
     }
     operation->paying = !route;
     if (operation->paying) {
-        if (!ledger_owes(ledger)) {
+        if (!ledger_owes(ledger) && !can_flush_fua_writes(lane, now)) {
             finish_flush(operation, now);
             return;
         }
@@ -250,15 +268,22 @@ void operation_start(struct operation *operation, struct copy_io *io, uint64_t n
     operation_dispatch(operation, now);
 }
 
+/* Of a flush, only the last step can be taken on any path. */
+static bool is_tied_to_its_path(const struct operation *operation)
+{
+    return operation->op == IO_FLUSH && !(operation->paying && operation->handover.paid);
+}
+
 void operation_retry_early(struct operation *operation, uint64_t now)
 {
     struct lane *lane = operation->lane;
     struct route *late = NULL;
     struct route *other;
+    uint64_t covers = lane->remote->cache.written;
     uint64_t taken = now < operation->not_before ? operation->busy_paths : 0;
 
     /* A write needs no buffer now, but its request needs a fresh one if the retry wins. */
-    if (operation->op == IO_FLUSH || operation->flying == ATTEMPTS_MAX ||
+    if (is_tied_to_its_path(operation) || operation->flying == ATTEMPTS_MAX ||
         lane->remote->retry_floor == NEVER || !retry_budget_allows(&lane->budget) ||
         lane->pool->free_count <= operation->io->buffer_reserve(operation->io))
         return;
@@ -273,10 +298,10 @@ void operation_retry_early(struct operation *operation, uint64_t now)
         return;
     retry_budget_spend(&lane->budget);
     counter_add(&late->early_retries, 1);
-    send_attempt(operation, other,
-                 operation->op == IO_READ ? buffer_take(lane->pool, 0)
-                                          : hold_request_buffer(operation),
-                 now);
+    send_attempt(
+        operation, other,
+        operation->op == IO_READ ? buffer_take(lane->pool, 0) : hold_request_buffer(operation), now)
+        ->covers = covers;
 }
 
 static void dispatch_again(struct operation *operation, uint64_t now)

@@ -25,7 +25,7 @@ static ALWAYS_INLINE void finish(struct command *command, bool write)
     uint64_t now, latency;
 
     if (unlikely(!ends_routinely(attempt) ||
-                 (write && needs_flush_after(attempt->route->path, IO_WRITE, operation->flags)))) {
+                 (write && needs_flush_after(attempt->route->path, operation)))) {
         route_attempt_done(command);
         return;
     }

@@ -1,6 +1,6 @@
 /*
- * Where FUA cannot be relied on, an answered change waits for a Flush that was sent after its
- * answer. It goes on the same queue, so its success also shows that the cache lasted until then.
+ * Where FUA will not do, an answered change waits for a Flush that was sent after its answer.
+ * It goes on the same queue, so its success also shows that the cache lasted until then.
  * If it fails or is lost, so is the attempt, and the change is made again.
  */
 #include "fabric/remote/steps.h"
@@ -48,7 +48,7 @@ bool write_through_continue(struct attempt *attempt, struct route *route, uint64
     const struct operation *operation = attempt->operation;
 
     if (!attempt->changes_data || !operation->io || !command_succeeded(&attempt->command) ||
-        !needs_flush_after(route->path, operation->op, operation->flags))
+        !needs_flush_after(route->path, operation))
         return false;
     if (attempt->buffer)
         buffer_release(attempt->buffer);

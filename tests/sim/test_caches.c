@@ -428,7 +428,7 @@ static void a_target_that_ignores_fua_is_flushed_in_both_modes(void **state)
     }
 }
 
-static void writes_share_a_flush_and_linux_needs_none(void **state)
+static void writes_share_a_flush_and_linux_needs_none_unasked(void **state)
 {
     struct setup made = setup_default();
 
@@ -505,6 +505,60 @@ static void a_flush_on_a_dead_path_neither_holds_its_write_nor_fences_it(void **
     world_finish();
 }
 
+static void flush_and_rest(void)
+{
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    scenario_rest();
+}
+
+static void linux_gets_a_flush_for_each_flush_and_fua_write_of_the_application(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    for (unsigned back = 0; back <= 1; back++) {
+        made.write_back = back;
+        scenario_start(made);
+        flush_and_rest(); /* of what an earlier daemon may have left */
+        for (uint64_t block = 0; block < 10; block++) {
+            target.flushes = 0;
+            write_block(block, IO_FUA);
+            scenario_rest();
+            assert_int_equal(target.flushes, 1);
+            write_block(block, 0);
+            scenario_rest();
+            flush_and_rest();
+            assert_int_equal(target.flushes, 2);
+        }
+        world_finish();
+        world_destroy();
+    }
+}
+
+static void a_flush_of_written_through_data_outlives_its_path_and_all_paths(void **state)
+{
+    (void)state;
+    scenario_start(setup_default());
+    assert_true(operator_set_priority(1, 2));
+    flush_and_rest();
+    write_block(0, 0);
+    scenario_rest();
+    target.flushes = 0;
+    network_silence(0, SILENT_BOTH_WAYS);
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    assert_true(world_run_until(workload_is_idle, 200 * MSEC));
+    assert_int_equal(target.flushes, 1);
+
+    network_silence(1, SILENT_BOTH_WAYS);
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    assert_true(world_run_until(workload_is_idle, 3 * SEC));
+    flush_and_rest();
+    assert_int_equal(workload.errors, 0);
+    network_silence(0, 0);
+    network_silence(1, 0);
+    world_finish();
+}
+
 static void a_write_fails_if_its_flush_does(void **state)
 {
     (void)state;
@@ -535,7 +589,9 @@ int main(void)
         scenario(a_rollback_does_not_wait_for_a_slow_target_to_flush),
         scenario(a_resync_gets_its_flush_from_a_slow_target_under_load),
         scenario(a_target_that_ignores_fua_is_flushed_in_both_modes),
-        scenario(writes_share_a_flush_and_linux_needs_none),
+        scenario(writes_share_a_flush_and_linux_needs_none_unasked),
+        scenario(linux_gets_a_flush_for_each_flush_and_fua_write_of_the_application),
+        scenario(a_flush_of_written_through_data_outlives_its_path_and_all_paths),
         scenario(a_write_whose_cache_is_lost_before_the_flush_is_made_again),
         scenario(a_flush_on_a_dead_path_neither_holds_its_write_nor_fences_it),
         scenario(a_write_fails_if_its_flush_does),

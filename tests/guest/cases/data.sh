@@ -122,19 +122,29 @@ case_zeroes_are_written_where_the_target_refuses_write_zeroes() {
   cmp backing expected || fail "the target's file does not have just those zeroes"
 }
 
+# This disk has FUA of its own, so only a real Flush is counted.
+case_a_flush_and_a_synchronous_write_reach_the_disk_as_flushes() {
+  disk_add remote 32 cache_size=8 fua=1
+  target_start rdma
+  volume_start 1
+  sync "$DEVICE" # of what an earlier daemon may have left
+  flushes_during block_put "$DEVICE" 1 plain
+  expect_equal "$REPLY" 0
+  flushes_during sync "$DEVICE"
+  ((REPLY > 0)) || fail "the flush did not reach the target's disk"
+  flushes_during block_put "$DEVICE" 2 forced oflag=dsync
+  ((REPLY > 0)) || fail "the synchronous write brought no flush"
+}
+
 # Linux under another name is a target that may ignore FUA.
 case_an_unknown_target_gets_a_flush_after_each_write() {
-  local flushes
-  disk_add remote 32 cache_size=8
+  disk_add remote 32 cache_size=8 fua=1
   subsystem_add /dev/remote
   set_attributes "$NVMET/subsystems/$NQN" attr_model=Other
   port_add 1 tcp
   volume_start 1
-  disk_count remote flushes
-  flushes=$REPLY
-  dd if=/dev/zero of="$DEVICE" bs=4K count=20 oflag=direct status=none
-  disk_count remote flushes
-  ((REPLY - flushes >= 20)) || fail "20 writes brought $((REPLY - flushes)) flushes"
+  flushes_during dd if=/dev/zero of="$DEVICE" bs=4K count=20 oflag=direct status=none
+  ((REPLY >= 20)) || fail "20 writes brought $REPLY flushes"
 }
 
 # Depth and in-capsule size are the limits that the Linux target can vary by port.
