@@ -1,24 +1,12 @@
 # shellcheck shell=bash
-# The rows of tests/bench/failover, as guest cases that print samples. nvpath has links 1 and 2 and
-# Linux's initiator links 3 and 4, to one namespace. Both keep their defaults, and they take turns.
+# The raw-device rows of tests/bench/failover, as guest cases that print samples. nvpath and Linux's
+# initiator keep their defaults, and take turns on one namespace.
 
-declare -gA FIRST_LINK=([nvpath]=1 [kernel]=3)
+# shellcheck source=failover-faults.sh
+. "${BASH_SOURCE[0]%/*}/failover-faults.sh"
+
 REGION_MIB=256
 HOT_BLOCKS=(--size=64k)
-
-sample() { echo "sample $TRANSPORT $*"; }
-
-# The lab's timers are shorter than the defaults, so these two are set back.
-DEFAULT_TIMERS=("keep-alive-tmo = 2s" "quiesce-time = 2s")
-
-# Starting a process stalls an emulated guest for longer than a failover takes, so tc waits ready.
-arm_faults() { exec {FAULTS}> >(tc -batch -); }
-
-# strike N NETEM-ARGS...: as link_fault.
-strike() {
-  printf 'qdisc replace dev %s root netem limit 100000 %s\n' "to-host$1" "${*:2}" "to-target$1" "${*:2}" \
-    >&"$FAULTS"
-}
 
 # prepare TRANSPORT: nvpath's first start waits out one hold, which passes while Linux is measured.
 prepare() {
@@ -63,31 +51,6 @@ measure_end() {
   wait "$FIO_PID"
   gojq -r '.jobs[0].mixed | {iops, p99: (.lat_ns.percentile["99.000000"] / 1e6),
     longest: (.lat_ns.max / 1e6)} | empty'"$filter" "$WORK/fio.json"
-}
-
-pair_sent() {
-  local first
-  link_sent "$1"
-  first=$REPLY
-  link_sent $(($1 + 1))
-  REPLY=$((first + REPLY))
-}
-
-pair_sent_reaches() { pair_sent "$1" && ((REPLY >= $2)); }
-
-await_load() {
-  pair_sent "${FIRST_LINK[$1]}"
-  await 20 pair_sent_reaches "${FIRST_LINK[$1]}" $((REPLY + 32 * 1024))
-}
-
-# find_link_in_use HOST SECONDS: sets IN_USE to the link that carries most of the load for that long.
-find_link_in_use() {
-  local n first=${FIRST_LINK[$1]} sent=()
-  await_load "$1"
-  for n in "$first" $((first + 1)); do link_sent "$n" && sent[n]=$REPLY; done
-  nap "$2"
-  for n in "${!sent[@]}"; do link_sent "$n" && sent[n]=$((REPLY - sent[n])); done
-  IN_USE=$((sent[first] >= sent[first + 1] ? first : first + 1))
 }
 
 row_healthy() {
