@@ -52,8 +52,8 @@ def failover_chart:
   (.failover // {}) as $samples
   | def x: panel_width * (. + 2) / 14;
     def y: panel_height * (1 - ([., 1] | max | log10) / 4.3);
-    chart("Longest I/O of each 0.1 s, when the link in use turns into a black hole at 0 s";
-          "Emulated guest, not hardware. 200 IOPS, both hosts at their defaults. A gap is a time in which no I/O ended.";
+    chart("Raw device: longest I/O of each 0.1 s, when the link in use turns into a black hole at 0 s";
+          "Emulated guest, default settings. 200 IOPS that never rewrite a block, unlike a filesystem. In a gap, no I/O ended.";
           [[blue, "nvpath"], [orange, "Linux multipath"]];
           . as $transport
           | (([1, "1 ms"], [10, "10 ms"], [100, "0.1 s"], [1000, "1 s"], [10000, "10 s"]) as [$value, $name]
