@@ -34,7 +34,8 @@ await_load() {
   await 20 pair_sent_reaches "${FIRST_LINK[$1]}" $((REPLY + 32 * 1024))
 }
 
-# find_link_in_use HOST SECONDS: sets IN_USE to the link that carries most of the load for that long.
+# find_link_in_use HOST SECONDS: sets IN_USE to the link that carries most of the load for that long,
+# and IN_USE_PERCENT to its share.
 find_link_in_use() {
   local n first=${FIRST_LINK[$1]} sent=()
   await_load "$1"
@@ -42,4 +43,6 @@ find_link_in_use() {
   nap "$2"
   for n in "${!sent[@]}"; do link_sent "$n" && sent[n]=$((REPLY - sent[n])); done
   IN_USE=$((sent[first] >= sent[first + 1] ? first : first + 1))
+  # shellcheck disable=SC2034 # for the rows
+  IN_USE_PERCENT=$((100 * sent[IN_USE] / (sent[first] + sent[first + 1] + 1)))
 }

@@ -1,4 +1,4 @@
-# Turns the "sample TRANSPORT HOST FIGURE VALUE" lines of failover-rows.sh into verdicts.
+# Turns the "sample TRANSPORT HOST FIGURE VALUE" lines of the rows into figures and verdicts.
 include "fio-matrix";
 
 # The input is one transport's samples. A row that was not run gives nothing.
@@ -24,18 +24,51 @@ def results($transport):
     row("no fault: p99"; "p99_ms"; "ms"),
     row("no fault: longest I/O"; "longest_ms"; "ms"),
     (row("no fault: retried early"; "retried_percent"; "%") | judged("under 1%"; .nvpath < 1)),
-    row("fenced block, no mirror: longest I/O"; "fenced_ms"; "ms"),
-    (row("no path, mirror: longest I/O"; "mirror_ms"; "ms") | judged("under 500 ms"; .nvpath < 500));
+    (row("fenced block, no mirror: longest I/O"; "fenced_ms"; "ms"),
+     (row("no path, mirror: longest I/O"; "mirror_ms"; "ms") | judged("under 500 ms"; .nvpath < 500))
+     | .rewrites = true);
+
+# The stall depends on which write the fault swallowed, so a median would hide the bad rounds.
+def commits:
+  {sqlite: "SQLite on ext4", postgres: "PostgreSQL on XFS"} as $titles
+  | ("sqlite", "postgres") as $database | ("tcp", "rdma") as $transport
+  | (.[$transport] // {} | {nvpath, mirror, kernel}
+     | map_values(.["\($database)_longest_ms"] | if . then {longest_ms: max, best_round_ms: min} else . end))
+  | select(any(.[]; . != null))
+  | {title: $titles[$database], $transport} + .;
 
 def report:
   reduce (inputs | [splits(" +")] | map(select(. != "")) | select(.[0] == "sample")) as $words
     ({}; .[$words[1]][$words[2]][$words[3]] += [$words[4] | tonumber])
-  | {schema: 1, results: [keys[] as $transport | .[$transport] | results($transport)], samples: .};
+  | {schema: 1, commits: [commits],
+     results: [keys[] as $transport | .[$transport] | results($transport)], samples: .};
 
-def table:
+def duration: if . >= 999.5 then (. / 100 | round) as $tenths | "\($tenths / 10 | floor).\($tenths % 10) s" else "\(round) ms" end;
+
+def commit_cells:
+  .title, (.transport | ascii_upcase),
+  (.nvpath, .mirror, .kernel
+   | if . == null then ""
+     else [.longest_ms, .best_round_ms | duration] | if .[0] == .[1] then .[0] else "\(.[0]) (best round: \(.[1]))" end
+     end);
+
+def commits_markdown:
+  "| Longest commit | Over | nvpath | nvpath with a mirror | Linux |", "|---|---|---|---|---|",
+  (.commits[] | "| \([commit_cells] | join(" | ")) |");
+
+# The input is an array of rows. Without any there is no table.
+def table($heading; $header): select(length > 0) | $heading, ([$header] + . | columns), "";
+
+def raw_table($heading):
   def amount($unit): if . then "\(rounded) \($unit)" else "" end;
-  [["FAULT AND FIGURE", "OVER", "NVPATH", "LINUX", "RATIO", "TARGET", "VERDICT"],
-   (.results[] | .unit as $unit
-    | [.title, .transport, (.nvpath, .kernel | amount($unit)),
-       (if .ratio then "\(.ratio | rounded)x" else "" end), .target // "", .verdict // ""])]
-  | columns;
+  map(.unit as $unit
+      | [.title, .transport, (.nvpath, .kernel | amount($unit)),
+         (if .ratio then "\(.ratio | rounded)x" else "" end), .target // "", .verdict // ""])
+  | table($heading; ["FAULT AND FIGURE", "OVER", "NVPATH", "LINUX", "RATIO", "TARGET", "VERDICT"]);
+
+def tables:
+  (.commits | map([commit_cells])
+   | table("Synchronous commits, through a black hole on the path in use";
+           ["LONGEST COMMIT", "OVER", "NVPATH", "WITH A MIRROR", "LINUX"])),
+  (.results | map(select(.rewrites | not)) | raw_table("Raw device, under a load that never rewrites a block")),
+  (.results | map(select(.rewrites)) | raw_table("Raw device, rewriting 16 blocks"));

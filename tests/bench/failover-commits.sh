@@ -1,0 +1,132 @@
+# shellcheck shell=bash
+# The commit rows of tests/bench/failover, as guest cases that print samples: a database commits
+# while the path in use turns into a black hole. The SETUP is nvpath, mirror or kernel.
+
+# shellcheck source=failover-faults.sh
+. "${BASH_SOURCE[0]%/*}/failover-faults.sh"
+# shellcheck source=failover-databases.sh
+. "${BASH_SOURCE[0]%/*}/failover-databases.sh"
+
+STRIKES_MAX=5
+
+mount_over_fabric() {
+  target_start "$TRANSPORT" "$TRANSPORT" "$TRANSPORT" "$TRANSPORT"
+  case $SETUP in
+    nvpath) volume_start 1 2 "${DEFAULT_TIMERS[@]}" ;;
+    mirror) mirror_start 1 2 "${DEFAULT_TIMERS[@]}" >/dev/null ;;
+    kernel)
+      kernel_connect 3 "$TRANSPORT"
+      kernel_connect 4 "$TRANSPORT"
+      mount "$KERNEL_DEVICE" "$MOUNT"
+      return
+      ;;
+  esac
+  mount "$DEVICE" "$MOUNT"
+}
+
+# A database that is starting only reads.
+disk_writes_reach() { disk_count remote writes && ((REPLY >= $1)); }
+
+await_commits() {
+  disk_count remote writes
+  await 60 disk_writes_reach $((REPLY + 20))
+}
+
+# The fault outlasts the load, and the load outlasts the fence, which ends after 10.5 s at most.
+commit_through_black_hole() {
+  local host=${SETUP/mirror/nvpath}
+  "${DATABASE}_load_start"
+  await_commits
+  find_link_in_use "$host" 1.5
+  : "${FIRST_STRUCK:=$EPOCHREALTIME}"
+  strike "$IN_USE" loss 100%
+  nap 6
+  [[ $host == kernel ]] || ctl --json status >"$WORK/status.json"
+  nap 5
+  "${DATABASE}_load_stop"
+}
+
+# Linux keeps to one path, so whatever came next went into the black hole.
+expect_kernel_was_hit() {
+  local controller
+  ((IN_USE_PERCENT >= 90)) || fail "link $IN_USE carried only $IN_USE_PERCENT% of the load"
+  for controller in /sys/class/nvme/*; do
+    [[ $(<"$controller/address") != "traddr=$(target_addr "$IN_USE"),"* ]] || [[ $(<"$controller/state") == live ]] ||
+      return 0
+  done
+  fail "Linux did not lose its path over link $IN_USE"
+}
+
+nvpath_lost_a_write() {
+  # shellcheck disable=SC2016 # a variable of jq
+  gojq -e --arg struck "$(target_addr "$IN_USE")" '.volumes[0]
+    | .fenced_bytes > 0 and any(.paths[]; .traddr == $struck and .state != "live")' "$WORK/status.json" >/dev/null
+}
+
+# nvpath uses both paths, so the fault can meet a probe or a flush first. Stopping at that would
+# leave out the wait for the fence, and flatter nvpath.
+strike_until_hit() {
+  for ((STRIKES = 1; STRIKES <= STRIKES_MAX; STRIKES++)); do
+    commit_through_black_hole
+    if [[ $SETUP == kernel ]]; then
+      expect_kernel_was_hit
+      return
+    fi
+    ! nvpath_lost_a_write || return 0
+    link_heal "$IN_USE"
+    await_ready
+    [[ $SETUP != mirror ]] || await_in_sync
+  done
+  fail "none of $STRIKES_MAX black holes swallowed a write"
+}
+
+# Nothing that is only in memory gets written, and the target's disk is then read without the fabric.
+crash_and_mount_remote() {
+  "${DATABASE}_kill"
+  xfs_io -x -c shutdown "$MOUNT"
+  umount "$MOUNT"
+  link_heal "$IN_USE"
+  [[ $SETUP != mirror ]] || await_in_sync
+  if [[ $SETUP == kernel ]]; then kernel_disconnect; else daemon_stop; fi
+  target_reset
+  [[ $SETUP != mirror ]] || expect_copies_equal
+  mount /dev/remote "$MOUNT"
+}
+
+# check_and_print COMMITS-FOUND
+check_and_print() {
+  local acknowledged healthy longest
+  read -r acknowledged healthy longest < <(awk -v struck="$FIRST_STRUCK" '
+    { after = $5 + $6 / 1e6 >= struck; if ($3 > longest[after]) longest[after] = $3 }
+    END { print NR, longest[0] / 1000, longest[1] / 1000 }' "$WORK"/commits.*)
+  [[ $1 == "$acknowledged" ]] || fail "$acknowledged commits were acknowledged, but the disk holds $1"
+  [[ $healthy != 0 && $longest != 0 ]] || fail "there were not commits both before and after the fault"
+  sample "$SETUP" "${DATABASE}_longest_ms" "$longest"
+  sample "$SETUP" "${DATABASE}_longest_before_ms" "$healthy"
+  sample "$SETUP" "${DATABASE}_commits" "$acknowledged"
+  sample "$SETUP" "${DATABASE}_strikes" "$STRIKES"
+}
+
+row_commit() {
+  local found
+  DATABASE=$1 SETUP=$2 TRANSPORT=$3
+  arm_faults
+  disk_add remote "${DISK_MIB[$DATABASE]}"
+  "${DATABASE}_create" /dev/remote
+  umount "$MOUNT"
+  mount_over_fabric
+  "${DATABASE}_start"
+  strike_until_hit
+  crash_and_mount_remote
+  found=$("${DATABASE}_count")
+  check_and_print "$found"
+}
+
+# Each round is a case of its own, so that it has fresh connections and a fresh database.
+for row in {sqlite,postgres}_{nvpath,mirror,kernel}_{rdma,tcp}; do
+  for ((round = 1; round <= ROUNDS; round++)); do
+    eval "case_commit_${row}_$round() { row_commit ${row//_/ }; }"
+    # shellcheck disable=SC2034 # for the runner
+    TIME_LIMIT["commit_${row}_$round"]=300
+  done
+done
