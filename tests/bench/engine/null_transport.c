@@ -43,6 +43,8 @@ static void identify(const struct connection *connection, uint8_t selector, void
     if (selector == NVME_IDENTIFY_CNS_CTRL)
         *(struct nvme_id_ctrl *)data = (struct nvme_id_ctrl){
             .subnqn = BENCH_NQN,
+            /* Any other target with a cache gets a Flush after each write. */
+            .mn = "Linux                                   ",
             .cntlid = htole16(connection->cntlid),
             .cmic = 0x3,
             .kas = htole16(1),
