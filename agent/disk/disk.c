@@ -9,6 +9,7 @@
 
 #include "agent/disk/backing.h"
 #include "agent/disk/identify.h"
+#include "agent/disk/sysfs.h"
 #include "agent/runtime/ring.h"
 
 #define ZEROES_SIZE (256 * KIB)
@@ -101,6 +102,8 @@ static int advance(struct copy_io *io, struct progress *progress, int result)
     if (allocating && (result == -EOPNOTSUPP || result == -EINVAL || result == -ENOSPC)) {
         if (result == -EOPNOTSUPP)
             atomic_store(&progress->disk->unsupported[progress->step], true);
+        if (result == -EOPNOTSUPP && progress->step == STEP_PUNCH_HOLE)
+            progress->disk->copy.writes_zeroes = true;
         progress->step++;
         return MORE_TO_DO;
     }
@@ -160,6 +163,14 @@ static void disk_submit(struct copy *copy, unsigned worker, struct copy_io *io)
 
 static const struct copy_ops disk_ops = {.submit = disk_submit};
 
+/* A SATA disk cannot: the kernel then writes the zeroes out. */
+static bool offloads_zeroes(int fd)
+{
+    uint64_t most;
+
+    return block_queue_number(fd, "write_zeroes_max_bytes", &most) == 0 && most > 0;
+}
+
 int disk_open(const struct loops *loops, const char *path, struct disk **ret_disk,
               struct cause *cause)
 {
@@ -175,6 +186,7 @@ int disk_open(const struct loops *loops, const char *path, struct disk **ret_dis
         return cause_set(cause, -ENOMEM, "cannot open %s: out of memory", path);
     }
     disk->copy = (struct copy){.ops = &disk_ops, .volatile_cache = true};
+    disk->copy.writes_zeroes = !backing.is_file && !offloads_zeroes(backing.fd);
     disk->loops = loops;
     disk->fd = backing.fd;
     disk->info.size = backing.size - backing.size % backing.alignment;

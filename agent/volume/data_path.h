@@ -41,8 +41,9 @@ struct mirror_link {
     atomic_uint commit_failures;
     atomic_int complaints[SIDES][COMPLAINTS]; /* a negative errno each, or 0 */
     _Atomic uint64_t unreadable_offset;
-    atomic_uint doubted;   /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
-    struct task attention; /* on the control loop */
+    atomic_uint doubted; /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
+    atomic_bool cheap_zeroes; /* both copies can zero without writing the blocks */
+    struct task attention;    /* on the control loop */
 };
 
 struct leg {

@@ -86,6 +86,11 @@ void completion_run(struct completion *completion, const struct cause *cause)
         taken.done(taken.context, cause);
 }
 
+static bool zeroes_cheaply(const struct copy *copy)
+{
+    return copy && !copy->writes_zeroes;
+}
+
 void mirror_publish(struct mirror *mirror)
 {
     struct volume *volume = mirror->volume;
@@ -93,6 +98,8 @@ void mirror_publish(struct mirror *mirror)
 
     if (!mirror->ready)
         return;
+    mirror->link.cheap_zeroes = volume->can_zero && zeroes_cheaply(volume->copies[SIDE_REMOTE]) &&
+                                zeroes_cheaply(volume->copies[SIDE_LOCAL]);
     if (!mirror->saved.retired)
         mode |= MODE_MIRRORED;
     if (resync_is_following(mirror))

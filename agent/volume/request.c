@@ -202,8 +202,8 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
         return;
     }
     if (transfer->mirror && transfer->in_table) {
-        if (transfer->request->op == IO_DISCARD && !transfer->lane->volume->can_zero) {
-            transfer_answer(transfer, 0); /* a discard is only a hint */
+        if (transfer->request->op == IO_DISCARD && !transfer->mirror->cheap_zeroes) {
+            transfer_answer(transfer, 0); /* a hint, and not worth writing the blocks for */
             return;
         }
         if (mode & MODE_MIRRORED) {
