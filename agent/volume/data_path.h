@@ -95,10 +95,12 @@ struct volume_lane {
     struct transfer *transfers;
     struct link unused;
     struct link active;
-    struct link trailing;   /* answered, with a leg under way */
-    struct link backlog;    /* requests that cannot start yet */
-    struct link finished;   /* requests whose `done` is due */
-    uint64_t stalled_since; /* the backlog waits with no request under way; else NEVER */
+    struct link trailing;     /* answered, with a leg under way */
+    struct link backlog;      /* requests that cannot start yet */
+    struct link finished;     /* requests whose `done` is due */
+    struct transfer *zeroing; /* the one large zero that is on the copies */
+    uint64_t zeroed_at;       /* when the last one succeeded */
+    uint64_t stalled_since;   /* the backlog waits with no request under way; else NEVER */
 
     struct timer timer;
     struct task wake;

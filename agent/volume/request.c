@@ -190,6 +190,21 @@ static bool can_follow(const struct transfer *transfer, unsigned mode)
            lane->trailers < lane->volume->params.arena->depth;
 }
 
+/*
+ * mkfs and fstrim fill the queue with large zeroes. Sent together, the last would be late on a
+ * healthy copy, and so would every write behind them.
+ */
+static bool take_turn_to_zero(struct transfer *transfer)
+{
+    struct volume_lane *lane = transfer->lane;
+    struct request *request = transfer->request;
+
+    request->arrived = max_u64(request->arrived, lane->zeroed_at);
+    if (!lane->zeroing)
+        lane->zeroing = transfer;
+    return lane->zeroing == transfer;
+}
+
 static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
     const struct buffer_pool *pool = transfer->lane->pool;
@@ -209,6 +224,10 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
         if (mode & MODE_MIRRORED) {
             if (!has_intent(transfer)) {
                 wait_for_commit(transfer, now);
+                return;
+            }
+            if (is_large_zero(transfer->request) && !take_turn_to_zero(transfer)) {
+                keep_waiting(transfer, now);
                 return;
             }
             transfer->owed = BOTH_SIDES;

@@ -29,12 +29,22 @@ static inline bool has_buffers_to_spare(const struct volume_lane *lane)
     return pool->free_count > pool->serving + 1 && !(lane->volume->mode & MODE_AWAIT);
 }
 
+/* Zeroing takes time by the byte. A copy gets mirror-timeout for each of these. */
+#define ZERO_STRIDE (512 * KIB)
+
+static inline bool is_large_zero(const struct request *request)
+{
+    return (request->op == IO_ZERO || request->op == IO_DISCARD) && request->length > ZERO_STRIDE;
+}
+
 /* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
 static inline uint64_t copy_deadline(const struct volume *volume, const struct request *request,
                                      uint64_t asked)
 {
     uint64_t timeout = volume->mirror_timeout;
 
+    if (is_large_zero(request))
+        timeout *= (request->length + ZERO_STRIDE - 1) / ZERO_STRIDE;
     return max_u64(request->arrived + timeout, asked + timeout / 2);
 }
 

@@ -118,6 +118,12 @@ void transfer_answer(struct transfer *transfer, int error)
         incident_note_failure(lane, request, transfer, error);
     transfer->request = NULL;
     transfer->chore = NULL;
+    if (lane->zeroing == transfer) {
+        lane->zeroing = NULL;
+        if (!error)
+            lane->zeroed_at = loop_now(lane->loop);
+        loop_post(lane->loop, &lane->wake);
+    }
     if (transfer->pending)
         trail(transfer);
     else
