@@ -1,17 +1,14 @@
 #include "agent/daemon/fence_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <systemd/sd-id128.h>
 #include <unistd.h>
-#include <uuid/uuid.h>
 
-#include "agent/daemon/directories.h"
+#include "agent/runtime/boot_file.h"
 #include "agent/runtime/saved_file.h"
 #include "policy/units.h"
 
@@ -24,57 +21,15 @@ static void draft_path(const struct fence_file *file, char path[DRAFT_PATH_SIZE]
     (void)snprintf(path, DRAFT_PATH_SIZE, "%s" DRAFT_SUFFIX, file->path);
 }
 
-static int name_file(struct fence_file *file, const char *runtime_dir, const char *nqn,
-                     uint32_t nsid, struct cause *cause)
-{
-    char digest_text[UUID_STR_LEN];
-    char name[sizeof(digest_text) + 32];
-    uuid_t digest;
-    sd_id128_t boot;
-    int error = sd_id128_get_boot(&boot);
-
-    if (error < 0)
-        return cause_set(cause, error, "Cannot read the boot ID: %s. Mount /proc.",
-                         strerror(-error));
-    /*
-     * An NQN may hold any character, and be too long for a file name. The boot is part of the name
-     * because the file is never synced: after a power cut, one on a real disk proves nothing.
-     */
-    uuid_generate_sha1(digest, boot.bytes, nqn, strlen(nqn));
-    uuid_unparse_lower(digest, digest_text);
-    (void)snprintf(name, sizeof(name), "%s.%" PRIu32 ".fences", digest_text, nsid);
-    return join_path(file->path, runtime_dir, name, cause);
-}
-
-static int map_draft(struct fence_file *file, const char *path, size_t size)
-{
-    int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600);
-    int error;
-
-    if (fd < 0)
-        return -errno;
-    /* Allocated now, so that a full filesystem cannot fault a worker later. */
-    error = -posix_fallocate(fd, 0, (off_t)size);
-    if (error == 0) {
-        void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
-
-        if (memory == MAP_FAILED) {
-            error = -errno;
-        } else {
-            file->memory = memory;
-            file->size = size;
-        }
-    }
-    close(fd);
-    return error;
-}
-
 int fence_file_open(struct fence_file *file, const char *runtime_dir, const char *nqn,
                     uint32_t nsid, size_t size, struct cause *cause)
 {
     char draft[DRAFT_PATH_SIZE];
-    int error = name_file(file, runtime_dir, nqn, nsid, cause);
+    char suffix[32];
+    int error;
 
+    (void)snprintf(suffix, sizeof(suffix), ".%" PRIu32 ".fences", nsid);
+    error = boot_file_path(file->path, runtime_dir, nqn, suffix, cause);
     if (error < 0)
         return error;
     /* Doing without is safe: the remote then fences the whole disk. */
@@ -83,10 +38,11 @@ int fence_file_open(struct fence_file *file, const char *runtime_dir, const char
         file->previous_size = 0;
     }
     draft_path(file, draft);
-    error = map_draft(file, draft, size);
+    error = boot_file_map_new(draft, size, &file->memory);
     if (error < 0)
         return cause_set(cause, error, "Cannot create %s: %s. Make room in the runtime directory.",
                          draft, strerror(-error));
+    file->size = size;
     return 0;
 }
 

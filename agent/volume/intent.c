@@ -7,53 +7,22 @@
  */
 #include <string.h>
 
-#include "agent/volume/mirror_state.h"
+#include "agent/volume/regions.h"
 
 #define CHECKPOINT_EVERY (5 * SEC)
 #define IDLE_BEFORE_CLEARING (10 * MINUTE)
 #define FLUSH_TIMEOUT (30 * SEC)
 
-static bool has_bit(const uint64_t *words, uint64_t region)
-{
-    return words[region / 64] >> (region % 64) & 1;
-}
-
-static void set_bit(uint64_t *words, uint64_t region, bool value)
-{
-    uint64_t bit = UINT64_C(1) << (region % 64);
-
-    words[region / 64] = value ? words[region / 64] | bit : words[region / 64] & ~bit;
-}
-
-static uint64_t region_count(const struct mirror *mirror)
-{
-    return ((mirror->saved.binding.size - 1) >> mirror->link.region_shift) + 1;
-}
-
-static struct extent region_extent(const struct mirror *mirror, uint64_t region)
-{
-    unsigned shift = mirror->link.region_shift;
-
-    return (struct extent){region << shift, UINT64_C(1) << shift};
-}
-
 static void keep_marked(void *context, struct extent extent)
 {
     struct mirror *mirror = context;
-    unsigned shift = mirror->link.region_shift;
-    uint64_t end = min_u64(((extent_end(extent) - 1) >> shift) + 1, region_count(mirror));
 
-    for (uint64_t region = extent.offset >> shift; region < end; region++)
-        set_bit(mirror->checkpoint.clearing, region, false);
+    regions_set(mirror, mirror->checkpoint.clearing, extent, false);
 }
 
 void intent_mark_missed(struct mirror *mirror, struct extent extent)
 {
-    unsigned shift = mirror->link.region_shift;
-    uint64_t end = min_u64(((extent_end(extent) - 1) >> shift) + 1, region_count(mirror));
-
-    for (uint64_t region = extent.offset >> shift; region < end; region++)
-        set_bit(mirror->wanted.intent, region, true);
+    regions_set(mirror, mirror->wanted.intent, extent, true);
     keep_marked(mirror, extent);
     dirty_mark(&mirror->link.dirty, extent);
 }
@@ -61,15 +30,15 @@ void intent_mark_missed(struct mirror *mirror, struct extent extent)
 void intent_spoil(struct mirror *mirror)
 {
     for (uint64_t region = 0; region < region_count(mirror); region++)
-        if (has_bit(mirror->wanted.intent, region))
+        if (region_is_set(mirror->wanted.intent, region))
             intent_mark_missed(mirror, region_extent(mirror, region));
 }
 
 void intent_keep_dirty_only(struct mirror *mirror)
 {
     for (uint64_t region = 0; region < region_count(mirror); region++)
-        set_bit(mirror->wanted.intent, region,
-                dirty_within(&mirror->link.dirty, region_extent(mirror, region)));
+        region_set(mirror->wanted.intent, region,
+                   dirty_within(&mirror->link.dirty, region_extent(mirror, region)));
 }
 
 void intent_arm(struct mirror *mirror)
@@ -104,14 +73,6 @@ static void take_requests(struct mirror *mirror)
     }
 }
 
-static bool is_clearing(const struct checkpoint *checkpoint)
-{
-    for (unsigned i = 0; i < INTENT_WORDS; i++)
-        if (checkpoint->clearing[i])
-            return true;
-    return false;
-}
-
 static void choose_idle_regions(struct mirror *mirror, uint64_t now)
 {
     struct checkpoint *checkpoint = &mirror->checkpoint;
@@ -121,18 +82,18 @@ static void choose_idle_regions(struct mirror *mirror, uint64_t now)
 
         if (mirror->link.touched[region] && atomic_exchange(&mirror->link.touched[region], false))
             *touched = now;
-        set_bit(checkpoint->clearing, region,
-                has_bit(mirror->wanted.intent, region) &&
-                    (*touched == 0 || now - *touched >= IDLE_BEFORE_CLEARING));
+        region_set(checkpoint->clearing, region,
+                   region_is_set(mirror->wanted.intent, region) &&
+                       (*touched == 0 || now - *touched >= IDLE_BEFORE_CLEARING));
     }
 }
 
 static void keep_dirty_regions(struct mirror *mirror)
 {
     for (uint64_t region = 0; region < region_count(mirror); region++)
-        if (has_bit(mirror->checkpoint.clearing, region) &&
+        if (region_is_set(mirror->checkpoint.clearing, region) &&
             dirty_within(&mirror->link.dirty, region_extent(mirror, region)))
-            set_bit(mirror->checkpoint.clearing, region, false);
+            region_set(mirror->checkpoint.clearing, region, false);
 }
 
 static void start_checkpoint(struct mirror *mirror)
@@ -147,12 +108,12 @@ static void start_checkpoint(struct mirror *mirror)
      * before and after the range table catches it at any stage.
      */
     keep_dirty_regions(mirror);
-    if (!is_clearing(checkpoint))
+    if (!regions_any(checkpoint->clearing))
         return;
     intent_arm(mirror);
     range_table_visit(&mirror->volume->ranges, keep_marked, mirror);
     keep_dirty_regions(mirror);
-    if (!is_clearing(checkpoint)) {
+    if (!regions_any(checkpoint->clearing)) {
         volume_wake_lanes(mirror->volume);
         return;
     }

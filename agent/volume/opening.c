@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/volume/mirror_state.h"
+#include "agent/volume/regions.h"
 
 #define FINGERPRINT_TIMEOUT (10 * SEC)
 #define FINGERPRINT_RETRY (250 * MSEC)
@@ -102,14 +102,6 @@ static void dirty_map_loaded(struct task *task)
     mirror_poke(mirror);
 }
 
-static bool has_intent_marks(const struct metadata *metadata)
-{
-    for (unsigned i = 0; i < INTENT_WORDS; i++)
-        if (metadata->intent[i])
-            return true;
-    return false;
-}
-
 int mirror_open(struct volume *volume, struct copy *local, struct store *store,
                 const struct metadata *metadata, struct cause *cause)
 {
@@ -128,7 +120,7 @@ int mirror_open(struct volume *volume, struct copy *local, struct store *store,
         intent_spoil(mirror);
         mirror_demote(mirror, local ? SIDE_REMOTE : SIDE_LOCAL,
                       local ? "may lag after an unclean stop" : "is missing");
-    } else if (has_intent_marks(metadata)) {
+    } else if (regions_any(metadata->intent)) {
         mirror->map_busy = true;
         mirror->map_checksum = metadata->dirty_map_checksum;
         loop_offload(mirror->loop, &mirror->map_job, load_dirty_map, dirty_map_loaded);
