@@ -5,11 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <systemd/sd-id128.h>
 #include <unistd.h>
 
 #include "agent/disk/backing.h"
 #include "agent/disk/identify.h"
 #include "agent/disk/sysfs.h"
+#include "agent/disk/write_count.h"
 #include "agent/runtime/ring.h"
 
 #define ZEROES_SIZE (256 * KIB)
@@ -32,6 +34,7 @@ struct disk {
     struct disk_info info;
     int fd;
     void *zeroes;
+    struct write_count *count; /* NULL if none is kept */
     atomic_bool unsupported[STEP_WRITE_ZEROES];
 };
 
@@ -46,6 +49,30 @@ struct __attribute__((may_alias)) progress {
 };
 
 _Static_assert(sizeof(struct progress) <= sizeof(((struct copy_io *)0)->scratch), "it must fit");
+
+/* The bytes that the present step is to change. */
+static uint32_t step_changes(const struct copy_io *io, const struct progress *progress)
+{
+    uint32_t left = io->length - progress->done;
+
+    if (progress->step == STEP_WRITE_ZEROES)
+        return (uint32_t)min_u64(left, ZEROES_SIZE);
+    return progress->step < STEP_WRITE_ZEROES || progress->step == STEP_WRITE ? left : 0;
+}
+
+static void count_step(const struct copy_io *io, const struct progress *progress, int result)
+{
+    struct write_count *count = progress->disk->count;
+    uint32_t bytes = step_changes(io, progress);
+
+    if (!count || bytes == 0)
+        return;
+    if (result >= 0)
+        write_count_end(count, bytes,
+                        progress->step < STEP_WRITE_ZEROES ? bytes : (uint32_t)result);
+    else if (result == -EOPNOTSUPP)
+        write_count_end(count, bytes, 0);
+}
 
 static void issue(struct copy_io *io, struct progress *progress)
 {
@@ -67,8 +94,7 @@ static void issue(struct copy_io *io, struct progress *progress)
             (off_t)offset, left);
         break;
     case STEP_WRITE_ZEROES:
-        io_uring_prep_write(&sqe, disk->fd, disk->zeroes, (unsigned)min_u64(left, ZEROES_SIZE),
-                            offset);
+        io_uring_prep_write(&sqe, disk->fd, disk->zeroes, step_changes(io, progress), offset);
         break;
     case STEP_READ:
         io_uring_prep_read(&sqe, disk->fd, (char *)io->buffer->data + progress->done, left, offset);
@@ -85,6 +111,8 @@ static void issue(struct copy_io *io, struct progress *progress)
         io_uring_prep_nop(&sqe);
         break;
     }
+    if (disk->count && step_changes(io, progress))
+        write_count_begin(disk->count, step_changes(io, progress));
     ring_queue(progress->loop, &sqe, &progress->op);
 }
 
@@ -125,6 +153,7 @@ static void step_done(struct ring_op *op, int result)
     struct copy_io *io = container_of(op, struct copy_io, scratch);
     struct progress *progress = (struct progress *)io->scratch;
 
+    count_step(io, progress, result);
     result = advance(io, progress, result);
     if (result == MORE_TO_DO)
         issue(io, progress);
@@ -207,8 +236,31 @@ void disk_close(struct disk *disk)
         return;
     if (disk->zeroes != MAP_FAILED)
         munmap(disk->zeroes, ZEROES_SIZE);
+    write_count_close(disk->count, disk->fd);
     close(disk->fd);
     free(disk);
+}
+
+enum outside_writes disk_count_writes(struct disk *disk, const char *runtime_dir,
+                                      const uint8_t held_in[BOOT_ID_SIZE])
+{
+    sd_id128_t then = SD_ID128_NULL;
+    sd_id128_t now;
+
+    if (held_in)
+        memcpy(then.bytes, held_in, BOOT_ID_SIZE);
+    disk->count = write_count_open(disk->fd, runtime_dir, disk->info.identity,
+                                   !sd_id128_is_null(then) && sd_id128_get_boot(&now) == 0 &&
+                                       !sd_id128_equal(then, now));
+    if (!held_in)
+        disk_forget_outside_writes(disk);
+    return disk->count ? (enum outside_writes)disk->count->verdict : OUTSIDE_WRITES_UNKNOWN;
+}
+
+void disk_forget_outside_writes(struct disk *disk)
+{
+    if (disk->count)
+        disk->count->verdict = OUTSIDE_WRITES_NONE;
 }
 
 struct copy *disk_copy(struct disk *disk)

@@ -24,6 +24,15 @@ int disk_open(const struct loops *loops, const char *path, struct disk **ret_dis
 /* Blocks. No I/O may be under way. */
 void disk_close(struct disk *disk);
 
+/*
+ * Blocks. Call it before any write. Says whether someone else has written to the disk since nvpath
+ * last held it, which was in the boot `held_in`; NULL for a disk whose past is of no interest. The
+ * answer stands, for later processes too, until disk_forget_outside_writes().
+ */
+enum outside_writes disk_count_writes(struct disk *disk, const char *runtime_dir,
+                                      const uint8_t held_in[BOOT_ID_SIZE]);
+void disk_forget_outside_writes(struct disk *disk);
+
 /* It has no `cancel`. A discard runs as a zero. */
 struct copy *disk_copy(struct disk *disk);
 const struct disk_info *disk_info(const struct disk *disk);

@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/disk/backing.h"
@@ -13,9 +16,12 @@
 #include "fabric/base/list.h"
 #include "policy/units.h"
 
+#define WRITE_SECONDS_MOST 10
+
 struct store_file {
     struct store store;
     int fd;
+    char *path; /* NULL for a device */
 };
 
 int store_file_fd(const struct store *store)
@@ -40,9 +46,78 @@ static int store_read(struct store *store, void *data, size_t size, uint64_t off
     return 0;
 }
 
+static bool is_in_place(const struct store_file *file)
+{
+    struct stat named;
+    struct stat held;
+
+    return stat(file->path, &named) == 0 && fstat(file->fd, &held) == 0 &&
+           named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+}
+
+static int copy_contents(int from, int to)
+{
+    char *block = aligned_alloc(METADATA_BLOCK, MIB);
+    int error = block ? 0 : -ENOMEM;
+    ssize_t count = 1;
+
+    for (off_t offset = 0; !error && count > 0; offset += count) {
+        count = pread(from, block, MIB, offset);
+        error = count < 0 ? -errno : write_all_at(to, block, (size_t)count, (uint64_t)offset);
+    }
+    free(block);
+    return error;
+}
+
+/* The open file has lost its name, so the next start would read another, or none. */
+static int put_back(struct store_file *file)
+{
+    char draft[PATH_MAX];
+    struct backing backing;
+    struct cause cause;
+    int error;
+
+    if (snprintf(draft, sizeof(draft), "%s.new", file->path) >= (int)sizeof(draft))
+        return -ENAMETOOLONG;
+    error = backing_open(draft, O_DSYNC | O_CREAT | O_TRUNC, "metadata", &backing, &cause);
+    if (error)
+        return error;
+    error = copy_contents(file->fd, backing.fd);
+    if (!error && (fsync(backing.fd) < 0 || rename(draft, file->path) < 0))
+        error = -errno;
+    if (!error)
+        error = sync_parent_directory(file->path);
+    if (!error && dup3(backing.fd, file->fd, O_CLOEXEC) < 0)
+        error = -errno;
+    close(backing.fd);
+    file->store.replaced |= !error;
+    return error;
+}
+
 static int store_write(struct store *store, const void *data, size_t size, uint64_t offset)
 {
-    return write_all_at(store_file_fd(store), data, size, offset);
+    struct store_file *file = container_of(store, struct store_file, store);
+    int error = write_all_at(file->fd, data, size, offset);
+
+    if (error || !file->path || is_in_place(file))
+        return error;
+    error = put_back(file);
+    if (error == -ENOENT) /* the whole directory is gone, which the next start will see */
+        return 0;
+    /* Again, so that the file's times are those of a write: see store_file_was_restored(). */
+    return error ? error : write_all_at(file->fd, data, size, offset);
+}
+
+bool store_file_was_restored(const struct store *store, uint64_t written_at)
+{
+    struct stat status;
+
+    if (written_at == 0 || fstat(store_file_fd(store), &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    /* A write sets both times. A restore either brings back the one, or makes both too new. */
+    return status.st_ctim.tv_sec != status.st_mtim.tv_sec ||
+           status.st_ctim.tv_nsec != status.st_mtim.tv_nsec ||
+           (uint64_t)status.st_mtim.tv_sec > written_at + WRITE_SECONDS_MOST;
 }
 
 /* Written out, not just allocated, so that later writes need nothing from the filesystem. */
@@ -113,6 +188,7 @@ int store_file_open(const char *path, uint64_t create_size, const char *mirror_p
     }
     *file =
         (struct store_file){.store = {.read = store_read, .write = store_write}, .fd = backing.fd};
+    file->path = backing.is_file ? realpath(path, NULL) : NULL;
     *ret_store = &file->store;
     return 0;
 }
@@ -122,5 +198,6 @@ void store_file_close(struct store *store)
     if (!store)
         return;
     close(store_file_fd(store));
+    free(container_of(store, struct store_file, store)->path);
     free(container_of(store, struct store_file, store));
 }

@@ -14,5 +14,7 @@
 int store_file_open(const char *path, uint64_t create_size, const char *mirror_path,
                     struct store **ret_store, struct cause *cause);
 void store_file_close(struct store *store);
+/* Whether something else has written the file since nvpath did, at `written_at`. */
+bool store_file_was_restored(const struct store *store, uint64_t written_at);
 /* For disk_signature(). */
 int store_file_fd(const struct store *store);

@@ -128,6 +128,7 @@ static void withhold(struct init *init)
 
 static int create_store_blocking(struct init *init)
 {
+    disk_count_writes(init->plan.disk, init->plan.site.runtime_dir, NULL);
     return plan_create_store(&init->plan, &init->cause);
 }
 

@@ -3,6 +3,7 @@
 
 #include "agent/config/config.h"
 #include "agent/disk/saver.h"
+#include "agent/disk/tracking_file.h"
 #include "agent/mirror/survey.h"
 #include "agent/runtime/saved_file.h"
 #include "agent/volume/mirror.h"
@@ -45,6 +46,10 @@ struct keeper {
     struct store *store;
     struct cause refusal;
     struct cause disk_problem;
+    struct mirror_host host;
+    struct tracking_file tracking;
+    uint8_t disk_held_in[BOOT_ID_SIZE]; /* the boot in which nvpath last had the disk */
+    bool disk_was_taken;                /* someone else has had it open since */
     uint64_t held_until; /* how long a disk that is in use at the start is waited for */
     bool served;         /* the engine's mirror has been ready */
 
@@ -92,11 +97,11 @@ void keeper_require_size(struct keeper *keeper);
 void keeper_geometry(const struct keeper *keeper, uint64_t *ret_size, uint32_t *ret_block_size);
 enum device_use keeper_device_use(const struct keeper *keeper);
 
+/* Lends the engine what it needs of this host. */
+void keeper_host_mirror(struct keeper *keeper, const char *directory);
 /* Whether there is a refusal to reconsider or a disk to find, and the activity that does so. */
 bool keeper_has_cause_to_look(const struct keeper *keeper);
 void keeper_look(struct keeper *keeper);
-/* `mirror accept local` without metadata. The call is admitted. */
-void keeper_recover_from_local(struct keeper *keeper, struct call *call);
 
 /* Fails the call unless its argument `name` is a side. */
 bool call_side(struct call *call, const char *name, enum side *ret_side);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "agent/disk/store_file.h"
 #include "agent/mirror/internal.h"
@@ -85,6 +86,8 @@ void keeper_mark_retired(struct keeper *keeper)
 {
     keeper->record.state = RECORD_RETIRED;
     keeper->record.exported = true;
+    tracking_file_unmap(&keeper->tracking);
+    (void)unlink(keeper->tracking.path);
     keeper_set_state(keeper, KEEPER_UNMIRRORED);
 }
 
@@ -199,6 +202,8 @@ static void close_saver(void *context)
 
 static void close_disks(struct keeper *keeper)
 {
+    if (volume_is_idle(keeper->volume))
+        tracking_file_unmap(&keeper->tracking);
     if ((keeper->disk || keeper->store) && volume_is_idle(keeper->volume))
         keeper_release(keeper, keeper->disk, keeper->store, close_saver, keeper);
     else
@@ -242,6 +247,10 @@ void keeper_volume_event(struct keeper *keeper, enum volume_event event, const c
         [VOLUME_IO_FAILED] = LOG_EVENT_IO_ERROR,
         [VOLUME_STALLED] = LOG_EVENT_IO_STALLED,
         [VOLUME_STALL_ENDED] = LOG_EVENT_NOTE,
+        [VOLUME_METADATA_REPLACED] = LOG_EVENT_PROBLEM,
+        [VOLUME_IN_DOUBT] = LOG_EVENT_IN_DOUBT,
+        [VOLUME_DOUBT_SETTLED] = LOG_EVENT_NOTE,
+        [VOLUME_RESERVED] = LOG_EVENT_RESERVATION_CONFLICT,
         [VOLUME_MISMATCH] = LOG_EVENT_COPIES_DIFFER,
     };
 
@@ -297,6 +306,7 @@ void keeper_open(struct keeper *keeper, const char *directory, const struct remo
     snprintf(site->record, sizeof(site->record), "%s/" RECORD_FILE, directory);
     snprintf(site->default_metadata, sizeof(site->default_metadata), "%s/" DEFAULT_METADATA_FILE,
              directory);
+    keeper_host_mirror(keeper, directory);
     keeper_set_state(keeper, KEEPER_SURVEYING);
     keeper_look(keeper);
 }

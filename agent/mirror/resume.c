@@ -2,14 +2,15 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <systemd/sd-id128.h>
 
 #include "agent/mirror/internal.h"
+#include "agent/runtime/boot_file.h"
 #include "agent/telemetry/log.h"
 
 /* The kernel holds a killed daemon's disk until its last I/O has ended. */
 #define HELD_GRACE (5 * SEC)
 #define HELD_RETRY (100 * MSEC)
-#define FINGERPRINT_UNKNOWN UINT64_MAX
 
 struct look {
     struct job job;
@@ -23,6 +24,7 @@ static void end(void *context)
     struct look *look = context;
     struct keeper *keeper = look->keeper;
 
+    free(look->survey.past.tracking);
     free(look);
     keeper_end(keeper);
 }
@@ -70,16 +72,23 @@ static bool awaits_release(struct keeper *keeper)
     return true;
 }
 
-/*
- * Someone else is using the disk, and a crash left no fingerprint to show what they change. One
- * that cannot match makes the engine ask the operator before it copies to or from that disk.
- */
-static void presume_changed(struct metadata *metadata)
+/* Blocks. */
+static void count_writes(struct look *look)
 {
-    if (metadata->fingerprinted & SIDE_BIT(SIDE_LOCAL))
-        return;
-    metadata->fingerprinted |= SIDE_BIT(SIDE_LOCAL);
-    metadata->fingerprints[SIDE_LOCAL] = FINGERPRINT_UNKNOWN;
+    struct survey *survey = &look->survey;
+
+    if (survey->disk)
+        survey->past.local_writes =
+            disk_count_writes(survey->disk, look->site.runtime_dir, survey->metadata.boot);
+}
+
+/* Whoever has had the disk is taken to have written to it, unless the count says otherwise. */
+static enum outside_writes outside_writes(const struct look *look)
+{
+    enum outside_writes counted = look->survey.past.local_writes;
+
+    return counted == OUTSIDE_WRITES_UNKNOWN && look->keeper->disk_was_taken ? OUTSIDE_WRITES_SOME
+                                                                             : counted;
 }
 
 /*
@@ -102,11 +111,12 @@ static void open_mirror(struct look *look)
             discard(look);
             return;
         }
-        if (!is_awaited(keeper, &survey->metadata))
-            presume_changed(&survey->metadata);
+        keeper->disk_was_taken = !is_awaited(keeper, &survey->metadata);
     }
+    memcpy(keeper->disk_held_in, survey->metadata.boot, sizeof(keeper->disk_held_in));
+    survey->past.device_waits = keeper_device_use(keeper) != DEVICE_ABSENT;
     if (mirror_open(keeper->volume, survey->disk ? disk_copy(survey->disk) : NULL, survey->store,
-                    &survey->metadata, &cause) < 0) {
+                    &survey->metadata, &survey->past, &cause) < 0) {
         keeper_refuse(keeper, &cause);
         discard(look);
         return;
@@ -125,6 +135,7 @@ static void survey_work(struct job *job)
     struct look *look = container_of(job, struct look, job);
 
     survey_mirror(&look->site, &look->survey);
+    count_writes(look);
 }
 
 static void survey_done(struct task *task)
@@ -161,6 +172,7 @@ static void find_disk_work(struct job *job)
     struct survey *survey = &look->survey;
 
     survey_disk(&look->site, &survey->record, &survey->disk, &survey->disk_problem);
+    count_writes(look);
 }
 
 static void find_disk_done(struct task *task)
@@ -173,8 +185,8 @@ static void find_disk_done(struct task *task)
         discard(look);
         return;
     }
-    if (!survey->disk ||
-        mirror_attach_local(keeper->volume, disk_copy(survey->disk), &survey->disk_problem) < 0) {
+    if (!survey->disk || mirror_attach_local(keeper->volume, disk_copy(survey->disk),
+                                             outside_writes(look), &survey->disk_problem) < 0) {
         note_disk_problem(keeper, &survey->disk_problem);
         discard(look);
         return;
@@ -189,6 +201,48 @@ static void find_disk_done(struct task *task)
               keeper->record.disk);
     keeper_announce(keeper);
     end(look);
+}
+
+static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory,
+                        struct cause *cause)
+{
+    struct tracking_file *file = &container_of(host, struct keeper, host)->tracking;
+    int error = tracking_file_map(file, size, cause);
+
+    if (!error)
+        *ret_memory = file->memory;
+    return error;
+}
+
+static bool remote_is_usable(struct mirror_host *host)
+{
+    struct remote_status status;
+
+    remote_status(container_of(host, struct keeper, host)->remote, &status);
+    return status.usable_paths > 0;
+}
+
+static void local_writes_recorded(struct mirror_host *host)
+{
+    struct keeper *keeper = container_of(host, struct keeper, host);
+
+    if (keeper->disk)
+        disk_forget_outside_writes(keeper->disk);
+}
+
+void keeper_host_mirror(struct keeper *keeper, const char *directory)
+{
+    sd_id128_t boot = SD_ID128_NULL;
+    struct cause cause;
+
+    /* The fence file has needed the boot ID and the directory already. */
+    (void)sd_id128_get_boot(&boot);
+    (void)boot_file_path(keeper->site.tracking, keeper->site.runtime_dir, basename(directory),
+                         ".mirror", &cause);
+    memcpy(keeper->tracking.path, keeper->site.tracking, sizeof(keeper->tracking.path));
+    keeper->host = (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, {0}};
+    memcpy(keeper->host.boot, boot.bytes, sizeof(keeper->host.boot));
+    mirror_set_host(keeper->volume, &keeper->host);
 }
 
 bool keeper_has_cause_to_look(const struct keeper *keeper)
@@ -212,6 +266,7 @@ void keeper_look(struct keeper *keeper)
     look->keeper = keeper;
     look->site = keeper->site;
     look->survey.record = keeper->record;
+    memcpy(look->survey.metadata.boot, keeper->disk_held_in, sizeof(keeper->disk_held_in));
     if (keeper->state == KEEPER_MIRRORED)
         loop_offload(keeper->control, &look->job, find_disk_work, find_disk_done);
     else

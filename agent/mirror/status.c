@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/text.h"
 #include "agent/mirror/internal.h"
 
 void keeper_geometry(const struct keeper *keeper, uint64_t *ret_size, uint32_t *ret_block_size)
@@ -47,13 +48,16 @@ static void ask_for_init(const struct keeper *keeper, const char *sources, char 
 
 static void offer_unmirrored(const struct keeper *keeper, struct offer *offer)
 {
-    if (!*keeper->site.disk || keeper->record.exported ||
-        keeper_device_use(keeper) != DEVICE_ABSENT) {
+    if (!*keeper->site.disk || keeper->record.exported) {
         offer->state = OFFER_READY;
         return;
     }
     offer->state = OFFER_NEEDS_INIT;
     ask_for_init(keeper, "local|remote", offer->reason, sizeof(offer->reason));
+    text_append(offer->reason, sizeof(offer->reason),
+                ". If it had a mirror and its state was lost, use `nvpathctl mirror accept %s "
+                "local|remote`",
+                keeper->name);
 }
 
 void keeper_offer(const struct keeper *keeper, struct offer *ret_offer)
@@ -108,7 +112,7 @@ static json_object *describe_doubt(const struct mirror_status *status)
 
 static const char *describe_running(const struct mirror_status *status)
 {
-    if (status->changed)
+    if (status->changed || status->conflict)
         return "changed";
     if (status->rolled_back)
         return "rolled-back";
@@ -116,7 +120,7 @@ static const char *describe_running(const struct mirror_status *status)
         return "in-sync";
     if (status->copying)
         return status->initialising ? "initialising" : "resyncing";
-    if (status->in_doubt && (status->differs || status->ready))
+    if (status->comparing)
         return "in-doubt";
     return status->ready ? "degraded" : "starting";
 }

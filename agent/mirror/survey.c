@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "agent/disk/store_file.h"
+#include "agent/disk/tracking_file.h"
 
 const char *site_metadata_path(const struct mirror_site *site, const char *path)
 {
@@ -155,17 +156,64 @@ static int rebuild_record(const struct mirror_site *site, struct survey *survey)
     return 0;
 }
 
+/* mirror.json may be an older one than the metadata beside it, from before the mirror was set up.
+ */
+static void outrank_old_record(const struct mirror_site *site, struct survey *survey)
+{
+    struct mirror_record old = survey->record;
+    const struct metadata *metadata = &survey->metadata;
+
+    if (rebuild_record(site, survey) == 0 && survey->store && !metadata->retired &&
+        !metadata->initialising)
+        return;
+    close_store(survey);
+    survey->record = old;
+    survey->record_changed = false;
+}
+
+/* The runtime directory is in no backup, so within a boot it shows what a restore has undone. */
+static int check_not_restored(const struct mirror_site *site, struct survey *survey,
+                              bool has_record)
+{
+    const struct tracking *tracking = survey->past.tracking;
+    const struct metadata *metadata = &survey->metadata;
+
+    if (survey->store && !metadata->retired) {
+        if (tracking && metadata->sequence < tracking->committed)
+            return cause_set(&survey->refusal, -ESTALE,
+                             "the mirror's metadata %s is older than the one last used, as if "
+                             "restored from a backup",
+                             site_metadata_path(site, survey->record.metadata));
+        survey->past.restored =
+            !tracking_matches(tracking, metadata->binding.size, metadata->sequence) &&
+            store_file_was_restored(survey->store, metadata->written_at);
+    } else if (tracking && tracking->committed && (tracking->flags & TRACKING_REMOTE_STALE) &&
+               (has_record || !*site->disk)) {
+        return cause_set(&survey->refusal, -ESTALE,
+                         "the saved state knows of no mirror, but one was last in use with newer "
+                         "data than the remote, so %s was lost or restored from a backup",
+                         site->record);
+    }
+    return 0;
+}
+
 void survey_mirror(const struct mirror_site *site, struct survey *ret_survey)
 {
     struct survey *survey = memset(ret_survey, 0, sizeof(*ret_survey));
     struct mirror_record *record = &survey->record;
     char recorded[PATH_MAX];
     int r = record_read(site->record, record, &survey->refusal);
+    bool has_record = r == 0;
 
     if (r == -ENOENT)
         r = rebuild_record(site, survey);
     else if (r == 0 && record_has_mirror(record))
         r = follow_record(site, survey);
+    else if (r == 0 && record->state == RECORD_UNMIRRORED)
+        outrank_old_record(site, survey);
+    survey->past.tracking = tracking_file_read(site->tracking);
+    if (r == 0)
+        r = check_not_restored(site, survey, has_record);
     survey->refusal.error = r;
     if (r < 0) {
         close_store(survey);

@@ -1,9 +1,9 @@
-/* Finds out from the disks what mirror a namespace has. Everything here blocks, and never writes.
- */
+/* Finds out from the disks what mirror a namespace has. This blocks, and writes no state. */
 #pragma once
 
 #include "agent/disk/disk.h"
 #include "agent/mirror/record.h"
+#include "agent/volume/mirror.h"
 
 /* A copy of all that a helper thread needs to know. */
 struct mirror_site {
@@ -12,6 +12,7 @@ struct mirror_site {
     struct namespace_id remote_id;
     char record[PATH_MAX];
     char default_metadata[PATH_MAX];
+    char tracking[PATH_MAX];
     char disk[PATH_MAX]; /* this and `metadata` as configured; empty if not */
     char metadata[PATH_MAX];
 };
@@ -22,6 +23,7 @@ struct survey {
     struct cause refusal; /* nothing says which copy is complete; then nothing is open */
     struct store *store;  /* NULL without a mirror */
     struct metadata metadata;
+    struct mirror_past past; /* the caller frees its `tracking` */
     struct disk *disk;
     struct cause disk_problem; /* why a mirror has no `disk` */
 };

@@ -39,7 +39,7 @@ static void commit(struct request *request, int error)
 {
     struct slot *slot = container_of(request, struct slot, request);
 
-    if (error && error != -ENOSPC && error != -EOPNOTSUPP && error != -ENODATA)
+    if (error && error != -ENOSPC && error != -EOPNOTSUPP && error != -ENODATA && error != -EBADE)
         error = -EIO;
     send_command(slot, UBLK_IO_COMMIT_AND_FETCH_REQ, error ? error : slot->success);
 }

@@ -63,17 +63,14 @@ static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_
 
 static void read_piece(struct transfer *transfer, uint64_t now)
 {
-    const struct chore *chore = transfer->chore;
-    bool may_write = chore->kind == CHORE_COPY || (chore->kind == CHORE_COMPARE && chore->repair);
-
-    send_reads(transfer, may_write ? IO_SETTLED : 0, now);
+    send_reads(transfer, transfer->chore->kind == CHORE_READ ? 0 : IO_SETTLED, now);
 }
 
 static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
 {
     enum side source = transfer->chore->side;
 
-    transfer->owed = SIDE_BIT(other_side(source));
+    transfer_owe(transfer, SIDE_BIT(other_side(source)));
     transfer_send(transfer, other_side(source), IO_WRITE, flags, current_piece(transfer),
                   buffer_hold(transfer->legs[source].io.buffer), now);
 }
@@ -93,8 +90,8 @@ static void begin(struct transfer *transfer, uint64_t now)
     } else {
         if (chore->kind == CHORE_COPY) {
             /* Before reading: whatever is written after this marks the chunks again. */
+            transfer_owe(transfer, SIDE_BIT(other_side(chore->side)));
             dirty_clear(&transfer->mirror->dirty, extent);
-            transfer->owed = SIDE_BIT(other_side(chore->side));
         }
         read_piece(transfer, now);
     }
@@ -172,8 +169,8 @@ static bool has_read_a_difference(const struct transfer *transfer)
 }
 
 /*
- * What was read cannot overwrite the other copy if it may yet vanish from the target's cache, or if
- * it may differ because a cache has vanished unnoticed. A flush settles both questions.
+ * What was read cannot count against the other copy if it may yet vanish from the target's cache,
+ * or if it may differ because a cache has vanished unnoticed. A flush settles both questions.
  */
 static bool needs_flush(const struct transfer *transfer, bool differs)
 {
@@ -238,6 +235,10 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
     }
     if (failed) {
         fail(transfer, failed, 0);
+        return;
+    }
+    if (transfer->in_table && is_reserved(transfer)) {
+        transfer_answer(transfer, -ECANCELED);
         return;
     }
     if (transfer->chore->flushing) {

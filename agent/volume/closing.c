@@ -22,7 +22,8 @@ void mirror_close(struct mirror *mirror, bool drained)
     orders_abandon(mirror);
     mirror->commit_error = 0; /* one more try, without waiting for the next retry */
     if (mirror->saved.retired || mirror->wanted.retired || mirror->release != RELEASE_NOT ||
-        !drained || !range_table_is_idle(&mirror->volume->ranges)) {
+        mirror->recovery.due || mirror->wanted.doubt.restored || !drained ||
+        !range_table_is_idle(&mirror->volume->ranges)) {
         set_step(mirror, CLOSING_COMMIT);
         return;
     }
@@ -42,11 +43,13 @@ static void fingerprint_flushed(struct chore *chore)
 {
     struct mirror *mirror = chore->volume->mirror;
     enum side side = chore->side;
+    const struct fingerprinter *taken = &mirror->fingerprinters[side];
 
     mirror_poke(mirror);
     if (chore->error)
         return;
-    mirror->wanted.fingerprints[side] = mirror->fingerprinters[side].chore.checksum;
+    mirror->wanted.fingerprints[side] = taken->ends;
+    mirror->wanted.samples[side] = taken->chore.error ? (struct samples){0} : taken->samples;
     mirror->wanted.fingerprinted |= SIDE_BIT(side);
 }
 
@@ -55,7 +58,7 @@ static void fingerprint_taken(struct chore *chore)
     struct mirror *mirror = chore->volume->mirror;
     struct chore *flush = &mirror->closing_flushes[chore->side];
 
-    if (!fingerprint_finished(chore) || chore->error)
+    if (!fingerprint_finished(chore) || !mirror->fingerprinters[chore->side].has_ends)
         return;
     /* An abandoned write may have reached the cache since the first flush, and been read. */
     flush->done = fingerprint_flushed;
@@ -65,6 +68,7 @@ static void fingerprint_taken(struct chore *chore)
 static void after_flushes(struct mirror *mirror)
 {
     unsigned unflushed = 0;
+    struct samples samples;
 
     for (enum side side = 0; side < SIDES; side++) {
         if (!mirror->closing_flushes[side].error)
@@ -81,11 +85,12 @@ static void after_flushes(struct mirror *mirror)
         return;
     }
     set_step(mirror, CLOSING_FINGERPRINT);
+    fingerprint_choose_samples(mirror, &samples);
     /* A fingerprint from the last stop that was never checked still stands. */
     for (enum side side = 0; side < SIDES; side++)
         if (mirror_has(mirror, side) &&
             !((unflushed | mirror->wanted.fingerprinted) & SIDE_BIT(side)))
-            fingerprint_start(mirror, side, STEP_TIMEOUT, fingerprint_taken);
+            fingerprint_start(mirror, side, &samples, STEP_TIMEOUT, fingerprint_taken);
 }
 
 static void save_dirty_map(struct job *job)

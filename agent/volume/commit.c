@@ -1,28 +1,30 @@
 /* The one place where a mirror's metadata is written, and where a change of it takes effect. */
 #include <string.h>
+#include <time.h>
 
 #include "agent/volume/mirror_state.h"
 
 #define RETRY_AFTER SEC
 
-static bool same_state(const struct metadata *a, const struct metadata *b)
-{
-    return a->complete == b->complete && a->rolled_back == b->rolled_back && a->clean == b->clean &&
-           a->initialising == b->initialising && a->retired == b->retired &&
-           a->fingerprinted == b->fingerprinted;
-}
-
 bool commit_is_current(const struct mirror *mirror)
 {
-    return !mirror->must_commit && same_state(&mirror->wanted, &mirror->saved) &&
-           (!mirror->committing || same_state(&mirror->staged, &mirror->saved));
+    return !mirror->must_commit && metadata_same_state(&mirror->wanted, &mirror->saved) &&
+           (!mirror->committing || metadata_same_state(&mirror->staged, &mirror->saved));
+}
+
+bool commit_is_done(const struct mirror *mirror)
+{
+    return !mirror->committing && !mirror->must_commit &&
+           metadata_same(&mirror->wanted, &mirror->saved);
 }
 
 static void write_record(struct job *job)
 {
     struct mirror *mirror = container_of(job, struct mirror, commit_job);
+    struct metadata stamped = mirror->staged;
 
-    mirror->job_error = metadata_write(mirror->store, &mirror->staged);
+    stamped.written_at = (uint64_t)time(NULL);
+    mirror->job_error = metadata_write(mirror->store, &stamped);
 }
 
 static void take_effect(struct mirror *mirror)
@@ -35,6 +37,7 @@ static void take_effect(struct mirror *mirror)
     mirror->must_commit = false;
     mirror->overpromised = false;
     mirror->commit_error = 0;
+    recovery_note_record(mirror);
     if (!demoted)
         return;
     if (mirror->trouble.error) {
@@ -57,6 +60,7 @@ static void take_back(struct mirror *mirror, int error)
         wanted->complete & saved->complete ? wanted->complete & saved->complete : saved->complete;
     wanted->rolled_back = saved->rolled_back;
     wanted->initialising = saved->initialising;
+    wanted->accepted = saved->accepted;
     wanted->retired = false;
     mirror->must_commit = true;
     mirror->commit_at = loop_now(mirror->loop) + RETRY_AFTER;
@@ -76,6 +80,11 @@ static void record_written(struct task *task)
     struct mirror *mirror = container_of(task, struct mirror, commit_job.done);
 
     mirror->committing = false;
+    if (mirror->store->replaced)
+        mirror_tell(mirror, VOLUME_METADATA_REPLACED,
+                    "the mirror's metadata was deleted or replaced while in use, and has been "
+                    "written again; never restore an older backup of it");
+    mirror->store->replaced = false;
     if (mirror->job_error)
         take_back(mirror, mirror->job_error);
     else
@@ -87,13 +96,16 @@ void commit_step(struct mirror *mirror)
 {
     if (mirror->committing || mirror->map_busy || mirror->closing == CLOSING_DONE)
         return;
-    if (commit_is_current(mirror) &&
-        memcmp(mirror->wanted.intent, mirror->saved.intent, sizeof(mirror->saved.intent)) == 0)
+    if (commit_is_done(mirror))
         return;
     if (mirror->commit_error && !mirror_reached(mirror, mirror->commit_at))
         return;
     mirror->wanted.sequence++;
     mirror->staged = mirror->wanted;
+    mirror->link.tracking->attempted = mirror->staged.sequence;
+    /* Beforehand, or a crash would leave it claiming a mirror that has ended. */
+    if (mirror->staged.retired)
+        mirror->link.tracking->committed = 0;
     mirror->committing = true;
     mirror->metadata_writes++;
     loop_offload(mirror->loop, &mirror->commit_job, write_record, record_written);

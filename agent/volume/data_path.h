@@ -8,6 +8,7 @@
 #include "agent/volume/incident.h"
 #include "agent/volume/mirror.h"
 #include "agent/volume/range_table.h"
+#include "agent/volume/tracking.h"
 #include "fabric/base/roll_call.h"
 #include "fabric/base/speed.h"
 
@@ -31,9 +32,23 @@ enum complaint {
     COMPLAINTS,
 };
 
+struct recent_write {
+    struct extent extent;
+    uint64_t time;
+};
+
+/* One worker's latest, for the fingerprint at a stop. */
+struct recent_writes {
+    _Alignas(CACHE_LINE) unsigned next;
+    struct recent_write writes[SAMPLED_WRITES];
+};
+
 /* What a mirror shares with the workers. */
 struct mirror_link {
     struct dirty_map dirty;
+    struct tracking *tracking;
+    struct tracking_slot *slots; /* one for each transfer of each lane */
+    struct recent_writes *recent;
     unsigned region_shift;
     _Atomic uint64_t armed[INTENT_WORDS];     /* regions durably marked, and staying so */
     _Atomic uint64_t requested[INTENT_WORDS]; /* regions that a change waits for */
@@ -41,7 +56,8 @@ struct mirror_link {
     atomic_uint commit_failures;
     atomic_int complaints[SIDES][COMPLAINTS]; /* a negative errno each, or 0 */
     _Atomic uint64_t unreadable_offset;
-    atomic_uint doubted; /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
+    atomic_uint doubted;  /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
+    atomic_bool conflict; /* the remote is reserved against this host */
     atomic_bool cheap_zeroes; /* both copies can zero without writing the blocks */
     struct task attention;    /* on the control loop */
 };
@@ -71,6 +87,7 @@ struct transfer {
     enum transfer_phase phase;
     struct range range;
     bool in_table;
+    unsigned number; /* among the volume's */
     unsigned commit_failures;
     unsigned losses;
     uint64_t due;
@@ -123,7 +140,7 @@ enum chore_kind {
     CHORE_READ,    /* `side` into `data`, or else into `checksum` */
     CHORE_FLUSH,   /* `side` */
     CHORE_COPY,    /* dirty chunks, from `side` to the other */
-    CHORE_COMPARE, /* with `repair`, from `side` to the other */
+    CHORE_COMPARE, /* with `repair`, from `side` to the other; `side` is flushed first */
 };
 
 /*
@@ -181,6 +198,7 @@ struct volume {
 
     _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
+    struct mirror_host *host;
     unsigned chores;
     unsigned mirror_chores;
     unsigned peeks;
@@ -195,6 +213,11 @@ struct volume {
 };
 /* Workers read the first part for every I/O, and the control loop writes the second. */
 ASSERT_OWN_LINES(struct volume, params, state);
+
+static inline unsigned transfers_per_lane(const struct volume *volume)
+{
+    return volume->params.arena->per_worker + volume->params.arena->depth;
+}
 
 /* The application's next flush fails. */
 static inline void volume_note_lost_writes(struct volume *volume)
@@ -226,6 +249,8 @@ void transfer_init(struct transfer *transfer, struct volume_lane *lane);
 void transfer_join_mirror(struct transfer *transfer);
 /* Returns the volume's mode, having noted the mirror if there is one. */
 unsigned transfer_mode(struct transfer *transfer);
+/* Before it changes a copy or the dirty map: its range is dirty unless these succeed. */
+void transfer_owe(struct transfer *transfer, unsigned sides);
 /* Takes over the reference to `buffer`, which may be NULL. */
 void transfer_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
                    struct extent extent, struct buffer *buffer, uint64_t now);

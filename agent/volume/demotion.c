@@ -7,7 +7,8 @@
 
 bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
 {
-    if (mirror->wanted.complete != BOTH_SIDES)
+    /* In a conflict no write is acknowledged, so both copies keep all that were. */
+    if (mirror->wanted.complete != BOTH_SIDES || (mirror->ready && mirror->link.conflict))
         return false;
     mirror->wanted.complete = SIDE_BIT(other_side(side));
     mirror->trouble.error = 0;

@@ -1,8 +1,6 @@
 #include "agent/volume/dirty_map.h"
 
 #include <endian.h>
-#include <errno.h>
-#include <stdlib.h>
 
 #define CHUNK_SHIFT_LEAST 12
 #define CHUNKS_MOST (UINT64_C(1) << 26)
@@ -26,22 +24,14 @@ size_t dirty_word_count(uint64_t volume_size)
     return (chunks_covering(volume_size, dirty_chunk_shift(volume_size)) + 63) / 64;
 }
 
-int dirty_map_init(struct dirty_map *map, uint64_t volume_size)
+void dirty_map_init(struct dirty_map *map, uint64_t volume_size, _Atomic uint64_t *words)
 {
     *map = (struct dirty_map){
         .size = volume_size,
         .chunk_shift = dirty_chunk_shift(volume_size),
         .word_count = dirty_word_count(volume_size),
     };
-    if (map->word_count == 0)
-        return -EINVAL;
-    map->words = calloc(map->word_count, sizeof(*map->words));
-    return map->words ? 0 : -ENOMEM;
-}
-
-void dirty_map_done(struct dirty_map *map)
-{
-    free(map->words);
+    map->words = words;
 }
 
 /* Walks the words that an extent touches, giving the bits of each that it covers. */
@@ -137,6 +127,33 @@ struct extent dirty_next(const struct dirty_map *map, uint64_t offset, uint64_t 
         run.length += chunk_size;
     run.length = min_u64(run.length, map->size - run.offset);
     return run;
+}
+
+struct extent dirty_next_clean(const struct dirty_map *map, struct extent extent, uint64_t most)
+{
+    for (struct word_walk walk = walk_over(map, extent); walk_on(&walk);) {
+        uint64_t clean = ~map->words[walk.index] & walk.mask;
+        struct extent run;
+        uint64_t end;
+
+        if (!clean)
+            continue;
+        run.offset = (walk.index * 64 + (uint64_t)__builtin_ctzll(clean)) << map->chunk_shift;
+        run.offset = max_u64(run.offset, extent.offset);
+        run.length = min_u64(most, extent_end(extent) - run.offset);
+        end = first_dirty(map, run);
+        /* A chunk that has just become dirty is the reader's to notice. */
+        if (end != NEVER && end << map->chunk_shift > run.offset)
+            run.length = (end << map->chunk_shift) - run.offset;
+        return run;
+    }
+    return (struct extent){0};
+}
+
+void dirty_merge(struct dirty_map *map, const _Atomic uint64_t *words)
+{
+    for (struct word_walk walk = walk_over(map, (struct extent){0, map->size}); walk_on(&walk);)
+        mark_bits(map, walk.index, words[walk.index] & walk.mask);
 }
 
 void dirty_export(const struct dirty_map *map, uint64_t *words)

@@ -258,7 +258,7 @@ static void on_deliver(struct task *task)
 int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker)
 {
     const struct buffer_arena *arena = volume->params.arena;
-    size_t count = (size_t)arena->per_worker + arena->depth;
+    size_t count = transfers_per_lane(volume);
 
     lane->volume = volume;
     lane->worker = worker;

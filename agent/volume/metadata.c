@@ -17,7 +17,6 @@
 #define MAGIC "NVPMIRR"
 #define RECORDS 2
 #define DIRTY_MAP_OFFSET ((uint64_t)RECORDS * METADATA_BLOCK)
-#define VOLUME_SIZE_MOST (UINT64_C(1) << 56)
 #define REGION_WANTED (4 * MIB)
 
 enum record_flag {
@@ -25,9 +24,16 @@ enum record_flag {
     FLAG_CLEAN = 1 << 1,
     FLAG_INITIALISING = 1 << 2,
     FLAG_RETIRED = 1 << 3,
+    FLAG_ACCEPTED = 1 << 4,
+    FLAG_CONFLICT = 1 << 5,
+    FLAG_CRASHED = 1 << 6,
+    FLAG_LOCAL_MAY_BE_RIGHT = 1 << 7,
+    FLAG_COMPARE_FIRST = 1 << 8,
+    FLAG_RESTORED = 1 << 9,
 };
 
-/* Little-endian. Magic, version and checksum keep their places in every version. */
+/* Little-endian. Magic, version and checksum keep their places in every version. Version 2 only
+ * gives a meaning to what was zero in version 1. */
 struct record {
     _Alignas(METADATA_BLOCK) char magic[8];
     uint32_t version;
@@ -40,13 +46,19 @@ struct record {
     uint32_t fingerprinted;
     uint64_t fingerprints[SIDES];
     uint32_t dirty_map_checksum;
-    uint32_t reserved;
+    uint32_t changed;
     struct namespace_id remote_id;
     char local_id[LOCAL_ID_SIZE];
     uint64_t intent[INTENT_WORDS];
-    uint8_t unused[3472];
+    uint64_t written_at;
+    uint8_t boot[BOOT_ID_SIZE];
+    uint64_t unchecked[INTENT_WORDS];
+    uint64_t differing[INTENT_WORDS];
+    struct extent rechecks[RECHECKS_STORED];
+    struct samples samples[SIDES];
+    uint8_t unused[1384];
 };
-static_assert(offsetof(struct record, unused) + 3472 == METADATA_BLOCK, "metadata record");
+static_assert(offsetof(struct record, unused) + 1384 == METADATA_BLOCK, "metadata record");
 
 const char *side_name(enum side side)
 {
@@ -87,6 +99,56 @@ static uint32_t checksum_of(const void *data, size_t size)
     return crc32_gzip_refl(0, data, size);
 }
 
+/* These three convert either way, since that is the same swap. */
+static void convert_words(uint64_t *to, const uint64_t *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = htole64(from[i]);
+}
+
+static void convert_extents(struct extent *to, const struct extent *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = (struct extent){htole64(from[i].offset), htole64(from[i].length)};
+}
+
+static void convert_samples(struct samples *to, const struct samples *from)
+{
+    for (unsigned side = 0; side < SIDES; side++) {
+        convert_extents(to[side].extents, from[side].extents, SAMPLED_WRITES);
+        to[side].checksum = htole64(from[side].checksum);
+    }
+}
+
+static uint32_t flags_of(const struct metadata *metadata)
+{
+    const struct doubt *doubt = &metadata->doubt;
+
+    return (metadata->rolled_back ? FLAG_ROLLED_BACK : 0U) | (metadata->clean ? FLAG_CLEAN : 0U) |
+           (metadata->initialising ? FLAG_INITIALISING : 0U) |
+           (metadata->retired ? FLAG_RETIRED : 0U) | (metadata->accepted ? FLAG_ACCEPTED : 0U) |
+           (metadata->conflict ? FLAG_CONFLICT : 0U) | (doubt->crashed ? FLAG_CRASHED : 0U) |
+           (doubt->local_may_be_right ? FLAG_LOCAL_MAY_BE_RIGHT : 0U) |
+           (doubt->compare_first ? FLAG_COMPARE_FIRST : 0U) |
+           (doubt->restored ? FLAG_RESTORED : 0U);
+}
+
+bool metadata_same_state(const struct metadata *a, const struct metadata *b)
+{
+    uint32_t hints = FLAG_CRASHED | FLAG_LOCAL_MAY_BE_RIGHT;
+
+    return (flags_of(a) | hints) == (flags_of(b) | hints) && a->complete == b->complete &&
+           a->changed == b->changed && a->fingerprinted == b->fingerprinted;
+}
+
+bool metadata_same(const struct metadata *a, const struct metadata *b)
+{
+    return metadata_same_state(a, b) && flags_of(a) == flags_of(b) &&
+           memcmp(a->intent, b->intent, sizeof(a->intent)) == 0 &&
+           memcmp(a->boot, b->boot, sizeof(a->boot)) == 0 &&
+           memcmp(&a->doubt, &b->doubt, offsetof(struct doubt, crashed)) == 0;
+}
+
 static void encode(const struct metadata *metadata, struct record *record)
 {
     *record = (struct record){
@@ -96,20 +158,22 @@ static void encode(const struct metadata *metadata, struct record *record)
         .size = htole64(metadata->binding.size),
         .block_size = htole32(metadata->binding.block_size),
         .complete = htole32(metadata->complete),
-        .flags = htole32((metadata->rolled_back ? FLAG_ROLLED_BACK : 0U) |
-                         (metadata->clean ? FLAG_CLEAN : 0U) |
-                         (metadata->initialising ? FLAG_INITIALISING : 0U) |
-                         (metadata->retired ? FLAG_RETIRED : 0U)),
+        .flags = htole32(flags_of(metadata)),
+        .changed = htole32(metadata->changed),
+        .written_at = htole64(metadata->written_at),
         .fingerprinted = htole32(metadata->fingerprinted),
         .dirty_map_checksum = htole32(metadata->dirty_map_checksum),
         .remote_id = metadata->binding.remote_id,
     };
     memcpy(record->local_id, metadata->binding.local_id,
            strnlen(metadata->binding.local_id, LOCAL_ID_SIZE - 1));
-    for (unsigned side = 0; side < SIDES; side++)
-        record->fingerprints[side] = htole64(metadata->fingerprints[side]);
-    for (unsigned i = 0; i < INTENT_WORDS; i++)
-        record->intent[i] = htole64(metadata->intent[i]);
+    memcpy(record->boot, metadata->boot, BOOT_ID_SIZE);
+    convert_words(record->fingerprints, metadata->fingerprints, SIDES);
+    convert_words(record->intent, metadata->intent, INTENT_WORDS);
+    convert_words(record->unchecked, metadata->doubt.unchecked, INTENT_WORDS);
+    convert_words(record->differing, metadata->doubt.differing, INTENT_WORDS);
+    convert_extents(record->rechecks, metadata->doubt.rechecks, RECHECKS_STORED);
+    convert_samples(record->samples, metadata->samples);
     record->checksum = htole32(checksum_of(record, sizeof(*record)));
 }
 
@@ -121,8 +185,32 @@ static bool is_plausible(const struct metadata *metadata)
     return block_size_is_valid(block) && binding->size > 0 && binding->size <= VOLUME_SIZE_MOST &&
            binding->size % block == 0 && metadata->complete != 0 &&
            metadata->complete <= BOTH_SIDES && metadata->fingerprinted <= BOTH_SIDES &&
-           binding->local_id[LOCAL_ID_SIZE - 1] == '\0' &&
+           metadata->changed <= BOTH_SIDES && binding->local_id[LOCAL_ID_SIZE - 1] == '\0' &&
            (!metadata->rolled_back || metadata->complete == SIDE_BIT(SIDE_LOCAL));
+}
+
+static bool are_whole_blocks(const struct extent *extents, size_t count,
+                             const struct mirror_binding *binding)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!extent_fits(extents[i], binding->size) ||
+            (extents[i].offset | extents[i].length) % binding->block_size)
+            return false;
+    return true;
+}
+
+static bool stays_within_volume(const struct metadata *metadata)
+{
+    const struct mirror_binding *binding = &metadata->binding;
+    const struct doubt *doubt = &metadata->doubt;
+    uint64_t last = (binding->size - 1) >> intent_region_shift(binding->size);
+
+    for (uint64_t region = last + 1; region < INTENT_REGIONS_MAX; region++)
+        if ((doubt->unchecked[region / 64] | doubt->differing[region / 64]) >> (region % 64) & 1)
+            return false;
+    return are_whole_blocks(doubt->rechecks, RECHECKS_STORED, binding) &&
+           are_whole_blocks(metadata->samples[SIDE_REMOTE].extents, SAMPLED_WRITES, binding) &&
+           are_whole_blocks(metadata->samples[SIDE_LOCAL].extents, SAMPLED_WRITES, binding);
 }
 
 static int decode(struct record *record, struct metadata *metadata)
@@ -148,15 +236,26 @@ static int decode(struct record *record, struct metadata *metadata)
         .clean = flags & FLAG_CLEAN,
         .initialising = flags & FLAG_INITIALISING,
         .retired = flags & FLAG_RETIRED,
+        .accepted = flags & FLAG_ACCEPTED,
+        .conflict = flags & FLAG_CONFLICT,
+        .doubt.crashed = flags & FLAG_CRASHED,
+        .doubt.local_may_be_right = flags & FLAG_LOCAL_MAY_BE_RIGHT,
+        .doubt.compare_first = flags & FLAG_COMPARE_FIRST,
+        .doubt.restored = flags & FLAG_RESTORED,
+        .changed = le32toh(record->changed),
+        .written_at = le64toh(record->written_at),
         .fingerprinted = le32toh(record->fingerprinted),
         .dirty_map_checksum = le32toh(record->dirty_map_checksum),
     };
     memcpy(metadata->binding.local_id, record->local_id, LOCAL_ID_SIZE);
-    for (unsigned side = 0; side < SIDES; side++)
-        metadata->fingerprints[side] = le64toh(record->fingerprints[side]);
-    for (unsigned i = 0; i < INTENT_WORDS; i++)
-        metadata->intent[i] = le64toh(record->intent[i]);
-    return is_plausible(metadata) ? 0 : -EBADMSG;
+    memcpy(metadata->boot, record->boot, BOOT_ID_SIZE);
+    convert_words(metadata->fingerprints, record->fingerprints, SIDES);
+    convert_words(metadata->intent, record->intent, INTENT_WORDS);
+    convert_words(metadata->doubt.unchecked, record->unchecked, INTENT_WORDS);
+    convert_words(metadata->doubt.differing, record->differing, INTENT_WORDS);
+    convert_extents(metadata->doubt.rechecks, record->rechecks, RECHECKS_STORED);
+    convert_samples(metadata->samples, record->samples);
+    return is_plausible(metadata) && stays_within_volume(metadata) ? 0 : -EBADMSG;
 }
 
 static int read_record(struct store *store, unsigned index, struct metadata *metadata)

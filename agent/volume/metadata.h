@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "fabric/base/cause.h"
+#include "fabric/base/extent.h"
 #include "fabric/host/identity.h"
 
 enum side {
@@ -30,11 +31,15 @@ static inline enum side other_side(enum side side)
 const char *side_name(enum side side);
 const char *sides_name(unsigned sides);
 
-#define METADATA_VERSION 1
+#define METADATA_VERSION 2
 #define METADATA_BLOCK 4096
 #define INTENT_REGIONS_MAX 2048
 #define INTENT_WORDS (INTENT_REGIONS_MAX / 64)
 #define LOCAL_ID_SIZE 256
+#define VOLUME_SIZE_MOST (UINT64_C(1) << 56)
+#define BOOT_ID_SIZE 16
+#define SAMPLED_WRITES 16
+#define RECHECKS_STORED 64
 
 /* What `mirror init` fixes for good. */
 struct mirror_binding {
@@ -44,18 +49,49 @@ struct mirror_binding {
     uint32_t block_size;
 };
 
+/* Blocks that were written last, and their checksum. An extent of length 0 ends the list. */
+struct samples {
+    struct extent extents[SAMPLED_WRITES];
+    uint64_t checksum;
+};
+
+/* Where the copies should be equal, and are not known to be. */
+struct doubt {
+    uint64_t unchecked[INTENT_WORDS]; /* regions that are yet to be compared */
+    uint64_t differing[INTENT_WORDS]; /* regions whose difference is the operator's to judge */
+    struct extent rechecks[RECHECKS_STORED]; /* where an abandoned write may have landed late */
+    bool crashed;                            /* another host may have taken over since */
+    bool local_may_be_right; /* it may have been written outside nvpath, or has served alone */
+    bool compare_first;      /* the incomplete copy may hold another's data: do not write to it */
+    bool restored;           /* this record may be out of date: do not serve */
+};
+
+/* Whether the local disk was written while nvpath did not hold it. */
+enum outside_writes {
+    OUTSIDE_WRITES_NONE,
+    OUTSIDE_WRITES_UNKNOWN,
+    OUTSIDE_WRITES_SOME,
+};
+
 struct metadata {
     struct mirror_binding binding;
     uint64_t sequence;
     unsigned complete; /* SIDE_BITs, never none */
     bool rolled_back;
-    bool clean;             /* stopped in order, with the dirty map saved */
-    bool initialising;      /* the first copy is unfinished */
-    bool retired;           /* mirroring ended with a complete remote */
-    unsigned fingerprinted; /* sides whose fingerprint holds, as they were not used since */
-    uint64_t fingerprints[SIDES];
+    bool clean;        /* stopped in order, with the dirty map saved */
+    bool initialising; /* the first copy is unfinished */
+    bool retired;      /* mirroring ended with a complete remote */
+    bool accepted; /* the operator gave up the incomplete copy's data, and it is being replaced */
+    bool conflict; /* another host has reserved the namespace */
+    unsigned changed;             /* sides that were written outside nvpath */
+    unsigned fingerprinted;       /* sides whose fingerprint holds, as they were not used since */
+    uint64_t fingerprints[SIDES]; /* of the first and last MiB */
+    struct samples samples[SIDES];
     uint32_t dirty_map_checksum;
     uint64_t intent[INTENT_WORDS]; /* a bit a region that may differ between the copies */
+    struct doubt doubt;
+    uint8_t boot[BOOT_ID_SIZE]; /* in which the local disk was last held; zero if unknown */
+    uint64_t written_at;        /* seconds since 1970; 0 if unknown */
 };
 
 /*
@@ -66,8 +102,13 @@ struct metadata {
 struct store {
     int (*read)(struct store *store, void *data, size_t size, uint64_t offset);
     int (*write)(struct store *store, const void *data, size_t size, uint64_t offset);
+    bool replaced;    /* a write found another file in the store's place, and has undone that */
     unsigned doubted; /* for metadata_write(): the bit of a record whose last write failed */
 };
+
+/* Whether they agree on which copy may serve and be written; and on the marks too. */
+bool metadata_same_state(const struct metadata *a, const struct metadata *b);
+bool metadata_same(const struct metadata *a, const struct metadata *b);
 
 /* The bytes to preallocate for a volume of this size. */
 uint64_t metadata_size(uint64_t volume_size);

@@ -121,6 +121,7 @@ static void step(struct mirror *mirror)
             closing_step(mirror);
         return;
     }
+    conflict_step(mirror);
     demotion_step(mirror);
     opening_step(mirror);
     orders_step(mirror);
@@ -128,12 +129,15 @@ static void step(struct mirror *mirror)
         return;
     resync_step(mirror);
     verify_step(mirror);
+    recheck_step(mirror);
+    doubt_step(mirror);
     local_watch_step(mirror);
     intent_step(mirror);
     closing_step(mirror);
     commit_step(mirror);
     if (mirror->closing == CLOSING_DONE)
         return;
+    recovery_step(mirror);
     intent_arm(mirror);
     mirror_publish(mirror);
 }
@@ -148,6 +152,42 @@ static void on_timer(struct timer *timer)
     step(container_of(timer, struct mirror, timer));
 }
 
+void mirror_set_host(struct volume *volume, struct mirror_host *host)
+{
+    volume->host = host;
+}
+
+static void link_done(struct mirror_link *link, const struct volume *volume)
+{
+    if (!volume->host)
+        free(link->tracking);
+    free(link->recent);
+}
+
+static int link_init(struct mirror_link *link, const struct volume *volume, uint64_t size,
+                     struct cause *cause)
+{
+    unsigned workers = volume->params.loops->worker_count;
+    size_t slots = (size_t)workers * transfers_per_lane(volume);
+    void *memory = NULL;
+
+    if (!volume->host)
+        memory = calloc(1, tracking_size(size, slots));
+    else if (volume->host->map_tracking(volume->host, tracking_size(size, slots), &memory, cause) <
+             0)
+        return cause->error;
+    link->tracking = memory;
+    link->recent = calloc_lines(workers, sizeof(*link->recent));
+    if (!memory || !link->recent) {
+        link_done(link, volume);
+        return cause_set(cause, -ENOMEM, "out of memory for the mirror's dirty map");
+    }
+    link->slots = tracking_slots(tracking_init(memory, size, slots));
+    link->region_shift = intent_region_shift(size);
+    dirty_map_init(&link->dirty, size, tracking_words(link->tracking));
+    return 0;
+}
+
 int mirror_create(struct volume *volume, struct copy *local, struct store *store,
                   const struct metadata *metadata, struct cause *cause)
 {
@@ -158,11 +198,13 @@ int mirror_create(struct volume *volume, struct copy *local, struct store *store
     if (volume->mirror)
         return cause_set(cause, -EEXIST, "the volume already has a mirror; retire that first");
     mirror = calloc(1, sizeof(*mirror));
-    if (!mirror || dirty_map_init(&mirror->link.dirty, metadata->binding.size) < 0) {
+    if (!mirror)
+        return cause_set(cause, -ENOMEM, "out of memory for the mirror");
+    if (link_init(&mirror->link, volume, metadata->binding.size, cause) < 0) {
         free(mirror);
-        return cause_set(cause, -ENOMEM, "out of memory for the mirror's dirty map");
+        return cause->error;
     }
-    mirror->link.region_shift = intent_region_shift(metadata->binding.size);
+    mirror->link.conflict = metadata->conflict;
     mirror->volume = volume;
     mirror->loop = volume->params.loops->control;
     mirror->store = store;
@@ -188,6 +230,6 @@ void mirror_free(struct mirror *mirror)
     volume->copies[SIDE_LOCAL] = NULL;
     timer_stop(&mirror->timer);
     loop_cancel(mirror->loop, &mirror->link.attention);
-    dirty_map_done(&mirror->link.dirty);
+    link_done(&mirror->link, volume);
     free(mirror);
 }

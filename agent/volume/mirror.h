@@ -1,10 +1,33 @@
 /* Managing a volume's local mirror. Control loop; see volume.h. */
 #pragma once
 
+#include "agent/volume/tracking.h"
 #include "agent/volume/volume.h"
 
 /* `cause` is NULL on success. Runs once for each call that returned 0, also if the volume stops. */
 typedef void mirror_done_fn(void *context, const struct cause *cause);
+
+/* What a mirror needs of the host that it runs on. None of the calls may block. */
+struct mirror_host {
+    /* Zeroed memory that outlives the process, in place of the last. It stays the host's. */
+    int (*map_tracking)(struct mirror_host *host, size_t size, void **ret_memory,
+                        struct cause *cause);
+    bool (*remote_is_usable)(struct mirror_host *host);
+    /* The metadata now says what `outside_writes` did, so the host may forget it. */
+    void (*local_writes_recorded)(struct mirror_host *host);
+    uint8_t boot[BOOT_ID_SIZE];
+};
+
+/* Before the first mirror. Without a host, nothing but the metadata outlives the process. */
+void mirror_set_host(struct volume *volume, struct mirror_host *host);
+
+/* What is known of the time since the metadata was last in use. */
+struct mirror_past {
+    struct tracking *tracking; /* the last process's, if it ran in this boot */
+    enum outside_writes local_writes;
+    bool device_waits; /* the last process's device is still there */
+    bool restored;     /* someone else has written the metadata's file */
+};
 
 /*
  * Resumes a mirror from its metadata, which the caller has checked against both disks. `local` is
@@ -13,7 +36,8 @@ typedef void mirror_done_fn(void *context, const struct cause *cause);
  * mirror_retire() is done or volume_is_idle().
  */
 int mirror_open(struct volume *volume, struct copy *local, struct store *store,
-                const struct metadata *metadata, struct cause *cause);
+                const struct metadata *metadata, const struct mirror_past *past,
+                struct cause *cause);
 /*
  * Starts a new mirror, overwriting the other side with `source`. `done` comes once that is on
  * record, and the copy then runs in the background. With the local disk as the source, no request
@@ -24,8 +48,10 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
                 void *context, struct cause *cause);
 /* Gives an open mirror the disk that was missing. It is treated as incomplete unless it is the only
  * complete one. */
-int mirror_attach_local(struct volume *volume, struct copy *local, struct cause *cause);
-/* Needs a complete remote. Marks the metadata retired, and lets go of the disk and the store. */
+int mirror_attach_local(struct volume *volume, struct copy *local, enum outside_writes writes,
+                        struct cause *cause);
+/* Needs a complete remote, and no doubt that the local disk could settle. Marks the metadata
+ * retired, and lets go of the disk and the store. */
 int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, struct cause *cause);
 /*
  * Declares `side` the only complete copy, whatever it holds, and copies all of it to the other.
@@ -71,16 +97,17 @@ struct verify_status {
 struct mirror_status {
     bool ready;
     unsigned complete; /* SIDE_BITs */
-    unsigned changed;  /* sides whose fingerprint differs */
+    unsigned changed;  /* sides that were written outside nvpath */
     bool rolled_back;
     bool rollback_pending;
     bool initialising;
-    bool in_sync;  /* nothing left to copy, and both complete unless the mode is behind */
-    bool copying;  /* the incomplete copy answers, and is being brought up to date */
-    bool yielding; /* see mirror_yield() */
-    bool in_doubt; /* a comparison is due, or has found differences; never with `in_sync` */
-    bool differs;  /* it has found some, and only the operator can say which copy is right */
-    bool conflict; /* another host reserved the namespace: writes fail until mirror_accept() */
+    bool in_sync;   /* nothing left to copy, and both complete unless the mode is behind */
+    bool copying;   /* the incomplete copy answers, and is being brought up to date */
+    bool yielding;  /* see mirror_yield() */
+    bool in_doubt;  /* a comparison is due, or has found differences; never with `in_sync` */
+    bool comparing; /* only that comparison keeps it from serving or being in sync */
+    bool differs;   /* it has found some, and only the operator can say which copy is right */
+    bool conflict;  /* another host reserved the namespace: writes fail until mirror_accept() */
     bool local_present;
     bool local_failing;
     bool remote_faulted; /* demoted for its own fault, and not answering since */

@@ -9,8 +9,9 @@
 #include "agent/volume/data_path.h"
 #include "policy/backoff.h"
 enum sync_state {
-    SYNC_IDLE,    /* both are complete, or the incomplete copy is not to be touched */
-    SYNC_PROBING, /* waiting for the incomplete copy to answer in time */
+    SYNC_IDLE,      /* both are complete, or the incomplete copy is not to be touched */
+    SYNC_PROBING,   /* waiting for the incomplete copy to answer in time */
+    SYNC_COMPARING, /* it answers, but may hold another's data: see doubt.c */
     SYNC_COPYING,
     /* Promotion. New writes are held from SYNC_HOLDING on. */
     SYNC_PREFLUSHING,
@@ -65,11 +66,15 @@ struct order {
     uint64_t deadline;
     unsigned commit_failures;
     struct completion completion;
+    struct metadata before; /* what an accept that fails goes back to */
 };
 
 struct fingerprinter {
     struct chore chore;
-    bool second_half;
+    unsigned step;
+    bool has_ends;
+    uint64_t ends;
+    struct samples samples;
     uint64_t retry_at;
 };
 
@@ -81,12 +86,33 @@ struct verification {
     enum side source;
     uint64_t retry_at;
     uint64_t last_progress;
+    uint64_t differing[INTENT_WORDS]; /* the regions in which this run has left differences */
 
     /* Ranges whose fence ended by timer. */
     struct extent_set rechecks;
     struct extent rechecking;
     uint64_t recheck_at;
     struct chore recheck;
+};
+
+/* The comparison that settles doubt. */
+struct comparison {
+    struct chore chore;
+    struct extent left; /* of the region in hand */
+    uint64_t retry_at;
+    uint64_t differing_bytes;
+    bool announced;
+    struct cause trouble;
+};
+
+struct recovery {
+    bool due;         /* from an unclean stop */
+    bool brief;       /* the volume stayed in use since the last process */
+    bool exact;       /* the dirty map names every difference that nvpath caused */
+    bool interrupted; /* changes were under way */
+    bool needs_local;
+    unsigned exposed; /* SIDE_BITs: others may have written to these */
+    bool local_unrecorded;
 };
 
 struct checkpoint {
@@ -137,7 +163,9 @@ struct mirror {
 
     bool ready;
     uint64_t opened;
-    unsigned changed;
+    unsigned changed_untold;
+    struct recovery recovery;
+    struct comparison comparison;
     struct fingerprinter fingerprinters[SIDES];
 
     struct resync resync;
@@ -173,8 +201,9 @@ static inline bool mirror_has(const struct mirror *mirror, enum side side)
     return mirror->volume->copies[side] != NULL;
 }
 
-/* Whether what is wanted, intent aside, is on disk. */
+/* Whether what is wanted is on disk: its state, and also its marks. */
 bool commit_is_current(const struct mirror *mirror);
+bool commit_is_done(const struct mirror *mirror);
 
 /* mirror.c */
 int mirror_create(struct volume *volume, struct copy *local, struct store *store,
@@ -226,10 +255,45 @@ bool resync_wants_promotion(const struct mirror *mirror);
 bool resync_is_done(const struct mirror *mirror);
 
 /* fingerprint.c */
-void fingerprint_start(struct mirror *mirror, enum side side, uint64_t timeout,
-                       void (*done)(struct chore *chore));
-/* From that `done`: returns whether the chore's error and checksum are final. */
+/* Once, when no write can start any more. */
+void fingerprint_choose_samples(const struct mirror *mirror, struct samples *ret_samples);
+void fingerprint_start(struct mirror *mirror, enum side side, const struct samples *samples,
+                       uint64_t timeout, void (*done)(struct chore *chore));
+/* From that `done`: returns whether the chore's error and the fingerprinter's results are final. */
 bool fingerprint_finished(struct chore *chore);
+
+/* recovery.c */
+void recovery_begin(struct mirror *mirror, const struct mirror_past *past);
+void recovery_take_local(struct mirror *mirror, enum outside_writes writes);
+/* Returns false while it is open which copy wins. */
+bool recovery_finish(struct mirror *mirror);
+/* Keeps resync off an incomplete copy that others may have written to. */
+void recovery_protect(struct mirror *mirror);
+void recovery_note_record(struct mirror *mirror);
+void recovery_note_serving(struct mirror *mirror);
+void recovery_step(struct mirror *mirror);
+
+/* doubt.c */
+void doubt_everything(struct mirror *mirror);
+/* A resync may have mended the differences that were found. */
+void doubt_look_again(struct mirror *mirror);
+/* All but the rechecks. */
+void doubt_forget(struct mirror *mirror);
+void doubt_note_changed(struct mirror *mirror, enum side side);
+void doubt_note_failure(struct mirror *mirror, const struct chore *chore);
+/* Both leave the chore's difference to the operator. The second says so. */
+void doubt_note_difference(struct mirror *mirror, const struct chore *chore);
+void doubt_ask(struct mirror *mirror, const struct chore *chore);
+bool doubt_exists(const struct mirror *mirror);
+bool doubt_has_differences(const struct mirror *mirror);
+bool doubt_can_be_settled(const struct mirror *mirror);
+uint64_t doubt_bytes_left(const struct mirror *mirror);
+void doubt_explain(const struct mirror *mirror, struct cause *reason);
+void doubt_step(struct mirror *mirror);
+
+/* conflict.c */
+void conflict_explain(struct cause *reason);
+void conflict_step(struct mirror *mirror);
 
 /* opening.c and closing.c */
 void opening_step(struct mirror *mirror);
@@ -243,8 +307,23 @@ void orders_abandon(struct mirror *mirror);
 bool orders_release(struct mirror *mirror);
 
 /* verify.c */
+/* Whether both copies answer, and chunks that are not dirty should be equal. */
+bool verify_can_compare(const struct mirror *mirror);
+/* Starts on the first piece of `left`, if the rate allows. `source` counts for a repair. */
+void verify_compare(struct mirror *mirror, struct chore *chore, struct extent left,
+                    enum side source);
+void verify_note_failed_repair(struct mirror *mirror, const struct chore *chore);
 void verify_step(struct mirror *mirror);
-/* Before the remote is promoted: leaves to the resync a piece that was seen to differ. */
-void verify_mark_unrepaired(struct mirror *mirror);
 void verify_pause(struct mirror *mirror, uint64_t until);
 void verify_abandon(struct mirror *mirror, const char *why);
+
+/* recheck.c */
+/* From the record that was opened, and into the one that is wanted. */
+void recheck_resume(struct mirror *mirror);
+void recheck_record(struct mirror *mirror);
+void recheck_forget(struct mirror *mirror);
+bool recheck_is_due(const struct mirror *mirror);
+uint64_t recheck_bytes_left(const struct mirror *mirror);
+/* Before the remote is promoted: leaves to the resync a piece that was seen to differ. */
+void recheck_mark_unrepaired(struct mirror *mirror);
+void recheck_step(struct mirror *mirror);

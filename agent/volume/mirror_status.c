@@ -12,9 +12,13 @@ static void explain_waiting(const struct mirror *mirror, struct cause *reason)
         cause_set(reason, 0,
                   "the local disk is missing, and it holds the only complete copy; put it back, or "
                   "give up its newer data with `nvpathctl mirror accept`");
+    else if (mirror->wanted.doubt.restored)
+        doubt_explain(mirror, reason);
     else if (unchecked)
         cause_set(reason, 0, "checking that the %s copy has not changed since the last stop",
                   side_name(first_side(unchecked)));
+    else if (mirror->recovery.due)
+        cause_set(reason, 0, "waiting a moment for the remote copy after an unclean stop");
     else
         cause_set(reason, 0, "opening the mirror");
 }
@@ -40,22 +44,36 @@ static void explain_incomplete(const struct mirror *mirror, struct cause *reason
         cause_set(reason, 0, "the %s copy is incomplete; %s", behind, now);
 }
 
+/* Whether doubt is the first thing to say. */
+static bool awaits_comparison(const struct mirror *mirror)
+{
+    return doubt_exists(mirror) && !mirror->saved.rolled_back &&
+           (doubt_has_differences(mirror) || doubt_can_be_settled(mirror)) &&
+           !(resync_is_following(mirror) && mirror->resync.announced);
+}
+
 static void explain(const struct mirror *mirror, struct cause *reason)
 {
     if (mirror->saved.retired)
         cause_set(reason, 0, "the mirror has been retired");
-    else if (mirror->changed)
+    else if (mirror->wanted.conflict)
+        conflict_explain(reason);
+    else if (mirror->wanted.changed == BOTH_SIDES && mirror->wanted.doubt.restored)
+        doubt_explain(mirror, reason);
+    else if (mirror->wanted.changed)
         cause_set(reason, 0,
                   "%s changed while nvpath was stopped; choose the copy to keep with `nvpathctl "
                   "mirror accept`",
-                  mirror->changed == BOTH_SIDES             ? "both copies were"
-                  : mirror->changed == SIDE_BIT(SIDE_LOCAL) ? "the local copy was"
-                                                            : "the remote copy was");
+                  mirror->wanted.changed == BOTH_SIDES             ? "both copies were"
+                  : mirror->wanted.changed == SIDE_BIT(SIDE_LOCAL) ? "the local copy was"
+                                                                   : "the remote copy was");
     else if (mirror->commit_error)
         cause_set(reason, 0, "cannot write the mirror's metadata: %s; check the disk that holds it",
                   strerror(-mirror->commit_error));
     else if (!mirror->ready)
         explain_waiting(mirror, reason);
+    else if (awaits_comparison(mirror) && !mirror->local_failing)
+        doubt_explain(mirror, reason);
     else if (mirror->saved.complete != BOTH_SIDES)
         explain_incomplete(mirror, reason);
     else
@@ -86,19 +104,28 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
     struct cause reason;
     uint64_t size;
     uint64_t left;
+    bool in_doubt;
 
     if (!mirror)
         return false;
+    in_doubt = doubt_exists(mirror);
     size = mirror->saved.binding.size;
     left = min_u64(dirty_bytes(&mirror->link.dirty) + mirror->resync.bytes_running, size);
     *ret_status = (struct mirror_status){
         .ready = mirror->ready,
         .complete = mirror->saved.complete,
-        .changed = mirror->changed,
+        .changed = mirror->wanted.changed,
         .rolled_back = mirror->saved.rolled_back,
         .rollback_pending = mirror->rollback.done != NULL,
         .initialising = mirror->wanted.initialising,
-        .in_sync = resync_is_done(mirror) && left == 0 && !has_writes_behind(mirror),
+        .in_sync = resync_is_done(mirror) && left == 0 && !has_writes_behind(mirror) && !in_doubt &&
+                   !mirror->wanted.conflict,
+        .in_doubt = in_doubt,
+        .comparing = awaits_comparison(mirror),
+        .differs = doubt_has_differences(mirror),
+        .conflict = mirror->wanted.conflict,
+        .doubt_bytes = doubt_bytes_left(mirror),
+        .differing_bytes = mirror->comparison.differing_bytes,
         .copying = resync_is_following(mirror) && !resync_is_done(mirror),
         .yielding = mirror->yielding,
         .local_present = mirror_has(mirror, SIDE_LOCAL),
@@ -117,6 +144,10 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
     };
     explain(mirror, &reason);
     memcpy(ret_status->reason, reason.text, sizeof(ret_status->reason));
+    if (in_doubt) {
+        doubt_explain(mirror, &reason);
+        memcpy(ret_status->doubt, reason.text, sizeof(ret_status->doubt));
+    }
     return true;
 }
 
@@ -126,5 +157,5 @@ bool local_copy_serves(const struct volume *volume)
 
     return mirror_status(volume, &mirror) && mirror.ready &&
            (mirror.complete & SIDE_BIT(SIDE_LOCAL)) && mirror.local_present &&
-           !mirror.local_failing;
+           !mirror.local_failing && !(mirror.conflict && mirror.complete == BOTH_SIDES);
 }

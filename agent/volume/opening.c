@@ -13,32 +13,34 @@ static void fingerprint_checked(struct chore *chore)
 {
     struct mirror *mirror = chore->volume->mirror;
     enum side side = chore->side;
+    struct fingerprinter *found = &mirror->fingerprinters[side];
 
     if (!fingerprint_finished(chore) || !(mirror->wanted.fingerprinted & SIDE_BIT(side)))
         return;
-    if (chore->error) {
-        mirror->fingerprinters[side].retry_at = loop_now(mirror->loop) + FINGERPRINT_RETRY;
-    } else if (chore->checksum == mirror->saved.fingerprints[side]) {
+    if (chore->error)
+        found->retry_at = loop_now(mirror->loop) + FINGERPRINT_RETRY;
+    else if (found->ends == mirror->saved.fingerprints[side] &&
+             (found->samples.extents[0].length == 0 ||
+              found->samples.checksum == mirror->saved.samples[side].checksum))
         mirror->wanted.fingerprinted &= ~SIDE_BIT(side);
-    } else {
-        mirror->changed |= SIDE_BIT(side);
-        mirror_tell(
-            mirror, VOLUME_COPY_CHANGED,
-            "the %s copy was changed while nvpath was stopped; choose the copy to keep with "
-            "`nvpathctl mirror accept`",
-            side_name(side));
-    }
+    else
+        doubt_note_changed(mirror, side);
 }
 
 static void check_fingerprints(struct mirror *mirror)
 {
+    /* The latest writes may still be fenced, and an application is waiting. */
+    static const struct samples none;
+    bool hurried = mirror->recovery.brief && !mirror->ready && !mirror->recovery.exposed;
+
     for (enum side side = 0; side < SIDES; side++) {
         const struct fingerprinter *fingerprinter = &mirror->fingerprinters[side];
 
-        if ((mirror->wanted.fingerprinted & ~mirror->changed & SIDE_BIT(side)) &&
+        if ((mirror->wanted.fingerprinted & ~mirror->wanted.changed & SIDE_BIT(side)) &&
             mirror_has(mirror, side) && !fingerprinter->chore.running &&
             mirror_reached(mirror, fingerprinter->retry_at))
-            fingerprint_start(mirror, side, side == SIDE_LOCAL ? NEVER : FINGERPRINT_TIMEOUT,
+            fingerprint_start(mirror, side, hurried ? &none : &mirror->saved.samples[side],
+                              side == SIDE_LOCAL ? NEVER : FINGERPRINT_TIMEOUT,
                               fingerprint_checked);
     }
 }
@@ -47,7 +49,7 @@ static unsigned trusted_sides(const struct mirror *mirror)
 {
     unsigned present = mirror_has(mirror, SIDE_LOCAL) ? BOTH_SIDES : SIDE_BIT(SIDE_REMOTE);
 
-    return present & ~mirror->wanted.fingerprinted;
+    return present & ~mirror->wanted.fingerprinted & ~mirror->wanted.changed;
 }
 
 /* Two complete copies of which only one checks out. A changed one is the operator's to judge. */
@@ -55,7 +57,7 @@ static void go_on_without_the_other(struct mirror *mirror)
 {
     unsigned trusted = trusted_sides(mirror);
 
-    if (mirror->wanted.complete != BOTH_SIDES || mirror->changed || trusted == 0 ||
+    if (mirror->wanted.complete != BOTH_SIDES || mirror->wanted.changed || trusted == 0 ||
         trusted == BOTH_SIDES)
         return;
     if (!mirror_has(mirror, SIDE_LOCAL))
@@ -71,13 +73,15 @@ void opening_step(struct mirror *mirror)
         mirror->order.kind == ORDER_ACCEPT)
         return;
     check_fingerprints(mirror);
-    if (mirror->ready)
+    if (mirror->ready || mirror->wanted.doubt.restored || !recovery_finish(mirror))
         return;
     go_on_without_the_other(mirror);
+    recovery_protect(mirror);
     if ((mirror->wanted.complete & ~trusted_sides(mirror)) || !commit_is_current(mirror))
         return;
     mirror->ready = true;
     mirror->resync.needs_probe = true;
+    recovery_note_serving(mirror);
     mirror_publish(mirror);
     mirror_tell(mirror, VOLUME_READY, "the mirror is open; complete copies: %s",
                 sides_name(mirror->saved.complete));
@@ -103,7 +107,8 @@ static void dirty_map_loaded(struct task *task)
 }
 
 int mirror_open(struct volume *volume, struct copy *local, struct store *store,
-                const struct metadata *metadata, struct cause *cause)
+                const struct metadata *metadata, const struct mirror_past *past,
+                struct cause *cause)
 {
     struct mirror *mirror;
     int error;
@@ -114,13 +119,9 @@ int mirror_open(struct volume *volume, struct copy *local, struct store *store,
     if (error)
         return error;
     mirror = volume->mirror;
-    mirror->wanted.clean = false;
-    if (!metadata->clean) {
-        /* Writes that were under way may have reached either copy, or both. */
-        intent_spoil(mirror);
-        mirror_demote(mirror, local ? SIDE_REMOTE : SIDE_LOCAL,
-                      local ? "may lag after an unclean stop" : "is missing");
-    } else if (regions_any(metadata->intent)) {
+    recheck_resume(mirror);
+    recovery_begin(mirror, past);
+    if (metadata->clean && !mirror->wanted.doubt.restored && regions_any(metadata->intent)) {
         mirror->map_busy = true;
         mirror->map_checksum = metadata->dirty_map_checksum;
         loop_offload(mirror->loop, &mirror->map_job, load_dirty_map, dirty_map_loaded);
@@ -128,7 +129,8 @@ int mirror_open(struct volume *volume, struct copy *local, struct store *store,
     return 0;
 }
 
-int mirror_attach_local(struct volume *volume, struct copy *local, struct cause *cause)
+int mirror_attach_local(struct volume *volume, struct copy *local, enum outside_writes writes,
+                        struct cause *cause)
 {
     struct mirror *mirror = volume->mirror;
 
@@ -138,6 +140,9 @@ int mirror_attach_local(struct volume *volume, struct copy *local, struct cause 
         return cause_set(cause, -EEXIST, "the mirror already has its disk");
     volume->copies[SIDE_LOCAL] = local;
     mirror->opened = loop_now(mirror->loop);
+    recovery_take_local(mirror, writes);
+    if (mirror->ready)
+        recovery_protect(mirror);
     mirror_poke(mirror);
     return 0;
 }

@@ -78,6 +78,7 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
     if (error)
         return error;
     mark_everything(volume->mirror);
+    recovery_take_local(volume->mirror, OUTSIDE_WRITES_NONE);
     place(volume->mirror, ORDER_INIT, source, done, context);
     volume->mirror->order.staged = true;
     return 0;
@@ -98,6 +99,19 @@ int mirror_accept(struct volume *volume, enum side side, mirror_done_fn *done, v
     return 0;
 }
 
+/* A disk that is gone, failing or known to be wrong settles nothing, and must be replaceable. */
+static int check_settled(const struct mirror *mirror, struct cause *cause)
+{
+    struct cause doubt;
+
+    if (!doubt_exists(mirror) || mirror->saved.retired || !mirror_has(mirror, SIDE_LOCAL) ||
+        mirror->local_failing || mirror->wanted.changed || mirror->wanted.conflict)
+        return 0;
+    doubt_explain(mirror, &doubt);
+    return cause_set(cause, -EBUSY, "the remote copy is %.400s%s", doubt.text,
+                     doubt_has_differences(mirror) ? "" : "; wait until it is in sync");
+}
+
 int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, struct cause *cause)
 {
     struct mirror *mirror = volume->mirror;
@@ -111,6 +125,8 @@ int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, st
         return cause_set(cause, -EBUSY, "the remote copy is not complete; %s",
                          mirror->saved.rolled_back ? "roll forward and wait until it is in sync"
                                                    : "wait until it is in sync");
+    if (check_settled(mirror, cause) < 0)
+        return cause->error;
     place(mirror, ORDER_RETIRE, SIDE_REMOTE, done, context);
     return 0;
 }
@@ -130,15 +146,28 @@ int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *contex
 
 static int check_local_copy(const struct mirror *mirror, struct cause *cause)
 {
+    struct cause doubt;
+
     if (!mirror_has(mirror, SIDE_LOCAL))
         return cause_set(cause, -ENODEV, "the local disk is missing");
     if (mirror->local_failing)
         return cause_set(cause, -EIO, "%s", mirror->local_trouble.text);
     if (mirror->commit_error)
         return commit_failure(mirror, cause)->error;
-    if (mirror->wanted.complete & SIDE_BIT(SIDE_LOCAL))
+    if (mirror->wanted.conflict) {
+        conflict_explain(cause);
+        return cause->error = -EBADE;
+    }
+    if (mirror->wanted.complete == SIDE_BIT(SIDE_LOCAL))
         return 0;
-    if (mirror->changed & SIDE_BIT(SIDE_LOCAL))
+    if (!mirror->wanted.changed &&
+        (doubt_has_differences(mirror) || mirror->wanted.doubt.compare_first)) {
+        doubt_explain(mirror, &doubt);
+        return cause_set(cause, -ESTALE, "the local copy is %.400s", doubt.text);
+    }
+    if (mirror->wanted.complete == BOTH_SIDES)
+        return 0;
+    if (mirror->wanted.changed & SIDE_BIT(SIDE_LOCAL))
         return cause_set(cause, -ESTALE, "the local copy was changed while nvpath was stopped");
     if (mirror->wanted.initialising)
         return cause_set(cause, -EAGAIN, "the first copy to the local disk is not finished");
@@ -200,7 +229,8 @@ static bool is_quiet(const struct mirror *mirror)
 {
     return mirror->resync.state == SYNC_IDLE && mirror->resync.copies_running == 0 &&
            !mirror->checkpoint.running && !mirror->verification.chore.running &&
-           !mirror->verification.recheck.running && VOLUME_COUNT(mirror->volume, trailers) == 0;
+           !mirror->verification.recheck.running && !mirror->comparison.chore.running &&
+           VOLUME_COUNT(mirror->volume, trailers) == 0;
 }
 
 /* Returns whether the order is now in `wanted`. */
@@ -219,6 +249,8 @@ static bool stage(struct mirror *mirror, struct cause *cause)
             cause_set(cause, -EBUSY, "the remote copy has just been demoted");
             return false;
         }
+        if (check_settled(mirror, cause) < 0)
+            return false;
         mirror_demote(mirror, SIDE_LOCAL, NULL);
         wanted->retired = true;
     } else {
@@ -226,9 +258,14 @@ static bool stage(struct mirror *mirror, struct cause *cause)
         if (!is_quiet(mirror))
             return false;
         mirror->trouble.error = 0;
+        mirror->order.before = *wanted;
         wanted->complete = SIDE_BIT(side);
         wanted->rolled_back = wanted->rolled_back && side == SIDE_LOCAL;
         wanted->fingerprinted = 0;
+        wanted->changed = 0;
+        wanted->conflict = false;
+        wanted->accepted = true;
+        doubt_forget(mirror);
         mark_everything(mirror);
     }
     mirror->must_commit = true;
@@ -293,15 +330,27 @@ bool orders_release(struct mirror *mirror)
 static void order_recorded(struct mirror *mirror)
 {
     if (mirror->order.kind == ORDER_ACCEPT) {
-        mirror->changed = 0;
+        mirror->recovery.due = false;
+        recheck_forget(mirror);
         mirror->remote_faulted = false;
         mirror_publish(mirror);
+        mirror->link.conflict = false;
     } else if (mirror->order.kind == ORDER_ROLLFORWARD) {
         mirror->resync.resume_at = 0;
         mirror_tell(mirror, VOLUME_ROLLED_FORWARD,
                     "the remote copy is catching up, and serves again once it has");
     }
     finish(mirror, NULL);
+}
+
+static void undo_accept(struct mirror *mirror)
+{
+    const struct metadata *before = &mirror->order.before;
+
+    mirror->wanted.fingerprinted = before->fingerprinted;
+    mirror->wanted.changed = before->changed;
+    mirror->wanted.conflict = before->conflict;
+    mirror->wanted.doubt = before->doubt;
 }
 
 static void order_step(struct mirror *mirror)
@@ -320,6 +369,8 @@ static void order_step(struct mirror *mirror)
         else
             mirror_reached(mirror, loop_now(mirror->loop) + QUIET_POLL);
     } else if (mirror->link.commit_failures != order->commit_failures) {
+        if (order->kind == ORDER_ACCEPT)
+            undo_accept(mirror);
         if (order->kind == ORDER_INIT)
             start_release(mirror);
         else

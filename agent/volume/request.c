@@ -119,7 +119,7 @@ void request_advance_read(struct transfer *transfer, uint64_t now)
         start_clock(transfer, now);
     if (fenced)
         untried = SIDE_BIT(SIDE_REMOTE);
-    if (readable != (mode & BOTH_SIDES)) {
+    if (readable != (mode & BOTH_SIDES) && !is_reserved(transfer)) {
         reached(transfer, now + DOUBT_RETRY, now);
     } else if (!untried && !(transfer->pending & readable)) {
         transfer_answer(transfer, transfer_error(transfer));
@@ -230,7 +230,7 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
                 keep_waiting(transfer, now);
                 return;
             }
-            transfer->owed = BOTH_SIDES;
+            transfer_owe(transfer, BOTH_SIDES);
         }
         if (can_follow(transfer, mode))
             sides = BOTH_SIDES;
@@ -308,7 +308,9 @@ void request_advance_change(struct transfer *transfer, uint64_t now)
         keep_waiting(transfer, now);
         return;
     }
-    if (transfer->phase == TRANSFER_ENTERED) {
+    if ((mode & MODE_MIRRORED) && transfer->mirror->conflict) {
+        transfer_answer(transfer, -EBADE);
+    } else if (transfer->phase == TRANSFER_ENTERED) {
         begin_change(transfer, mode, now);
     } else if (!required || fenced == required) {
         /* The copies have changed roles under it: only a complete one can acknowledge it. */

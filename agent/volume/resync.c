@@ -111,9 +111,11 @@ static void announce_done(struct mirror *mirror)
 {
     mirror->trouble.error = 0;
     mirror->wanted.initialising = false;
+    mirror->wanted.accepted = false;
     if (!mirror->resync.announced)
         return;
     mirror->resync.announced = false;
+    doubt_look_again(mirror);
     mirror_tell(mirror, VOLUME_IN_SYNC, "the %s copy has caught up",
                 side_name(mirror->resync.behind));
 }
@@ -130,6 +132,10 @@ static void start_copying(struct mirror *mirror)
     resync->pass_blocked = false;
     if (resync->behind == SIDE_REMOTE)
         mirror->remote_faulted = false;
+    if (mirror->wanted.doubt.compare_first) {
+        set_state(mirror, SYNC_COMPARING);
+        return;
+    }
     set_state(mirror, SYNC_COPYING);
     if (resync_wants_promotion(mirror) || dirty_chunks(&mirror->link.dirty) > 0)
         announce(mirror);
@@ -163,7 +169,8 @@ static void copy_done(struct chore *chore)
         return;
     }
     resync->pass_blocked = true;
-    if (chore->error == -EBUSY || chore->error == -ECANCELED || !resync_is_following(mirror))
+    if (chore->error == -EBUSY || chore->error == -ECANCELED || mirror->link.conflict ||
+        !resync_is_following(mirror))
         return;
     mirror_blame(mirror, chore->culprit, chore->error);
     /* It may have been waiting for a flush, which has more time on its own. */
@@ -311,7 +318,7 @@ static void hold(struct mirror *mirror)
     struct resync *resync = &mirror->resync;
 
     if (resync->behind == SIDE_REMOTE)
-        verify_mark_unrepaired(mirror);
+        recheck_mark_unrepaired(mirror);
     if (continue_pass(mirror)) {
         resync->cursor = 0;
         if (copies_are_equal(mirror)) {
@@ -334,6 +341,7 @@ static void promote(struct mirror *mirror)
     }
     mirror->wanted.complete = BOTH_SIDES;
     mirror->wanted.initialising = false;
+    mirror->wanted.accepted = false;
     set_state(mirror, SYNC_COMMITTING);
 }
 
@@ -361,8 +369,8 @@ static bool may_touch_incomplete_copy(const struct mirror *mirror)
     return mirror->ready && mirror->volume->state == VOLUME_RUNNING &&
            saved->complete != BOTH_SIDES && wanted->complete == saved->complete &&
            !saved->rolled_back && !wanted->rolled_back && !wanted->retired &&
-           saved->fingerprinted == 0 && mirror_has(mirror, SIDE_LOCAL) &&
-           mirror->order.kind != ORDER_ACCEPT;
+           saved->fingerprinted == 0 && wanted->changed == 0 && !mirror->link.conflict &&
+           mirror_has(mirror, SIDE_LOCAL) && mirror->order.kind != ORDER_ACCEPT;
 }
 
 static void leave_idle(struct mirror *mirror)
@@ -412,6 +420,8 @@ void resync_step(struct mirror *mirror)
         leave_idle(mirror);
     else if (resync->state == SYNC_PROBING)
         probe(mirror);
+    else if (resync->state == SYNC_COMPARING && !mirror->wanted.doubt.compare_first)
+        start_copying(mirror);
     else if (resync->state == SYNC_COPYING)
         copy(mirror);
     else if (resync->state == SYNC_PREFLUSHING && flushed(mirror))

@@ -55,6 +55,11 @@ static inline uint64_t fence_patience(const struct volume *volume, unsigned mode
     return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_PATIENCE_DIVISOR : 0;
 }
 
+static inline bool is_reserved(const struct transfer *transfer)
+{
+    return transfer->mirror && transfer->mirror->conflict;
+}
+
 /* The complete copies, but for one that may have lost its cache while the other has not. */
 static inline unsigned readable_sides(const struct transfer *transfer)
 {
@@ -66,6 +71,9 @@ static inline unsigned readable_sides(const struct transfer *transfer)
     unsigned mode = volume->mode;
     unsigned complete = mode & BOTH_SIDES;
 
+    /* The local copy lacks whatever the reservation's holder writes. */
+    if (unlikely(is_reserved(transfer)))
+        return SIDE_BIT(first_side(complete));
     /* The promoted copy will make good the loss, so no flush would report an old answer. */
     if (unlikely(mode & MODE_PROMOTING))
         return complete & ~doubted & ~unproven;

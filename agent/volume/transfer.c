@@ -42,7 +42,21 @@ int transfer_error(const struct transfer *transfer)
     unsigned failed = transfer->sent & ~transfer->pending & ~transfer->succeeded;
     int error = transfer->legs[first_side(failed)].error;
 
-    return failed && error == -ENOSPC ? error : -EIO;
+    return failed && (error == -ENOSPC || error == -EBADE) ? error : -EIO;
+}
+
+void transfer_owe(struct transfer *transfer, unsigned sides)
+{
+    const struct request *request = transfer->request;
+
+    transfer->owed = sides;
+    tracking_slot_set(&transfer->mirror->slots[transfer->number], transfer->range.extent);
+    if (request && request->op == IO_WRITE) {
+        struct recent_writes *recent = &transfer->mirror->recent[transfer->lane->worker];
+
+        recent->writes[recent->next++ % SAMPLED_WRITES] =
+            (struct recent_write){transfer->range.extent, request->arrived};
+    }
 }
 
 void transfer_leave_table(struct transfer *transfer)
@@ -56,6 +70,8 @@ void transfer_leave_table(struct transfer *transfer)
             if (missed & volume->mode & SIDE_BIT(side))
                 transfer_complain(transfer, side, COMPLAINT_MISSED, -ECANCELED);
     }
+    if (transfer->mirror)
+        tracking_slot_clear(&transfer->mirror->slots[transfer->number]);
     range_leave(&volume->ranges, &transfer->range);
     transfer->in_table = false;
 }
@@ -167,9 +183,19 @@ static void report_failed_change(struct transfer *transfer, enum side side, int 
 {
     /* At once, or the next flush would vouch for what this one lost. */
     if (transfer->mirror && transfer->legs[side].io.op == IO_FLUSH &&
-        transfer->lane->volume->copies[side]->volatile_cache)
+        transfer->lane->volume->copies[side]->volatile_cache) {
+        transfer->mirror->tracking->flags &= ~(uint64_t)TRACKING_EXACT;
         transfer->mirror->doubted |= SIDE_BIT(side);
+    }
     transfer_complain(transfer, side, COMPLAINT_ERROR, error);
+}
+
+static void report_conflict(struct transfer *transfer)
+{
+    if (!transfer->mirror || transfer->lane->closed)
+        return;
+    transfer->mirror->conflict = true;
+    loop_post(transfer->lane->volume->params.loops->control, &transfer->mirror->attention);
 }
 
 void transfer_leg_done(struct copy_io *io, int error)
@@ -184,6 +210,8 @@ void transfer_leg_done(struct copy_io *io, int error)
     record_latency(leg, side, error, now);
     if (error == 0)
         transfer->succeeded |= SIDE_BIT(side);
+    else if (side == SIDE_REMOTE && error == -EBADE)
+        report_conflict(transfer);
     else if (io->op != IO_READ && error != -ECANCELED && error != -ESHUTDOWN && error != -EBUSY)
         report_failed_change(transfer, side, error);
 
@@ -224,6 +252,8 @@ static unsigned buffer_reserve(const struct copy_io *io)
 void transfer_init(struct transfer *transfer, struct volume_lane *lane)
 {
     transfer->lane = lane;
+    transfer->number =
+        lane->worker * transfers_per_lane(lane->volume) + (unsigned)(transfer - lane->transfers);
     transfer->range.loop = lane->loop;
     list_init(&transfer->range.link);
     task_init(&transfer->range.granted, on_granted);

@@ -43,13 +43,17 @@ enum volume_event {
     VOLUME_IN_SYNC,
     VOLUME_ROLLED_BACK,
     VOLUME_ROLLED_FORWARD, /* the remote has begun to catch up */
-    VOLUME_COPY_CHANGED,   /* a fingerprint differs: needs mirror_accept() */
+    VOLUME_COPY_CHANGED,   /* outside nvpath, or may be: needs mirror_accept() */
     VOLUME_LOCAL_FAILING,
     VOLUME_METADATA_FAILED,
     VOLUME_IO_FAILED,
     VOLUME_STALLED, /* a request has waited for STALL_TIME, or still does */
     VOLUME_STALL_ENDED,
-    VOLUME_MISMATCH, /* a range released by timer differed, and is being repaired */
+    VOLUME_METADATA_REPLACED,
+    VOLUME_IN_DOUBT,
+    VOLUME_DOUBT_SETTLED,
+    VOLUME_RESERVED, /* by another host */
+    VOLUME_MISMATCH, /* a comparison has found a difference */
 };
 
 struct volume_events {

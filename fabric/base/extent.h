@@ -20,6 +20,12 @@ static inline bool extents_overlap(struct extent a, struct extent b)
     return a.offset < extent_end(b) && b.offset < extent_end(a);
 }
 
+/* For one that was read from a file. An empty one fits anywhere. */
+static inline bool extent_fits(struct extent extent, uint64_t size)
+{
+    return extent.length == 0 || (extent.offset < size && extent.length <= size - extent.offset);
+}
+
 #define EXTENT_SET_MAX 256
 
 /* Covers at least what was added: once full, it widens its last extent. */

@@ -76,7 +76,7 @@ static void read_dirty_map(struct store *store, uint64_t volume_size)
     struct dirty_map map;
     uint64_t total = 0;
 
-    REQUIRE(dirty_map_init(&map, volume_size) == 0);
+    dirty_map_init(&map, volume_size, calloc(dirty_word_count(volume_size), sizeof(uint64_t)));
     REQUIRE(metadata_load_dirty_map(store, &map, checksum + 1) == -EBADMSG &&
             dirty_chunks(&map) == 0);
     REQUIRE(metadata_load_dirty_map(store, &map, checksum) == 0);
@@ -86,7 +86,7 @@ static void read_dirty_map(struct store *store, uint64_t volume_size)
     }
     REQUIRE(total <= dirty_bytes(&map) && dirty_bytes(&map) - total < UINT64_C(1)
                                                                           << map.chunk_shift);
-    dirty_map_done(&map);
+    free(map.words);
 }
 
 static void require_rewritable(struct store *store, const struct metadata *metadata)

@@ -18,6 +18,11 @@ static struct {
     struct buffer_arena *arena;
     void *fences;
     size_t fences_size;
+    struct mirror_host host;
+    void *tracking;
+    size_t tracking_size;
+    enum outside_writes local_writes;
+    bool device_waits;
     bool quiet;
     bool bound;
     bool has_local;
@@ -35,6 +40,7 @@ static void begin_serving(void)
         return;
     trace("daemon: serving");
     agent.state = DAEMON_SERVING;
+    process.device_waits = true;
     workload_attach(agent.loops, process.arena, agent.volume);
     if (agent.on_serving)
         agent.on_serving();
@@ -175,7 +181,8 @@ static void volume_event(void *context, enum volume_event event, const char *tex
     tallies[TALLY_IN_SYNC] += event == VOLUME_IN_SYNC;
     tallies[TALLY_ROLLBACK] += event == VOLUME_ROLLED_BACK;
     tallies[TALLY_ROLLFORWARD] += event == VOLUME_ROLLED_FORWARD;
-    if (event == VOLUME_COPY_CHANGED)
+    tallies[TALLY_DOUBT_SETTLED] += event == VOLUME_DOUBT_SETTLED;
+    if (event == VOLUME_COPY_CHANGED && !agent.tampered)
         sim_fail("a copy that nobody touched is said to have changed: %s", text);
     if (event == VOLUME_READY && !agent.awaits_adoption)
         begin_serving();
@@ -237,16 +244,81 @@ static void create_remote(void)
         remote_bind(agent.remote, &process.disk);
 }
 
+static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory,
+                        struct cause *cause)
+{
+    (void)host, (void)cause;
+    sim_free(process.tracking);
+    process.tracking = *ret_memory = sim_alloc(size);
+    process.tracking_size = size;
+    return 0;
+}
+
+static bool remote_is_usable(struct mirror_host *host)
+{
+    struct remote_status status;
+
+    (void)host;
+    remote_status(agent.remote, &status);
+    return status.usable_paths > 0;
+}
+
+static void local_writes_recorded(struct mirror_host *host)
+{
+    (void)host;
+    process.local_writes = OUTSIDE_WRITES_NONE;
+}
+
+void daemon_note_local_writes(enum outside_writes writes)
+{
+    process.local_writes = writes > process.local_writes ? writes : process.local_writes;
+}
+
+void daemon_forget_boot(void)
+{
+    sim_free(process.fences);
+    sim_free(process.tracking);
+    process.fences = process.tracking = NULL;
+    process.tracking_size = 0;
+    daemon_note_local_writes(OUTSIDE_WRITES_UNKNOWN);
+}
+
+void daemon_assume_restart(void)
+{
+    struct tracking *tracking;
+    void *memory;
+
+    map_tracking(&process.host, tracking_size(setup.size, 0), &memory, NULL);
+    tracking = tracking_init(memory, setup.size, 0);
+    tracking->committed = tracking->attempted = store.record.sequence;
+    tracking->served_at = sim_now();
+    process.device_waits = true;
+}
+
 static void open_mirror(void)
 {
+    void *previous = process.tracking;
+    struct mirror_past past = {
+        .tracking = tracking_parse(previous, process.tracking_size),
+        .local_writes = process.local_writes,
+        .device_waits = process.device_waits,
+        .restored = agent.metadata_restored,
+    };
     struct cause cause;
 
+    if (past.tracking && store.record.sequence < past.tracking->committed)
+        sim_fail("metadata that nobody restored is older than the last process says");
+    agent.lost_track |= !store.record.clean && (!past.tracking || setup.write_back ||
+                                                !(past.tracking->flags & TRACKING_EXACT));
+    process.tracking = NULL;
+    agent.metadata_restored = false;
     agent.awaits_adoption = false;
     process.has_local = !agent.local_missing;
     tallies[TALLY_LOCAL_MISSING] += agent.local_missing;
     if (mirror_open(agent.volume, process.has_local ? &local_disk.copy : NULL, &store.store,
-                    &store.record, &cause))
+                    &store.record, &past, &cause))
         sim_fail("the mirror could not be opened: %s", cause.text);
+    sim_free(previous);
 }
 
 void daemon_start(void)
@@ -272,6 +344,7 @@ void daemon_start(void)
     params.writes_lost = remote_loss_flag(agent.remote);
     if (volume_create(&params, &agent.volume))
         sim_fail("the volume could not be created");
+    mirror_set_host(agent.volume, &process.host);
     for (unsigned port = 0; port < setup.ports; port++)
         if (!agent.config[port].removed)
             daemon_add_path(port);
@@ -294,7 +367,8 @@ void daemon_find_local(void)
         return;
     trace("daemon: the local disk is back");
     process.has_local = true;
-    if (mirror_attach_local(agent.volume, &local_disk.copy, &cause) && store_has_mirror())
+    if (mirror_attach_local(agent.volume, &local_disk.copy, process.local_writes, &cause) &&
+        store_has_mirror())
         sim_fail("the local disk was not taken back: %s", cause.text);
 }
 
@@ -341,6 +415,8 @@ static void kill_process(void)
     count_remote_work();
     workload_detach(false);
     network_host_gone();
+    if (!local_disk_is_idle())
+        daemon_note_local_writes(OUTSIDE_WRITES_UNKNOWN);
     local_disk_detach();
     threads_end();
     end_process();
@@ -387,7 +463,7 @@ static void exit_process(struct event *event)
     if (threads_end())
         sim_fail("a task, timer or job is left after an orderly stop");
     tallies[TALLY_CLEAN_STOP]++;
-    if (process.quiet && one_in(2)) { /* a reboot */
+    if (process.quiet && one_in(2)) {
         sim_free(process.fences);
         process.fences = NULL;
     }
@@ -408,10 +484,10 @@ void daemon_die(enum death death)
     kill_process();
     if (death == DEATH_CRASH)
         return;
-    sim_free(process.fences);
-    process.fences = NULL;
+    daemon_forget_boot();
     if (death != DEATH_POWER_LOSS)
         return;
+    process.device_waits = false;
     workload_abandon();
     local_disk_lose_power();
     if (store_complete_sides() & SIDE_BIT(SIDE_LOCAL))
@@ -450,6 +526,7 @@ void daemon_init(struct transport *transport)
     memset(&process, 0, sizeof(process));
     process.transport = transport;
     process.quiet = true;
+    process.host = (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, {1}};
     process.restart.fire = restart;
     process.death.fire = die_as_planned;
     process.exit.fire = exit_process;
@@ -462,6 +539,5 @@ void daemon_done(void)
     if (agent.state != DAEMON_DOWN)
         kill_process();
     event_cancel(&process.restart);
-    sim_free(process.fences);
-    process.fences = NULL;
+    daemon_forget_boot();
 }

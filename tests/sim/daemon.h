@@ -13,7 +13,7 @@ enum daemon_state {
 
 enum death {
     DEATH_CRASH,
-    DEATH_CRASH_FORGETTING, /* the fence file goes too */
+    DEATH_CRASH_FORGETTING, /* the runtime directory goes too */
     DEATH_POWER_LOSS,
     DEATHS,
 };
@@ -36,6 +36,9 @@ struct sim_daemon {
     struct path_config config[PORTS_MAX];
     bool local_missing;     /* at the next start; see daemon_find_local() */
     bool awaits_adoption;   /* the data is on the local disk, and no record says so yet */
+    bool lost_track;        /* a daemon has died without knowing all that it had written */
+    bool tampered;          /* the scenario has changed a copy or the metadata */
+    bool metadata_restored; /* as the next start finds */
     uint64_t restart_delay; /* after it ends; NEVER to stay down */
     /* For whatever else should live and die with each daemon. */
     void (*on_serving)(void);
@@ -56,6 +59,11 @@ void daemon_stop(void);
 /* Not from inside the daemon's own code. */
 void daemon_die(enum death death);
 void daemon_die_at_store_write(unsigned write, enum death death);
+/* While it is down: the runtime directory is emptied; the local disk's write count has moved. */
+void daemon_forget_boot(void);
+void daemon_note_local_writes(enum outside_writes writes);
+/* Before the first start: a daemon has only just left the device and this metadata. */
+void daemon_assume_restart(void);
 
 /* These need the control thread; see thread_enter(). */
 void daemon_add_path(unsigned port);

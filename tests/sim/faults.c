@@ -268,9 +268,15 @@ WHOLE_FAULT(stall_thread)
     workload.troubled_until = max_u64(workload.troubled_until, sim_now() + duration);
 }
 
+/* After a long one, someone else may have used either copy. */
+static uint64_t random_downtime(void)
+{
+    return one_in(4) ? random_between(5 * SEC, 8 * SEC) : random_scale(MSEC, 2 * SEC);
+}
+
 WHOLE_FAULT(die)
 {
-    agent.restart_delay = random_scale(MSEC, 2 * SEC);
+    agent.restart_delay = random_downtime();
     daemon_die(random_below(DEATHS));
 }
 
@@ -281,7 +287,7 @@ WHOLE_FAULT(die_in_store_write)
 
 WHOLE_FAULT(restart)
 {
-    agent.restart_delay = random_scale(MSEC, 2 * SEC);
+    agent.restart_delay = random_downtime();
     daemon_stop();
 }
 

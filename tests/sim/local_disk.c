@@ -113,6 +113,11 @@ static void start(struct disk_io *pending)
 {
     uint64_t delay = local_disk.delay + (pending->io->op == IO_FLUSH ? local_disk.flush_delay : 0);
 
+    if (pending->io->op == IO_ZERO && local_disk.zero_rate) {
+        local_disk.zeroing_until = max_u64(local_disk.zeroing_until, sim_now()) +
+                                   pending->io->length * SEC / local_disk.zero_rate;
+        delay += local_disk.zeroing_until - sim_now();
+    }
     tallies[TALLY_LOCAL_SLOW] += delay > 0;
     event_after(&pending->event, random_between(30 * USEC, 90 * USEC) + delay);
 }

@@ -9,12 +9,14 @@ struct local_disk {
     struct medium medium;
     uint64_t delay;       /* added to each I/O */
     uint64_t flush_delay; /* and this to each flush */
+    uint64_t zero_rate;   /* bytes a second, shared by all zeroes; 0 for no limit */
     unsigned error_odds;  /* one I/O in so many fails; 0 for none */
     unsigned failing_ops; /* a bit an io_op that always fails */
     uint64_t bad_block;   /* unless 0, it cannot be read */
     bool forgetful;       /* a failed flush loses the cache */
     bool hung;            /* see local_disk_hang() */
 
+    uint64_t zeroing_until;
     uint64_t last_error;
     bool flush_failed;
     uint64_t bytes_written;

@@ -146,6 +146,27 @@ bool operator_rollforward(void)
            end(mirror_rollforward(agent.volume, finished, "rollforward", &cause), &cause);
 }
 
+bool operator_accept(enum side side)
+{
+    struct cause cause = {0};
+
+    trace("operator: accept %s", side_name(side));
+    thread_enter(agent.loops->control);
+    return end(mirror_accept(agent.volume, side, finished, "accept", &cause), &cause);
+}
+
+bool operator_answer(void)
+{
+    struct mirror_status status;
+
+    if (!mirror_status(agent.volume, &status) || !status.differs)
+        return false;
+    if (!agent.lost_track && !target.rotten)
+        sim_fail("the operator is asked about nvpath's own writes: %s", status.reason);
+    tallies[TALLY_QUESTION]++;
+    return operator_accept(first_side(status.complete));
+}
+
 static void retired(void *context, const struct cause *cause)
 {
     finished(context, cause);

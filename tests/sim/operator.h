@@ -15,6 +15,9 @@ bool operator_init_mirror(void);
 bool operator_verify(bool repair);
 bool operator_rollback(void);
 bool operator_rollforward(void);
+bool operator_accept(enum side side);
+/* Keeps the copy that serves. Fails the run if nvpath could have known that by itself. */
+bool operator_answer(void);
 bool operator_retire(void);
 bool operator_set_mode(bool behind);
 /* Plugs the local disk back in; this works whatever the daemon's state. */

@@ -109,6 +109,8 @@ uint64_t random_run(uint64_t seed)
     uint64_t digest;
 
     world_create(&made);
+    if (scale == 1) /* more round trips would lengthen a deep queue's line of overlapping writes */
+        target_vary_dialect();
     trace_setup();
     workload.errors_expected = setup.remote.no_path_timeout != NEVER;
     workload.hot_percent = (10 + random_below(80)) / scale;

@@ -71,6 +71,8 @@
     X(FENCE_EXPIRED, "fences ended by timer")                                                      \
     X(BUFFER_KEPT, "buffers left to an abandoned attempt")                                         \
     X(CACHE_LOST, "controllers lost with unflushed writes")                                        \
+    X(DOUBT_SETTLED, "doubts settled")                                                             \
+    X(QUESTION, "differences left to the operator")                                                \
     X(DEMOTION, "demotions")                                                                       \
     X(RESYNC, "resyncs started")                                                                   \
     X(IN_SYNC, "resyncs finished")

@@ -70,20 +70,20 @@ uint64_t target_hold(void)
            (setup.target.quiesce_time ? setup.target.quiesce_time : setup.remote.quiesce_time);
 }
 
-struct extent {
+struct blocks {
     uint64_t first;
     uint64_t count;
 };
 
-static struct extent extent_of(const struct exchange *exchange)
+static struct blocks extent_of(const struct exchange *exchange)
 {
     const struct nvme_dsm_range *range = exchange->payload;
 
     if (exchange->sqe.opcode == nvme_cmd_flush)
-        return (struct extent){0};
+        return (struct blocks){0};
     if (exchange->sqe.opcode == nvme_cmd_dsm)
-        return (struct extent){le64toh(range->slba), le32toh(range->nlb)};
-    return (struct extent){sqe_first_block(&exchange->sqe),
+        return (struct blocks){le64toh(range->slba), le32toh(range->nlb)};
+    return (struct blocks){sqe_first_block(&exchange->sqe),
                            (le32toh(exchange->sqe.cdw12) & 0xffff) + 1};
 }
 
@@ -108,7 +108,7 @@ static void leave_backend(struct exchange *exchange)
 static void execute(struct exchange *exchange)
 {
     uint8_t opcode = exchange->sqe.opcode;
-    struct extent extent = extent_of(exchange);
+    struct blocks extent = extent_of(exchange);
     uint32_t *stamps = exchange->payload;
     /* Linux ignores FUA on anything but a write. */
     bool durable = opcode == nvme_cmd_write && (le32toh(exchange->sqe.cdw12) & CONTROL_FUA) &&
@@ -166,7 +166,7 @@ static uint64_t backend_latency(void)
 static void check_io(const struct exchange *exchange)
 {
     uint8_t opcode = exchange->sqe.opcode;
-    struct extent extent;
+    struct blocks extent;
     uint64_t length = 0;
 
     if (opcode == nvme_cmd_dsm && (exchange->length != sizeof(struct nvme_dsm_range) ||

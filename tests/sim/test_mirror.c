@@ -274,6 +274,36 @@ static void tracking_4_tb_takes_under_16_mib(void **state)
     world_finish();
 }
 
+static void a_queue_of_large_zeroes_demotes_nothing(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(128 * MIB));
+    workload.troubled_until = sim_now() + MINUTE;
+    local_disk.zero_rate = 16 * MIB;
+    for (uint64_t at = 0; at < setup.size; at += VOLUME_ZERO_MAX)
+        assert_true(workload_issue(IO_DISCARD, 0, at, VOLUME_ZERO_MAX));
+    scenario_rest();
+    assert_true(workload.longest > 7 * SEC);
+    assert_int_equal(agent.volume_events[VOLUME_DEMOTED], 0);
+    assert_int_equal(medium_read(&local_disk.medium, 30000), STAMP_ZERO);
+    local_disk.zero_rate = 0;
+    world_finish();
+}
+
+static void a_discard_is_dropped_if_a_copy_would_write_it_out(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    local_disk.copy.writes_zeroes = true;
+    world_run(2 * SEC);
+    assert_true(workload_issue(IO_DISCARD, 0, 0, MIB));
+    assert_true(workload_issue(IO_ZERO, 0, MIB, 4096));
+    scenario_rest();
+    assert_int_equal(medium_read(&local_disk.medium, 0), STAMP_OLD_REMOTE);
+    assert_int_equal(medium_read(&local_disk.medium, MIB / 4096), STAMP_ZERO);
+    world_finish();
+}
+
 static void a_copy_that_cannot_be_flushed_is_never_promoted(void **state)
 {
     struct setup made = setup_mirrored(2 * MIB);
@@ -309,6 +339,8 @@ int main(void)
         scenario(an_interrupted_adoption_leaves_the_local_disk_as_it_was),
         scenario(steady_writes_cause_no_metadata_io_and_no_allocation),
         scenario(tracking_4_tb_takes_under_16_mib),
+        scenario(a_queue_of_large_zeroes_demotes_nothing),
+        scenario(a_discard_is_dropped_if_a_copy_would_write_it_out),
         scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
     };
 

@@ -138,6 +138,11 @@ static void a_repair_by_hand_gives_up_on_a_flush_after_a_minute(void **state)
     world_finish();
 }
 
+static bool both_are_complete(void)
+{
+    return world_mirror().complete == BOTH_SIDES;
+}
+
 static void demote_the_remote_for_a_second(void)
 {
     target_freeze(true);
@@ -157,7 +162,8 @@ static void a_comparison_that_cannot_read_keeps_no_remote_from_catching_up(void 
     thread_leave();
     world_run(12 * SEC);
     demote_the_remote_for_a_second();
-    world_await(world_is_in_sync, MINUTE, "the remote to catch up");
+    world_await(both_are_complete, MINUTE, "the remote to catch up");
+    assert_true(world_mirror().in_doubt);
     assert_true(workload_issue(IO_READ, 0, 3 * MIB, 4096));
     scenario_rest();
     assert_int_equal(workload.errors, 0);
@@ -173,7 +179,7 @@ static void a_remote_catches_up_on_a_difference_whose_repair_still_waits(void **
     world_run(11 * SEC);
     local_disk.flush_delay = 0;
     demote_the_remote_for_a_second();
-    world_await(world_is_in_sync, 10 * SEC, "the remote to catch up");
+    world_await(both_are_complete, 10 * SEC, "the remote to catch up");
     assert_true(scenario_copies_agree_at(0));
     world_run(MINUTE);
     assert_int_equal(agent.volume_events[VOLUME_MISMATCH], 1);
@@ -196,7 +202,7 @@ static void a_difference_seen_during_a_resync_is_copied_before_the_promotion(voi
     assert_true(world_run_until(scenario_local_flush_has_begun, 12 * SEC));
     assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
     local_disk.flush_delay = target.delay = 0;
-    world_await(world_is_in_sync, 20 * SEC, "the promotion");
+    world_await(both_are_complete, 20 * SEC, "the promotion");
     assert_true(scenario_copies_agree_at(3 * MIB));
     world_run(MINUTE);
     world_finish();

@@ -16,7 +16,9 @@ void world_check_copies(void)
 
     if (agent.awaits_adoption && !store.has_record)
         return;
-    if (complete & SIDE_BIT(SIDE_REMOTE))
+    /* A late write that a scenario has landed is no fault while the record doubts the remote. */
+    if ((complete & SIDE_BIT(SIDE_REMOTE)) &&
+        !(target.rotten && store.record.doubt.rechecks[0].length))
         history_check_copy(&target.medium, "remote", !setup.write_back);
     if (complete & SIDE_BIT(SIDE_LOCAL))
         history_check_copy(&local_disk.medium, "local", true);
@@ -36,10 +38,11 @@ void world_create(const struct setup *wanted)
     workload.flush_may_fail = setup.write_back;
     if (setup.mirror == MIRROR_ESTABLISHED) {
         struct metadata metadata = {
-            .binding = daemon_binding(), .sequence = 1, .complete = BOTH_SIDES};
+            .binding = daemon_binding(), .sequence = 1, .complete = BOTH_SIDES, .clean = true};
 
         if (metadata_write(&store.store, &metadata))
             sim_fail("the metadata could not be prepared");
+        daemon_assume_restart();
     }
     store.written = world_check_copies;
 }
@@ -186,6 +189,8 @@ static bool rolled_forward_and_in_sync(void)
         operator_rollforward();
         return false;
     }
+    if (mirror_status(agent.volume, &status) && status.differs)
+        operator_answer();
     if (store.has_record && store.record.retired)
         operator_retire(); /* again, if a hung disk could not be let go */
     return world_is_in_sync();

@@ -262,7 +262,9 @@ static void resume_mirror(void)
     if (error == -ENOENT || (!error && metadata.retired))
         return;
     succeed(error, &cause);
-    succeed(mirror_open(host.volume, disk_copy(disk), store, &metadata, &cause), &cause);
+    succeed(mirror_open(host.volume, disk_copy(disk), store, &metadata, &(struct mirror_past){0},
+                        &cause),
+            &cause);
 }
 
 int host_init_mirror(mirror_done_fn *done, void *context, struct cause *cause)

@@ -178,10 +178,17 @@ static int later(bool writes, mirror_done_fn *done, void *context)
     return 0;
 }
 
+void mirror_set_host(struct volume *volume, struct mirror_host *host)
+{
+    (void)volume, (void)host;
+}
+
 int mirror_open(struct volume *volume, struct copy *local, struct store *store,
-                const struct metadata *metadata, struct cause *cause)
+                const struct metadata *metadata, const struct mirror_past *past,
+                struct cause *cause)
 {
     (void)volume, (void)cause;
+    fake.local_writes = past ? past->local_writes : OUTSIDE_WRITES_NONE;
     assert_false(fake.mirrored);
     fake.mirrored = true;
     fake.has_local = local != NULL;
@@ -197,7 +204,7 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
     struct metadata metadata = {.binding = *binding, .complete = SIDE_BIT(source)};
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
 
-    mirror_open(volume, local, store, &metadata, cause);
+    mirror_open(volume, local, store, &metadata, NULL, cause);
     if (fake.stop_overtakes_init) {
         done(context, &stopping);
         return 0;
@@ -205,9 +212,11 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
     return later(true, done, context);
 }
 
-int mirror_attach_local(struct volume *volume, struct copy *local, struct cause *cause)
+int mirror_attach_local(struct volume *volume, struct copy *local, enum outside_writes writes,
+                        struct cause *cause)
 {
     (void)volume, (void)cause;
+    fake.local_writes = writes;
     fake.has_local = local != NULL;
     return 0;
 }

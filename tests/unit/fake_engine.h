@@ -21,6 +21,7 @@ struct fake_engine {
     struct loops loops;
     bool mirrored;
     bool has_local;
+    enum outside_writes local_writes;
     bool verifying;
     bool yielding;
     bool stop_overtakes_init;

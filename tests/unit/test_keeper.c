@@ -1,10 +1,12 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent/config/config.h"
+#include "agent/runtime/files.h"
 #include "tests/unit/fake_engine.h"
 
 #define REMOTE_SIZE (16 * MIB)
@@ -39,7 +41,8 @@ static enum device_use device_use(void *context)
 static void start(char *mirror)
 {
     static const struct keeper_events events = {changed, device_use};
-    struct keeper_params params = {.loops = &fake.loops, .config = &config, .events = &events};
+    struct keeper_params params = {
+        .loops = &fake.loops, .config = &config, .runtime_dir = ".", .events = &events};
     struct remote_disk disk = {
         .id.uuid = {namespace_number}, .size = REMOTE_SIZE, .block_size = remote_block_size};
 
@@ -224,8 +227,14 @@ static void test_only_the_bound_disk_gets_io(void **state)
 static void restart_with_the_disk_held_for(uint64_t time, enum device_use device)
 {
     int fd = open("small", O_RDONLY | O_CLOEXEC);
+    glob_t counts;
 
     stop();
+    /* Without the count of writes, only who holds the disk can tell. */
+    assert_true(list_paths(&counts, "*.writes"));
+    for (size_t i = 0; i < counts.gl_pathc; i++)
+        assert_int_equal(unlink(counts.gl_pathv[i]), 0);
+    globfree(&counts);
     assert_int_equal(flock(fd, LOCK_EX), 0);
     start("small");
     assert_int_equal(offer().state, OFFER_PENDING);
@@ -241,12 +250,26 @@ static void test_a_disk_that_stays_in_use_after_a_crash_counts_as_changed(void *
     (void)state;
     adopt();
     restart_with_the_disk_held_for(SEC, DEVICE_ABSENT);
-    assert_int_equal(fake.metadata.fingerprinted, 0);
+    assert_int_equal(fake.local_writes, OUTSIDE_WRITES_UNKNOWN);
     /* A paused device that needs this disk shows that the last daemon's I/O held it. */
     restart_with_the_disk_held_for(MINUTE, DEVICE_IN_USE);
-    assert_int_equal(fake.metadata.fingerprinted, 0);
+    assert_int_equal(fake.local_writes, OUTSIDE_WRITES_UNKNOWN);
     restart_with_the_disk_held_for(MINUTE, DEVICE_ABSENT);
-    assert_int_equal(fake.metadata.fingerprinted, SIDE_BIT(SIDE_LOCAL));
+    assert_int_equal(fake.local_writes, OUTSIDE_WRITES_SOME);
+}
+
+static void test_a_file_written_between_two_starts_counts_as_changed(void **state)
+{
+    (void)state;
+    adopt();
+    restart("small");
+    assert_int_equal(fake.local_writes, OUTSIDE_WRITES_NONE);
+    stop();
+    assert_int_equal(utimensat(AT_FDCWD, "small", (struct timespec[]){{1, 0}, {1, 0}}, 0), 0);
+    start("small");
+    assert_int_equal(fake.local_writes, OUTSIDE_WRITES_SOME);
+    restart("small"); /* before the engine has put it on record */
+    assert_int_equal(fake.local_writes, OUTSIDE_WRITES_SOME);
 }
 
 static void test_bad_metadata_is_refused(void **state)
@@ -439,6 +462,7 @@ int main(void)
         TEST(test_state_outranks_configuration),
         TEST(test_only_the_bound_disk_gets_io),
         TEST(test_a_disk_that_stays_in_use_after_a_crash_counts_as_changed),
+        TEST(test_a_file_written_between_two_starts_counts_as_changed),
         TEST(test_bad_metadata_is_refused),
         TEST(test_unreadable_metadata_is_refused_also_without_the_record),
         TEST(test_an_init_that_a_stop_overtakes_keeps_its_files),

@@ -59,7 +59,8 @@ static void stop(void)
 static void restart(void)
 {
     static const struct keeper_events events = {changed, device_use};
-    struct keeper_params params = {.loops = &fake.loops, .config = &config, .events = &events};
+    struct keeper_params params = {
+        .loops = &fake.loops, .config = &config, .runtime_dir = ".", .events = &events};
     struct phrase directory = phrase("volumes/%u", remote.id.uuid[0]);
 
     stop();

@@ -73,11 +73,11 @@ static void test_mirror_metadata_1(void **state)
     assert_int_equal(metadata.fingerprints[SIDE_LOCAL], 0x2222222222222222);
     assert_int_equal(metadata.intent[0], 0x8002);
 
-    assert_int_equal(dirty_map_init(&map, VOLUME_SIZE), 0);
+    dirty_map_init(&map, VOLUME_SIZE, calloc(dirty_word_count(VOLUME_SIZE), sizeof(uint64_t)));
     assert_int_equal(metadata_load_dirty_map(&store, &map, metadata.dirty_map_checksum), 0);
     assert_int_equal(dirty_bytes(&map), 12 * KIB);
     assert_int_equal(dirty_next(&map, 0, MIB).offset, 5 * MIB);
-    dirty_map_done(&map);
+    free(map.words);
 }
 
 /* The metadata does not say what one of its bits stands for: the volume's size does. */

@@ -146,6 +146,37 @@ case_added_verified_replaced_and_retired_while_live() {
   expect_status '.mirror == null and .serving == "remote" and (.rollback.possible | not)'
 }
 
+# Together, the zeroes take the target twice mirror-timeout.
+case_mkfs_demotes_nothing() {
+  disk_add remote 64 mbps=16
+  truncate -s 64M image
+  target_start tcp
+  mirror_begin remote 1 "mirror = $WORK/image" "$PATIENT"
+  await_in_sync
+  config_reload 1 "mirror = $WORK/image" "mirror-timeout = 2s"
+  block_put "$DEVICE" 9000 old
+  mkfs.ext4 -q -E lazy_journal_init=1 "$DEVICE"
+  expect_equal "$(block_get /dev/remote 9000)$(block_get image 9000)" ""
+  expect_status '.mirror | .remote_demotions + .local_demotions == 0'
+}
+
+# Like a SATA disk, null_blk can discard but has no Write Zeroes.
+case_trimming_writes_nothing_to_a_disk_that_cannot_zero() {
+  local writes
+  disk_add remote 16
+  target_start tcp
+  mirror_start 1 "$PATIENT"
+  expect_equal "$(</sys/block/local/queue/write_zeroes_max_bytes)" 0
+  ext4_mount "$DEVICE"
+  sync -f "$MOUNT"
+  fsfreeze --freeze "$MOUNT" && fsfreeze --unfreeze "$MOUNT"
+  writes=$(awk '{ print $7 }' /sys/block/local/stat)
+  expect_match "$(fstrim -v "$MOUNT")" "MiB .*trimmed"
+  (($(awk '{ print $7 }' /sys/block/local/stat) - writes < 2048))
+  ext4_check "$DEVICE"
+  expect_copies_equal
+}
+
 metadata_operations() {
   local reads
   disk_count meta reads
@@ -243,7 +274,7 @@ refuse_bad_metadata() {
   echo x | patch_file damaged 4196
   printf %040d 7 | patch_file foreign 72
   reseal foreign
-  printf '\2' | patch_file newer 8
+  printf '\3' | patch_file newer 8
   reseal newer
 
   expect_metadata_refused damaged damaged
@@ -304,7 +335,6 @@ case_outside_changes_wait_for_the_operator() {
   await_in_sync
   expect_equal "$(block_get /dev/local 2047)" outside
 
-  # A crash leaves no fingerprint, but a disk that is found mounted gives itself away.
   daemon_kill
   ctl detach "$VOLUME" --force
   ext4_mount /dev/local
@@ -390,7 +420,7 @@ case_power_cuts_lose_nothing_that_was_flushed() {
   write_flushed second
   await_status '.mirror | .copied_bytes > 0 and .dirty_bytes > 0'
   cut_power
-  expect_complete_copies second local
+  expect_complete_copies second remote
 
   config_write "${settings[@]}"
   daemon_start

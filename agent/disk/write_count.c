@@ -1,0 +1,94 @@
+#include "agent/disk/write_count.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/disk/sysfs.h"
+#include "agent/runtime/boot_file.h"
+
+#define MAGIC "NVPWRITE"
+#define VERSION_NOW 1
+
+struct reading {
+    bool is_file;
+    uint64_t disk_sequence;
+    uint64_t count;
+};
+
+static int take_reading(int fd, struct reading *ret_reading)
+{
+    struct stat status;
+    int error;
+
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    *ret_reading = (struct reading){
+        .is_file = S_ISREG(status.st_mode),
+        .count = (uint64_t)status.st_mtim.tv_sec * SEC + (uint64_t)status.st_mtim.tv_nsec,
+    };
+    if (ret_reading->is_file)
+        return 0;
+    error = block_disk_sequence(fd, &ret_reading->disk_sequence);
+    return error ? error : block_bytes_written(fd, &ret_reading->count);
+}
+
+static enum outside_writes judge(const struct write_count *count, const struct reading *now,
+                                 bool known, bool first_in_boot)
+{
+    /* The kernel has counted from zero since nvpath last held it. */
+    if (known ? count->disk_sequence != now->disk_sequence : first_in_boot)
+        return !now->is_file && now->count > 0 ? OUTSIDE_WRITES_SOME : OUTSIDE_WRITES_UNKNOWN;
+    if (!known || (now->is_file && !count->exact))
+        return OUTSIDE_WRITES_UNKNOWN;
+    if (now->count == count->expected && count->pending == 0)
+        return OUTSIDE_WRITES_NONE;
+    return now->is_file || now->count > count->expected + count->pending ? OUTSIDE_WRITES_SOME
+                                                                         : OUTSIDE_WRITES_UNKNOWN;
+}
+
+struct write_count *write_count_open(int fd, const char *runtime_dir, const char *identity,
+                                     bool first_in_boot)
+{
+    struct write_count *count;
+    char path[PATH_MAX];
+    struct reading now = {0};
+    struct cause cause;
+    void *memory;
+    bool known;
+
+    if (boot_file_path(path, runtime_dir, identity, ".writes", &cause) < 0)
+        return NULL;
+    if (take_reading(fd, &now) < 0 || boot_file_map(path, sizeof(*count), &memory) < 0) {
+        (void)unlink(path); /* or this process's writes would later pass for another's */
+        return NULL;
+    }
+    count = memory;
+    known = memcmp(count->magic, MAGIC, sizeof(count->magic)) == 0 &&
+            count->version == VERSION_NOW && count->verdict <= OUTSIDE_WRITES_SOME;
+    count->verdict = max_u64(known ? count->verdict : 0, judge(count, &now, known, first_in_boot));
+    count->disk_sequence = now.disk_sequence;
+    count->expected = now.count;
+    count->pending = 0;
+    count->exact = 0;
+    count->version = VERSION_NOW;
+    memcpy(count->magic, MAGIC, sizeof(count->magic));
+    return count;
+}
+
+void write_count_close(struct write_count *count, int fd)
+{
+    struct reading now = {0};
+
+    if (!count)
+        return;
+    /* A driver that has not counted nvpath's writes would not count another's. */
+    if (take_reading(fd, &now) < 0 || (!now.is_file && now.count < count->expected))
+        count->verdict = max_u64(count->verdict, OUTSIDE_WRITES_UNKNOWN);
+    count->expected = now.count;
+    count->pending = 0;
+    count->exact = 1;
+    munmap(count, sizeof(*count));
+}
