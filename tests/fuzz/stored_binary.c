@@ -1,5 +1,5 @@
-/* The mirror's metadata, the fence file and history.bin. Checksums are mended unless the input says
- * not. */
+/* The mirror's metadata, the fence and tracking files, and history.bin. Checksums are mended unless
+ * the input says not. */
 #include <endian.h>
 #include <errno.h>
 #include <isa-l/crc.h>
@@ -9,13 +9,14 @@
 #include "agent/guard/history_file.h"
 #include "agent/volume/dirty_map.h"
 #include "agent/volume/metadata.h"
+#include "agent/volume/tracking.h"
 #include "fabric/remote/fence.h"
 #include "tests/fuzz/guarded.h"
 #include "tests/fuzz/harness.h"
 
 /* The layouts are those of docs/formats.md. */
 #define CHECKSUM_AT 12
-#define RECORD_USED 624
+#define RECORD_USED 2712
 #define FENCE_HEADER 64
 #define FENCE_SLOTS 1100
 #define HISTORY_HEADER 16
@@ -25,6 +26,7 @@ enum format {
     FORMAT_METADATA,
     FORMAT_FENCES,
     FORMAT_HISTORY,
+    FORMAT_TRACKING,
     FORMATS
 };
 enum option {
@@ -99,8 +101,7 @@ static void require_rewritable(struct store *store, const struct metadata *metad
     memcpy(first, stored, sizeof(first));
     memset(stored, 0xff, METADATA_BLOCK / 2); /* torn, so that the second record counts */
     REQUIRE_OF(metadata_read(store, &again, &cause) == 0, cause.text);
-    REQUIRE(again.complete == metadata->complete && again.sequence == metadata->sequence);
-    REQUIRE(memcmp(again.intent, metadata->intent, sizeof(again.intent)) == 0);
+    REQUIRE(metadata_same(&again, metadata) && again.sequence == metadata->sequence);
     REQUIRE(metadata_write(store, &again) == 0 && memcmp(first, stored, sizeof(first)) == 0);
 }
 
@@ -219,12 +220,36 @@ static void read_history(struct input *input, unsigned options)
     free(file);
 }
 
+static void read_tracking(struct input *input, unsigned options)
+{
+    size_t size;
+    uint8_t *file = take_rest(input, &size);
+    struct tracking *tracking = tracking_parse(file, size);
+
+    (void)options;
+    if (tracking) {
+        const struct tracking_slot *slots = tracking_slots(tracking);
+        uint64_t volume_size = tracking->volume_size;
+        struct dirty_map map;
+
+        dirty_map_init(&map, volume_size, allocate(tracking_size(volume_size, 0)));
+        memset(map.words, 0, tracking_size(volume_size, 0));
+        dirty_merge(&map, tracking_words(tracking));
+        for (size_t i = 0; i < tracking->slot_count; i++)
+            REQUIRE(slots[i].length == 0 || slots[i].offset + slots[i].length <= volume_size);
+        REQUIRE(dirty_bytes(&map) <= volume_size);
+        free(map.words);
+    }
+    free(file);
+}
+
 void fuzz(struct input *input)
 {
     static void (*const readers[FORMATS])(struct input *, unsigned) = {
         [FORMAT_METADATA] = read_metadata,
         [FORMAT_FENCES] = read_fences,
         [FORMAT_HISTORY] = read_history,
+        [FORMAT_TRACKING] = read_tracking,
     };
     enum format format = take_u8(input) % FORMATS;
 
@@ -241,6 +266,11 @@ void write_seeds(void)
         .complete = SIDE_BIT(SIDE_LOCAL),
         .clean = true,
         .intent = {3},
+        .doubt = {.unchecked = {6},
+                  .differing = {8},
+                  .rechecks = {{MIB, 4 * KIB}},
+                  .crashed = true},
+        .samples = {{.extents = {{512, 512}}}},
     };
 
     REQUIRE(metadata_write(&(struct store){.read = read_stored, .write = write_stored},
@@ -257,6 +287,16 @@ void write_seeds(void)
     seed_number(8 * SEC, 8);
     seed_bytes((const uint8_t[32]){1}, 32);
     seed_number(MIB, 8);
+    seed_number(4 * KIB, 8);
+    seed_end();
+
+    SEED_BYTES(FORMAT_TRACKING, 0);
+    seed_text("NVPTRACK");
+    seed_number(1, 8);
+    seed_number(256 * KIB, 8);
+    seed_number(1, 8);
+    seed_bytes((const uint8_t[40]){[32] = 5}, 40);
+    seed_number(8 * KIB, 8);
     seed_number(4 * KIB, 8);
     seed_end();
 

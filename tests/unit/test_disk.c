@@ -10,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "agent/disk/disk.h"
@@ -193,6 +195,48 @@ static void a_store_is_made_of_zeroes_and_keeps_its_contents(void **state)
     assert_filled(2 * BLOCK, MIB, 0);
 }
 
+static void a_store_that_was_replaced_in_use_is_put_back_whole(void **state)
+{
+    struct store *store, *second;
+
+    (void)state;
+    assert_int_equal(store_file_open("other", 3 * BLOCK, "disk", &store, &cause), 0);
+    memset(data, 7, BLOCK);
+    assert_int_equal(store->write(store, data, BLOCK, 2 * BLOCK), 0);
+    assert_false(store->replaced);
+    assert_int_equal(unlink("other"), 0);
+    make_file("other", BLOCK);
+    assert_int_equal(store->write(store, data, BLOCK, 0), 0);
+    assert_true(store->replaced);
+    assert_false(store_file_was_restored(store, (uint64_t)time(NULL)));
+    assert_int_equal(store_file_open("other", 0, NULL, &second, &cause), -EBUSY);
+    store_file_close(store);
+
+    assert_int_equal(store_file_open("other", 0, NULL, &store, &cause), 0);
+    assert_int_equal(store->read(store, data, 3 * BLOCK, 0), 0);
+    store_file_close(store);
+    assert_filled(0, BLOCK, 7);
+    assert_filled(BLOCK, 2 * BLOCK, 0);
+    assert_filled(2 * BLOCK, 3 * BLOCK, 7);
+}
+
+static void a_restored_store_is_told_by_its_times(void **state)
+{
+    time_t now = time(NULL);
+    const struct timespec then[2] = {{now - 3600, 0}, {now - 3600, 0}};
+    struct store *store;
+
+    (void)state;
+    assert_int_equal(store_file_open("other", BLOCK, "disk", &store, &cause), 0);
+    assert_int_equal(store->write(store, data, BLOCK, 0), 0);
+    assert_false(store_file_was_restored(store, (uint64_t)time(NULL)));
+    assert_true(store_file_was_restored(store, (uint64_t)then[0].tv_sec)); /* as by cp */
+    assert_int_equal(utimensat(AT_FDCWD, "other", then, 0), 0);
+    assert_true(store_file_was_restored(store, (uint64_t)then[0].tv_sec)); /* as by tar */
+    assert_false(store_file_was_restored(store, 0));                       /* version 1 */
+    store_file_close(store);
+}
+
 static void a_store_on_the_mirror_is_refused(void **state)
 {
     struct store *store;
@@ -213,6 +257,8 @@ static int run_under(const char *parent)
         TEST(identity_follows_the_file_and_not_its_name),
         TEST(a_signature_is_described),
         TEST(a_store_is_made_of_zeroes_and_keeps_its_contents),
+        TEST(a_store_that_was_replaced_in_use_is_put_back_whole),
+        TEST(a_restored_store_is_told_by_its_times),
         TEST(a_store_on_the_mirror_is_refused),
     };
     char directory[64];

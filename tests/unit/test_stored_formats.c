@@ -72,6 +72,9 @@ static void test_mirror_metadata_1(void **state)
     assert_int_equal(metadata.fingerprinted, BOTH_SIDES);
     assert_int_equal(metadata.fingerprints[SIDE_LOCAL], 0x2222222222222222);
     assert_int_equal(metadata.intent[0], 0x8002);
+    assert_memory_equal(&metadata.doubt, &(struct doubt){0}, offsetof(struct doubt, restored) + 1);
+    assert_int_equal(metadata.samples[SIDE_LOCAL].extents[0].length, 0);
+    assert_false(metadata.changed || metadata.conflict || metadata.written_at);
 
     dirty_map_init(&map, VOLUME_SIZE, calloc(dirty_word_count(VOLUME_SIZE), sizeof(uint64_t)));
     assert_int_equal(metadata_load_dirty_map(&store, &map, metadata.dirty_map_checksum), 0);
