@@ -328,12 +328,6 @@ const char *binding_key(const struct binding *binding)
     return strrchr(binding->directory, '/') + 1;
 }
 
-void binding_describe_rebinding(const struct binding *binding, struct cause *ret_advice)
-{
-    cause_set(ret_advice, -ESTALE, "If %s was replaced on purpose, see 'nvpathctl rebind'.",
-              binding_key(binding));
-}
-
 int binding_restate(const struct binding *binding, struct cause *cause)
 {
     struct binding saved = *binding;

@@ -37,7 +37,5 @@ int binding_write(const struct binding *binding, struct cause *cause);
 
 /* The name of the namespace's directory, which also names its device for good. */
 const char *binding_key(const struct binding *binding);
-/* What to do if the target shows another disk on purpose. */
-void binding_describe_rebinding(const struct binding *binding, struct cause *ret_advice);
 /* Like binding_write(), but leaves alone a binding that has gone meanwhile. */
 int binding_restate(const struct binding *binding, struct cause *cause);
