@@ -376,6 +376,19 @@ static void test_a_retired_mirror_is_free(void **state)
     init(FROM_REMOTE, true, "Overwriting");
 }
 
+static void test_accept_says_what_doubt_puts_at_stake(void **state)
+{
+    (void)state;
+    begin_anew(REMOTE_SIZE, 512);
+    init(FROM_REMOTE, true, "Overwriting");
+    fake_set_complete(BOTH_SIDES);
+    use = DEVICE_IN_USE;
+    accept_copy(LOCAL, false, "Nothing is lost");
+    fake.in_doubt = true;
+    accept_copy(REMOTE, false, "Whatever differs on the local copy is lost. Nothing was changed");
+    accept_copy(LOCAL FORCE, false, "under a device in use");
+}
+
 static void expect_shown(size_t count, const char *complete, const char *disk)
 {
     struct invocation invocation = {.request = json_tokener_parse("{\"state-dir\":\".\"}")};
@@ -428,6 +441,7 @@ int main(void)
         TEST(test_another_namespaces_mirror_needs_force),
         TEST(test_a_mirror_moves_to_a_new_namespace),
         TEST(test_a_retired_mirror_is_free),
+        TEST(test_accept_says_what_doubt_puts_at_stake),
         TEST(test_the_complete_copies_are_shown_with_or_without_a_daemon),
     };
 
