@@ -284,9 +284,6 @@ static void await_offer(struct service *service)
     struct cause cause;
 
     keeper_offer(service->keeper, &offer);
-    update_hold(service, offer.state);
-    if (offer.state != OFFER_READY || service->hold != HOLD_NONE || !service->arena_locked)
-        return;
     if (offer.block_size < service->binding.disk.block_size) {
         cause_set(&cause, -EINVAL,
                   "The namespace now has %u-byte blocks, and cannot take the volume's of %u. "
@@ -295,6 +292,9 @@ static void await_offer(struct service *service)
         service_fail(service, &cause);
         return;
     }
+    update_hold(service, offer.state);
+    if (offer.state != OFFER_READY || service->hold != HOLD_NONE || !service->arena_locked)
+        return;
     /* A new device that nothing can serve would hang whoever probes or mounts it. */
     if (!service->has_device && !path_set_has_usable(&service->paths, NULL) &&
         !local_copy_serves(service->volume))
