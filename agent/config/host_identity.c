@@ -91,8 +91,8 @@ static int kept_id(const char *state_dir, uint8_t ret_id[16], struct cause *caus
     if (made_elsewhere(kept, machine))
         error = generate_id(file, machine, ret_id, cause);
     else if (parse_host_id(get_text(kept, "hostid"), ret_id, cause) < 0)
-        error = cause_set(cause, -EINVAL,
-                          "%s has no valid hostid; restore it, or " SET_HOST_ID, file);
+        error =
+            cause_set(cause, -EINVAL, "%s has no valid hostid; restore it, or " SET_HOST_ID, file);
     json_object_put(kept);
     return error;
 }
