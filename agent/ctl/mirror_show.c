@@ -2,22 +2,68 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/config.h"
 #include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
+#include "agent/disk/tracking_file.h"
 #include "agent/mirror/remains.h"
+#include "agent/runtime/boot_file.h"
 
 #define TEXT_COLUMN 14
 
-static bool add_mirror(void *mirrors, const struct remains *remains)
-{
-    const struct metadata *metadata = &remains->metadata;
-    json_object *mirror = json_object_new_object();
-    bool intact = remains->problem.error == 0;
+struct listing {
+    const char *runtime_dir;
+    json_object *mirrors;
+};
 
+/* The runtime directory is in no backup, so within a boot it shows what a restore has undone. */
+static bool is_out_of_date(const struct listing *listing, const struct remains *remains)
+{
+    struct tracking *tracking = NULL;
+    struct cause ignored;
+    char path[PATH_MAX];
+    bool older;
+
+    if (boot_file_path(path, listing->runtime_dir, remains->name, ".mirror", &ignored) == 0)
+        tracking = tracking_file_read(path);
+    older = tracking && remains->metadata.sequence < tracking->committed;
+    free(tracking);
+    return older || remains->metadata.doubt.restored;
+}
+
+static const char *doubt_in(const struct metadata *metadata)
+{
+    static const uint64_t none[INTENT_WORDS];
+    const struct doubt *doubt = &metadata->doubt;
+
+    if (metadata->conflict)
+        return "another host has reserved the namespace, and may have written to it";
+    if (metadata->changed & SIDE_BIT(SIDE_LOCAL))
+        return "the local disk was written outside nvpath";
+    if (metadata->changed)
+        return "the remote was written outside nvpath";
+    if (memcmp(doubt->differing, none, sizeof(none)) != 0)
+        return "a comparison has found differences";
+    if (memcmp(doubt->unchecked, none, sizeof(none)) != 0 || doubt->rechecks[0].length)
+        return "a comparison is due";
+    return NULL;
+}
+
+static bool add_mirror(void *context, const struct remains *remains)
+{
+    const struct listing *listing = context;
+    const struct metadata *metadata = &remains->metadata;
+    const char *problem = remains->problem.text;
+    json_object *mirror = json_object_new_object();
+    bool intact;
+
+    if (!problem[0] && is_out_of_date(listing, remains))
+        problem = "the metadata seems to be restored from a backup";
+    intact = !problem[0];
     field_add_text(mirror, "namespace", remains->name);
     field_add_text(mirror, "disk", remains->disk);
     field_add_text(mirror, "disk_id", remains->binding.local_id);
@@ -25,8 +71,9 @@ static bool add_mirror(void *mirrors, const struct remains *remains)
     field_add_optional(mirror, "block_size", remains->has_mirror, remains->binding.block_size);
     field_add_text(mirror, "complete", intact ? sides_name(metadata->complete) : NULL);
     field_add_flag(mirror, "rolled_back", intact && metadata->rolled_back);
-    field_add_text(mirror, "problem", remains->problem.text);
-    json_object_array_add(mirrors, mirror);
+    field_add_text(mirror, "doubt", intact ? doubt_in(metadata) : NULL);
+    field_add_text(mirror, "problem", problem);
+    json_object_array_add(listing->mirrors, mirror);
     return true;
 }
 
@@ -35,6 +82,7 @@ json_object *run_mirror_show(const struct invocation *invocation, struct cause *
     const char *state_dir = get_optional_text(invocation->request, "state-dir");
     json_object *answer = answer_new("");
     json_object *mirrors = json_object_new_array();
+    struct listing listing = {invocation->runtime_dir, mirrors};
     char volumes[PATH_MAX] = "";
 
     if (!answer || !mirrors) {
@@ -42,7 +90,7 @@ json_object *run_mirror_show(const struct invocation *invocation, struct cause *
     } else {
         text_append(volumes, sizeof(volumes), "%s/" STATE_VOLUMES,
                     state_dir ? state_dir : DEFAULT_STATE_DIR);
-        if (remains_each(volumes, add_mirror, mirrors, cause) == 0) {
+        if (remains_each(volumes, add_mirror, &listing, cause) == 0) {
             json_object_object_add(answer, "mirrors", mirrors);
             return answer;
         }
@@ -62,6 +110,10 @@ static void show_verdict(struct screen *screen, json_object *mirror)
     else if (member_is(mirror, "complete", "remote"))
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_WARNING,
                     "remote. The local disk is stale and may be inconsistent; do not mount it.");
+    else if (get_member(mirror, "doubt"))
+        screen_item(screen, TEXT_COLUMN, "Complete", TONE_WARNING,
+                    "%s, but in doubt: %s. The local disk was given every acknowledged write.",
+                    get_text(mirror, "complete"), get_text(mirror, "doubt"));
     else if (member_is(mirror, "complete", "local"))
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_WARNING,
                     "local%s. The local disk has every acknowledged write; the remote is stale.",

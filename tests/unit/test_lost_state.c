@@ -389,20 +389,56 @@ static void test_accept_says_what_doubt_puts_at_stake(void **state)
     accept_copy(LOCAL FORCE, false, "under a device in use");
 }
 
-static void expect_shown(size_t count, const char *complete, const char *disk)
+static json_object *shown(void)
 {
-    struct invocation invocation = {.request = json_tokener_parse("{\"state-dir\":\".\"}")};
+    struct invocation invocation = {.runtime_dir = ".",
+                                    .request = json_tokener_parse("{\"state-dir\":\".\"}")};
     struct cause cause;
     json_object *answer = run_mirror_show(&invocation, &cause);
-    json_object *mirror = get_item(answer, "mirrors", 0);
 
     assert_non_null(answer);
+    json_object_put(invocation.request);
+    return answer;
+}
+
+static void expect_shown(size_t count, const char *complete, const char *disk)
+{
+    json_object *answer = shown();
+    json_object *mirror = get_item(answer, "mirrors", 0);
+
     assert_int_equal(get_count(answer, "mirrors"), count);
     assert_string_equal(get_text(mirror, "complete"), complete);
     assert_string_equal(get_text(mirror, "disk"), disk);
     assert_int_equal(*get_text(mirror, "problem") != '\0', count && !*complete);
+    assert_null(get_member(mirror, "doubt"));
     json_object_put(answer);
-    json_object_put(invocation.request);
+}
+
+static void expect_member_shown(const char *name, const char *text)
+{
+    json_object *answer;
+
+    fake_set_complete(BOTH_SIDES);
+    answer = shown();
+    assert_non_null(strstr(get_text(get_item(answer, "mirrors", 0), name), text));
+    json_object_put(answer);
+}
+
+static void test_stored_doubt_is_shown(void **state)
+{
+    (void)state;
+    begin_anew(REMOTE_SIZE, 512);
+    init(FROM_REMOTE, true, "Overwriting");
+    fake.metadata.doubt.unchecked[0] = 1;
+    expect_member_shown("doubt", "due");
+    fake.metadata.doubt.differing[0] = 1;
+    expect_member_shown("doubt", "differences");
+    fake.metadata.changed = SIDE_BIT(SIDE_LOCAL);
+    expect_member_shown("doubt", "local disk was written");
+    fake.metadata.conflict = true;
+    expect_member_shown("doubt", "reserved");
+    fake.metadata.doubt.restored = true;
+    expect_member_shown("problem", "backup");
 }
 
 static void test_the_complete_copies_are_shown_with_or_without_a_daemon(void **state)
@@ -442,6 +478,7 @@ int main(void)
         TEST(test_a_mirror_moves_to_a_new_namespace),
         TEST(test_a_retired_mirror_is_free),
         TEST(test_accept_says_what_doubt_puts_at_stake),
+        TEST(test_stored_doubt_is_shown),
         TEST(test_the_complete_copies_are_shown_with_or_without_a_daemon),
     };
 
