@@ -48,6 +48,7 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
     bool connected = member_is(request, "condition", "connected");
     json_object *volume = get_item(status, "volumes", 0);
     json_object *mirror = get_member(volume, "mirror");
+    json_object *doubt = get_member(mirror, "doubt");
 
     if (!get_flag(status, "ok"))
         cause_set(cause, -EAGAIN, "%s", get_text(status, "error"));
@@ -59,9 +60,8 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
         cause_set(cause, -EAGAIN, "it has no mirror");
     else if (in_sync && get_flag(mirror, "conflict"))
         cause_set(cause, -EAGAIN, "another host has reserved the namespace; see nvpathctl status");
-    else if (in_sync && get_member(mirror, "doubt"))
-        cause_set(cause, -EAGAIN, "the copies are in doubt: %s",
-                  doubt_phrase(get_member(mirror, "doubt")).text);
+    else if (in_sync && doubt && !get_flag(mirror, "copying"))
+        cause_set(cause, -EAGAIN, "%s", doubt_phrase(doubt, get_text(doubt, "reason")).text);
     else if (in_sync && !get_flag(mirror, "in_sync"))
         cause_set(cause, -EAGAIN, "%s (%s)", get_text(mirror, "reason"), copy_phrase(mirror).text);
     else

@@ -29,7 +29,7 @@ struct path_label path_label(json_object *path);
 struct phrase path_latency_phrase(json_object *path);
 void show_rollback(struct screen *screen, json_object *volume);
 struct phrase copy_phrase(json_object *mirror);
-struct phrase doubt_phrase(json_object *doubt);
+struct phrase doubt_phrase(json_object *doubt, const char *lead);
 struct phrase verify_phrase(json_object *volume);
 struct phrase last_verify_phrase(json_object *last);
 void show_classes(struct screen *screen, json_object *answer);

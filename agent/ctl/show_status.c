@@ -88,11 +88,11 @@ static void show_serving(struct screen *screen, json_object *volume)
                     "%s copy: %s", get_text(volume, "serving"), reason);
 }
 
-struct phrase doubt_phrase(json_object *doubt)
+struct phrase doubt_phrase(json_object *doubt, const char *lead)
 {
     uint64_t differing = get_number(doubt, "differing_bytes");
     uint64_t left = get_number(doubt, "bytes_left");
-    struct phrase result = phrase("%s", get_text(doubt, "reason"));
+    struct phrase result = phrase("%s", lead);
 
     if (differing)
         text_append(result.text, sizeof(result.text), "; %s found to differ",
@@ -101,6 +101,17 @@ struct phrase doubt_phrase(json_object *doubt)
         text_append(result.text, sizeof(result.text), "; %s left to compare",
                     size_phrase(left).text);
     return result;
+}
+
+static void show_doubt(struct screen *screen, json_object *volume, json_object *doubt)
+{
+    bool differs = get_flag(doubt, "differs");
+    const char *lead = get_text(doubt, "reason");
+
+    if (member_is(volume, "serving_reason", lead))
+        lead = differs ? "IN DOUBT: the copies differ" : "in doubt";
+    screen_item(screen, LABEL_WIDTH, "Data", differs ? TONE_BAD : TONE_WARNING, "%s",
+                doubt_phrase(doubt, lead).text);
 }
 
 static void show_safety(struct screen *screen, json_object *volume)
@@ -134,10 +145,7 @@ static void show_safety(struct screen *screen, json_object *volume)
                     "AT RISK: only the local copy is complete, and its disk is %s",
                     get_flag(mirror, "local_present") ? "failing" : "missing");
     } else if (doubt) {
-        bool differs = get_flag(doubt, "differs");
-
-        screen_item(screen, LABEL_WIDTH, "Data", differs ? TONE_BAD : TONE_WARNING, "%s: %s",
-                    differs ? "IN DOUBT" : "in doubt", doubt_phrase(doubt).text);
+        show_doubt(screen, volume, doubt);
     } else if (differences_remain(mirror)) {
         screen_item(screen, LABEL_WIDTH, "Data", TONE_BAD,
                     "IN DOUBT: the copies differ; see nvpathctl mirror verify --help");

@@ -51,7 +51,7 @@ void guard_describe_doubt(const struct guard *guard, char text[CAUSE_TEXT_MAX])
 
     text[0] = '\0';
     if (mirror_status(guard->params.volume, &mirror) && mirror.in_doubt)
-        text_append(text, CAUSE_TEXT_MAX, ". The local copy is in doubt: %s", mirror.doubt);
+        text_append(text, CAUSE_TEXT_MAX, ". The local copy is %s", mirror.doubt);
 }
 
 bool guard_describe_slower(const struct guard *guard, char text[CAUSE_TEXT_MAX])

@@ -31,6 +31,8 @@ struct fake_engine {
     struct volume_incidents incidents;
     uint64_t demotions[SIDES];
     bool in_doubt;
+    bool differs;
+    bool conflict;
     char last_logged[CAUSE_TEXT_MAX];
     unsigned logged[LOG_EVENTS];
     unsigned crash_countdown; /* if set, the process exits after this many blocking jobs */

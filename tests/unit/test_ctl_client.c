@@ -176,7 +176,7 @@ static void wait_says_what_it_waited_for(void **state)
         VOLUME("'ready':false,'serving_reason':'no usable path'"),
         VOLUME("'ready':true,'mirror':null"),
         VOLUME("'ready':true,'mirror':{'reason':'rolled back','dirty_bytes':1048576}"),
-        VOLUME("'ready':true,'mirror':{'doubt':{'reason':'a crash','bytes_left':4096}}"),
+        VOLUME("'ready':true,'mirror':{'doubt':{'reason':'in doubt: a crash','bytes_left':4096}}"),
         VOLUME("'ready':true,'mirror':{'in_sync':true,'conflict':true}"),
         NULL,
     };

@@ -159,10 +159,10 @@ static void trouble_is_never_called_healthy_or_safe(void **state)
         {"io", "'errors':4,'last_error':{'age_ns':299000000000,'cause':'no path'}",
          "failed: no path"},
         {"mirror", "'complete':'remote','in_sync':false,'dirty_bytes':8192", "8 KiB to copy"},
-        {"mirror", "'doubt':{'reason':'a crash','bytes_left':1048576}",
+        {"mirror", "'doubt':{'reason':'in doubt: a crash','bytes_left':1048576}",
          "in doubt: a crash; 1 MiB left to compare"},
-        {"mirror", "'doubt':{'reason':'choose','differs':true,'differing_bytes':4096}",
-         "IN DOUBT: choose; 4 KiB found to differ"},
+        {"mirror", "'doubt':{'reason':'in doubt: choose','differs':true,'differing_bytes':4096}",
+         "in doubt: choose; 4 KiB found to differ"},
         {"mirror", "'conflict':true", "RESERVED by another host"},
         {"mirror", "'disk_problem':'it is gone'", "it is gone"},
     };
@@ -176,6 +176,9 @@ static void trouble_is_never_called_healthy_or_safe(void **state)
         if (strstr(output, "healthy") || strstr(output, "safe"))
             fail_msg("%s is played down:\n%s", trouble[1], output);
     }
+    render(show_status, VOLUME("'serving_reason':'why','mirror':{'complete':'both',"
+                               "'doubt':{'reason':'why','differs':true}}"));
+    assert_shown("Data       IN DOUBT: the copies differ\n");
     render_changed(show_top, "io", "'errors':4,'last_error':{'age_ns':301000000000}");
     assert_shown("1 volume, healthy");
     assert_shown("Errors     4 so far");

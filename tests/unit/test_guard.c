@@ -330,8 +330,10 @@ static void test_a_rollback_in_doubt_goes_ahead_and_says_so(void **state)
     json_object *report;
 
     (void)state;
-    fake.in_doubt = true;
+    fake.in_doubt = fake.conflict = true;
     report = call(guard_call_report, "", true, "no-go");
+    fake.conflict = false;
+    expect_in(json_object_to_json_string(get_member(report, "reasons")), "has reserved");
     expect_in(json_object_to_json_string(get_member(report, "reasons")), "in doubt");
     expect_status(true, "the local copy is in doubt");
     call(guard_call_rollback, "", true, doubt);
@@ -343,7 +345,8 @@ static void test_a_rollback_in_doubt_goes_ahead_and_says_so(void **state)
     expect_in(fake.last_logged, doubt);
     expect_rollback_cause(doubt);
     report = call(guard_call_report, "", true, "no-go");
-    assert_string_equal(get_text(get_item(report, "decisions", 2), "doubt"), "the host crashed");
+    assert_string_equal(get_text(get_item(report, "decisions", 2), "doubt"),
+                        "in doubt: the host crashed");
 }
 
 static void test_a_slow_remote_shows_in_maintenance(void **state)
