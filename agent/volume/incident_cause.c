@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "agent/volume/data_path.h"
+#include "agent/volume/steps.h"
 #include "fabric/remote/reason.h"
 
 static struct incident_cause because_of(enum obstacle obstacle)
@@ -71,6 +71,8 @@ static struct incident_cause find_cause(const struct volume_lane *lane,
         return because_of(OBSTACLE_ORDER);
     if (transfer->sent)
         return cause_once_sent(transfer, error);
+    if (lane->zeroing && is_large_zero(transfer->request))
+        return because_of(OBSTACLE_ZEROING);
     if (transfer->request->op != IO_READ)
         return because_of(OBSTACLE_METADATA);
     return because_of(lane->pool->free_count ? OBSTACLE_CACHE_CHECK : OBSTACLE_BUFFERS);
@@ -97,6 +99,7 @@ void incident_explain(const struct incident_cause *cause, bool failed, char *tex
             "reservation conflict: another host holds a reservation on the namespace",
         [OBSTACLE_ORDER] =
             "held behind an earlier write to the same blocks, or the end of a resync",
+        [OBSTACLE_ZEROING] = "held behind an earlier large zeroing",
         [OBSTACLE_METADATA] =
             "the mirror's metadata is not written yet; check the disk that holds it",
         [OBSTACLE_BUFFERS] = "every buffer is held by I/O that a copy has not answered",

@@ -179,6 +179,53 @@ static void the_local_disk_is_named_when_it_serves_alone(void **state)
     expect_failure(IO_READ, "the local disk failed (Input/output error)");
 }
 
+static void a_zeroing_that_waits_for_its_turn_says_so(void **state)
+{
+    struct setup made = setup_mirrored(16 * MIB);
+
+    (void)state;
+    made.workers = 1;
+    scenario_start(made);
+    assert_true(operator_rollback());
+    world_await(world_is_rolled_back, MINUTE, "the rollback");
+    workload.troubled_until = sim_now() + HOUR;
+    local_disk_hang(true);
+    assert_true(workload_issue(IO_ZERO, 0, 0, 8 * MIB));
+    world_run(1500 * MSEC);
+    assert_true(workload_issue(IO_ZERO, 0, 8 * MIB, 8 * MIB));
+    world_run(2 * SEC);
+    expect_in(agent.last_volume_event[VOLUME_STALLED], "an earlier large zeroing");
+    local_disk_hang(false);
+    scenario_rest();
+}
+
+static void a_reservation_is_named_with_a_mirror_too(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    target.reservation = RESERVATION_WRITE_EXCLUSIVE;
+    expect_failure(IO_WRITE, "reservation conflict");
+    expect_failure(IO_WRITE, "reservation conflict"); /* this one is not sent */
+}
+
+static void a_worker_that_was_held_up_still_counts_its_requests(void **state)
+{
+    struct setup made = setup_default();
+
+    (void)state;
+    made.workers = 1;
+    made.remote.retry_floor = NEVER;
+    scenario_start(made);
+    workload.troubled_until = sim_now() + HOUR;
+    target.delay = 10 * MSEC;
+    write_at(0);
+    world_run(MSEC);
+    thread_stall(agent.loops->workers[0], 1500 * MSEC);
+    world_run(4 * SEC);
+    assert_int_equal(incidents().stalls.count, 1);
+    expect_in(agent.last_volume_event[VOLUME_STALLED], "nvpathd itself did not run");
+}
+
 static void unwritable_metadata_is_named(void **state)
 {
     (void)state;
@@ -212,6 +259,9 @@ int main(void)
         scenario(a_storm_of_errors_is_counted_whole_in_an_event_a_second),
         scenario(the_last_errors_are_reported_at_a_stop),
         scenario(the_local_disk_is_named_when_it_serves_alone),
+        scenario(a_zeroing_that_waits_for_its_turn_says_so),
+        scenario(a_reservation_is_named_with_a_mirror_too),
+        scenario(a_worker_that_was_held_up_still_counts_its_requests),
         scenario(unwritable_metadata_is_named),
         scenario(a_flush_after_a_lost_cache_is_named),
     };
