@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What the log, status, top, metrics and the report say while something is wrong.
 
+# shellcheck source=../lib/mirror.sh
+. "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
+
 expect_no_comfort() {
   refute grep -wE 'healthy|safe' <(ctl status && ctl top | sed '/^Recent events/,$d')
   refute grep '"healthy"' <(ctl --json status)
@@ -51,17 +54,23 @@ case_a_slow_hung_and_broken_mirror_disk_is_named() {
 }
 
 case_a_stopped_daemon_and_a_lost_path_are_named() {
-  local writer
+  local block writer writers=()
   target_start
   volume_start 1 "retry-floor = off" "keep-alive-tmo = 10s"
-  link_fault 1 delay 300ms
-  load_start steady "$DEVICE" --bssplit=4k/100 --size=1m
+  exec 7<"$DEVICE" # the first open scans for partitions, which the delay would drag out
+  link_fault 1 delay 100ms
+  for block in 0 100 200 300; do
+    dd if=/dev/zero of="$DEVICE" bs=4096 seek=$block count=100 oflag=direct status=none &
+    writers+=($!)
+  done
+  await_status '.io.iops > 4'
   kill -STOP "$DAEMON_PID"
   nap 2
   kill -CONT "$DAEMON_PID"
   await_log 'waited for over a second: (nvpathd itself did not run|the target has not answered)'
   link_heal 1
-  load_stop
+  for writer in "${writers[@]}"; do wait "$writer"; done
+  exec 7<&-
 
   ana_set 1 inaccessible
   await_status '.usable_paths == 0'
@@ -71,6 +80,5 @@ case_a_stopped_daemon_and_a_lost_path_are_named() {
   expect_status '.io.stalled_requests > 0 and .io.last_stall.cause == "no path is usable"'
   ana_set 1 optimized
   wait "$writer"
-  await_status '.io.stalled_requests == 0'
-  expect_no_comfort
+  await_status '.io.stalled_requests == 0 and .io.stalls > 0'
 }

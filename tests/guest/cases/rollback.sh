@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Rolling back to the mirror, and forward again.
 
+# shellcheck source=../lib/mirror.sh
+. "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
+
 # The baseline and the injected delay are far above the noise of emulation, and the mirror's timeout
 # is far above both, so that only the latency policy can move the volume.
 start_guarded() {
