@@ -33,6 +33,12 @@ static void describe_loss(const struct mirror_status *status, enum side side, ch
         text_append(text, size,
                     "Another host has reserved the namespace. Whatever it wrote there becomes the "
                     "volume's data, and whatever differs on the local copy is lost");
+    else if (!(status->complete & SIDE_BIT(side)) && status->in_doubt)
+        text_append(text, size,
+                    "The %s copy is incomplete, and how much it lacks is not known. Whatever only "
+                    "the %s copy has is lost when that is overwritten; check the filesystem "
+                    "afterwards",
+                    chosen, other);
     else if (!(status->complete & SIDE_BIT(side)))
         text_append(text, size,
                     "The %s copy is incomplete%s. Up to %s that only the %s copy has is lost when "

@@ -65,6 +65,20 @@ static void fingerprint_taken(struct chore *chore)
     mirror_start_chore(mirror, flush, CHORE_FLUSH, chore->side, (struct extent){0}, STEP_TIMEOUT);
 }
 
+static void note_lost_cache(struct mirror *mirror, enum side side)
+{
+    if (side == SIDE_REMOTE && !mirror->volume->params.remote->volatile_cache)
+        return;
+    /* A remote without a fingerprint may have other data by the next start, so it is compared. */
+    if (side == SIDE_REMOTE && mirror->wanted.complete == SIDE_BIT(SIDE_LOCAL) &&
+        !incomplete_copy_is_forfeit(mirror)) {
+        doubt_everything(mirror);
+        mirror->wanted.doubt.compare_first = true;
+    } else {
+        intent_spoil(mirror);
+    }
+}
+
 static void after_flushes(struct mirror *mirror)
 {
     unsigned unflushed = 0;
@@ -75,7 +89,7 @@ static void after_flushes(struct mirror *mirror)
             continue;
         unflushed |= SIDE_BIT(side);
         mirror_demote(mirror, side, "could not be flushed at the stop");
-        intent_spoil(mirror);
+        note_lost_cache(mirror, side);
     }
     if (unflushed & mirror->wanted.complete) {
         if (mirror->wanted.complete == SIDE_BIT(SIDE_REMOTE) &&

@@ -85,6 +85,8 @@ static void record_written(struct task *task)
                     "the mirror's metadata was deleted or replaced while in use, and has been "
                     "written again; never restore an older backup of it");
     mirror->store->replaced = false;
+    if (mirror->accepting)
+        orders_end_accept(mirror, mirror->job_error == 0);
     if (mirror->job_error)
         take_back(mirror, mirror->job_error);
     else

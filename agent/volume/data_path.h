@@ -58,6 +58,7 @@ struct mirror_link {
     _Atomic uint64_t unreadable_offset;
     atomic_uint doubted;  /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
     atomic_bool conflict; /* the remote is reserved against this host */
+    atomic_bool differs;  /* the copies are known to, so a read takes only the first complete one */
     atomic_bool cheap_zeroes; /* both copies can zero without writing the blocks */
     struct task attention;    /* on the control loop */
 };

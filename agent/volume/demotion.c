@@ -5,11 +5,28 @@
 
 #include "agent/volume/mirror_state.h"
 
+/* What such a repair leaves dirty has to be copied the same way. */
+static bool is_repairing_remote(const struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    return (verification->status.running && verification->repair &&
+            verification->source == SIDE_LOCAL) ||
+           (verification->rechecking.length && verification->recheck.repair);
+}
+
 bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
 {
     /* In a conflict no write is acknowledged, so both copies keep all that were. */
-    if (mirror->wanted.complete != BOTH_SIDES || (mirror->ready && mirror->link.conflict))
+    if (mirror->wanted.complete != BOTH_SIDES ||
+        (mirror->link.conflict && (mirror->ready || side == SIDE_REMOTE)))
         return false;
+    /* The application has been reading the remote, and would find other data. */
+    if (side == SIDE_REMOTE && mirror->ready && doubt_has_differences(mirror) &&
+        !is_repairing_remote(mirror)) {
+        side = SIDE_LOCAL;
+        why = "is in doubt, so it cannot stand in for the remote";
+    }
     mirror->wanted.complete = SIDE_BIT(other_side(side));
     mirror->trouble.error = 0;
     if (why)

@@ -21,14 +21,6 @@ void doubt_everything(struct mirror *mirror)
     mirror->comparison.left.length = 0;
 }
 
-void doubt_look_again(struct mirror *mirror)
-{
-    struct doubt *doubt = &mirror->wanted.doubt;
-
-    for (unsigned i = 0; i < INTENT_WORDS; i++)
-        doubt->unchecked[i] |= doubt->differing[i];
-}
-
 void doubt_forget(struct mirror *mirror)
 {
     memset(&mirror->wanted.doubt, 0, sizeof(mirror->wanted.doubt));
@@ -47,6 +39,7 @@ void doubt_note_changed(struct mirror *mirror, enum side side)
 void doubt_note_difference(struct mirror *mirror, const struct chore *chore)
 {
     regions_set(mirror, mirror->wanted.doubt.differing, chore->extent, true);
+    regions_set(mirror, mirror->verification.differing, chore->extent, true);
     mirror->comparison.differing_bytes += chore->differing_bytes;
 }
 

@@ -29,9 +29,17 @@ void intent_mark_missed(struct mirror *mirror, struct extent extent)
 
 void intent_spoil(struct mirror *mirror)
 {
-    for (uint64_t region = 0; region < region_count(mirror); region++)
-        if (region_is_set(mirror->wanted.intent, region))
+    struct doubt *doubt = &mirror->wanted.doubt;
+
+    for (uint64_t region = 0; region < region_count(mirror); region++) {
+        if (!region_is_set(mirror->wanted.intent, region))
+            continue;
+        /* Copying it would answer a question that is the operator's. */
+        if (region_is_set(doubt->differing, region))
+            doubt->compare_first = true;
+        else
             intent_mark_missed(mirror, region_extent(mirror, region));
+    }
 }
 
 void intent_keep_dirty_only(struct mirror *mirror)

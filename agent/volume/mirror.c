@@ -100,6 +100,7 @@ void mirror_publish(struct mirror *mirror)
         return;
     mirror->link.cheap_zeroes = volume->can_zero && zeroes_cheaply(volume->copies[SIDE_REMOTE]) &&
                                 zeroes_cheaply(volume->copies[SIDE_LOCAL]);
+    mirror->link.differs = doubt_has_differences(mirror);
     if (!mirror->saved.retired)
         mode |= MODE_MIRRORED;
     if (resync_is_following(mirror))

@@ -66,7 +66,6 @@ struct order {
     uint64_t deadline;
     unsigned commit_failures;
     struct completion completion;
-    struct metadata before; /* what an accept that fails goes back to */
 };
 
 struct fingerprinter {
@@ -86,7 +85,8 @@ struct verification {
     enum side source;
     uint64_t retry_at;
     uint64_t last_progress;
-    uint64_t differing[INTENT_WORDS]; /* the regions in which this run has left differences */
+    uint64_t differing[INTENT_WORDS]; /* the regions with differences that were found and left
+                                         during this run */
 
     /* Ranges whose fence ended by timer. */
     struct extent_set rechecks;
@@ -172,6 +172,8 @@ struct mirror {
     struct checkpoint checkpoint;
     struct verification verification;
     struct order order;
+    bool accepting; /* the commit under way is an accept's */
+    struct metadata before_accept;
     struct completion rollback;
     uint64_t paced_until;
     bool yielding;
@@ -199,6 +201,12 @@ struct mirror {
 static inline bool mirror_has(const struct mirror *mirror, enum side side)
 {
     return mirror->volume->copies[side] != NULL;
+}
+
+/* The operator has given up what it holds. */
+static inline bool incomplete_copy_is_forfeit(const struct mirror *mirror)
+{
+    return mirror->wanted.initialising || mirror->wanted.accepted;
 }
 
 /* Whether what is wanted is on disk: its state, and also its marks. */
@@ -275,8 +283,6 @@ void recovery_step(struct mirror *mirror);
 
 /* doubt.c */
 void doubt_everything(struct mirror *mirror);
-/* A resync may have mended the differences that were found. */
-void doubt_look_again(struct mirror *mirror);
 /* All but the rechecks. */
 void doubt_forget(struct mirror *mirror);
 void doubt_note_changed(struct mirror *mirror, enum side side);
@@ -302,6 +308,7 @@ void closing_step(struct mirror *mirror);
 
 /* orders.c */
 void orders_step(struct mirror *mirror);
+void orders_end_accept(struct mirror *mirror, bool recorded);
 void orders_abandon(struct mirror *mirror);
 /* Returns whether the mirror has been freed. */
 bool orders_release(struct mirror *mirror);

@@ -157,5 +157,6 @@ bool local_copy_serves(const struct volume *volume)
 
     return mirror_status(volume, &mirror) && mirror.ready &&
            (mirror.complete & SIDE_BIT(SIDE_LOCAL)) && mirror.local_present &&
-           !mirror.local_failing && !(mirror.conflict && mirror.complete == BOTH_SIDES);
+           !mirror.local_failing &&
+           !((mirror.conflict || mirror.differs) && mirror.complete == BOTH_SIDES);
 }

@@ -31,7 +31,7 @@ static void check_fingerprints(struct mirror *mirror)
 {
     /* The latest writes may still be fenced, and an application is waiting. */
     static const struct samples none;
-    bool hurried = mirror->recovery.brief && !mirror->ready && !mirror->recovery.exposed;
+    bool hurried = mirror->recovery.brief && !mirror->ready;
 
     for (enum side side = 0; side < SIDES; side++) {
         const struct fingerprinter *fingerprinter = &mirror->fingerprinters[side];
@@ -39,9 +39,9 @@ static void check_fingerprints(struct mirror *mirror)
         if ((mirror->wanted.fingerprinted & ~mirror->wanted.changed & SIDE_BIT(side)) &&
             mirror_has(mirror, side) && !fingerprinter->chore.running &&
             mirror_reached(mirror, fingerprinter->retry_at))
-            fingerprint_start(mirror, side, hurried ? &none : &mirror->saved.samples[side],
-                              side == SIDE_LOCAL ? NEVER : FINGERPRINT_TIMEOUT,
-                              fingerprint_checked);
+            fingerprint_start(
+                mirror, side, hurried && side == SIDE_REMOTE ? &none : &mirror->saved.samples[side],
+                side == SIDE_LOCAL ? NEVER : FINGERPRINT_TIMEOUT, fingerprint_checked);
     }
 }
 

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/volume/mirror_state.h"
+#include "agent/volume/regions.h"
 
 #define QUIET_TIMEOUT (10 * SEC)
 #define QUIET_POLL (10 * MSEC)
@@ -59,11 +59,6 @@ static const struct cause *commit_failure(const struct mirror *mirror, struct ca
     return cause;
 }
 
-static void mark_everything(struct mirror *mirror)
-{
-    intent_mark_missed(mirror, (struct extent){0, mirror->saved.binding.size});
-}
-
 int mirror_init(struct volume *volume, struct copy *local, struct store *store,
                 const struct mirror_binding *binding, enum side source, mirror_done_fn *done,
                 void *context, struct cause *cause)
@@ -77,7 +72,7 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
 
     if (error)
         return error;
-    mark_everything(volume->mirror);
+    intent_mark_missed(volume->mirror, (struct extent){0, binding->size});
     recovery_take_local(volume->mirror, OUTSIDE_WRITES_NONE);
     place(volume->mirror, ORDER_INIT, source, done, context);
     volume->mirror->order.staged = true;
@@ -258,7 +253,8 @@ static bool stage(struct mirror *mirror, struct cause *cause)
         if (!is_quiet(mirror))
             return false;
         mirror->trouble.error = 0;
-        mirror->order.before = *wanted;
+        mirror->before_accept = *wanted;
+        mirror->accepting = true;
         wanted->complete = SIDE_BIT(side);
         wanted->rolled_back = wanted->rolled_back && side == SIDE_LOCAL;
         wanted->fingerprinted = 0;
@@ -266,7 +262,9 @@ static bool stage(struct mirror *mirror, struct cause *cause)
         wanted->conflict = false;
         wanted->accepted = true;
         doubt_forget(mirror);
-        mark_everything(mirror);
+        /* The dirty map follows once this is on record: it could not be taken back. */
+        mirror->link.tracking->flags &= ~(uint64_t)TRACKING_EXACT;
+        regions_set(mirror, wanted->intent, (struct extent){0, wanted->binding.size}, true);
     }
     mirror->must_commit = true;
     mirror->order.commit_failures = mirror->link.commit_failures;
@@ -330,8 +328,6 @@ bool orders_release(struct mirror *mirror)
 static void order_recorded(struct mirror *mirror)
 {
     if (mirror->order.kind == ORDER_ACCEPT) {
-        mirror->recovery.due = false;
-        recheck_forget(mirror);
         mirror->remote_faulted = false;
         mirror_publish(mirror);
         mirror->link.conflict = false;
@@ -343,14 +339,25 @@ static void order_recorded(struct mirror *mirror)
     finish(mirror, NULL);
 }
 
-static void undo_accept(struct mirror *mirror)
+void orders_end_accept(struct mirror *mirror, bool recorded)
 {
-    const struct metadata *before = &mirror->order.before;
+    const struct metadata *before = &mirror->before_accept;
+    struct metadata *wanted = &mirror->wanted;
 
-    mirror->wanted.fingerprinted = before->fingerprinted;
-    mirror->wanted.changed = before->changed;
-    mirror->wanted.conflict = before->conflict;
-    mirror->wanted.doubt = before->doubt;
+    mirror->accepting = false;
+    if (recorded) {
+        intent_spoil(mirror);
+        recheck_forget(mirror);
+        mirror->recovery.due = false;
+        if (mirror->ready)
+            recovery_note_serving(mirror);
+        return;
+    }
+    wanted->fingerprinted = before->fingerprinted;
+    wanted->changed = before->changed;
+    wanted->conflict = before->conflict;
+    wanted->doubt = before->doubt;
+    memcpy(wanted->intent, before->intent, sizeof(wanted->intent));
 }
 
 static void order_step(struct mirror *mirror)
@@ -369,8 +376,6 @@ static void order_step(struct mirror *mirror)
         else
             mirror_reached(mirror, loop_now(mirror->loop) + QUIET_POLL);
     } else if (mirror->link.commit_failures != order->commit_failures) {
-        if (order->kind == ORDER_ACCEPT)
-            undo_accept(mirror);
         if (order->kind == ORDER_INIT)
             start_release(mirror);
         else

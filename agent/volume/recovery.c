@@ -38,7 +38,9 @@ void recovery_take_local(struct mirror *mirror, enum outside_writes writes)
     mirror->recovery.local_unrecorded = true;
     if (writes == OUTSIDE_WRITES_NONE)
         return;
-    mirror->recovery.exposed |= SIDE_BIT(SIDE_LOCAL);
+    /* A fingerprint keeps resync off it until that has been checked. */
+    if (!(mirror->wanted.fingerprinted & SIDE_BIT(SIDE_LOCAL)))
+        mirror->recovery.exposed |= SIDE_BIT(SIDE_LOCAL);
     mirror->wanted.doubt.local_may_be_right = true;
     doubt_everything(mirror);
     if (writes == OUTSIDE_WRITES_SOME)
@@ -129,11 +131,6 @@ static bool choose_winner(struct mirror *mirror)
         return false;
     }
     return true;
-}
-
-static bool incomplete_copy_is_forfeit(const struct mirror *mirror)
-{
-    return mirror->wanted.initialising || mirror->wanted.accepted;
 }
 
 bool recovery_finish(struct mirror *mirror)

@@ -119,7 +119,7 @@ void request_advance_read(struct transfer *transfer, uint64_t now)
         start_clock(transfer, now);
     if (fenced)
         untried = SIDE_BIT(SIDE_REMOTE);
-    if (readable != (mode & BOTH_SIDES) && !is_reserved(transfer)) {
+    if (readable != (mode & BOTH_SIDES) && !copies_disagree(transfer)) {
         reached(transfer, now + DOUBT_RETRY, now);
     } else if (!untried && !(transfer->pending & readable)) {
         transfer_answer(transfer, transfer_error(transfer));

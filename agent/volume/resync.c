@@ -115,7 +115,6 @@ static void announce_done(struct mirror *mirror)
     if (!mirror->resync.announced)
         return;
     mirror->resync.announced = false;
-    doubt_look_again(mirror);
     mirror_tell(mirror, VOLUME_IN_SYNC, "the %s copy has caught up",
                 side_name(mirror->resync.behind));
 }
@@ -333,7 +332,7 @@ static void promote(struct mirror *mirror)
 {
     /* A complaint that is still on its way would concern the time before the promotion. */
     demotion_step(mirror);
-    if (mirror->resync.state != SYNC_FLUSHING)
+    if (mirror->resync.state != SYNC_FLUSHING || mirror->wanted.doubt.compare_first)
         return;
     if (!copies_are_equal(mirror) || !commit_is_current(mirror)) {
         give_up_promotion(mirror);
@@ -411,6 +410,8 @@ void resync_step(struct mirror *mirror)
             set_state(mirror, SYNC_IDLE);
         return;
     }
+    if (resync->state >= SYNC_COPYING && mirror->wanted.doubt.compare_first)
+        set_state(mirror, SYNC_COMPARING);
     if (resync->state > SYNC_COPYING &&
         (!resync_wants_promotion(mirror) ||
          (holds_writes(resync->state) && mirror_reached(mirror, resync->hold_until))))

@@ -60,6 +60,11 @@ static inline bool is_reserved(const struct transfer *transfer)
     return transfer->mirror && transfer->mirror->conflict;
 }
 
+static inline bool copies_disagree(const struct transfer *transfer)
+{
+    return is_reserved(transfer) || (transfer->mirror && transfer->mirror->differs);
+}
+
 /* The complete copies, but for one that may have lost its cache while the other has not. */
 static inline unsigned readable_sides(const struct transfer *transfer)
 {
@@ -71,8 +76,7 @@ static inline unsigned readable_sides(const struct transfer *transfer)
     unsigned mode = volume->mode;
     unsigned complete = mode & BOTH_SIDES;
 
-    /* The local copy lacks whatever the reservation's holder writes. */
-    if (unlikely(is_reserved(transfer)))
+    if (unlikely(copies_disagree(transfer)))
         return SIDE_BIT(first_side(complete));
     /* The promoted copy will make good the loss, so no flush would report an old answer. */
     if (unlikely(mode & MODE_PROMOTING))

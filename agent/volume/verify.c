@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "agent/volume/regions.h"
+#include "agent/volume/mirror_state.h"
 
 #define BUSY_RETRY (20 * MSEC)
 #define STALL_LIMIT MINUTE
@@ -64,10 +64,8 @@ static void piece_compared(struct chore *chore)
     if (status->differing_bytes == 0)
         status->first_difference = chore->differing_bytes ? chore->first_difference : 0;
     status->differing_bytes += chore->differing_bytes;
-    if (chore->differing_bytes && !chore->repair) {
-        regions_set(mirror, verification->differing, chore->extent, true);
+    if (chore->differing_bytes && !chore->repair)
         doubt_note_difference(mirror, chore);
-    }
     if (chore->error == 0) {
         status->compared_bytes += chore->extent.length;
         verification->last_progress = loop_now(mirror->loop);

@@ -308,8 +308,9 @@ static void open_mirror(void)
 
     if (past.tracking && store.record.sequence < past.tracking->committed)
         sim_fail("metadata that nobody restored is older than the last process says");
-    agent.lost_track |= !store.record.clean && (!past.tracking || setup.write_back ||
-                                                !(past.tracking->flags & TRACKING_EXACT));
+    agent.lost_track |= setup.write_back;
+    agent.lost_track |=
+        !store.record.clean && (!past.tracking || !(past.tracking->flags & TRACKING_EXACT));
     process.tracking = NULL;
     agent.metadata_restored = false;
     agent.awaits_adoption = false;

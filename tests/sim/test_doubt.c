@@ -287,7 +287,8 @@ static void a_disk_that_comes_back_is_compared_before_it_is_written(void **state
 {
     (void)state;
     start_and_use();
-    stop();
+    scenario_rest();
+    daemon_die(DEATH_CRASH);
     agent.local_missing = true;
     start_after(MSEC);
     world_run(10 * SEC);
@@ -338,6 +339,93 @@ static void the_comparison_after_a_fence_survives_a_restart_and_precedes_retirin
         world_finish();
         world_destroy();
     }
+}
+
+static void an_accept_that_fails_changes_nothing(void **state)
+{
+    (void)state;
+    serve_locally_after(DEATH_CRASH, true);
+    expect_question();
+    store.error_odds = 1;
+    store.written = NULL; /* half of the record may land */
+    assert_true(operator_accept(SIDE_REMOTE));
+    world_run(100 * MSEC);
+    store.error_odds = 0;
+    world_run(5 * SEC);
+    stop();
+    start_after(MINUTE);
+    world_run(MINUTE);
+    expect_nothing_copied_back();
+}
+
+static void a_remote_that_was_away_at_the_stop_is_compared_before_it_is_written(void **state)
+{
+    (void)state;
+    start_and_use();
+    close_fabric(true);
+    world_run(SEC);
+    scenario_rest();
+    stop();
+    write_outside(SIDE_REMOTE, IN_MARKED_REGION);
+    target.bytes_written = 0;
+    close_fabric(false);
+    start_after(MINUTE);
+    expect_nothing_copied_back();
+}
+
+static void a_lost_cache_does_not_answer_the_question(void **state)
+{
+    (void)state;
+    start_and_use();
+    write_outside(SIDE_LOCAL, IN_MARKED_REGION);
+    assert_true(operator_verify(false));
+    expect_question();
+    workload.troubled_until = NEVER - HOUR;
+    local_disk.failing_ops = 1U << IO_FLUSH;
+    scenario_rest();
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    world_run(SEC);
+    local_disk.failing_ops = 0;
+    expect_question();
+    assert_true(has_foreign_data(SIDE_LOCAL, IN_MARKED_REGION));
+    keep(SIDE_REMOTE);
+}
+
+static void a_local_copy_that_is_known_to_differ_does_not_stand_in(void **state)
+{
+    (void)state;
+    start_and_use();
+    scenario_rest();
+    scenario_write(0, MIB);
+    store.written = NULL;
+    write_outside(SIDE_LOCAL, 0);
+    assert_true(operator_verify(false));
+    expect_question();
+    workload.troubled_until = sim_now() + MINUTE;
+    target_freeze(true);
+    assert_true(workload_issue(IO_READ, 0, 0, 4096));
+    assert_true(workload_issue(IO_WRITE, 0, MIB, 4096));
+    assert_false(world_run_until(workload_is_idle, 5 * SEC));
+    assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_REMOTE));
+    target_freeze(false);
+    scenario_rest();
+    keep(SIDE_REMOTE);
+}
+
+static void a_mirror_that_lags_by_design_can_roll_back_after_a_reboot(void **state)
+{
+    (void)state;
+    start_and_use();
+    assert_true(operator_set_mode(true));
+    world_run(SEC);
+    stop();
+    daemon_forget_boot();
+    start_after(MINUTE);
+    world_run(500 * MSEC);
+    assert_true(world_mirror().in_doubt);
+    assert_true(operator_rollback());
+    assert_true(world_run_until(world_is_rolled_back, SEC));
+    world_finish();
 }
 
 static void restore_backup(const struct metadata *backup)
@@ -453,6 +541,19 @@ static void a_read_that_a_reservation_refuses_is_not_served_from_the_mirror(void
     keep(SIDE_REMOTE);
 }
 
+static void a_reservation_met_at_the_start_exports_nothing_stale(void **state)
+{
+    (void)state;
+    start_and_use();
+    stop();
+    target.reservation = RESERVATION_EXCLUSIVE_ACCESS;
+    start_after(MINUTE);
+    assert_false(world_run_until(world_is_serving, MINUTE));
+    assert_true(world_mirror().conflict);
+    target.reservation = RESERVATION_NONE;
+    keep(SIDE_REMOTE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -470,11 +571,17 @@ int main(void)
         scenario(a_disk_that_comes_back_is_compared_before_it_is_written),
         scenario(differences_that_verify_found_stand_until_they_are_repaired),
         scenario(the_comparison_after_a_fence_survives_a_restart_and_precedes_retiring),
+        scenario(an_accept_that_fails_changes_nothing),
+        scenario(a_remote_that_was_away_at_the_stop_is_compared_before_it_is_written),
+        scenario(a_lost_cache_does_not_answer_the_question),
+        scenario(a_local_copy_that_is_known_to_differ_does_not_stand_in),
+        scenario(a_mirror_that_lags_by_design_can_roll_back_after_a_reboot),
         scenario(restored_metadata_serves_nothing_stale),
         scenario(metadata_that_was_only_moved_serves_once_the_copies_prove_equal),
         scenario(the_mirror_does_not_absorb_a_reservation_conflict),
         scenario(a_resync_that_meets_a_reservation_stops),
         scenario(a_read_that_a_reservation_refuses_is_not_served_from_the_mirror),
+        scenario(a_reservation_met_at_the_start_exports_nothing_stale),
     };
 
     scenario_select();
