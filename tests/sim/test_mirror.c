@@ -269,7 +269,7 @@ static void tracking_4_tb_takes_under_16_mib(void **state)
     world_run(10 * SEC);
     assert_true(world_mirror().dirty_bytes > 0);
     assert_in_range(world_mirror().tracking_bytes, 1, 16 * MIB);
-    assert_in_range(heap_usage().bytes - unmirrored, 1, 16 * MIB);
+    assert_in_range(heap_usage().bytes + tracking_size(setup.size, 0) - unmirrored, 1, 16 * MIB);
     silence_fabric(0);
     world_finish();
 }

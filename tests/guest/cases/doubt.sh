@@ -19,8 +19,6 @@ unmount_inner() {
   await 10 dmsetup remove inner
 }
 
-remove_inner() { dmsetup remove --force inner 2>/dev/null || :; }
-
 # keep_local_with FILE: the change was noticed, and choosing the local copy keeps it.
 keep_local_with() {
   await_status '.mirror | .changed == "local" and .state == "changed" and (.in_sync | not)'
@@ -44,7 +42,7 @@ case_mirror_written_outside_is_noticed_wherever_and_whenever() {
   disk_add remote 16
   target_start tcp
   mirror_start 1 "$PATIENT"
-  defer remove_inner
+  defer sh -c 'dmsetup remove --force inner 2>/dev/null || :'
   mount_inner "$DEVICE" new
   unmount_inner
 
