@@ -60,5 +60,8 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AS_IF([test "$sysconfdir" = '${prefix}/etc'],
     [AS_CASE([$prefix], [NONE | /usr | /usr/local], [sysconfdir=/etc])])
 
+AS_CASE([$prefix], [NONE | /usr/local], [initramfs_prefix=/usr], [initramfs_prefix='${prefix}'])
+AC_SUBST([initramfs_prefix])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

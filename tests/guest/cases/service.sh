@@ -6,6 +6,7 @@
 GUEST_OPTIONS=-s
 FS_UUID=0b5e7a10-4c1d-4e6f-8a2b-93c7d5f1e204
 BY_UUID=/dev/disk/by-uuid/$FS_UUID
+MEMBERS=/etc/nvpath/members.json
 
 # loop_add MIB: sets DISK to an empty loop device. Unlike a RAM disk, udev looks inside it.
 loop_add() {
@@ -118,38 +119,132 @@ case_uuid_names_the_volume_and_never_the_mirror() {
   refute test -L "$BY_UUID"
   refute test -L /dev/disk/by-label/data
 
-  # Without the daemon: by the saved state alone, then by the configuration alone.
-  mv "$CONFIG" "$WORK/config"
+  # Without the daemon: by the saved state alone, then by the list of members alone.
+  systemctl stop nvpath-members
+  mv "$MEMBERS" "$WORK/members"
   coldplug "$DISK"
   refute test -L "$BY_UUID"
-  mv "$WORK/config" "$CONFIG"
+  mv "$WORK/members" "$MEMBERS"
   mv "$STATE_DIR" "$WORK/state"
   coldplug "$DISK"
   refute test -L "$BY_UUID"
   expect_match "$(udevadm info "$DISK")" 'disk/by-diskseq/.*ID_FS_TYPE=nvpath_member'
-  : >"$CONFIG"
+  rm "$MEMBERS"
   coldplug "$DISK"
   links_to "$BY_UUID" "$DISK"
 }
 
-case_partitions_appear_on_the_volume_only() {
-  local link=/dev/disk/by-partlabel/inner
-  loop_add 32
-  service_install
+# The target's disk would be in another machine, out of LVM's sight.
+distant_target_start() {
   target_start tcp
-  sfdisk -q "$DISK" <<<$'label: gpt\nname=inner'
-  await 10 links_to "$link" "${DISK}p1"
-  udevadm settle
+  rm /dev/remote
+}
+
+adopt() {
   config_write 1 "mirror = $DISK"
   systemctl start "$UNIT"
   await_status 'every_path(live)'
   ctl mirror init "$VOLUME" --from local
-  await 20 test -b "/dev/disk/by-id/nvpath-$VOLUME-part1"
-  await 10 links_to "$link" "$(realpath "$DEVICE")p1"
+}
+
+# Prints the PVs that LVM sees, and its complaints.
+visible_pvs() { LVM_SUPPRESS_FD_WARNINGS=1 pvs --noheadings -o pv_name 2>&1 | tr -d ' '; }
+
+lies_on() { [[ -b $1 && $(lsblk -snrpo NAME "$1") == *"$(realpath "$2")" ]]; }
+
+# What the unit does when the host shuts down. Leaves what it printed in OUTPUT.
+release_as_at_shutdown() {
+  udevadm settle
+  mkdir -p "$WORK/bin"
+  printf '#!/bin/sh\necho stopping\n' >"$WORK/bin/systemctl"
+  chmod +x "$WORK/bin/systemctl"
+  PATH=$WORK/bin:$PATH expect_exit 0 /usr/local/libexec/nvpath/nvpath-shutdown
+  refute matches "$OUTPUT" 'by force'
+  no_device_left
+}
+
+TIME_LIMIT["lvm_uses_the_volume_and_never_a_member"]=240
+case_lvm_uses_the_volume_and_never_a_member() {
+  loop_add 32
+  service_install
+  distant_target_start
+  defer dmsetup remove_all
+  lvm <<<"vgcreate -q data $DISK"$'\n'"lvcreate -q -an -Zn -L 8m -n files data"
+  # As at boot, so that LVM has seen the group on this disk.
+  lvm pvscan --cache --listvg --checkcomplete --vgonline "$DISK"
+
+  adopt
+  await 30 lies_on /dev/data/files "$DEVICE"
+  expect_equal "$(visible_pvs)" "$(realpath "$DEVICE")"
+  expect_exit 1 nvpath-members release "$DISK"
+  expect_match "$OUTPUT" "nvpathd is using"
+  await_in_sync
+  release_as_at_shutdown
+  systemctl stop "$UNIT"
+  coldplug "$DISK"
+  expect_equal "$(visible_pvs)" ""
+
+  nvpath-members release "$DISK"
+  udevadm settle
+  expect_equal "$(visible_pvs)" "$DISK"
+  systemctl start "$UNIT"
+  await 30 lies_on /dev/data/files "$DEVICE"
+  expect_equal "$(visible_pvs)" "$(realpath "$DEVICE")"
+
+  await_in_sync
+  ctl mirror retire "$VOLUME"
+  await 10 test ! -L "/dev/nvpath-members/${DISK##*/}"
+  refute grep disk_id "$MEMBERS"
+  release_as_at_shutdown
+  expect_equal "$(visible_pvs)" "$DISK"
+}
+
+# The disk is blank when it becomes a member, and udev hears nothing of what is then written to it.
+case_a_blank_disk_is_hidden_too_and_a_stale_one_stays_so() {
+  loop_add 32
+  service_install
+  distant_target_start
+  service_mirror_start "$DISK" 1 "mirror-mode = sync"
+  pvcreate -q "$DEVICE"
+  expect_equal "$(visible_pvs)" "$(realpath "$DEVICE")"
+  config_write 1 "mirror = $DISK" "mirror-mode = behind"
+  ctl reload
+  await_status '.mirror.complete == "remote"'
   udevadm settle
   systemctl stop "$UNIT"
+  expect_exit 1 nvpath-members release "$DISK"
+  expect_match "$OUTPUT" "is stale"
+  expect_equal "$(nvpath-members list)" "$DISK"
+}
+
+TIME_LIMIT["partitions_md_and_luks_appear_on_the_volume_only"]=240
+case_partitions_md_and_luks_appear_on_the_volume_only() {
+  local link=/dev/disk/by-partlabel/inner
+  loop_add 32
+  service_install
+  distant_target_start
+  defer mdadm --stop --scan
+  defer dmsetup remove_all
+  sfdisk -q "$DISK" <<<$'label: gpt\nname=inner'
+  await 10 links_to "$link" "${DISK}p1"
   udevadm settle
+  mdadm --create --quiet --run /dev/md0 --level=1 --force --raid-devices=1 "${DISK}p1"
+  echo key >key
+  cryptsetup luksFormat -q --type luks1 --pbkdf-force-iterations 1000 --uuid "$FS_UUID" /dev/md0 key
+  udevadm settle
+  mdadm --stop --quiet /dev/md0
+
+  adopt
+  await 30 lies_on "$BY_UUID" "$DEVICE"
+  test -b "/dev/disk/by-id/nvpath-$VOLUME-part1"
+  links_to "$link" "$(realpath "$DEVICE")p1"
+  cryptsetup open --key-file key "UUID=$FS_UUID" secret
+  release_as_at_shutdown
+  expect_match "$OUTPUT" 'Closed secret.*Stopped /dev/md'
+  systemctl stop "$UNIT"
+  coldplug "${DISK}p1"
   refute test -L "$link"
+  refute grep ^md /proc/mdstat
 }
 
 # Leaves journald stopped, with no room for another message.

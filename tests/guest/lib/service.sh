@@ -52,8 +52,8 @@ service_remove_traces() {
   for link in /dev/nvpath/*; do
     [[ ! -L $link ]] || nvpathctl detach "${link##*/}" --force || :
   done
-  systemctl stop nvpathd.service || :
-  rm -rf /var/lib/nvpath/* /run/nvpath
+  systemctl stop nvpathd.service nvpath-members.service || :
+  rm -rf /var/lib/nvpath/* /run/nvpath /etc/nvpath/members.json
   [[ ! -e /etc/nvpath/nvpath.conf ]] || : >/etc/nvpath/nvpath.conf
 }
 
