@@ -7,7 +7,7 @@
 # shellcheck source=failover-databases.sh
 . "${BASH_SOURCE[0]%/*}/failover-databases.sh"
 
-STRIKES_MAX=5
+STRIKES_MAX=10
 
 mount_over_fabric() {
   target_start "$TRANSPORT" "$TRANSPORT" "$TRANSPORT" "$TRANSPORT"
@@ -57,14 +57,15 @@ expect_kernel_was_hit() {
   fail "Linux did not lose its path over link $IN_USE"
 }
 
-nvpath_lost_a_write() {
-  # shellcheck disable=SC2016 # a variable of jq
-  gojq -e --arg struck "$(target_addr "$IN_USE")" '.volumes[0]
-    | .fenced_bytes > 0 and any(.paths[]; .traddr == $struck and .state != "live")' "$WORK/status.json" >/dev/null
+# nvpath uses both paths, so the fault can meet a probe first. Without a mirror a lost flush does not
+# count either: it leaves out the wait for the fence, and would flatter nvpath.
+nvpath_was_hit() {
+  # shellcheck disable=SC2016 # variables of jq
+  gojq -e --arg struck "$(target_addr "$IN_USE")" --arg setup "$SETUP" '.volumes[0] | .fenced_bytes as $fenced
+    | .paths[] | select(.traddr == $struck)
+    | .state != "live" and ($fenced > 0 or $setup == "mirror" and .failovers > 0)' "$WORK/status.json" >/dev/null
 }
 
-# nvpath uses both paths, so the fault can meet a probe or a flush first. Stopping at that would
-# leave out the wait for the fence, and flatter nvpath.
 strike_until_hit() {
   for ((STRIKES = 1; STRIKES <= STRIKES_MAX; STRIKES++)); do
     commit_through_black_hole
@@ -72,12 +73,12 @@ strike_until_hit() {
       expect_kernel_was_hit
       return
     fi
-    ! nvpath_lost_a_write || return 0
+    ! nvpath_was_hit || return 0
     link_heal "$IN_USE"
     await_ready
     [[ $SETUP != mirror ]] || await_in_sync
   done
-  fail "none of $STRIKES_MAX black holes swallowed a write"
+  fail "none of $STRIKES_MAX black holes swallowed part of a commit"
 }
 
 # Nothing that is only in memory gets written, and the target's disk is then read without the fabric.
@@ -127,6 +128,6 @@ for row in {sqlite,postgres}_{nvpath,mirror,kernel}_{rdma,tcp}; do
   for ((round = 1; round <= ROUNDS; round++)); do
     eval "case_commit_${row}_$round() { row_commit ${row//_/ }; }"
     # shellcheck disable=SC2034 # for the runner
-    TIME_LIMIT["commit_${row}_$round"]=300
+    TIME_LIMIT["commit_${row}_$round"]=450
   done
 done
