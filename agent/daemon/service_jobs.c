@@ -89,7 +89,8 @@ static int move_here(struct service *service, struct binding *saved, struct serv
     return error < 0 ? error : binding_write(saved, &work->cause);
 }
 
-/* Sets `found` if the disk turns out to have saved state, which the service must start from. */
+/* Sets `found` if the disk turns out to have state or a device, which the service must start from.
+ */
 static int bind_new(struct service *service, struct service_job *work)
 {
     const char *state_dir = service->site->state_dir;
@@ -101,7 +102,13 @@ static int bind_new(struct service *service, struct service_job *work)
         return move_here(service, &saved, work);
     if (error == -ENOENT)
         error = binding_make_directory(state_dir, &work->binding, &work->cause);
-    return error < 0 ? error : binding_write(&work->binding, &work->cause);
+    if (error < 0)
+        return error;
+    /* A paused device may have outlived the state, and nothing must change its data unawares. */
+    saved = work->binding;
+    work->found = export_find(binding_key(&saved), &work->device, &work->cause) == 0;
+    return work->found ? move_here(service, &saved, work)
+                       : binding_write(&work->binding, &work->cause);
 }
 
 void service_bind_work(struct job *job)
