@@ -387,6 +387,17 @@ static void test_accept_says_what_doubt_puts_at_stake(void **state)
     fake.in_doubt = true;
     accept_copy(REMOTE, false, "Whatever differs on the local copy is lost. Nothing was changed");
     accept_copy(LOCAL FORCE, false, "under a device in use");
+    fake.differs = true;
+    accept_copy(LOCAL FORCE, false,
+                "The copies differ. Whatever differs on the remote copy is lost");
+    fake_set_complete(SIDE_BIT(SIDE_LOCAL));
+    accept_copy(REMOTE FORCE, false, "under a device in use");
+    accept_copy(LOCAL, false, "on the remote copy is lost. Nothing was changed");
+    fake_set_complete(BOTH_SIDES);
+    fake.conflict = true;
+    accept_copy(REMOTE FORCE, false, "local copy is lost. That would change the data");
+    accept_copy(LOCAL, false, "Whatever it wrote there is lost");
+    accept_copy(LOCAL FORCE, true, "now serves");
 }
 
 static json_object *shown(void)
