@@ -107,6 +107,7 @@ case_discard_and_write_zeroes_clear_just_their_range() {
 
 # Linux announces Write Zeroes for a file, but tmpfs cannot do it.
 case_zeroes_are_written_where_the_target_refuses_write_zeroes() {
+  local sent
   random_file expected 8
   cp expected backing
   mkdir "$NVMET/subsystems/$NQN"
@@ -114,8 +115,12 @@ case_zeroes_are_written_where_the_target_refuses_write_zeroes() {
   namespace_add 1 "$WORK/backing" "$NQN" buffered_io=1
   port_add 1 rdma
   volume_start 1
+  link_sent 1
+  sent=$REPLY
   fallocate -p -o 4K -l 1028K "$DEVICE"
   fallocate -z -o 3M -l 2M "$DEVICE"
+  link_sent 1
+  ((REPLY - sent > 3 << 20)) || fail "the zeroes did not cross the link, so nothing was refused"
 
   fallocate -p -o 4K -l 1028K expected
   fallocate -p -o 3M -l 2M expected
