@@ -22,7 +22,7 @@ enum obstacle {
     OBSTACLE_CACHE_CHECK,
     OBSTACLE_LOST_WRITES,
     OBSTACLE_REMOVAL,
-    OBSTACLE_DAEMON, /* its thread did not run */
+    OBSTACLE_DAEMON, /* it has its answer, but its thread did not run */
 };
 
 struct incident_cause {

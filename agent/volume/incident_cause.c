@@ -26,7 +26,7 @@ static struct incident_cause because_of_leg(const struct transfer *transfer, enu
         cause.reason = leg->io.reason;
     else if (remote->ops->explain)
         cause.reason = remote->ops->explain(remote, lane->worker, &leg->io);
-    return cause;
+    return pending && cause.reason.kind == REASON_NONE ? because_of(OBSTACLE_DAEMON) : cause;
 }
 
 static struct incident_cause cause_once_sent(const struct transfer *transfer, int error)

@@ -54,8 +54,9 @@ void incident_note_failure(struct volume_lane *lane, const struct request *reque
 }
 
 static void look_at(struct look *look, const struct request *request,
-                    const struct transfer *transfer)
+                    const struct transfer *transfer, bool answered)
 {
+    const struct stall_watch *watch = &look->lane->stall_watch;
     struct incident incident;
 
     if (request->arrived + STALL_TIME > look->now) {
@@ -63,9 +64,13 @@ static void look_at(struct look *look, const struct request *request,
         return;
     }
     incident = incident_of(look->lane, request, transfer, 0);
-    if (request->arrived > look->lane->stall_watch.counted_until) {
+    if (answered && !buffer_is_shared(request->buffer))
+        incident.cause = (struct incident_cause){.obstacle = OBSTACLE_DAEMON};
+    if (request->arrived > watch->counted_until) {
         add(&look->lane->volume->incidents.stalls, &incident);
         look->has_news = true;
+    } else if (incident.cause.obstacle == OBSTACLE_DAEMON) {
+        incident.cause = watch->oldest.cause; /* the wait that was seen before has just ended */
     }
     incident.count += look->oldest.count;
     if (look->oldest.count && look->oldest.arrived <= incident.arrived)
@@ -82,12 +87,12 @@ static void look_at_all(struct look *look)
         const struct transfer *transfer = container_of(link, struct transfer, link);
 
         if (transfer->request)
-            look_at(look, transfer->request, transfer);
+            look_at(look, transfer->request, transfer, false);
     }
     list_each (link, &lane->backlog)
-        look_at(look, container_of(link, struct request, link), NULL);
+        look_at(look, container_of(link, struct request, link), NULL, false);
     list_each (link, &lane->finished)
-        look_at(look, container_of(link, struct request, link), NULL);
+        look_at(look, container_of(link, struct request, link), NULL, true);
 }
 
 /* A worker that was held up takes its answers before it looks. Then only their latency tells. */

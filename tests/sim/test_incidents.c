@@ -218,12 +218,14 @@ static void a_worker_that_was_held_up_still_counts_its_requests(void **state)
     scenario_start(made);
     workload.troubled_until = sim_now() + HOUR;
     target.delay = 10 * MSEC;
-    write_at(0);
-    world_run(MSEC);
-    thread_stall(agent.loops->workers[0], 1500 * MSEC);
-    world_run(4 * SEC);
-    assert_int_equal(incidents().stalls.count, 1);
-    expect_in(agent.last_volume_event[VOLUME_STALLED], "nvpathd itself did not run");
+    for (unsigned round = 1; round <= 20; round++) {
+        assert_true(workload_issue(round % 2 ? IO_WRITE : IO_READ, 0, 0, 4096));
+        world_run(MSEC);
+        thread_stall(agent.loops->workers[0], 1500 * MSEC);
+        world_run(4 * SEC + 130 * MSEC);
+        assert_int_equal(incidents().stalls.count, round);
+        expect_in(agent.last_volume_event[VOLUME_STALLED], "nvpathd itself did not run");
+    }
 }
 
 static void unwritable_metadata_is_named(void **state)

@@ -56,7 +56,7 @@ case_a_slow_hung_and_broken_mirror_disk_is_named() {
 case_a_stopped_daemon_and_a_lost_path_are_named() {
   local block writer writers=()
   target_start
-  volume_start 1 "retry-floor = off" "keep-alive-tmo = 10s"
+  volume_start 1 "retry-floor = off" "keep-alive-tmo = 4s"
   exec 7<"$DEVICE" # the first open scans for partitions, which the delay would drag out
   link_fault 1 delay 100ms
   for block in 0 100 200 300; do
@@ -65,7 +65,7 @@ case_a_stopped_daemon_and_a_lost_path_are_named() {
   done
   await_status '.io.iops > 4'
   kill -STOP "$DAEMON_PID"
-  nap 2
+  nap 1.2
   kill -CONT "$DAEMON_PID"
   await_log 'waited for over a second: (nvpathd itself did not run|the target has not answered)'
   link_heal 1
