@@ -77,6 +77,7 @@ static void read_mirror(struct sampler *sampler, struct sample *sample)
 {
     struct rollback_facts *facts = &sample->facts;
     struct mirror_status mirror;
+    bool comparing;
     bool loaded;
 
     facts->mirrored = mirror_status(sampler->params.volume, &mirror);
@@ -87,10 +88,11 @@ static void read_mirror(struct sampler *sampler, struct sample *sample)
     facts->remote.faulted =
         advance(&sampler->remote_faults, mirror.remote_faults) || mirror.remote_faulted;
 
+    comparing = mirror.verify.running || (mirror.comparing && mirror.doubt_bytes > ROUTINE_BACKLOG);
     /* A local copy that is meant to lag is always catching up a little: that is its normal load. */
-    facts->lags_by_design = sampler->params.behind && !mirror.verify.running &&
-                            !mirror.initialising && mirror.complete & SIDE_BIT(SIDE_REMOTE);
-    loaded = mirror.verify.running ||
+    facts->lags_by_design = sampler->params.behind && !comparing && !mirror.initialising &&
+                            mirror.complete & SIDE_BIT(SIDE_REMOTE);
+    loaded = comparing ||
              (mirror.copying && (!facts->lags_by_design || mirror.dirty_bytes > ROUTINE_BACKLOG));
     facts->remote.background_load = (loaded || sampler->was_loaded) && !mirror.yielding;
     sampler->was_loaded = loaded;

@@ -19,7 +19,8 @@ static struct trial {
 static void sampled(void *context, const struct sample *sample)
 {
     struct mirror_status mirror = world_mirror();
-    bool loaded = (mirror.verify.running || mirror.dirty_bytes > MIB) && !mirror.yielding;
+    bool loaded =
+        (mirror.verify.running || mirror.comparing || mirror.dirty_bytes > MIB) && !mirror.yielding;
 
     (void)context;
     trial.decisions[sample->outcome.decision]++;
@@ -176,6 +177,7 @@ static void a_slower_fabric_rolls_back_at_700_iops_after_learning_at_193(void **
     assert_in_range(breach_window(&policy->breach, 0)->load.iops, 650, 750);
     assert_false(world_mirror().rolled_back);
     world_run(20 * SEC);
+    slow_by(0, 10 * SEC); /* the window in which the breach ends is judged at its own end */
     finish_with_rollbacks(1);
 }
 
@@ -289,6 +291,27 @@ static void a_slowing_resync_in_behind_mode_sets_off_nothing(void **state)
     a_resync_sets_off_nothing(true);
 }
 
+static void a_slowing_comparison_after_a_reboot_sets_off_nothing(void **state)
+{
+    (void)state;
+    start_large(false);
+    trial.settings.baseline_read = trial.settings.baseline_write = trial.baseline;
+    scenario_rest();
+    agent.restart_delay = NEVER;
+    sampler_stop(trial.sampler);
+    daemon_stop();
+    world_await(world_is_down, MINUTE, "the stop");
+    daemon_forget_boot();
+    daemon_start();
+    world_await(world_is_serving, 2 * MINUTE, "the restart");
+    scenario_load(IOPS);
+    world_run(6 * MINUTE);
+    assert_true(world_mirror().comparing);
+    assert_true(trial.yielded > 0);
+    assert_int_equal(trial.decided, 0);
+    finish_with_rollbacks(0);
+}
+
 static void a_verify_masks_a_breach_for_seconds_only(void **state)
 {
     (void)state;
@@ -333,6 +356,7 @@ int main(void)
         scenario(a_slower_local_disk_is_refused_until_it_recovers),
         scenario(a_slowing_resync_of_the_remote_sets_off_nothing),
         scenario(a_slowing_resync_in_behind_mode_sets_off_nothing),
+        scenario(a_slowing_comparison_after_a_reboot_sets_off_nothing),
         scenario(a_verify_masks_a_breach_for_seconds_only),
         scenario(a_verify_ends_although_the_breach_does_not),
     };
