@@ -52,9 +52,10 @@ uint64_t preflight_locked_memory(const struct config *config)
 
         if (any_rdma(volume->paths, volume->path_count) ||
             any_rdma(volume->discover, volume->discover_count))
-            buffers += buffers_per_worker(volume->queue_depth);
+            buffers +=
+                (uint64_t)config->agent.workers * buffers_per_worker(volume->queue_depth) + 1;
     }
-    return buffers * config->agent.workers * IO_BUFFER_SIZE;
+    return buffers * IO_BUFFER_SIZE;
 }
 
 static int check_locked_memory(const struct config *config, struct cause *cause)
