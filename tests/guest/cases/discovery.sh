@@ -51,17 +51,17 @@ case_paths_follow_referrals_and_the_targets_changes() {
   await_writes_on 1
 }
 
-# Prints "QUEUE-PAIRS/MIB-OF-BUFFERS" for each protection domain in which the daemon has either.
+# Prints "QUEUE-PAIRS/MIB-OF-BUFFERS" for each of the host's protection domains that has either.
 domains() {
   { rdma -j resource show qp && rdma -j resource show mr; } | gojq -rs '
-    [flatten[] | select(.pid)] | group_by(.ifname, .pdn) |
+    [flatten[] | select(.ifname == "rxe_host1" and .type != "GSI")] | group_by(.pdn) |
     map("\(map(select(.lqpn)) | length)/\(map(.mrlen // 0 | . / 1048576 | floor) | add)") |
     sort | join(" ")'
 }
 
-# domains_are DOMAINS: and no other is left, but for the empty one that librdmacm keeps.
+# domains_are DOMAINS: and no other is left, but for the kernel's and librdmacm's.
 domains_are() {
-  [[ $(domains) == "$*" && $(rdma resource show pd | grep -c " pid ") == $(($# + 1)) ]]
+  [[ $(domains) == "$*" && $(rdma resource show pd | grep -c rxe_host1) == $(($# + 2)) ]]
 }
 
 # Each volume has an admin queue and a discovery controller, and two I/O queues with 10 or 14 MiB.
