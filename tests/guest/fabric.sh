@@ -216,10 +216,27 @@ port_unlink() {
   [[ ! -L ${links[0]} ]] || rm "${links[@]}"
 }
 
+# port_transport N: sets REPLY, or fails if there is no such port.
+port_transport() { [[ -d $NVMET/ports/$1 ]] && read -r <"$NVMET/ports/$1/addr_trtype"; }
+
 port_remove() { port_unlink "$1" && rmdir "$NVMET/ports/$1"; }
 
 # ana_set N optimized|non-optimized|inaccessible|persistent-loss|change [GROUP]
 ana_set() { echo "$2" >"$NVMET/ports/$1/ana_groups/${3:-1}/ana_state"; }
+
+# host_authenticate HOST-NQN KEY-FILE [CONTROLLER-KEY-FILE]: from now on only that host may connect,
+# with that secret. The second file makes it mutual, with another hash and a Diffie-Hellman group.
+host_authenticate() {
+  local host=$NVMET/hosts/$1
+  if [[ ! -d $host ]]; then
+    mkdir "$host"
+    set_attributes "$NVMET/subsystems/$NQN" attr_allow_any_host=0
+    ln -s "$host" "$NVMET/subsystems/$NQN/allowed_hosts/"
+  fi
+  set_attributes "$host" dhchap_key="$(<"$2")"
+  (($# == 2)) || set_attributes "$host" dhchap_ctrl_key="$(<"$3")" dhchap_hash='hmac(sha512)' \
+    dhchap_dhgroup=ffdhe2048
+}
 
 # target_reset: removes every port, subsystem and host.
 target_reset() {

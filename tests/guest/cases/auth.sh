@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# DH-HMAC-CHAP against the Linux target, over both transports.
+# DH-HMAC-CHAP over both transports.
 
 HOST_NQN=nqn.2025-09.example.lab:host
 
@@ -38,22 +38,18 @@ expect_access() {
 }
 
 case_one_way_mutual_and_wrong_secrets() {
-  local host=$NVMET/hosts/$HOST_NQN name secret
+  local name secret
   make_secret host
   make_secret controller --hmac=3
   make_secret wrong
   target_start rdma tcp
-  mkdir "$host"
-  set_attributes "$host" dhchap_key="$(<"$WORK/host.key")"
-  set_attributes "$NVMET/subsystems/$NQN" attr_allow_any_host=0
-  ln -s "$host" "$NVMET/subsystems/$NQN/allowed_hosts/"
+  host_authenticate "$HOST_NQN" "$WORK/host.key"
 
   expect_refusal "no secret is set"
   expect_refusal "dhchap-secret-file" wrong
   expect_access host
 
-  set_attributes "$host" dhchap_ctrl_key="$(<"$WORK/controller.key")" dhchap_hash='hmac(sha512)' \
-    dhchap_dhgroup=ffdhe2048
+  host_authenticate "$HOST_NQN" "$WORK/host.key" "$WORK/controller.key"
   expect_refusal "failed to prove" host wrong
   expect_access host controller
 

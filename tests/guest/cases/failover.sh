@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The preferred path fails and returns, under verifying loads on a raw volume and on ext4.
 
-# survive FAULT REPAIR
+# survive FAULT REPAIR [FAULT REPAIR]...
 survive() {
   disk_add files 32
   target_start
@@ -16,13 +16,16 @@ survive() {
   load_start ext4 "$MOUNT/data" --size=4m --fsync=32
   await_writes_on 1
 
-  eval "$1"
-  await_writes_on 2
-  await_both 'link(1) | (live and .ana == "optimized") | not'
+  while (($#)); do
+    eval "$1"
+    await_writes_on 2
+    await_both 'link(1) | (live and .ana == "optimized") | not'
 
-  eval "$2"
-  await_both 'link(1) | live and in_use'
-  await_writes_on 1
+    eval "$2"
+    await_both 'link(1) | live and in_use'
+    await_writes_on 1
+    shift 2
+  done
 
   load_stop
   ext4_check /dev/nvpath/files

@@ -23,7 +23,7 @@ config_volume() {
     for line; do
       if [[ $line == [0-9]* ]]; then
         read -r n keys <<<"$line"
-        [[ ! -d $NVMET/ports/$n ]] || read -r transport <"$NVMET/ports/$n/addr_trtype"
+        ! port_transport "$n" || transport=$REPLY
         line="path = transport=$transport traddr=$(target_addr "$n") trsvcid=4420 $keys"
       fi
       unset "defaults[${line%% *}]"

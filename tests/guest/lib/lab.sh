@@ -5,6 +5,7 @@
 LAB=/run/lab
 WORK=$LAB/work # in memory, and emptied between cases; its *.log files are shown on failure
 LINKS=(1 2 3 4)
+TRANSPORT=rdma # for a case that names none
 SOURCE_DIR=$(realpath "${BASH_SOURCE[0]%/*}/../../..")
 
 # shellcheck source=../fabric.sh
@@ -30,11 +31,11 @@ lab_init() {
   for n in "${LINKS[@]}"; do link_add "$n" || return; done
 }
 
-# target_start [TRANSPORT]...: namespace 1 on /dev/remote, behind ports 1, 2, ... (default: two RDMA
-# ports). Call disk_add first for anything but a plain 32 MiB disk.
+# target_start [TRANSPORT]...: namespace 1 on /dev/remote, behind ports 1, 2, ... (default: two of
+# $TRANSPORT). Call disk_add first for anything but a plain 32 MiB disk.
 target_start() {
   local transport n=0
-  (($#)) || set -- rdma rdma
+  (($#)) || set -- "$TRANSPORT" "$TRANSPORT"
   [[ -b /dev/remote ]] || disk_add remote 32
   subsystem_add /dev/remote
   for transport; do port_add $((++n)) "$transport"; done
@@ -43,7 +44,7 @@ target_start() {
 # kernel_connect N [TRANSPORT [OPTIONS]]: connects Linux's own initiator over link N, and sets
 # KERNEL_DEVICE to its device for namespace 1.
 kernel_connect() {
-  local transport=${2:-rdma}
+  local transport=${2:-$TRANSPORT}
   [[ -d /sys/module/nvme_$transport ]] || modprobe "nvme-$transport"
   echo "transport=$transport,traddr=$(target_addr "$1"),trsvcid=4420,nqn=$NQN${3:+,$3}" \
     >/dev/nvme-fabrics
