@@ -118,6 +118,7 @@ static int hold_regions(struct holding *holding, const struct memory_region regi
         if (!registration)
             return cause->error;
         registration->references++;
+        holding->registrations[i] = registration;
         holding->mrs[i] = registration->mr;
     }
     return 0;
@@ -142,15 +143,12 @@ int registry_hold(struct registry *registry, struct ibv_context *verbs,
     return error;
 }
 
-static void release_region(struct domain *domain, struct ibv_mr *mr)
+static void release_region(struct registration *registration)
 {
-    struct registration *registration =
-        find_registration(domain, (struct memory_region){mr->addr, mr->length});
-
     if (--registration->references > 0)
         return;
     list_remove(&registration->link);
-    ibv_dereg_mr(mr);
+    ibv_dereg_mr(registration->mr);
     free(registration);
 }
 
@@ -162,8 +160,8 @@ void registry_release_regions(struct holding *holding)
         return;
     pthread_mutex_lock(&domain->registry->lock);
     for (unsigned i = 0; i < QUEUE_MEMORIES; i++)
-        if (holding->mrs[i])
-            release_region(domain, holding->mrs[i]);
+        if (holding->registrations[i])
+            release_region(holding->registrations[i]);
     pthread_mutex_unlock(&domain->registry->lock);
 }
 

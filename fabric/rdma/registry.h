@@ -15,11 +15,13 @@ struct registry {
 };
 
 struct domain;
+struct registration;
 
 /* What one queue holds of a registry. It starts as all zeroes. */
 struct holding {
     struct domain *domain;
     struct ibv_pd *pd;
+    struct registration *registrations[QUEUE_MEMORIES];
     struct ibv_mr *mrs[QUEUE_MEMORIES];
 };
 
