@@ -20,16 +20,15 @@ case_last_of_32_namespaces_follows_its_ana_group() {
   expect_equal "$(block_get "$DEVICE" 1)" last
 }
 
-is_reading() { [[ $(<"/sys/block/$1/inflight") =~ ^\ *[1-9] ]]; }
+read_is_delayed() { [[ $(dmsetup status remote) == *" delay "[1-9]* ]]; }
 
 # A pause lasts until the namespace's I/O has ended, and keep-alives wait with it. Both ends have
 # their default timeouts here.
 TIME_LIMIT["pause_ends_no_path_but_silence_does"]=150
 case_pause_ends_no_path_but_silence_does() {
-  local disk reader began
+  local reader began
   SPDK_KEEP_ALIVE=''
   faulty_add remote 8
-  disk=dm-$(dmsetup info --columns --noheadings -o minor remote)
   subsystem_add /dev/mapper/remote
   port_add 1 rdma
   port_add 2 tcp
@@ -43,7 +42,7 @@ case_pause_ends_no_path_but_silence_does() {
   faulty_set remote 5000
   block_get "$DEVICE" 1 >found &
   reader=$!
-  await 10 is_reading "$disk"
+  await 10 read_is_delayed
   began=$SECONDS
   subsystem_rpc nvmf_subsystem_set_ns_ana_group '"nsid": 1, "anagrpid": 1'
   ((SECONDS - began >= 3)) || fail "the subsystem was not paused for long enough"
