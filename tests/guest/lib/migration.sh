@@ -68,6 +68,7 @@ migration_until_retirement() {
   step "detach match --force"
   work_on_files after-a-crash
   step "mirror accept"
+  expect_match "$(ctl --json status | gojq -r '.events[].event')" copy-changed
   ctl mirror verify "$VOLUME"
 }
 
