@@ -60,20 +60,6 @@ static uint32_t step_changes(const struct copy_io *io, const struct progress *pr
     return progress->step < STEP_WRITE_ZEROES || progress->step == STEP_WRITE ? left : 0;
 }
 
-static void count_step(const struct copy_io *io, const struct progress *progress, int result)
-{
-    struct write_count *count = progress->disk->count;
-    uint32_t bytes = step_changes(io, progress);
-
-    if (!count || bytes == 0)
-        return;
-    if (result >= 0)
-        write_count_end(count, bytes,
-                        progress->step < STEP_WRITE_ZEROES ? bytes : (uint32_t)result);
-    else if (result == -EOPNOTSUPP)
-        write_count_end(count, bytes, 0);
-}
-
 static void issue(struct copy_io *io, struct progress *progress)
 {
     struct disk *disk = progress->disk;
@@ -112,7 +98,7 @@ static void issue(struct copy_io *io, struct progress *progress)
         break;
     }
     if (disk->count && step_changes(io, progress))
-        write_count_begin(disk->count, step_changes(io, progress));
+        disk->count->begun += step_changes(io, progress);
     ring_queue(progress->loop, &sqe, &progress->op);
 }
 
@@ -153,7 +139,8 @@ static void step_done(struct ring_op *op, int result)
     struct copy_io *io = container_of(op, struct copy_io, scratch);
     struct progress *progress = (struct progress *)io->scratch;
 
-    count_step(io, progress, result);
+    if (progress->disk->count && step_changes(io, progress))
+        progress->disk->count->ended += step_changes(io, progress);
     result = advance(io, progress, result);
     if (result == MORE_TO_DO)
         issue(io, progress);
@@ -255,6 +242,12 @@ enum outside_writes disk_count_writes(struct disk *disk, const char *runtime_dir
     if (!held_in)
         disk_forget_outside_writes(disk);
     return disk->count ? (enum outside_writes)disk->count->verdict : OUTSIDE_WRITES_UNKNOWN;
+}
+
+void disk_update_count(struct disk *disk)
+{
+    if (disk->count)
+        write_count_update(disk->count, disk->fd);
 }
 
 void disk_forget_outside_writes(struct disk *disk)

@@ -32,6 +32,8 @@ void disk_close(struct disk *disk);
 enum outside_writes disk_count_writes(struct disk *disk, const char *runtime_dir,
                                       const uint8_t held_in[BOOT_ID_SIZE]);
 void disk_forget_outside_writes(struct disk *disk);
+/* Every second or so, which keeps the answer sharp after a crash. It only reads from memory. */
+void disk_update_count(struct disk *disk);
 
 /* It has no `cancel`. A discard runs as a zero. */
 struct copy *disk_copy(struct disk *disk);

@@ -11,6 +11,8 @@
 
 #define MAGIC "NVPWRITE"
 #define VERSION_NOW 1
+/* LVM and md count a write twice if io_uring has to repeat it in a way that may block. */
+#define COUNTED_MOST 2
 
 struct reading {
     bool is_file;
@@ -38,15 +40,21 @@ static int take_reading(int fd, struct reading *ret_reading)
 static enum outside_writes judge(const struct write_count *count, const struct reading *now,
                                  bool known, bool first_in_boot)
 {
+    uint64_t ours = count->begun - count->ended_before; /* since the reading */
+
     /* The kernel has counted from zero since nvpath last held it. */
     if (known ? count->disk_sequence != now->disk_sequence : first_in_boot)
         return !now->is_file && now->count > 0 ? OUTSIDE_WRITES_SOME : OUTSIDE_WRITES_UNKNOWN;
-    if (!known || (now->is_file && !count->exact))
+    /* A driver that has not counted nvpath's writes would not count another's. */
+    if (!known || (now->count == 0 && count->begun > 0))
         return OUTSIDE_WRITES_UNKNOWN;
-    if (now->count == count->expected && count->pending == 0)
+    if (now->is_file && ours > 0)
+        return OUTSIDE_WRITES_UNKNOWN;
+    if (now->count == count->reading + ours && count->begun == count->ended)
         return OUTSIDE_WRITES_NONE;
-    return now->is_file || now->count > count->expected + count->pending ? OUTSIDE_WRITES_SOME
-                                                                         : OUTSIDE_WRITES_UNKNOWN;
+    if (now->is_file || now->count > count->reading + COUNTED_MOST * ours)
+        return OUTSIDE_WRITES_SOME;
+    return OUTSIDE_WRITES_UNKNOWN;
 }
 
 struct write_count *write_count_open(int fd, const char *runtime_dir, const char *identity,
@@ -70,25 +78,30 @@ struct write_count *write_count_open(int fd, const char *runtime_dir, const char
             count->version == VERSION_NOW && count->verdict <= OUTSIDE_WRITES_SOME;
     count->verdict = max_u64(known ? count->verdict : 0, judge(count, &now, known, first_in_boot));
     count->disk_sequence = now.disk_sequence;
-    count->expected = now.count;
-    count->pending = 0;
-    count->exact = 0;
+    count->reading = now.count;
+    count->ended_before = count->ended = count->begun;
     count->version = VERSION_NOW;
     memcpy(count->magic, MAGIC, sizeof(count->magic));
     return count;
 }
 
-void write_count_close(struct write_count *count, int fd)
+void write_count_update(struct write_count *count, int fd)
 {
+    uint64_t ended = count->ended;
     struct reading now = {0};
 
+    if (ended == count->ended_before || take_reading(fd, &now) < 0)
+        return;
+    /* In this order, a crash between the two only widens the estimate. */
+    count->reading = now.count;
+    atomic_signal_fence(memory_order_seq_cst);
+    count->ended_before = ended;
+}
+
+void write_count_close(struct write_count *count, int fd)
+{
     if (!count)
         return;
-    /* A driver that has not counted nvpath's writes would not count another's. */
-    if (take_reading(fd, &now) < 0 || (!now.is_file && now.count < count->expected))
-        count->verdict = max_u64(count->verdict, OUTSIDE_WRITES_UNKNOWN);
-    count->expected = now.count;
-    count->pending = 0;
-    count->exact = 1;
+    write_count_update(count, fd);
     munmap(count, sizeof(*count));
 }

@@ -14,10 +14,11 @@ struct write_count {
     char magic[8];
     uint64_t version;
     uint64_t disk_sequence;
-    _Atomic uint64_t expected; /* the kernel's count, were nobody else to write */
-    _Atomic uint64_t pending;  /* bytes that it may or may not have counted besides */
-    _Atomic uint64_t verdict;  /* an enum outside_writes that is not yet in the metadata */
-    _Atomic uint64_t exact;    /* 1 if `expected` was read at an orderly close */
+    uint64_t reading;       /* the kernel's count, when it was last read */
+    uint64_t ended_before;  /* `ended`, just before that */
+    _Atomic uint64_t begun; /* nvpath's own bytes */
+    _Atomic uint64_t ended;
+    uint64_t verdict; /* an enum outside_writes that is not yet in the metadata */
 };
 
 /*
@@ -26,17 +27,7 @@ struct write_count {
  */
 struct write_count *write_count_open(int fd, const char *runtime_dir, const char *identity,
                                      bool first_in_boot);
-/* Blocks. No I/O may be under way. */
+/* Reads the kernel's count again if there have been writes, so that less of it is an estimate. */
+void write_count_update(struct write_count *count, int fd);
+/* No I/O may be under way. */
 void write_count_close(struct write_count *count, int fd);
-
-static inline void write_count_begin(struct write_count *count, uint64_t bytes)
-{
-    count->pending += bytes;
-}
-
-/* Not for a write that failed, of which the kernel may have counted any part. */
-static inline void write_count_end(struct write_count *count, uint64_t bytes, uint64_t written)
-{
-    count->expected += written;
-    count->pending -= bytes;
-}

@@ -230,6 +230,14 @@ static void local_writes_recorded(struct mirror_host *host)
         disk_forget_outside_writes(keeper->disk);
 }
 
+static void tick(struct mirror_host *host)
+{
+    struct keeper *keeper = container_of(host, struct keeper, host);
+
+    if (keeper->disk)
+        disk_update_count(keeper->disk);
+}
+
 void keeper_host_mirror(struct keeper *keeper, const char *directory)
 {
     sd_id128_t boot = SD_ID128_NULL;
@@ -240,7 +248,8 @@ void keeper_host_mirror(struct keeper *keeper, const char *directory)
     (void)boot_file_path(keeper->site.tracking, keeper->site.runtime_dir, basename(directory),
                          ".mirror", &cause);
     memcpy(keeper->tracking.path, keeper->site.tracking, sizeof(keeper->tracking.path));
-    keeper->host = (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, {0}};
+    keeper->host =
+        (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, tick, {0}};
     memcpy(keeper->host.boot, boot.bytes, sizeof(keeper->host.boot));
     mirror_set_host(keeper->volume, &keeper->host);
 }

@@ -15,6 +15,8 @@ struct mirror_host {
     bool (*remote_is_usable)(struct mirror_host *host);
     /* The metadata now says what `outside_writes` did, so the host may forget it. */
     void (*local_writes_recorded)(struct mirror_host *host);
+    /* About once a second, while the volume serves. */
+    void (*tick)(struct mirror_host *host);
     uint8_t boot[BOOT_ID_SIZE];
 };
 

@@ -113,6 +113,7 @@ struct recovery {
     bool needs_local;
     unsigned exposed; /* SIDE_BITs: others may have written to these */
     bool local_unrecorded;
+    uint64_t tick_at;
 };
 
 struct checkpoint {

@@ -11,7 +11,7 @@
 #define REMOTE_GRACE (5 * SEC)
 #define REMOTE_GRACE_IN_USE SEC
 #define REMOTE_POLL (10 * MSEC)
-#define SERVING_MARK_EVERY SEC
+#define TICK SEC
 
 /* Returns whether any change was under way. */
 static bool inherit_changes(struct mirror *mirror, struct tracking *previous)
@@ -186,5 +186,10 @@ void recovery_step(struct mirror *mirror)
     if (mirror_has(mirror, SIDE_LOCAL) && !mirror->recovery.local_unrecorded)
         tracking->flags |= TRACKING_HAS_LOCAL;
     tracking->served_at = now;
-    mirror_reached(mirror, now + SERVING_MARK_EVERY);
+    if (!mirror_reached(mirror, mirror->recovery.tick_at))
+        return;
+    mirror->recovery.tick_at = now + TICK;
+    mirror_reached(mirror, now + TICK);
+    if (host && host->tick)
+        host->tick(host);
 }

@@ -71,6 +71,7 @@ case_mirror_written_outside_is_noticed_wherever_and_whenever() {
   no_device_left
   keep_local_with in-another-boot
 
+  nap 2 # else a write this small could pass for nvpath's own, until the comparison
   daemon_kill
   ctl detach "$VOLUME" --force
   block_put /dev/local 3500 after-a-crash
@@ -87,6 +88,7 @@ case_another_hosts_folder_survives_a_crash() {
   await_in_sync
   ext4_mount "$DEVICE"
   umount "$MOUNT"
+  nap 2 # so that the count of writes to the mirror is exact, and nobody need be asked
   daemon_kill
   ctl detach "$VOLUME" --force
 
