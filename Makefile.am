@@ -4,7 +4,7 @@ check_PROGRAMS =
 sbin_PROGRAMS =
 noinst_PROGRAMS =
 EXTRA_PROGRAMS =
-EXTRA_DIST = README.md .clang-format .clang-tidy .shellcheckrc agent/config/nvpath.conf contrib docs \
+EXTRA_DIST = CHANGELOG.md README.md .clang-format .clang-tidy .shellcheckrc agent/config/nvpath.conf contrib docs \
 	tests/coverage tests/run tests/tally.sh tests/unit/remove_tree.h
 TESTS =
 
