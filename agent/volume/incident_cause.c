@@ -51,7 +51,9 @@ static struct incident_cause cause_once_sent(const struct transfer *transfer, in
     }
     if (transfer->request->op == IO_READ)
         return because_of(OBSTACLE_CACHE_CHECK);
-    if (transfer->pending && !metadata_failed && loop_now(transfer->lane->loop) < transfer->due)
+    /* Just after mirror-timeout, the wait has still been for the copy. */
+    if (transfer->pending && !metadata_failed &&
+        loop_now(transfer->lane->loop) < transfer->due + STALL_TIME / 2)
         return because_of_leg(transfer, first_side(transfer->pending));
     /* One copy has it, so it waits for the other's demotion; or both, and it is a flush. */
     return because_of(lacking || metadata_failed || !error ? OBSTACLE_METADATA
