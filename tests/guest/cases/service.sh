@@ -169,9 +169,12 @@ case_lvm_uses_the_volume_and_never_a_member() {
   service_install
   distant_target_start
   defer dmsetup remove_all
+  # As after a boot and "vgchange -an": LVM has seen the group on this disk, and udev activates nothing.
+  defer udevadm control --start-exec-queue
+  udevadm control --stop-exec-queue
   lvm <<<"vgcreate -q data $DISK"$'\n'"lvcreate -q -an -Zn -L 8m -n files data"
-  # As at boot, so that LVM has seen the group on this disk.
   lvm pvscan --cache --listvg --checkcomplete --vgonline "$DISK"
+  udevadm control --start-exec-queue
 
   adopt
   await 30 lies_on /dev/data/files "$DEVICE"
