@@ -22,10 +22,14 @@ cached_target_start() {
 
 # expect_durability TRANSPORT [LINE]...
 expect_durability() {
-  local n
+  local n forced=(--offset=1m --size=64k --bssplit=4k/100 --sync=dsync)
   cached_target_start "$1"
   volume_start 1 "${@:2}"
 
+  sync "$DEVICE" # a daemon's first flush is always sent
+  # Asynchronous O_DSYNC writes rely on FUA alone, while Linux follows those of dd with a flush.
+  fio_round 1 "$DEVICE" "${forced[@]}" >fio.log
+  fio_verify 1 /dev/medium "${forced[@]}" >fio.log
   block_put "$DEVICE" 1 dsync oflag=dsync
   expect_equal "$(block_get /dev/medium 1)" dsync
   block_put "$DEVICE" 2 fsync conv=fsync
