@@ -272,6 +272,9 @@ void doubt_step(struct mirror *mirror)
     announce(mirror);
     if (!doubt_exists(mirror))
         comparison->trouble.error = 0;
+    /* Its regions stand in for the rechecks, and would be marked again as soon as compared. */
+    if (recheck_overflows_record(mirror))
+        return;
     if (regions_any(doubt->unchecked) && !comparison->chore.running && !mirror->yielding &&
         !mirror->verification.status.running && doubt_can_be_settled(mirror) &&
         mirror_reached(mirror, comparison->retry_at))

@@ -331,6 +331,7 @@ void recheck_resume(struct mirror *mirror);
 void recheck_record(struct mirror *mirror);
 void recheck_forget(struct mirror *mirror);
 bool recheck_is_due(const struct mirror *mirror);
+bool recheck_overflows_record(const struct mirror *mirror);
 uint64_t recheck_bytes_left(const struct mirror *mirror);
 /* Before the remote is promoted: leaves to the resync a piece that was seen to differ. */
 void recheck_mark_unrepaired(struct mirror *mirror);

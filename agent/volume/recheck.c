@@ -45,6 +45,13 @@ void recheck_resume(struct mirror *mirror)
             volume_recheck(mirror->volume, stored[i].offset, stored[i].length);
 }
 
+bool recheck_overflows_record(const struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    return verification->rechecks.count + (verification->rechecking.length > 0) > RECHECKS_STORED;
+}
+
 void recheck_record(struct mirror *mirror)
 {
     const struct extent_set *set = &mirror->verification.rechecks;

@@ -1,4 +1,5 @@
 /* Finding where the copies of a mirror differ, and mending it. */
+#include "agent/volume/metadata.h"
 #include "tests/sim/scenario.h"
 
 static void verify_finds_and_repairs_a_rotten_block(void **state)
@@ -54,6 +55,28 @@ static void a_late_write_is_repaired_from_a_slow_local_disk(void **state)
     (void)state;
     start_recheck_of_a_late_write();
     expect_repair_despite(&local_disk.delay);
+    world_finish();
+}
+
+static void more_late_writes_than_the_metadata_lists_are_all_repaired(void **state)
+{
+    const uint64_t count = RECHECKS_STORED + 8, apart = 8 * 4096;
+    uint64_t reads;
+
+    (void)state;
+    start_recheck_of_a_late_write();
+    for (uint64_t i = 1; i < count; i++)
+        scenario_land_late_write(i * apart);
+    thread_enter(agent.loops->control);
+    volume_recheck(agent.volume, 3 * MIB, 4096); /* in a region that does not differ */
+    thread_leave();
+    reads = local_disk.reads;
+    world_run(5 * SEC);
+    /* The disk's watch reads once a second. */
+    assert_in_range(local_disk.reads - reads, 0, 6);
+    world_run(MINUTE);
+    for (uint64_t i = 0; i < count; i++)
+        assert_true(scenario_copies_agree_at(i * apart));
     world_finish();
 }
 
@@ -230,6 +253,7 @@ int main(void)
         scenario(verify_finds_and_repairs_a_rotten_block),
         scenario(a_copy_that_cannot_be_repaired_is_demoted_and_mended_later),
         scenario(a_late_write_is_repaired_from_a_slow_local_disk),
+        scenario(more_late_writes_than_the_metadata_lists_are_all_repaired),
         scenario(a_slow_target_is_repaired_without_being_demoted),
         scenario(a_repair_whose_flush_hangs_holds_up_no_write),
         scenario(a_late_write_is_repaired_after_a_flush_that_outlasts_the_timeout),
