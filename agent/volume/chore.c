@@ -93,6 +93,7 @@ static void begin(struct transfer *transfer, uint64_t now)
             transfer_owe(transfer, SIDE_BIT(other_side(chore->side)));
             dirty_clear(&transfer->mirror->dirty, extent);
         }
+        restart_clock(transfer, now); /* the wait for the range was no copy's silence */
         read_piece(transfer, now);
     }
 }
