@@ -49,7 +49,9 @@ bool recheck_overflows_record(const struct mirror *mirror)
 {
     const struct verification *verification = &mirror->verification;
 
-    return verification->rechecks.count + (verification->rechecking.length > 0) > RECHECKS_STORED;
+    /* Restored metadata has everything compared, and no recheck runs until then. */
+    return !mirror->wanted.doubt.restored &&
+           verification->rechecks.count + (verification->rechecking.length > 0) > RECHECKS_STORED;
 }
 
 void recheck_record(struct mirror *mirror)
@@ -64,7 +66,7 @@ void recheck_record(struct mirror *mirror)
     for (unsigned i = 0; i < set->count; i++) {
         if (stored < doubt->rechecks + RECHECKS_STORED)
             *stored++ = set->extents[i];
-        else
+        else if (recheck_overflows_record(mirror))
             regions_set(mirror, doubt->unchecked, set->extents[i], true);
     }
 }

@@ -474,6 +474,26 @@ static void metadata_that_was_only_moved_serves_once_the_copies_prove_equal(void
     world_finish();
 }
 
+static void moved_metadata_is_compared_however_many_rechecks_are_due(void **state)
+{
+    struct metadata backup;
+
+    (void)state;
+    start_and_use();
+    scenario_rest();
+    stop();
+    backup = store.record;
+    restore_backup(&backup);
+    start_after(MINUTE);
+    assert_false(world_run_until(world_is_serving, SEC));
+    thread_enter(agent.loops->control);
+    for (uint64_t i = 0; i <= RECHECKS_STORED; i++)
+        volume_recheck(agent.volume, i * 8 * 4096, 4096);
+    thread_leave();
+    world_await(world_is_in_sync, 2 * MINUTE, "the comparison");
+    world_finish();
+}
+
 static void expect_writes_to_fail(void)
 {
     uint64_t errors = workload.errors;
@@ -578,6 +598,7 @@ int main(void)
         scenario(a_mirror_that_lags_by_design_can_roll_back_after_a_reboot),
         scenario(restored_metadata_serves_nothing_stale),
         scenario(metadata_that_was_only_moved_serves_once_the_copies_prove_equal),
+        scenario(moved_metadata_is_compared_however_many_rechecks_are_due),
         scenario(the_mirror_does_not_absorb_a_reservation_conflict),
         scenario(a_resync_that_meets_a_reservation_stops),
         scenario(a_read_that_a_reservation_refuses_is_not_served_from_the_mirror),
