@@ -79,7 +79,8 @@ struct write_count *write_count_open(int fd, const char *runtime_dir, const char
     count->verdict = max_u64(known ? count->verdict : 0, judge(count, &now, known, first_in_boot));
     count->disk_sequence = now.disk_sequence;
     count->reading = now.count;
-    count->ended_before = count->ended = count->begun;
+    count->ended_before = count->begun;
+    count->ended = count->ended_before;
     count->version = VERSION_NOW;
     memcpy(count->magic, MAGIC, sizeof(count->magic));
     return count;
