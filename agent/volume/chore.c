@@ -3,7 +3,7 @@
 #include <isa-l/crc64.h>
 #include <string.h>
 
-#include "agent/volume/steps.h"
+#include "agent/volume/data_path.h"
 
 #define COMPARE_UNIT 512
 /* A remote that keeps the buffers of chores given up on must not get them all. */

@@ -227,12 +227,24 @@ static inline void volume_note_lost_writes(struct volume *volume)
     *volume->params.writes_lost = true;
 }
 
+/* Zeroing takes time by the byte. A copy gets mirror-timeout for each of these. */
+#define ZERO_STRIDE (512 * KIB)
+
+static inline bool is_large_zero(const struct request *request)
+{
+    return (request->op == IO_ZERO || request->op == IO_DISCARD) && request->length > ZERO_STRIDE;
+}
+
+static inline bool is_reserved(const struct transfer *transfer)
+{
+    return transfer->mirror && transfer->mirror->conflict;
+}
+
 /* lane.c */
 /* Only while the mode has MODE_MIRRORED, or one of the lane's transfers has the mirror. */
 void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
                           int error);
 int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker);
-void volume_lane_submit(struct volume_lane *lane, struct request *request);
 void volume_lane_requeue(struct volume_lane *lane, struct request *request);
 void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
 /* How many free buffers the requests under way would need to leave a copy behind. */
@@ -247,6 +259,11 @@ uint64_t volume_count(const struct volume *volume, size_t member_offset);
 
 /* transfer.c */
 void transfer_init(struct transfer *transfer, struct volume_lane *lane);
+struct transfer *transfer_take(struct volume_lane *lane, struct extent extent, void (*advance)(struct transfer *transfer, uint64_t now));
+/* Into the range table. Its phase says whether it has to wait there. */
+void transfer_enter(struct transfer *transfer);
+/* None of these legs may be pending. */
+void transfer_drop_buffers(struct transfer *transfer, unsigned sides);
 void transfer_join_mirror(struct transfer *transfer);
 /* Returns the volume's mode, having noted the mirror if there is one. */
 unsigned transfer_mode(struct transfer *transfer);
@@ -255,7 +272,6 @@ void transfer_owe(struct transfer *transfer, unsigned sides);
 /* Takes over the reference to `buffer`, which may be NULL. */
 void transfer_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
                    struct extent extent, struct buffer *buffer, uint64_t now);
-void transfer_leg_done(struct copy_io *io, int error);
 void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
                        int error);
 /* The error of a leg that has failed. */
@@ -267,8 +283,7 @@ void transfer_put_off(struct transfer *transfer);
 void transfer_review_trailing(struct transfer *transfer);
 
 /* request.c */
-void request_advance_read(struct transfer *transfer, uint64_t now);
-void request_advance_change(struct transfer *transfer, uint64_t now);
+uint64_t request_copy_deadline(const struct volume *volume, const struct request *request, uint64_t asked);
 void request_start(struct volume_lane *lane, struct request *request, uint64_t now);
 
 /* chore.c, on the control loop */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "agent/volume/steps.h"
+#include "agent/volume/data_path.h"
 #include "fabric/remote/reason.h"
 
 static struct incident_cause because_of(enum obstacle obstacle)

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "agent/volume/steps.h"
+#include "agent/volume/data_path.h"
 
 /* A buffer can stop being shared without coming back to its pool, which nothing announces. */
 #define BUFFER_POLL (10 * MSEC)
@@ -13,6 +13,22 @@ static bool any_awaits_local_disk(const struct link *transfers)
         if (container_of(link, struct transfer, link)->pending & SIDE_BIT(SIDE_LOCAL))
             return true;
     return false;
+}
+
+/*
+ * A request that a copy keeps needs a fresh buffer to be answered at all. The very last buffer is
+ * for one request at a time, so that early retries cannot bring the lane to a stop. A resync that
+ * is waited for gets room too.
+ */
+static bool has_buffers_to_spare(const struct volume_lane *lane)
+{
+    const struct buffer_pool *pool = lane->pool;
+
+    if (likely(pool->free_count > pool->serving + 1 + COPIES_AT_ONCE))
+        return true;
+    if (pool->serving == 0)
+        return pool->free_count > 0;
+    return pool->free_count > pool->serving + 1 && !(lane->volume->mode & MODE_AWAIT);
 }
 
 static bool may_start(const struct volume_lane *lane)
@@ -84,7 +100,7 @@ static void review_shortage(struct volume_lane *lane, const struct request *firs
         any_awaits_local_disk(&lane->trailing) || any_awaits_local_disk(&lane->active))
         return;
     lane->stalled_since = min_u64(lane->stalled_since, now);
-    if (now >= copy_deadline(lane->volume, first, lane->stalled_since))
+    if (now >= request_copy_deadline(lane->volume, first, lane->stalled_since))
         volume_lane_complain(lane, SIDE_REMOTE, COMPLAINT_KEEPS_BUFFERS, -ETIMEDOUT);
 }
 
@@ -111,8 +127,12 @@ static void review_backlog(struct volume_lane *lane, uint64_t now)
     }
 }
 
-void volume_lane_submit(struct volume_lane *lane, struct request *request)
+void volume_submit(struct volume *volume, unsigned worker, struct request *request)
 {
+    struct volume_lane *lane = &volume->lanes[worker];
+
+    request->arrived = loop_now(lane->loop);
+    counter_add(&lane->requests, 1);
     list_append(&lane->backlog, &request->link);
     review_backlog(lane, request->arrived);
 }
@@ -131,10 +151,14 @@ void volume_lane_requeue(struct volume_lane *lane, struct request *request)
 
 static void record(struct volume_lane *lane, const struct request *request, uint64_t now)
 {
-    if (request->error)
+    bool write = request->op == IO_WRITE;
+
+    if (request->error) {
         counter_add(&lane->errors, 1);
-    else if (request->op == IO_WRITE || request->op == IO_READ)
-        record_success(lane, request->op == IO_WRITE, request->length, now - request->arrived);
+    } else if (write || request->op == IO_READ) {
+        counter_add(write ? &lane->bytes_written : &lane->bytes_read, request->length);
+        live_histogram_record(&lane->latency[LATENCY_APPLICATION][io_class_of(write, request->length)], now - request->arrived);
+    }
 }
 
 static void deliver(struct volume_lane *lane)

@@ -1,10 +1,47 @@
 /* Which copies an application's request goes to, and when it may be acknowledged. */
 #include <errno.h>
 
-#include "agent/volume/steps.h"
+#include "agent/volume/data_path.h"
 
 #define BUFFER_RETRY (10 * MSEC)
 #define DOUBT_RETRY (10 * MSEC)
+
+/* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
+uint64_t request_copy_deadline(const struct volume *volume, const struct request *request,
+                                     uint64_t asked)
+{
+    uint64_t timeout = volume->mirror_timeout;
+
+    if (is_large_zero(request))
+        timeout *= (request->length + ZERO_STRIDE - 1) / ZERO_STRIDE;
+    return max_u64(request->arrived + timeout, asked + timeout / 2);
+}
+
+static bool copies_disagree(const struct transfer *transfer)
+{
+    return is_reserved(transfer) || (transfer->mirror && transfer->mirror->differs);
+}
+
+/* The complete copies, but for one that may have lost its cache while the other has not. */
+static unsigned readable_sides(const struct transfer *transfer)
+{
+    const struct volume *volume = transfer->lane->volume;
+    const struct copy *remote = volume->copies[SIDE_REMOTE];
+    /* In this order: each of the three takes over before the one above it is withdrawn. */
+    unsigned unproven = remote && remote->unproven ? SIDE_BIT(SIDE_REMOTE) : 0;
+    unsigned doubted = transfer->mirror ? transfer->mirror->doubted : 0;
+    unsigned mode = volume->mode;
+    unsigned complete = mode & BOTH_SIDES;
+
+    if (unlikely(copies_disagree(transfer)))
+        return SIDE_BIT(first_side(complete));
+    /* The promoted copy will make good the loss, so no flush would report an old answer. */
+    if (unlikely(mode & MODE_PROMOTING))
+        return complete & ~doubted & ~unproven;
+    if (complete & ~doubted)
+        complete &= ~doubted;
+    return complete & ~unproven ? complete & ~unproven : complete;
+}
 
 /* Returns whether the time has come; if not, the transfer is advanced again then. */
 static bool reached(struct transfer *transfer, uint64_t moment, uint64_t now)
@@ -30,7 +67,7 @@ static void keep_waiting(struct transfer *transfer, uint64_t now)
 
 static void start_clock(struct transfer *transfer, uint64_t now)
 {
-    transfer->due = copy_deadline(transfer->lane->volume, transfer->request, now);
+    transfer->due = request_copy_deadline(transfer->lane->volume, transfer->request, now);
     if (transfer->mirror)
         reached(transfer, transfer->due, now);
 }
@@ -104,7 +141,7 @@ static unsigned drop_stale_answers(struct transfer *transfer, unsigned mode)
     return dropped;
 }
 
-void request_advance_read(struct transfer *transfer, uint64_t now)
+static void advance_read(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer_mode(transfer);
     unsigned readable = readable_sides(transfer);
@@ -296,7 +333,7 @@ static void await_demotion(struct transfer *transfer, enum side side, uint64_t n
     wait_for_commit(transfer, now);
 }
 
-void request_advance_change(struct transfer *transfer, uint64_t now)
+static void advance_change(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer->phase == TRANSFER_QUEUED ? 0 : transfer_mode(transfer);
     unsigned required = mode & BOTH_SIDES & transfer->sent;
@@ -338,7 +375,7 @@ void request_start(struct volume_lane *lane, struct request *request, uint64_t n
 {
     struct transfer *transfer =
         transfer_take(lane, (struct extent){request->offset, request->length},
-                      request->op == IO_READ ? request_advance_read : request_advance_change);
+                      request->op == IO_READ ? advance_read : advance_change);
 
     transfer->request = request;
     lane->pool->serving++;

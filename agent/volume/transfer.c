@@ -1,10 +1,66 @@
 /* What all transfers share: their legs, their place in the range table, and their end. */
 #include <errno.h>
 
-#include "agent/volume/steps.h"
+#include "agent/volume/data_path.h"
 
 /* Beyond one for each request, buffers kept from early retries so that the local copy can serve. */
 #define RESERVE_MARGIN (BUFFER_EXTRAS / 2)
+
+/* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
+#define FENCE_PATIENCE_DIVISOR 10
+
+static void count_down(_Atomic uint64_t *counter)
+{
+    /* Release: once the control loop sees 0, it may free what the count protected. */
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) - 1,
+                          memory_order_release);
+}
+
+static uint64_t fence_patience(const struct volume *volume, unsigned mode)
+{
+    if (!(mode & SIDE_BIT(SIDE_LOCAL)))
+        return NEVER;
+    return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_PATIENCE_DIVISOR : 0;
+}
+
+struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+                                             void (*advance)(struct transfer *transfer,
+                                                             uint64_t now))
+{
+    struct transfer *transfer = container_of(lane->unused.next, struct transfer, link);
+
+    list_move(&lane->active, &transfer->link);
+    counter_add(&lane->transfers_in_use, 1);
+    transfer->advance = advance;
+    transfer->phase = TRANSFER_ENTERED;
+    transfer->range.extent = extent;
+    transfer->range.trailed = false;
+    transfer->progress = 0;
+    transfer->sent = 0;
+    transfer->succeeded = 0;
+    transfer->owed = 0;
+    return transfer;
+}
+
+void transfer_enter(struct transfer *transfer)
+{
+    transfer->range.background = transfer->chore != NULL;
+    transfer->in_table = true;
+    if (!range_enter(&transfer->lane->volume->ranges, &transfer->range))
+        transfer->phase = TRANSFER_QUEUED;
+}
+
+void transfer_drop_buffers(struct transfer *transfer, unsigned sides)
+{
+    for (enum side side = 0; side < SIDES; side++) {
+        struct copy_io *io = &transfer->legs[side].io;
+
+        if ((sides & SIDE_BIT(side)) && io->buffer) {
+            buffer_release(io->buffer);
+            io->buffer = NULL;
+        }
+    }
+}
 
 static void on_granted(struct task *task)
 {
@@ -85,7 +141,12 @@ static void release(struct transfer *transfer)
     transfer_drop_buffers(transfer, BOTH_SIDES);
     if (transfer->phase == TRANSFER_ANSWERED)
         count_down(&lane->trailers);
-    transfer_put_back(transfer);
+    list_move_to_front(&lane->unused, &transfer->link);
+    if (transfer->mirror) {
+        count_down(&lane->mirror_users);
+        transfer->mirror = NULL;
+    }
+    count_down(&lane->transfers_in_use);
 }
 
 /* Others may go ahead once no complete copy can still be changed by it. */
@@ -198,7 +259,7 @@ static void report_conflict(struct transfer *transfer)
     loop_post(transfer->lane->volume->params.loops->control, &transfer->mirror->attention);
 }
 
-void transfer_leg_done(struct copy_io *io, int error)
+static void leg_done(struct copy_io *io, int error)
 {
     struct leg *leg = container_of(io, struct leg, io);
     struct transfer *transfer = leg->transfer;
@@ -228,6 +289,7 @@ void transfer_send(struct transfer *transfer, enum side side, enum io_op op, uns
 {
     struct volume_lane *lane = transfer->lane;
     struct leg *leg = &transfer->legs[side];
+    struct copy *copy = lane->volume->copies[side];
     unsigned mode = lane->volume->mode;
 
     if (leg->io.buffer)
@@ -236,10 +298,15 @@ void transfer_send(struct transfer *transfer, enum side side, enum io_op op, uns
     leg->io.flags = flags | (transfer->chore ? IO_BACKGROUND : 0U);
     leg->io.buffer = buffer;
     leg->io.fence_patience = transfer->chore ? 0 : fence_patience(lane->volume, mode);
-    leg->io.done = transfer_leg_done;
     leg->measured = !transfer->chore || transfer->chore->probe;
     transfer->succeeded &= ~SIDE_BIT(side);
-    transfer_submit(transfer, side, extent, now);
+    leg->io.offset = extent.offset;
+    leg->io.length = (uint32_t)extent.length;
+    leg->io.submitted = now;
+    transfer->phase = TRANSFER_SENT;
+    transfer->sent |= SIDE_BIT(side);
+    transfer->pending |= SIDE_BIT(side);
+    copy->ops->submit(copy, lane->worker, &leg->io);
 }
 
 static unsigned buffer_reserve(const struct copy_io *io)
@@ -259,6 +326,7 @@ void transfer_init(struct transfer *transfer, struct volume_lane *lane)
     task_init(&transfer->range.granted, on_granted);
     for (enum side side = 0; side < SIDES; side++) {
         transfer->legs[side].transfer = transfer;
+        transfer->legs[side].io.done = leg_done;
         transfer->legs[side].io.buffer_reserve = buffer_reserve;
         list_init(&transfer->legs[side].io.link);
     }

@@ -61,7 +61,7 @@ struct copy_io {
      */
     struct buffer *buffer;
     uint64_t submitted; /* the worker's clock, which the caller has just read */
-    uint64_t answered;  /* remote only: that clock as `done` is called */
+    uint64_t answered;  /* remote only: that clock when it ended */
     /* Remote only: how long to wait for fenced blocks before failing with -EBUSY, or NEVER. */
     uint64_t fence_patience;
     /* Remote only: free buffers that an early retry must leave alone at this moment. */

@@ -3,13 +3,47 @@
 #include <nvme/types.h>
 
 #include "fabric/host/status.h"
-#include "fabric/remote/steps.h"
+#include "fabric/remote/internal.h"
+
+#define CONTROL_FUA (1U << 30)
+
+void command_set_blocks(struct sqe *sqe, uint64_t first, uint32_t count,
+                                      uint32_t control)
+{
+    sqe->cdw10 = htole32((uint32_t)first);
+    sqe->cdw11 = htole32((uint32_t)(first >> 32));
+    sqe->cdw12 = htole32((count - 1) | control);
+}
+
+void command_set_data(struct attempt *attempt, enum data_direction direction,
+                                    uint64_t length)
+{
+    attempt->command.direction = direction;
+    attempt->command.data = attempt->buffer->data;
+    attempt->command.length = (uint32_t)length;
+}
+
+static void prepare_transfer(struct attempt *attempt, const struct path *path,
+                                            bool write, unsigned flags, struct extent extent)
+{
+    const struct remote *remote = path->remote;
+    unsigned shift = atomic_load_explicit(&remote->block_shift, memory_order_relaxed);
+    struct sqe *sqe = &attempt->command.sqe;
+
+    *sqe = (struct sqe){.opcode = write ? nvme_cmd_write : nvme_cmd_read,
+                        .nsid = htole32(remote->params.nsid)};
+    command_set_blocks(sqe, extent.offset >> shift, (uint32_t)(extent.length >> shift),
+                       write && path->volatile_cache && writes_through(path, flags) ? CONTROL_FUA
+                                                                                    : 0);
+    command_set_data(attempt, write ? DATA_TO_TARGET : DATA_FROM_TARGET, extent.length);
+    attempt->changes_data = write;
+}
 
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent)
 {
     if (op == IO_READ || op == IO_WRITE) {
-        command_prepare_transfer(attempt, path, op == IO_WRITE, flags, extent);
+        prepare_transfer(attempt, path, op == IO_WRITE, flags, extent);
     } else if (op == IO_FLUSH) {
         attempt->command = (struct command){
             .sqe = {.opcode = nvme_cmd_flush, .nsid = htole32(path->remote->params.nsid)}};

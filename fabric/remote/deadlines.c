@@ -4,7 +4,7 @@
  */
 #include <errno.h>
 
-#include "fabric/remote/steps.h"
+#include "fabric/remote/internal.h"
 
 /* A request with no path for this long counts as overdue. */
 #define OVERDUE_WITHOUT_PATH (100 * MSEC)

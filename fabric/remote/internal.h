@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <nvme/types.h>
+
 #include "fabric/base/roll_call.h"
 #include "fabric/base/speed.h"
 #include "fabric/host/controller_group.h"
@@ -65,14 +67,13 @@ struct operation {
     unsigned latency_class;
     struct fence_entry fence;
     struct fence_slot *note; /* its place in the fence file */
-    bool routine;            /* routine.c sent its attempt, and nothing else has happened since */
     bool admitted;           /* it has passed the fence; a change is noted in the fence file */
     bool paying; /* a flush: the attempt under way settles the remote's ledger, not a path's */
     unsigned flying;
     uint64_t started;
     uint64_t late_at;
 
-    /* Zero while it is unused, and while it is routine. */
+    /* Zero while it is unused. */
     unsigned errors;
     uint16_t busy_status; /* the latest "try again" */
     uint64_t not_before;
@@ -131,6 +132,7 @@ struct lane {
     unsigned forced_flags; /* on every request */
     struct link routes;
     struct route *batch_route; /* the choice made in the loop's turn `batch_turn`, or NULL */
+    uint32_t batch_rank;
     uint64_t batch_turn;
 
     struct operation *operations;
@@ -306,6 +308,11 @@ static inline bool ledger_owes(const struct cache_ledger *ledger)
     return ledger->written > ledger->flushed;
 }
 
+static inline bool command_succeeded(const struct command *command)
+{
+    return command->outcome == COMMAND_ANSWERED && STATUS_CODE(command->status) == NVME_SC_SUCCESS;
+}
+
 /* remote.c */
 void remote_wake_lanes(struct remote *remote);
 /* From any thread: has the control loop look at every path, and announce what changed. */
@@ -329,7 +336,7 @@ int kinship_check(struct path *path, const struct controller_info *info, struct 
 
 /* lane.c */
 extern const struct copy_ops remote_copy_ops;
-void lane_submit(struct lane *lane, struct copy_io *io);
+uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class);
 size_t lane_operation_count(const struct buffer_arena *arena);
 int lane_init(struct lane *lane, struct remote *remote, unsigned worker);
 void lane_stop(struct lane *lane);
@@ -337,11 +344,10 @@ void lane_finish(struct lane *lane);
 void lane_path_stopped(struct lane *lane, const struct path *path);
 void lane_request_review(struct lane *lane);
 void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason);
+/* Calls `done` for what has been answered. Not from inside a call of the volume's. */
+void lane_deliver(struct lane *lane);
 void lane_admit_starved(struct lane *lane);
 void lane_give_up(struct lane *lane, struct copy_io *io, int error);
-
-/* routine.c */
-void routine_submit(struct copy *copy, unsigned worker, struct copy_io *io);
 
 /* deadlines.c */
 void lane_review(struct lane *lane);
@@ -362,8 +368,9 @@ void route_up(struct route *route, struct queue *queue);
 void route_down(struct route *route);
 /* The best route with room, of a rank below `worst`, that is not among the slots `except`. */
 struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now);
+/* The same for a first attempt: small requests that arrive together leave together. */
+struct route *route_choose_for_batch(struct lane *lane, uint64_t length, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
-void route_attempt_done(struct command *command);
 bool route_exists(struct lane *lane, uint64_t except, uint64_t now);
 void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
@@ -384,6 +391,8 @@ void zeroing_review(struct remote *remote);
 /* command.c */
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent);
+void command_set_blocks(struct sqe *sqe, uint64_t first, uint32_t count, uint32_t control);
+void command_set_data(struct attempt *attempt, enum data_direction direction, uint64_t length);
 bool command_blames_path(const struct command *command);
 bool command_met_reservation(const struct command *command);
 int command_error(const struct command *command);

@@ -4,6 +4,17 @@
 
 #include "fabric/remote/internal.h"
 
+/* With early retries off, a path can still be found suspect. */
+#define FLOOR_WITHOUT_RETRIES (10 * MSEC)
+
+uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class)
+{
+    uint64_t floor = atomic_load_explicit(&lane->remote->retry_floor, memory_order_relaxed);
+
+    return lateness_limit(&lane->lateness[latency_class],
+                          floor == NEVER ? FLOOR_WITHOUT_RETRIES : floor);
+}
+
 size_t lane_operation_count(const struct buffer_arena *arena)
 {
     /* Enough for every request, and for the fences of several lost connections besides. */
@@ -24,14 +35,11 @@ void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_rea
     loop_defer(lane->loop, &lane->deliver);
 }
 
-static void deliver(struct task *task)
+void lane_deliver(struct lane *lane)
 {
-    struct lane *lane = container_of(task, struct lane, deliver);
-
     while (!list_empty(&lane->finished)) {
         struct copy_io *io = container_of(list_pop(&lane->finished), struct copy_io, link);
 
-        io->answered = loop_now(lane->loop);
         io->done(io, -(int)io->scratch[SCRATCH_ERROR]);
     }
 }
@@ -50,10 +58,13 @@ void lane_admit_starved(struct lane *lane)
     }
 }
 
-void lane_submit(struct lane *lane, struct copy_io *io)
+static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
 {
+    struct lane *lane = &container_of(copy, struct remote, copy)->lanes[worker];
     uint64_t now = io->submitted;
 
+    lane->last_request = now;
+    io->answered = now;
     if (lane->stopped) {
         lane_answer(lane, io, -ESHUTDOWN, (struct io_reason){.kind = REASON_NO_PATH});
     } else if (list_empty(&lane->unused)) {
@@ -75,6 +86,7 @@ void lane_give_up(struct lane *lane, struct copy_io *io, int error)
 {
     if (io->state == lane) {
         list_remove(&io->link);
+        io->answered = loop_now(lane->loop);
         lane_answer(lane, io, error, explain_starved(lane));
     } else if (io->state) {
         operation_finish(io->state, error);
@@ -99,7 +111,7 @@ static struct io_reason explain(struct copy *copy, unsigned worker, const struct
 }
 
 const struct copy_ops remote_copy_ops = {
-    .submit = routine_submit,
+    .submit = submit,
     .cancel = cancel,
     .explain = explain,
 };
@@ -140,7 +152,7 @@ void lane_stop(struct lane *lane)
 
 void lane_finish(struct lane *lane)
 {
-    deliver(&lane->deliver);
+    lane_deliver(lane);
     timer_stop(&lane->timer);
     loop_cancel(lane->loop, &lane->deliver);
     loop_cancel(lane->loop, &lane->review);
@@ -159,6 +171,11 @@ static void on_wake(struct task *task)
 static void on_review(struct task *task)
 {
     lane_review(container_of(task, struct lane, review));
+}
+
+static void on_deliver(struct task *task)
+{
+    lane_deliver(container_of(task, struct lane, deliver));
 }
 
 int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
@@ -192,6 +209,6 @@ int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
     timer_init(&lane->timer, on_timer);
     task_init(&lane->wake, on_wake);
     task_init(&lane->review, on_review);
-    task_init(&lane->deliver, deliver);
+    task_init(&lane->deliver, on_deliver);
     return 0;
 }

@@ -1,7 +1,7 @@
 /* The life of one request to the remote: the fence, its attempts, and what each outcome means. */
 #include <errno.h>
 
-#include "fabric/remote/steps.h"
+#include "fabric/remote/internal.h"
 
 #define ERRORS_MAX 5
 #define NO_REASON ((struct io_reason){0})
@@ -41,7 +41,8 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     operation->flushed_paths = 0;
     operation->handover.path = 0;
     operation->safe_at = 0;
-    operation_put_back(operation);
+    /* To the front: the operation that was used last is the one in the cache. */
+    list_move_to_front(&lane->unused, &operation->link);
     if (!list_empty(&lane->starved))
         lane_request_review(lane);
     return NEVER;
@@ -52,7 +53,6 @@ static void finish_at(struct operation *operation, int error, struct io_reason r
     struct lane *lane = operation->lane;
 
     list_remove(&operation->link);
-    operation->routine = false;
     operation->fence.settled = error == 0;
     write_through_abandon(operation);
     if (may_still_land(operation, now)) {
@@ -60,6 +60,7 @@ static void finish_at(struct operation *operation, int error, struct io_reason r
         if (io_changes_data(operation->op))
             fence_raise(&lane->remote->fence, &operation->fence);
     }
+    operation->io->answered = now;
     lane_answer(lane, operation->io, error, reason);
     operation->io = NULL;
     loop_timer_by(lane->loop, &lane->timer, operation_retire(operation, now));
@@ -103,7 +104,6 @@ static struct attempt *send_attempt(struct operation *operation, struct route *r
     struct attempt *attempt = unused_attempt(operation);
     uint64_t limit = lane_late_limit(lane, operation->latency_class);
 
-    operation->routine = false;
     attempt->operation = operation;
     attempt->buffer = buffer;
     operation->flying++;
@@ -138,7 +138,7 @@ static struct route *choose_route(const struct operation *operation, uint64_t no
     struct route *route;
 
     if (!tried)
-        return route_choose(lane, 0, RANK_UNUSABLE, now);
+        return route_choose_for_batch(lane, operation->fence.extent.length, now);
     /* The last try is kept for a path that has not failed, even one that is late or full. */
     if (operation->errors >= ERRORS_MAX && route_exists(lane, tried, now))
         return route_choose(lane, tried, RANK_UNUSABLE, now);
@@ -263,7 +263,15 @@ void operation_dispatch(struct operation *operation, uint64_t now)
 
 void operation_start(struct operation *operation, struct copy_io *io, uint64_t now)
 {
-    operation_adopt(operation, io, io->op, now);
+    bool has_data = io->op == IO_READ || io->op == IO_WRITE;
+
+    io->state = operation;
+    operation->io = io;
+    operation->op = io->op;
+    operation->flags = io->flags | operation->lane->forced_flags;
+    operation->latency_class = has_data ? io_class_of(io->op == IO_WRITE, io->length) : DATALESS_CLASS;
+    operation->fence.extent = (struct extent){io->offset, io->length};
+    operation->started = now;
     operation->admitted = io->op == IO_FLUSH;
     operation_dispatch(operation, now);
 }
@@ -328,8 +336,11 @@ static void flush_answered(struct attempt *attempt, struct route *route, uint64_
 static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
+    struct lane *lane = operation->lane;
 
-    lane_note_success(operation->lane, operation->latency_class, now - attempt->sent);
+    retry_budget_earn(&lane->budget);
+    atomic_store_explicit(&lane->overdue_since, 0, memory_order_relaxed);
+    lateness_observe(&lane->lateness[operation->latency_class], now - attempt->sent);
     if (operation->op == IO_FLUSH)
         flush_answered(attempt, route, now);
     else
@@ -394,12 +405,12 @@ static void account_attempt(struct attempt *attempt, struct route *route, uint64
     if (attempt->command.outcome == COMMAND_LOST) {
         if (attempt->changes_data)
             operation->lost_paths |= path_bit(path);
-    } else if (command_blames_path(&attempt->command)) {
+    } else if (!command_succeeded(&attempt->command)) {
+        if (!command_blames_path(&attempt->command))
+            return;
         route_rest(route, now);
         if (operation->op == IO_FLUSH && !operation->paying)
             hand_over(operation, path, attempt->covers);
-    } else if (!command_succeeded(&attempt->command)) {
-        return;
     } else if (operation->op == IO_FLUSH) {
         cache_note_flush(operation->paying ? any_path : &path->cache, attempt->covers);
     } else if (attempt->changes_data && path->volatile_cache &&

@@ -1,5 +1,5 @@
 /* One worker's use of one path: its attempts, its health and its probes. */
-#include "fabric/remote/steps.h"
+#include "fabric/remote/internal.h"
 
 #define REST_AFTER_PATH_ERROR (100 * MSEC)
 /* Latency differences below this never make a path slow, whatever retry-floor says. */
@@ -80,6 +80,20 @@ struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, u
     return best;
 }
 
+struct route *route_choose_for_batch(struct lane *lane, uint64_t length, uint64_t now)
+{
+    struct route *route = lane->batch_route;
+
+    if (lane->batch_turn == lane->loop->turn && route && length <= SMALL_IO_MAX &&
+        route_rank(route, now) == lane->batch_rank && queue_has_room(route->queue))
+        return route;
+    route = route_choose(lane, 0, RANK_UNUSABLE, now);
+    lane->batch_turn = lane->loop->turn;
+    lane->batch_route = route;
+    lane->batch_rank = route ? route_rank(route, now) : RANK_UNUSABLE;
+    return route;
+}
+
 /* Whether a usable one does, with room or without. */
 bool route_exists(struct lane *lane, uint64_t except, uint64_t now)
 {
@@ -99,6 +113,13 @@ void route_rest(struct route *route, uint64_t now)
     route->resting_until = now + REST_AFTER_PATH_ERROR;
     route->resting_generation = path->generation;
     loop_post(path->remote->params.loops->control, &path->refresh);
+}
+
+static void route_count_change(struct route *route, int step)
+{
+    unsigned count = atomic_load_explicit(&route->changes_flying, memory_order_relaxed);
+
+    atomic_store_explicit(&route->changes_flying, count + (unsigned)step, memory_order_relaxed);
 }
 
 static void own_command_done(struct attempt *attempt, struct route *route, uint64_t now)
@@ -124,12 +145,14 @@ static void record_latency(struct route *route, const struct operation *operatio
         live_histogram_record(&route->write_latency, latency);
 }
 
-void route_attempt_done(struct command *command)
+static void route_attempt_done(struct command *command)
 {
     struct attempt *attempt = container_of(command, struct attempt, command);
     struct route *route = attempt->route;
     struct lane *lane = route->lane;
     uint64_t now = loop_now(lane->loop);
+    bool succeeded = command_succeeded(command);
+    bool path_worked = succeeded || (command->outcome == COMMAND_ANSWERED && !command_blames_path(command));
     bool small_read = command->direction == DATA_FROM_TARGET && command->length <= SMALL_IO_MAX;
 
     list_remove(&attempt->link);
@@ -144,10 +167,10 @@ void route_attempt_done(struct command *command)
         health_late(&route->health); /* so that the retry takes another path */
         lane_request_review(lane);
     }
-    if (command->outcome == COMMAND_ANSWERED && !command_blames_path(command))
+    if (path_worked)
         record_latency(route, attempt->operation, now - attempt->sent);
     /* A probe's media error says nothing against the path. */
-    if (small_read && command->outcome == COMMAND_ANSWERED && !command_blames_path(command))
+    if (small_read && path_worked)
         health_sample(&route->health, now - attempt->sent, attempt->ahead, !attempt->late, now);
     if (attempt->late || !list_empty(&lane->waiting) ||
         atomic_load_explicit(&route->path->leaving, memory_order_relaxed))
@@ -159,12 +182,23 @@ void route_attempt_done(struct command *command)
         write_through_flushed(route, now);
     else
         own_command_done(attempt, route, now);
+    if (succeeded)
+        lane_deliver(lane);
 }
 
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now)
 {
     attempt->command.done = route_attempt_done;
-    route_submit(route, attempt, limit, now);
+    if (attempt->changes_data)
+        route_count_change(route, 1);
+    attempt->route = route;
+    attempt->sent = now;
+    attempt->late_at = now + limit;
+    attempt->late = false;
+    attempt->ahead = route->queue->outstanding;
+    list_append(&route->attempts, &attempt->link);
+    loop_timer_by(route->lane->loop, &route->lane->timer, attempt->late_at);
+    queue_submit(route->queue, &attempt->command);
 }
 
 static uint64_t watch_attempts(struct route *route, uint64_t now)

@@ -3,7 +3,7 @@
  * It goes on the same queue, so its success also shows that the cache lasted until then.
  * If it fails or is lost, so is the attempt, and the change is made again.
  */
-#include "fabric/remote/steps.h"
+#include "fabric/remote/internal.h"
 
 static void end_wait(struct attempt *attempt)
 {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "fabric/host/status.h"
-#include "fabric/remote/steps.h"
+#include "fabric/remote/internal.h"
 
 #define CONTROL_DEALLOCATE (1U << 25)
 
