@@ -53,7 +53,9 @@ uint64_t preflight_locked_memory(const struct config *config)
         if (any_rdma(volume->paths, volume->path_count) ||
             any_rdma(volume->discover, volume->discover_count))
             buffers +=
-                (uint64_t)config->agent.workers * buffers_per_worker(volume->queue_depth) + 1;
+                (uint64_t)config->agent.workers *
+                    buffers_per_worker(volume->queue_depth, credits_for(volume->queue_depth)) +
+                1;
     }
     return buffers * IO_BUFFER_SIZE;
 }

@@ -47,11 +47,11 @@ static int load(struct service *service, struct service_job *work)
 {
     const struct loops *loops = service->site->fabric.loops;
     int error = load_saved(service, work);
+    unsigned depth = work->has_device ? work->device.depth : work->queue_depth;
 
     if (error < 0)
         return error;
-    error = buffer_arena_create(loops, work->has_device ? work->device.depth : work->queue_depth,
-                                IO_BUFFER_SIZE, &service->arena);
+    error = buffer_arena_create(loops, depth, credits_for(depth), IO_BUFFER_SIZE, &service->arena);
     if (error < 0)
         return cause_set(&work->cause, error,
                          "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",

@@ -83,10 +83,11 @@ static void issue(struct copy_io *io, struct progress *progress)
         io_uring_prep_write(&sqe, disk->fd, disk->zeroes, step_changes(io, progress), offset);
         break;
     case STEP_READ:
-        io_uring_prep_read(&sqe, disk->fd, (char *)io->buffer->data + progress->done, left, offset);
+        io_uring_prep_read(&sqe, disk->fd, (char *)(*io->buffer)->data + progress->done, left,
+                           offset);
         break;
     case STEP_WRITE:
-        io_uring_prep_write(&sqe, disk->fd, (char *)io->buffer->data + progress->done, left,
+        io_uring_prep_write(&sqe, disk->fd, (char *)(*io->buffer)->data + progress->done, left,
                             offset);
         sqe.rw_flags = io->flags & IO_FUA ? RWF_DSYNC : 0;
         break;

@@ -99,15 +99,13 @@ static void on_marker(struct ring_op *op, int result)
 
 static int make_slots(struct export_queue *queue, unsigned depth)
 {
-    if (queue->pool->free_count < depth)
-        return -ENOBUFS;
     queue->slots = calloc(depth, sizeof(*queue->slots));
     if (!queue->slots)
         return -ENOMEM;
     for (unsigned tag = 0; tag < depth; tag++) {
         struct slot *slot = &queue->slots[tag];
 
-        slot->request.buffer = buffer_take(queue->pool, 0);
+        slot->request.buffer = buffer_take(queue->pool);
         slot->request.done = commit;
         list_init(&slot->request.link);
         slot->op.done = on_request;

@@ -6,8 +6,6 @@
 #include "agent/volume/data_path.h"
 
 #define COMPARE_UNIT 512
-/* A remote that keeps the buffers of chores given up on must not get them all. */
-#define REMOTE_CHORE_RESERVE (BUFFER_EXTRAS / 2)
 
 static struct extent current_piece(const struct transfer *transfer)
 {
@@ -30,35 +28,23 @@ static void restart_clock(struct transfer *transfer, uint64_t now)
     transfer->due = time_after(now, transfer->chore->timeout);
 }
 
-/* A chore takes one buffer that the remote may keep, and a comparison a second for the disk. */
-static unsigned buffers_to_leave(const struct transfer *transfer)
+static unsigned sides_read(const struct chore *chore)
 {
-    const struct chore *chore = transfer->chore;
-    bool second = chore->kind == CHORE_COMPARE && !chore->urgent;
-
-    if (chore->kind == CHORE_READ && chore->side == SIDE_LOCAL)
+    if (chore->kind == CHORE_FLUSH)
         return 0;
-    return (unsigned)max_u64(REMOTE_CHORE_RESERVE, volume_lane_spares(transfer->lane) + second);
+    return chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
 }
 
 static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_t now)
 {
     const struct chore *chore = transfer->chore;
-    struct buffer_pool *pool =
-        chore->probe ? &chore->volume->probe_buffer.pool : transfer->lane->pool;
-    unsigned sides = chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
 
-    transfer_drop_buffers(transfer, BOTH_SIDES);
-    if (pool->free_count <= buffers_to_leave(transfer)) {
-        transfer_answer(transfer, -EBUSY);
-        return;
-    }
     transfer->sent = 0;
     transfer->succeeded = 0;
     for (enum side side = 0; side < SIDES; side++)
-        if (sides & SIDE_BIT(side))
-            transfer_send(transfer, side, IO_READ, side == chore->side ? source_flags : 0,
-                          current_piece(transfer), buffer_take(pool, 0), now);
+        if (sides_read(chore) & SIDE_BIT(side))
+            leg_send(transfer, side, IO_READ, side == chore->side ? source_flags : 0,
+                     current_piece(transfer), &transfer->buffers[side], now);
 }
 
 static void read_piece(struct transfer *transfer, uint64_t now)
@@ -71,8 +57,8 @@ static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
     enum side source = transfer->chore->side;
 
     transfer_owe(transfer, SIDE_BIT(other_side(source)));
-    transfer_send(transfer, other_side(source), IO_WRITE, flags, current_piece(transfer),
-                  buffer_hold(transfer->legs[source].io.buffer), now);
+    leg_send(transfer, other_side(source), IO_WRITE, flags, current_piece(transfer),
+             &transfer->buffers[source], now);
 }
 
 static void begin(struct transfer *transfer, uint64_t now)
@@ -82,7 +68,7 @@ static void begin(struct transfer *transfer, uint64_t now)
     bool dirty = transfer->in_table && dirty_within(&transfer->mirror->dirty, extent);
 
     if (chore->kind == CHORE_FLUSH) {
-        transfer_send(transfer, chore->side, IO_FLUSH, 0, extent, NULL, now);
+        leg_send(transfer, chore->side, IO_FLUSH, 0, extent, NULL, now);
     } else if (transfer->range.trailed || (chore->kind == CHORE_COMPARE && dirty)) {
         transfer_answer(transfer, -EBUSY);
     } else if (chore->kind == CHORE_COPY && !dirty) {
@@ -102,8 +88,8 @@ static void count_differences(struct transfer *transfer)
 {
     struct chore *chore = transfer->chore;
     struct extent piece = current_piece(transfer);
-    const char *remote = transfer->legs[SIDE_REMOTE].io.buffer->data;
-    const char *local = transfer->legs[SIDE_LOCAL].io.buffer->data;
+    const char *remote = transfer->buffers[SIDE_REMOTE]->data;
+    const char *local = transfer->buffers[SIDE_LOCAL]->data;
 
     for (uint64_t at = 0; at < piece.length; at += COMPARE_UNIT) {
         if (memcmp(remote + at, local + at, COMPARE_UNIT) == 0)
@@ -118,13 +104,14 @@ static void count_differences(struct transfer *transfer)
 static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
 {
     struct chore *chore = transfer->chore;
-    const struct copy_io *io = &transfer->legs[chore->side].io;
+    const void *data = transfer->buffers[chore->side]->data;
+    uint64_t length = current_piece(transfer).length;
 
     if (chore->kind == CHORE_READ) {
         if (chore->data)
-            memcpy((char *)chore->data + transfer->progress, io->buffer->data, io->length);
+            memcpy((char *)chore->data + transfer->progress, data, length);
         else
-            chore->checksum = crc64_ecma_refl(chore->checksum, io->buffer->data, io->length);
+            chore->checksum = crc64_ecma_refl(chore->checksum, data, length);
         return false;
     }
     if (chore->kind == CHORE_COPY) {
@@ -162,11 +149,9 @@ static bool has_written(const struct transfer *transfer)
 
 static bool has_read_a_difference(const struct transfer *transfer)
 {
-    const struct copy_io *remote = &transfer->legs[SIDE_REMOTE].io;
-    const struct copy_io *local = &transfer->legs[SIDE_LOCAL].io;
-
     return transfer->succeeded == BOTH_SIDES && !has_written(transfer) &&
-           memcmp(remote->buffer->data, local->buffer->data, remote->length) != 0;
+           memcmp(transfer->buffers[SIDE_REMOTE]->data, transfer->buffers[SIDE_LOCAL]->data,
+                  current_piece(transfer).length) != 0;
 }
 
 /*
@@ -188,11 +173,10 @@ static bool needs_flush(const struct transfer *transfer, bool differs)
 static void flush_source(struct transfer *transfer, uint64_t now)
 {
     restart_clock(transfer, now);
-    transfer_drop_buffers(transfer, BOTH_SIDES);
     transfer->chore->flushing = true;
     transfer->sent = 0;
     transfer->succeeded = 0;
-    transfer_send(transfer, transfer->chore->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
+    leg_send(transfer, transfer->chore->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
 }
 
 /* The local flush cannot be called back. The chore outlasts it, but holds up no write for it. */
@@ -286,15 +270,20 @@ static void start_on_worker(struct task *task)
     struct chore *chore = container_of(task, struct chore, start);
     struct volume_lane *lane = &chore->volume->lanes[0];
     uint64_t now = loop_now(lane->loop);
+    unsigned buffers = (unsigned)__builtin_popcount(sides_read(chore));
     struct transfer *transfer;
 
-    if (list_empty(&lane->unused)) {
+    if (lane->background_buffers < buffers) {
         chore->error = -EBUSY;
         loop_post(chore->volume->params.loops->control, &chore->finish);
         return;
     }
     transfer = transfer_take(lane, chore->extent, advance);
     transfer->chore = chore;
+    lane->background_buffers -= buffers;
+    for (enum side side = 0; side < SIDES; side++)
+        transfer->buffers[side] =
+            sides_read(chore) & SIDE_BIT(side) ? buffer_take(lane->pool) : NULL;
     restart_clock(transfer, now);
     transfer->piece_size = chore->volume->max_transfer;
     if (chore->of_mirror)
@@ -302,6 +291,16 @@ static void start_on_worker(struct task *task)
     if (chore->kind == CHORE_COPY || chore->kind == CHORE_COMPARE)
         transfer_enter(transfer);
     advance(transfer, now);
+}
+
+void chore_return_buffers(struct transfer *transfer)
+{
+    for (enum side side = 0; side < SIDES; side++) {
+        if (!transfer->buffers[side])
+            continue;
+        buffer_release(transfer->buffers[side]);
+        transfer->lane->background_buffers++;
+    }
 }
 
 static void finish_on_control(struct task *task)

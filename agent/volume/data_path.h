@@ -13,6 +13,7 @@
 #include "fabric/base/speed.h"
 
 #define COPIES_AT_ONCE 4 /* of a resync */
+#define FLUSH_CHORES_MOST 8
 
 /* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
 enum mode_flag {
@@ -27,8 +28,7 @@ enum complaint {
     COMPLAINT_ERROR,      /* a change or a flush failed */
     COMPLAINT_UNREADABLE, /* a read failed that the other copy served */
     COMPLAINT_SILENT,
-    COMPLAINT_KEEPS_BUFFERS, /* no request can start, so none shows that the other copy works */
-    COMPLAINT_MISSED,        /* through no fault of its own, such as a fence */
+    COMPLAINT_MISSED, /* through no fault of its own, such as a fence */
     COMPLAINTS,
 };
 
@@ -66,6 +66,9 @@ struct mirror_link {
 struct leg {
     struct copy_io io;
     struct transfer *transfer;
+    struct buffer **owners; /* the request's or the chore's */
+    struct buffer *held;    /* by an I/O on a plain disk */
+    struct link waiting;    /* for a credit of that disk */
     bool measured;
     int error;
 };
@@ -94,6 +97,7 @@ struct transfer {
     uint64_t due;
     uint64_t progress; /* a chore's bytes */
     uint32_t piece_size;
+    struct buffer *buffers[SIDES]; /* a chore's */
 
     /* SIDE_BITs. */
     unsigned sent;
@@ -113,12 +117,13 @@ struct volume_lane {
     struct transfer *transfers;
     struct link unused;
     struct link active;
-    struct link trailing;     /* answered, with a leg under way */
-    struct link backlog;      /* requests that cannot start yet */
-    struct link finished;     /* requests whose `done` is due */
-    struct transfer *zeroing; /* the one large zero that is on the copies */
-    uint64_t zeroed_at;       /* when the last one succeeded */
-    uint64_t stalled_since;   /* the backlog waits with no request under way; else NEVER */
+    struct link trailing; /* answered, with a leg under way */
+    struct link finished; /* requests whose `done` is due */
+    unsigned disk_credits;
+    struct link awaiting_credit; /* legs */
+    unsigned background_buffers; /* left for chores */
+    struct transfer *zeroing;    /* the one large zero that is on the copies */
+    uint64_t zeroed_at;          /* when the last one succeeded */
 
     struct timer timer;
     struct task wake;
@@ -146,7 +151,7 @@ enum chore_kind {
 
 /*
  * Background I/O that the control loop hands to worker 0. -EBUSY means "not now": the blocks are
- * fenced or in use, or no buffer is free.
+ * fenced or in use, or too much else is under way.
  */
 struct chore {
     enum chore_kind kind;
@@ -155,8 +160,7 @@ struct chore {
     uint64_t timeout;
     bool repair;
     bool of_mirror; /* else it needs none, and is on the remote */
-    bool probe;     /* of the local disk: it has its own buffer, and its latency counts */
-    bool urgent;    /* its local read may borrow a request's spare buffer */
+    bool probe;     /* of the local disk: its latency counts */
     void *data;
     void (*done)(struct chore *chore);
 
@@ -209,15 +213,17 @@ struct volume {
     struct chore last_flush;
     struct incidents incidents;
 
-    struct lone_buffer probe_buffer; /* worker 0's, so that no shortage hides the disk's health */
     struct range_table ranges;
 };
 /* Workers read the first part for every I/O, and the control loop writes the second. */
 ASSERT_OWN_LINES(struct volume, params, state);
 
+/* Each request's and chore's, as many that the remote is cancelling, and those left on a disk. */
 static inline unsigned transfers_per_lane(const struct volume *volume)
 {
-    return volume->params.arena->per_worker + volume->params.arena->depth;
+    const struct buffer_arena *arena = volume->params.arena;
+
+    return 2 * (arena->depth + BACKGROUND_BUFFERS + FLUSH_CHORES_MOST) + arena->credits;
 }
 
 /* The application's next flush fails. */
@@ -245,10 +251,7 @@ static inline bool is_reserved(const struct transfer *transfer)
 void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
                           int error);
 int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker);
-void volume_lane_requeue(struct volume_lane *lane, struct request *request);
 void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
-/* How many free buffers the requests under way would need to leave a copy behind. */
-unsigned volume_lane_spares(const struct volume_lane *lane);
 void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only);
 void volume_lane_drop_requests(struct volume_lane *lane);
 void volume_lane_close(struct volume_lane *lane);
@@ -259,32 +262,37 @@ uint64_t volume_count(const struct volume *volume, size_t member_offset);
 
 /* transfer.c */
 void transfer_init(struct transfer *transfer, struct volume_lane *lane);
-struct transfer *transfer_take(struct volume_lane *lane, struct extent extent, void (*advance)(struct transfer *transfer, uint64_t now));
+struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+                               void (*advance)(struct transfer *transfer, uint64_t now));
 /* Into the range table. Its phase says whether it has to wait there. */
 void transfer_enter(struct transfer *transfer);
-/* None of these legs may be pending. */
-void transfer_drop_buffers(struct transfer *transfer, unsigned sides);
 void transfer_join_mirror(struct transfer *transfer);
 /* Returns the volume's mode, having noted the mirror if there is one. */
 unsigned transfer_mode(struct transfer *transfer);
 /* Before it changes a copy or the dirty map: its range is dirty unless these succeed. */
 void transfer_owe(struct transfer *transfer, unsigned sides);
-/* Takes over the reference to `buffer`, which may be NULL. */
-void transfer_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
-                   struct extent extent, struct buffer *buffer, uint64_t now);
 void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
                        int error);
 /* The error of a leg that has failed. */
 int transfer_error(const struct transfer *transfer);
 void transfer_leave_table(struct transfer *transfer);
 void transfer_answer(struct transfer *transfer, int error);
-/* Returns its request to the backlog. Only in TRANSFER_ENTERED. */
-void transfer_put_off(struct transfer *transfer);
 void transfer_review_trailing(struct transfer *transfer);
+/* The leg has ended with its `error`. */
+void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now);
+
+/* leg.c */
+void leg_init(struct leg *leg, struct transfer *transfer);
+/* `buffer` is where the request or chore keeps its own. */
+void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
+              struct extent extent, struct buffer **buffer, uint64_t now);
+/* Nothing more is sent for it. What a disk already has stays pending until it ends. */
+void leg_cancel(struct transfer *transfer, enum side side);
 
 /* request.c */
-uint64_t request_copy_deadline(const struct volume *volume, const struct request *request, uint64_t asked);
 void request_start(struct volume_lane *lane, struct request *request, uint64_t now);
 
-/* chore.c, on the control loop */
+/* chore.c */
+void chore_return_buffers(struct transfer *transfer);
+/* On the control loop. */
 void chore_start(struct volume *volume, struct chore *chore);

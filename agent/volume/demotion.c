@@ -76,9 +76,6 @@ static void hear(struct mirror *mirror, enum side side, enum complaint complaint
                                       : "missed a write");
         return;
     }
-    /* No request has shown that the local disk works. This complaint is repeated while it holds. */
-    if (complaint == COMPLAINT_KEEPS_BUFFERS && !local_watch_vouch(mirror))
-        return;
     mirror_blame(mirror, side, error);
     if (complaint == COMPLAINT_ERROR && copy && copy->volatile_cache)
         intent_spoil(mirror);

@@ -68,7 +68,7 @@ static struct incident_cause find_cause(const struct volume_lane *lane,
     if (lane->volume->failing)
         return because_of(OBSTACLE_REMOVAL);
     if (!transfer)
-        return because_of(OBSTACLE_BUFFERS);
+        return because_of(OBSTACLE_DAEMON);
     if (transfer->phase == TRANSFER_QUEUED)
         return because_of(OBSTACLE_ORDER);
     if (transfer->sent)
@@ -77,7 +77,7 @@ static struct incident_cause find_cause(const struct volume_lane *lane,
         return because_of(OBSTACLE_ZEROING);
     if (transfer->request->op != IO_READ)
         return because_of(OBSTACLE_METADATA);
-    return because_of(lane->pool->free_count ? OBSTACLE_CACHE_CHECK : OBSTACLE_BUFFERS);
+    return because_of(OBSTACLE_CACHE_CHECK);
 }
 
 struct incident incident_of(const struct volume_lane *lane, const struct request *request,
@@ -104,7 +104,6 @@ void incident_explain(const struct incident_cause *cause, bool failed, char *tex
         [OBSTACLE_ZEROING] = "held behind an earlier large zeroing",
         [OBSTACLE_METADATA] =
             "the mirror's metadata is not written yet; check the disk that holds it",
-        [OBSTACLE_BUFFERS] = "every buffer is held by I/O that a copy has not answered",
         [OBSTACLE_CACHE_CHECK] =
             "a copy may have lost its cache, and is not read until that is known",
         [OBSTACLE_LOST_WRITES] = "writes since the last flush may have been lost with a cache",

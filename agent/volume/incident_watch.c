@@ -89,8 +89,6 @@ static void look_at_all(struct look *look)
         if (transfer->request)
             look_at(look, transfer->request, transfer, false);
     }
-    list_each (link, &lane->backlog)
-        look_at(look, container_of(link, struct request, link), NULL, false);
     list_each (link, &lane->finished)
         look_at(look, container_of(link, struct request, link), NULL, true);
 }

@@ -126,7 +126,7 @@ static void start_checkpoint(struct mirror *mirror)
         return;
     }
     checkpoint->running = true;
-    /* The local flush cannot be called back, and a shortage must not hand over while it lasts. */
+    /* The local flush cannot be called back, so giving up on it would only pile up more. */
     for (enum side side = 0; side < SIDES; side++)
         mirror_start_chore(mirror, &checkpoint->flushes[side], CHORE_FLUSH, side,
                            (struct extent){0}, side == SIDE_LOCAL ? NEVER : FLUSH_TIMEOUT);

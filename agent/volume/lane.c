@@ -4,77 +4,11 @@
 
 #include "agent/volume/data_path.h"
 
-/* A buffer can stop being shared without coming back to its pool, which nothing announces. */
-#define BUFFER_POLL (10 * MSEC)
-
-static bool any_awaits_local_disk(const struct link *transfers)
-{
-    list_each (link, transfers)
-        if (container_of(link, struct transfer, link)->pending & SIDE_BIT(SIDE_LOCAL))
-            return true;
-    return false;
-}
-
-/*
- * A request that a copy keeps needs a fresh buffer to be answered at all. The very last buffer is
- * for one request at a time, so that early retries cannot bring the lane to a stop. A resync that
- * is waited for gets room too.
- */
-static bool has_buffers_to_spare(const struct volume_lane *lane)
-{
-    const struct buffer_pool *pool = lane->pool;
-
-    if (likely(pool->free_count > pool->serving + 1 + COPIES_AT_ONCE))
-        return true;
-    if (pool->serving == 0)
-        return pool->free_count > 0;
-    return pool->free_count > pool->serving + 1 && !(lane->volume->mode & MODE_AWAIT);
-}
-
-static bool may_start(const struct volume_lane *lane)
-{
-    /* What a demoted remote keeps must not stop the local copy, which needs no spare. */
-    bool local_alone = (lane->volume->mode & BOTH_SIDES) == SIDE_BIT(SIDE_LOCAL);
-    bool affordable =
-        has_buffers_to_spare(lane) || (local_alone && !any_awaits_local_disk(&lane->trailing));
-
-    return affordable && !list_empty(&lane->unused);
-}
-
-unsigned volume_lane_spares(const struct volume_lane *lane)
-{
-    unsigned incomplete = BOTH_SIDES & ~lane->volume->mode;
-    unsigned following = 0;
-
-    if (!incomplete)
-        return lane->pool->serving;
-    list_each (link, &lane->active) {
-        const struct transfer *transfer = container_of(link, struct transfer, link);
-
-        following += transfer->request && (transfer->pending & incomplete);
-    }
-    return following;
-}
-
-static bool make_buffer_exclusive(struct volume_lane *lane, struct request *request)
-{
-    struct buffer *fresh;
-
-    if (!buffer_is_shared(request->buffer))
-        return true;
-    fresh = buffer_take(lane->pool, 0);
-    if (!fresh)
-        return false;
-    buffer_release(request->buffer);
-    request->buffer = fresh;
-    return true;
-}
-
 void volume_lane_answer(struct volume_lane *lane, struct request *request, int error)
 {
-    /* At once, or a request that arrives before the delivery would count on the same spare. */
-    if (request->op != IO_READ || error)
-        (void)make_buffer_exclusive(lane, request);
+    /* An attempt that still has the buffer has a credit too, which pays for the new one. */
+    if (buffer_is_shared(request->buffer))
+        buffer_replace(&request->buffer, buffer_take(lane->pool));
     request->error = error;
     list_append(&lane->finished, &request->link);
     loop_defer(lane->loop, &lane->deliver);
@@ -91,62 +25,18 @@ void volume_lane_complain(struct volume_lane *lane, enum side side, enum complai
     loop_post(volume->params.loops->control, &volume->link->attention);
 }
 
-/* With no request under way, nothing else would demote a remote that keeps the buffers. */
-static void review_shortage(struct volume_lane *lane, const struct request *first, uint64_t now)
-{
-    unsigned mirrored = BOTH_SIDES | MODE_MIRRORED;
-
-    if (lane->pool->serving || (lane->volume->mode & mirrored) != mirrored ||
-        any_awaits_local_disk(&lane->trailing) || any_awaits_local_disk(&lane->active))
-        return;
-    lane->stalled_since = min_u64(lane->stalled_since, now);
-    if (now >= request_copy_deadline(lane->volume, first, lane->stalled_since))
-        volume_lane_complain(lane, SIDE_REMOTE, COMPLAINT_KEEPS_BUFFERS, -ETIMEDOUT);
-}
-
-static void review_backlog(struct volume_lane *lane, uint64_t now)
-{
-    while (!list_empty(&lane->backlog)) {
-        struct request *request = container_of(lane->backlog.next, struct request, link);
-        uint64_t due = time_after(request->arrived, lane->volume->patience);
-        bool hopeless = lane->volume->failing || now >= due;
-
-        if (!hopeless && !may_start(lane)) {
-            review_shortage(lane, request, now);
-            loop_timer_by(lane->loop, &lane->timer, min_u64(due, now + BUFFER_POLL));
-            return;
-        }
-        lane->stalled_since = NEVER;
-        list_remove(&request->link);
-        if (hopeless) {
-            incident_note_failure(lane, request, NULL, -EIO);
-            volume_lane_answer(lane, request, -EIO);
-        } else {
-            request_start(lane, request, now);
-        }
-    }
-}
-
 void volume_submit(struct volume *volume, unsigned worker, struct request *request)
 {
     struct volume_lane *lane = &volume->lanes[worker];
 
     request->arrived = loop_now(lane->loop);
     counter_add(&lane->requests, 1);
-    list_append(&lane->backlog, &request->link);
-    review_backlog(lane, request->arrived);
-}
-
-void volume_lane_requeue(struct volume_lane *lane, struct request *request)
-{
-    struct link *next = lane->backlog.next;
-
-    /* Oldest first, since only the first one's deadline is watched. */
-    while (next != &lane->backlog &&
-           container_of(next, struct request, link)->arrived <= request->arrived)
-        next = next->next;
-    list_insert(next->prev, &request->link, next);
-    loop_defer(lane->loop, &lane->deliver);
+    if (volume->failing) {
+        incident_note_failure(lane, request, NULL, -EIO);
+        volume_lane_answer(lane, request, -EIO);
+    } else {
+        request_start(lane, request, request->arrived);
+    }
 }
 
 static void record(struct volume_lane *lane, const struct request *request, uint64_t now)
@@ -157,7 +47,9 @@ static void record(struct volume_lane *lane, const struct request *request, uint
         counter_add(&lane->errors, 1);
     } else if (write || request->op == IO_READ) {
         counter_add(write ? &lane->bytes_written : &lane->bytes_read, request->length);
-        live_histogram_record(&lane->latency[LATENCY_APPLICATION][io_class_of(write, request->length)], now - request->arrived);
+        live_histogram_record(
+            &lane->latency[LATENCY_APPLICATION][io_class_of(write, request->length)],
+            now - request->arrived);
     }
 }
 
@@ -170,17 +62,10 @@ static void deliver(struct volume_lane *lane)
     while (!list_empty(&due)) {
         struct request *request = container_of(list_pop(&due), struct request, link);
 
-        if (!make_buffer_exclusive(lane, request)) {
-            list_append(&lane->finished, &request->link);
-            lane->pool->on_free = &lane->deliver;
-            loop_timer_by(lane->loop, &lane->timer, now + BUFFER_POLL);
-            continue;
-        }
         record(lane, request, now);
         counter_add(&lane->requests, UINT64_MAX);
         request->done(request, request->error);
     }
-    review_backlog(lane, now);
 }
 
 /* Visits each transfer once, although a visit may take it off the list or add others. */
@@ -236,14 +121,12 @@ static void give_up_request(struct transfer *transfer)
 void volume_lane_drop_requests(struct volume_lane *lane)
 {
     visit_transfers(&lane->active, give_up_request);
-    list_init(&lane->backlog);
     list_init(&lane->finished);
 }
 
 void volume_lane_close(struct volume_lane *lane)
 {
     lane->closed = true;
-    lane->pool->on_free = NULL;
     timer_stop(&lane->timer);
     stall_watch_close(lane);
     loop_cancel(lane->loop, &lane->deliver);
@@ -291,11 +174,12 @@ int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned w
     lane->transfers = calloc_lines(count, sizeof(*lane->transfers));
     if (!lane->transfers)
         return -ENOMEM;
-    lane->stalled_since = NEVER;
+    lane->disk_credits = arena->credits;
+    lane->background_buffers = BACKGROUND_BUFFERS;
     list_init(&lane->unused);
     list_init(&lane->active);
     list_init(&lane->trailing);
-    list_init(&lane->backlog);
+    list_init(&lane->awaiting_credit);
     list_init(&lane->finished);
     for (size_t i = 0; i < count; i++)
         transfer_init(&lane->transfers[i], lane);

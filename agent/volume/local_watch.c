@@ -4,8 +4,6 @@
 #include "agent/volume/mirror_state.h"
 
 #define LOCAL_PROBE_EVERY SEC
-#define FRESH_PROBE (100 * MSEC)
-#define STOPPING_PROBE_TIMEOUT SEC
 #define PROBES_TO_TRUST_AGAIN 3
 
 void local_watch_distrust(struct mirror *mirror, int error)
@@ -27,8 +25,6 @@ static void local_probe_done(struct chore *chore)
     struct mirror *mirror = chore->volume->mirror;
     uint64_t now = loop_now(mirror->loop);
 
-    if (chore->error == 0)
-        mirror->local_probe_answered = now;
     mirror->local_probe_at = now + LOCAL_PROBE_EVERY;
     if (chore->error == 0 && now - chore->started <= chore->volume->mirror_timeout)
         mirror->good_local_probes++;
@@ -43,7 +39,7 @@ static bool can_probe(const struct mirror *mirror)
            mirror->volume->state == VOLUME_RUNNING;
 }
 
-static void start_probe(struct mirror *mirror, uint64_t timeout)
+static void start_probe(struct mirror *mirror)
 {
     struct chore *probe = &mirror->local_probe;
     const struct mirror_binding *binding = &mirror->saved.binding;
@@ -52,36 +48,7 @@ static void start_probe(struct mirror *mirror, uint64_t timeout)
     probe->probe = true;
     probe->done = local_probe_done;
     mirror_start_chore(mirror, probe, CHORE_READ, SIDE_LOCAL,
-                       (struct extent){block * binding->block_size, binding->block_size}, timeout);
-}
-
-/* Nothing tells a slow flush from one that will lose the cache. */
-static bool is_being_flushed(const struct mirror *mirror)
-{
-    const struct verification *verification = &mirror->verification;
-
-    return mirror->checkpoint.flushes[SIDE_LOCAL].running || verification->recheck.flushing ||
-           (verification->chore.flushing && verification->chore.side == SIDE_LOCAL);
-}
-
-bool local_watch_vouch(struct mirror *mirror)
-{
-    uint64_t now = loop_now(mirror->loop);
-
-    if (is_being_flushed(mirror)) {
-        verify_pause(mirror, now + FRESH_PROBE); /* or a repair's next flush would follow at once */
-        return false;
-    }
-    if (mirror->local_failing || mirror->local_probe.running)
-        return false;
-    if (now - mirror->local_probe_answered <= FRESH_PROBE)
-        return true;
-    /* A stop sends no regular probes, and waits for every chore. */
-    if (mirror->volume->state == VOLUME_DRAINING)
-        start_probe(mirror, STOPPING_PROBE_TIMEOUT);
-    else
-        mirror->local_probe_at = now;
-    return false;
+                       (struct extent){block * binding->block_size, binding->block_size}, NEVER);
 }
 
 /*
@@ -102,7 +69,7 @@ void local_watch_step(struct mirror *mirror)
         if (mirror_reached(mirror, probe->started + max_u64(volume->mirror_timeout, SEC)))
             local_watch_distrust(mirror, -ETIMEDOUT);
     } else if (mirror_reached(mirror, mirror->local_probe_at)) {
-        start_probe(mirror, NEVER);
+        start_probe(mirror);
         mirror_reached(mirror, probe->started + max_u64(volume->mirror_timeout, SEC));
     }
 }

@@ -181,7 +181,6 @@ struct mirror {
 
     struct chore local_probe;
     uint64_t local_probe_at;
-    uint64_t local_probe_answered;
     unsigned good_local_probes;
     bool local_failing;
     bool remote_faulted;
@@ -244,8 +243,6 @@ void mirror_describe_error(const struct mirror *mirror, int error, char *text, s
 
 /* local_watch.c */
 void local_watch_distrust(struct mirror *mirror, int error);
-/* Whether the local disk is known to work just now. If its last probe is too old, one is sent. */
-bool local_watch_vouch(struct mirror *mirror);
 void local_watch_step(struct mirror *mirror);
 
 /* intent.c */
@@ -322,7 +319,6 @@ void verify_compare(struct mirror *mirror, struct chore *chore, struct extent le
                     enum side source);
 void verify_note_failed_repair(struct mirror *mirror, const struct chore *chore);
 void verify_step(struct mirror *mirror);
-void verify_pause(struct mirror *mirror, uint64_t until);
 void verify_abandon(struct mirror *mirror, const char *why);
 
 /* recheck.c */

@@ -154,6 +154,5 @@ void recheck_step(struct mirror *mirror)
     }
     verification->recheck.done = piece_rechecked;
     verification->recheck.repair = may_repair(mirror, piece.offset);
-    verification->recheck.urgent = true; /* until it has run, the remote may hold stale data */
     verify_compare(mirror, &verification->recheck, piece, SIDE_LOCAL);
 }

@@ -3,12 +3,11 @@
 
 #include "agent/volume/data_path.h"
 
-#define BUFFER_RETRY (10 * MSEC)
 #define DOUBT_RETRY (10 * MSEC)
 
 /* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
-uint64_t request_copy_deadline(const struct volume *volume, const struct request *request,
-                                     uint64_t asked)
+static uint64_t copy_deadline(const struct volume *volume, const struct request *request,
+                              uint64_t asked)
 {
     uint64_t timeout = volume->mirror_timeout;
 
@@ -67,7 +66,7 @@ static void keep_waiting(struct transfer *transfer, uint64_t now)
 
 static void start_clock(struct transfer *transfer, uint64_t now)
 {
-    transfer->due = request_copy_deadline(transfer->lane->volume, transfer->request, now);
+    transfer->due = copy_deadline(transfer->lane->volume, transfer->request, now);
     if (transfer->mirror)
         reached(transfer, transfer->due, now);
 }
@@ -81,21 +80,9 @@ static bool may_try_fence_again(const struct transfer *transfer, unsigned sides,
 
 static void send_read(struct transfer *transfer, enum side side, uint64_t now)
 {
-    struct request *request = transfer->request;
-    struct buffer *buffer;
-
-    /* The pool has two for each request, however often it is sent. */
-    transfer_drop_buffers(transfer, ~(transfer->pending | transfer->succeeded));
-    /* Every read has a buffer of its own, since a copy that was given up on may still fill one. */
-    buffer = buffer_is_shared(request->buffer) ? buffer_take(transfer->lane->pool, 0)
-                                               : buffer_hold(request->buffer);
-    if (!buffer) {
-        reached(transfer, now + BUFFER_RETRY, now);
-        return;
-    }
     if (transfer->sent && side == SIDE_REMOTE)
         start_clock(transfer, now); /* or the remote would count as late */
-    transfer_send(transfer, side, IO_READ, 0, transfer->range.extent, buffer, now);
+    leg_send(transfer, side, IO_READ, 0, transfer->range.extent, &transfer->request->buffer, now);
 }
 
 static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
@@ -113,28 +100,15 @@ static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
     }
 }
 
-static void finish_read(struct transfer *transfer, enum side winner, unsigned mode, uint64_t now)
-{
-    struct copy_io *io = &transfer->legs[winner].io;
-
-    if (winner == SIDE_LOCAL && (transfer->sent & mode & SIDE_BIT(SIDE_REMOTE)))
-        blame_remote_for_read(transfer, now);
-    buffer_release(transfer->request->buffer);
-    transfer->request->buffer = io->buffer;
-    io->buffer = NULL;
-    transfer_answer(transfer, 0);
-}
-
 /*
- * A copy may have been demoted for the loss of just what it has answered. Returns those whose
- * answers were dropped for that, and may be asked again should they become complete.
+ * An answer counts only as it arrives, since the next may take its buffer. Returns the copies whose
+ * answers were dropped, which may be asked again should they become readable.
  */
-static unsigned drop_stale_answers(struct transfer *transfer, unsigned mode)
+static unsigned drop_answers(struct transfer *transfer)
 {
-    unsigned dropped;
+    unsigned dropped = transfer->sent & ~transfer->pending;
 
-    transfer->succeeded &= mode;
-    dropped = transfer->sent & ~transfer->pending & ~transfer->succeeded;
+    transfer->succeeded = 0;
     for (enum side side = 0; side < SIDES; side++)
         if (transfer->legs[side].error)
             dropped &= ~SIDE_BIT(side);
@@ -145,13 +119,18 @@ static void advance_read(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer_mode(transfer);
     unsigned readable = readable_sides(transfer);
-    unsigned untried = readable & (~transfer->sent | drop_stale_answers(transfer, mode));
-    bool fenced = !untried && may_try_fence_again(transfer, readable, now);
+    unsigned untried;
+    bool fenced;
 
     if (transfer->succeeded & readable) {
-        finish_read(transfer, first_side(transfer->succeeded & readable), mode, now);
+        if ((transfer->succeeded & SIDE_BIT(SIDE_LOCAL)) &&
+            (transfer->sent & mode & SIDE_BIT(SIDE_REMOTE)))
+            blame_remote_for_read(transfer, now);
+        transfer_answer(transfer, 0);
         return;
     }
+    untried = readable & (~transfer->sent | drop_answers(transfer));
+    fenced = !untried && may_try_fence_again(transfer, readable, now);
     if (!transfer->sent)
         start_clock(transfer, now);
     if (fenced)
@@ -169,7 +148,7 @@ static void advance_read(struct transfer *transfer, uint64_t now)
 
 static void send_change(struct transfer *transfer, unsigned sides, uint64_t now)
 {
-    const struct request *request = transfer->request;
+    struct request *request = transfer->request;
     enum io_op op = request->op;
     unsigned flags = request->flags;
 
@@ -180,9 +159,7 @@ static void send_change(struct transfer *transfer, unsigned sides, uint64_t now)
     }
     for (enum side side = 0; side < SIDES; side++)
         if (sides & SIDE_BIT(side))
-            transfer_send(transfer, side, op, flags, transfer->range.extent,
-                          op == IO_WRITE || op == IO_DISCARD ? buffer_hold(request->buffer) : NULL,
-                          now);
+            leg_send(transfer, side, op, flags, transfer->range.extent, &request->buffer, now);
 }
 
 /* Returns whether every region of the change is durably marked; if not, asks for that. */
@@ -217,16 +194,6 @@ static void wait_for_commit(struct transfer *transfer, uint64_t now)
         keep_waiting(transfer, now);
 }
 
-static bool can_follow(const struct transfer *transfer, unsigned mode)
-{
-    const struct volume_lane *lane = transfer->lane;
-    /* A copy that nobody waits for must not tie up the buffers that requests need. */
-    unsigned reserve = lane->pool->serving + (mode & MODE_AWAIT ? 0 : BUFFER_EXTRAS / 2);
-
-    return (mode & MODE_FOLLOW) && !transfer->range.trailed && lane->pool->free_count > reserve &&
-           lane->trailers < lane->volume->params.arena->depth;
-}
-
 /*
  * mkfs and fstrim fill the queue with large zeroes. Sent together, the last would be late on a
  * healthy copy, and so would every write behind them.
@@ -244,15 +211,8 @@ static bool take_turn_to_zero(struct transfer *transfer)
 
 static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
-    const struct buffer_pool *pool = transfer->lane->pool;
     unsigned sides = mode & BOTH_SIDES;
 
-    /* One that began before a promotion may lack the spare that it needs to leave a copy behind. */
-    if (sides == BOTH_SIDES && transfer->request->op == IO_WRITE &&
-        pool->free_count < pool->serving) {
-        transfer_put_off(transfer);
-        return;
-    }
     if (transfer->mirror && transfer->in_table) {
         if (transfer->request->op == IO_DISCARD && !transfer->mirror->cheap_zeroes) {
             transfer_answer(transfer, 0); /* a hint, and not worth writing the blocks for */
@@ -269,7 +229,7 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
             }
             transfer_owe(transfer, BOTH_SIDES);
         }
-        if (can_follow(transfer, mode))
+        if ((mode & MODE_FOLLOW) && !transfer->range.trailed)
             sides = BOTH_SIDES;
     }
     transfer->losses = transfer->lane->volume->losses;
@@ -378,7 +338,6 @@ void request_start(struct volume_lane *lane, struct request *request, uint64_t n
                       request->op == IO_READ ? advance_read : advance_change);
 
     transfer->request = request;
-    lane->pool->serving++;
     if (io_changes_data(request->op))
         transfer_enter(transfer);
     transfer->advance(transfer, now);

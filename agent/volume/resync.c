@@ -389,7 +389,7 @@ static void probe(struct mirror *mirror)
 
     if (resync->probe.running || !mirror_reached(mirror, resync->resume_at))
         return;
-    /* With no timeout: a copy that is away answers the moment it is back, and keeps one buffer. */
+    /* With no timeout: a copy that is away answers the moment it is back, and keeps one credit. */
     resync->probe.done = probe_done;
     mirror_start_chore(mirror, &resync->probe, CHORE_READ, resync->behind,
                        (struct extent){0, mirror->saved.binding.block_size}, NEVER);

@@ -1,13 +1,7 @@
-/* What all transfers share: their legs, their place in the range table, and their end. */
+/* What all transfers share: their place in the range table, and their end. */
 #include <errno.h>
 
 #include "agent/volume/data_path.h"
-
-/* Beyond one for each request, buffers kept from early retries so that the local copy can serve. */
-#define RESERVE_MARGIN (BUFFER_EXTRAS / 2)
-
-/* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
-#define FENCE_PATIENCE_DIVISOR 10
 
 static void count_down(_Atomic uint64_t *counter)
 {
@@ -16,19 +10,12 @@ static void count_down(_Atomic uint64_t *counter)
                           memory_order_release);
 }
 
-static uint64_t fence_patience(const struct volume *volume, unsigned mode)
-{
-    if (!(mode & SIDE_BIT(SIDE_LOCAL)))
-        return NEVER;
-    return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_PATIENCE_DIVISOR : 0;
-}
-
 struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
-                                             void (*advance)(struct transfer *transfer,
-                                                             uint64_t now))
+                               void (*advance)(struct transfer *transfer, uint64_t now))
 {
     struct transfer *transfer = container_of(lane->unused.next, struct transfer, link);
 
+    assert(!list_empty(&lane->unused));
     list_move(&lane->active, &transfer->link);
     counter_add(&lane->transfers_in_use, 1);
     transfer->advance = advance;
@@ -48,18 +35,6 @@ void transfer_enter(struct transfer *transfer)
     transfer->in_table = true;
     if (!range_enter(&transfer->lane->volume->ranges, &transfer->range))
         transfer->phase = TRANSFER_QUEUED;
-}
-
-void transfer_drop_buffers(struct transfer *transfer, unsigned sides)
-{
-    for (enum side side = 0; side < SIDES; side++) {
-        struct copy_io *io = &transfer->legs[side].io;
-
-        if ((sides & SIDE_BIT(side)) && io->buffer) {
-            buffer_release(io->buffer);
-            io->buffer = NULL;
-        }
-    }
 }
 
 static void on_granted(struct task *task)
@@ -138,7 +113,6 @@ static void release(struct transfer *transfer)
 
     if (transfer->in_table)
         transfer_leave_table(transfer);
-    transfer_drop_buffers(transfer, BOTH_SIDES);
     if (transfer->phase == TRANSFER_ANSWERED)
         count_down(&lane->trailers);
     list_move_to_front(&lane->unused, &transfer->link);
@@ -170,17 +144,13 @@ static bool changes_nothing(const struct transfer *transfer)
 static void trail(struct transfer *transfer)
 {
     struct volume_lane *lane = transfer->lane;
-    struct copy *remote = lane->volume->copies[SIDE_REMOTE];
 
     transfer->phase = TRANSFER_ANSWERED;
     list_move(&lane->trailing, &transfer->link);
     counter_add(&lane->trailers, 1);
-    transfer_drop_buffers(transfer, ~transfer->pending); /* the answer may need one */
     if (transfer->in_table && changes_nothing(transfer))
         transfer_leave_table(transfer);
     transfer_review_trailing(transfer);
-    if ((transfer->pending & SIDE_BIT(SIDE_REMOTE)) && remote->ops->cancel)
-        remote->ops->cancel(remote, lane->worker, &transfer->legs[SIDE_REMOTE].io);
 }
 
 void transfer_answer(struct transfer *transfer, int error)
@@ -201,6 +171,11 @@ void transfer_answer(struct transfer *transfer, int error)
             lane->zeroed_at = loop_now(lane->loop);
         loop_post(lane->loop, &lane->wake);
     }
+    for (enum side side = 0; transfer->pending && side < SIDES; side++)
+        if (transfer->pending & SIDE_BIT(side))
+            leg_cancel(transfer, side);
+    if (chore)
+        chore_return_buffers(transfer);
     if (transfer->pending)
         trail(transfer);
     else
@@ -208,36 +183,11 @@ void transfer_answer(struct transfer *transfer, int error)
     if (queued)
         loop_cancel(lane->loop, &transfer->range.granted);
     if (request) {
-        lane->pool->serving--;
         volume_lane_answer(lane, request, error);
     } else {
         chore->error = error;
         loop_post(lane->volume->params.loops->control, &chore->finish);
     }
-}
-
-void transfer_put_off(struct transfer *transfer)
-{
-    struct volume_lane *lane = transfer->lane;
-    struct request *request = transfer->request;
-
-    transfer->request = NULL;
-    release(transfer);
-    lane->pool->serving--;
-    volume_lane_requeue(lane, request);
-}
-
-static void record_latency(struct leg *leg, enum side side, int error, uint64_t now)
-{
-    const struct copy_io *io = &leg->io;
-    enum latency_source source = side == SIDE_REMOTE ? LATENCY_REMOTE : LATENCY_LOCAL;
-
-    /* Giving up on a copy shows the least that it would have taken. */
-    if (leg->measured && (io->op == IO_READ || io->op == IO_WRITE) &&
-        (error == 0 || error == -ECANCELED))
-        live_histogram_record(
-            &leg->transfer->lane->latency[source][io_class_of(io->op == IO_WRITE, io->length)],
-            now - io->submitted);
 }
 
 static void report_failed_change(struct transfer *transfer, enum side side, int error)
@@ -259,16 +209,12 @@ static void report_conflict(struct transfer *transfer)
     loop_post(transfer->lane->volume->params.loops->control, &transfer->mirror->attention);
 }
 
-static void leg_done(struct copy_io *io, int error)
+void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
 {
-    struct leg *leg = container_of(io, struct leg, io);
-    struct transfer *transfer = leg->transfer;
-    enum side side = (enum side)(leg - transfer->legs);
-    uint64_t now = side == SIDE_REMOTE ? io->answered : loop_now(transfer->lane->loop);
+    const struct copy_io *io = &transfer->legs[side].io;
+    int error = transfer->legs[side].error;
 
-    leg->error = error;
     transfer->pending &= ~SIDE_BIT(side);
-    record_latency(leg, side, error, now);
     if (error == 0)
         transfer->succeeded |= SIDE_BIT(side);
     else if (side == SIDE_REMOTE && error == -EBADE)
@@ -284,38 +230,6 @@ static void leg_done(struct copy_io *io, int error)
         release(transfer);
 }
 
-void transfer_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
-                   struct extent extent, struct buffer *buffer, uint64_t now)
-{
-    struct volume_lane *lane = transfer->lane;
-    struct leg *leg = &transfer->legs[side];
-    struct copy *copy = lane->volume->copies[side];
-    unsigned mode = lane->volume->mode;
-
-    if (leg->io.buffer)
-        buffer_release(leg->io.buffer);
-    leg->io.op = op;
-    leg->io.flags = flags | (transfer->chore ? IO_BACKGROUND : 0U);
-    leg->io.buffer = buffer;
-    leg->io.fence_patience = transfer->chore ? 0 : fence_patience(lane->volume, mode);
-    leg->measured = !transfer->chore || transfer->chore->probe;
-    transfer->succeeded &= ~SIDE_BIT(side);
-    leg->io.offset = extent.offset;
-    leg->io.length = (uint32_t)extent.length;
-    leg->io.submitted = now;
-    transfer->phase = TRANSFER_SENT;
-    transfer->sent |= SIDE_BIT(side);
-    transfer->pending |= SIDE_BIT(side);
-    copy->ops->submit(copy, lane->worker, &leg->io);
-}
-
-static unsigned buffer_reserve(const struct copy_io *io)
-{
-    const struct volume_lane *lane = container_of(io, const struct leg, io)->transfer->lane;
-
-    return lane->volume->mode & SIDE_BIT(SIDE_LOCAL) ? lane->pool->serving + RESERVE_MARGIN : 1;
-}
-
 void transfer_init(struct transfer *transfer, struct volume_lane *lane)
 {
     transfer->lane = lane;
@@ -324,11 +238,7 @@ void transfer_init(struct transfer *transfer, struct volume_lane *lane)
     transfer->range.loop = lane->loop;
     list_init(&transfer->range.link);
     task_init(&transfer->range.granted, on_granted);
-    for (enum side side = 0; side < SIDES; side++) {
-        transfer->legs[side].transfer = transfer;
-        transfer->legs[side].io.done = leg_done;
-        transfer->legs[side].io.buffer_reserve = buffer_reserve;
-        list_init(&transfer->legs[side].io.link);
-    }
+    for (enum side side = 0; side < SIDES; side++)
+        leg_init(&transfer->legs[side], transfer);
     list_append(&lane->unused, &transfer->link);
 }

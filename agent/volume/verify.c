@@ -86,8 +86,8 @@ static const char *describe_stall(const struct mirror *mirror)
     if (chore->flushing || mirror->verification.recheck.flushing)
         return "a flush has taken a minute";
     if (verify_can_compare(mirror) && !chore->running && chore->error == -EBUSY)
-        return "for a minute there was no buffer to spare, or the blocks were being written or "
-               "fenced; try again under a lighter load";
+        return "for a minute the blocks were being written or fenced; try again under a lighter "
+               "load";
     return "one copy has been away or behind for a minute";
 }
 
@@ -149,14 +149,6 @@ int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_d
     mirror->verification.last_progress = loop_now(mirror->loop);
     mirror_poke(mirror);
     return 0;
-}
-
-void verify_pause(struct mirror *mirror, uint64_t until)
-{
-    struct verification *verification = &mirror->verification;
-
-    verification->retry_at = max_u64(verification->retry_at, until);
-    verification->recheck_at = max_u64(verification->recheck_at, until);
 }
 
 void verify_step(struct mirror *mirror)

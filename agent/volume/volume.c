@@ -152,7 +152,7 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
     unsigned workers = params->loops->worker_count;
     struct volume *volume = calloc_lines(1, sizeof(*volume));
     struct volume_lane *lanes = calloc_lines(workers, sizeof(*lanes));
-    int error;
+    int error = 0;
 
     if (!volume || !lanes) {
         free(volume);
@@ -170,7 +170,6 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
     timer_init(&volume->stop_timer, stop_step);
     volume_configure(volume, &params->settings);
     volume_set_limits(volume, params->arena->buffer_size, true);
-    error = lone_buffer_init(&volume->probe_buffer, params->arena->buffer_size);
     for (unsigned i = 0; i < workers && !error; i++)
         error = volume_lane_init(&lanes[i], volume, i);
     if (error) {
@@ -189,7 +188,6 @@ void volume_free(struct volume *volume)
         mirror_free(volume->mirror);
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
         free(volume->lanes[i].transfers);
-    lone_buffer_done(&volume->probe_buffer);
     incidents_done(volume);
     range_table_done(&volume->ranges);
     free(volume->lanes);

@@ -6,14 +6,10 @@
 
 #include "fabric/base/pages.h"
 
-static_assert(BUFFER_EXTRAS % 2 == 0 && 2 * sizeof(struct buffer) % CACHE_LINE == 0,
-              "two workers' buffers share a cache line");
-
-static void fill_pool(struct buffer_arena *arena, unsigned worker, struct loop *loop)
+static void fill_pool(struct buffer_arena *arena, unsigned worker)
 {
     struct buffer_pool *pool = &arena->pools[worker];
 
-    *pool = (struct buffer_pool){.loop = loop};
     for (size_t i = 0; i < arena->per_worker; i++) {
         size_t index = (size_t)worker * arena->per_worker + i;
         struct buffer *buffer = &arena->buffers[index];
@@ -24,8 +20,8 @@ static void fill_pool(struct buffer_arena *arena, unsigned worker, struct loop *
     }
 }
 
-int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buffer_size,
-                        struct buffer_arena **ret_arena)
+int buffer_arena_create(const struct loops *loops, unsigned depth, unsigned credits,
+                        uint32_t buffer_size, struct buffer_arena **ret_arena)
 {
     struct buffer_arena *arena = calloc(1, sizeof(*arena));
     size_t count;
@@ -34,7 +30,8 @@ int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buff
         return -ENOMEM;
     arena->buffer_size = buffer_size;
     arena->depth = depth;
-    arena->per_worker = buffers_per_worker(depth);
+    arena->credits = credits;
+    arena->per_worker = buffers_per_worker(depth, credits);
     count = (size_t)loops->worker_count * arena->per_worker;
     arena->buffers = calloc_lines(count, sizeof(*arena->buffers));
     arena->pools = calloc_lines(loops->worker_count, sizeof(*arena->pools));
@@ -46,7 +43,7 @@ int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buff
     }
     arena->zeroes = (char *)arena->memory.base + count * buffer_size;
     for (unsigned worker = 0; worker < loops->worker_count; worker++)
-        fill_pool(arena, worker, loops->workers[worker]);
+        fill_pool(arena, worker);
     *ret_arena = arena;
     return 0;
 }
@@ -61,29 +58,11 @@ void buffer_arena_free(struct buffer_arena *arena)
     free(arena);
 }
 
-int lone_buffer_init(struct lone_buffer *lone, size_t size)
-{
-    *lone = (struct lone_buffer){
-        .buffer = {.data = pages_allocate(size), .pool = &lone->pool},
-        .size = size,
-    };
-    if (!lone->buffer.data)
-        return -ENOMEM;
-    buffer_release(buffer_hold(&lone->buffer));
-    return 0;
-}
-
-void lone_buffer_done(struct lone_buffer *lone)
-{
-    pages_free(lone->buffer.data, lone->size);
-}
-
-struct buffer *buffer_take(struct buffer_pool *pool, unsigned reserve)
+struct buffer *buffer_take(struct buffer_pool *pool)
 {
     struct buffer *buffer = pool->free;
 
-    if (pool->free_count <= reserve)
-        return NULL;
+    assert(buffer);
     pool->free = buffer->next_free;
     pool->free_count--;
     return buffer_hold(buffer);
@@ -98,10 +77,6 @@ void buffer_recycle(struct buffer *buffer)
     buffer->next_free = pool->free;
     pool->free = buffer;
     pool->free_count++;
-    if (pool->on_free) {
-        loop_defer(pool->loop, pool->on_free);
-        pool->on_free = NULL;
-    }
 }
 
 bool buffer_is_shared(const struct buffer *buffer)

@@ -2,6 +2,10 @@
  * A volume's I/O buffers: one block of memory, registered once per RDMA device and divided among
  * the workers. Whoever can still touch a buffer holds a reference. A pool and its buffers belong
  * to one worker, so nothing here locks.
+ *
+ * A pool cannot run dry. Each request owns one buffer, and background I/O a few. Any other
+ * reference is an attempt's, which first takes one of its copy's credits, and each credit is backed
+ * by a buffer.
  */
 #pragma once
 
@@ -16,7 +20,7 @@ struct memory_region {
 };
 
 struct buffer {
-    _Alignas(CACHE_LINE / 2) void *data; /* page-aligned */
+    _Alignas(CACHE_LINE) void *data; /* page-aligned */
     struct buffer_pool *pool;
     struct buffer *next_free;
     unsigned references;
@@ -25,9 +29,6 @@ struct buffer {
 struct buffer_pool {
     _Alignas(CACHE_LINE) struct buffer *free;
     unsigned free_count;
-    unsigned serving; /* requests under way: each may need a free buffer, so others leave them */
-    struct loop *loop;
-    struct task *on_free; /* if set, deferred once when a buffer next comes back */
 };
 ASSERT_WHOLE_LINES(struct buffer_pool);
 
@@ -35,39 +36,33 @@ struct buffer_arena {
     struct memory_region memory;
     uint32_t buffer_size;
     unsigned depth;      /* requests a worker takes at once */
+    unsigned credits;    /* of each copy, on each worker */
     unsigned per_worker; /* buffers in each pool */
     struct buffer *buffers;
     struct buffer_pool *pools; /* one a worker */
     void *zeroes;              /* one more buffer's worth in `memory`, shared and never written */
 };
 
-/*
- * Each request has a buffer, and another in reserve in case a silent copy keeps the first.
- * These come on top, for early retries, probes and background copying.
- */
-#define BUFFER_EXTRAS 24
+#define BACKGROUND_BUFFERS 12
+/* Beyond one for each request: for early retries, probes and background I/O. */
+#define SPARE_CREDITS 16
 
-static inline unsigned buffers_per_worker(unsigned depth)
+static inline unsigned credits_for(unsigned depth)
 {
-    return 2 * depth + BUFFER_EXTRAS;
+    return depth + SPARE_CREDITS;
 }
 
-int buffer_arena_create(const struct loops *loops, unsigned depth, uint32_t buffer_size,
-                        struct buffer_arena **ret_arena);
+static inline unsigned buffers_per_worker(unsigned depth, unsigned credits)
+{
+    return depth + BACKGROUND_BUFFERS + 2 * credits;
+}
+
+int buffer_arena_create(const struct loops *loops, unsigned depth, unsigned credits,
+                        uint32_t buffer_size, struct buffer_arena **ret_arena);
 void buffer_arena_free(struct buffer_arena *arena);
 
-/* A pool of one buffer outside the arena. It is not registered, so no path may be given it. */
-struct lone_buffer {
-    struct buffer_pool pool;
-    struct buffer buffer;
-    size_t size;
-};
-
-int lone_buffer_init(struct lone_buffer *lone, size_t size);
-void lone_buffer_done(struct lone_buffer *lone);
-
-/* Returns a buffer with one reference, or NULL unless more than `reserve` are free. */
-struct buffer *buffer_take(struct buffer_pool *pool, unsigned reserve);
+/* Returns a buffer with one reference. Only for a request, background I/O or a credit. */
+struct buffer *buffer_take(struct buffer_pool *pool);
 /* For buffer_release(): drops the last reference. */
 void buffer_recycle(struct buffer *buffer);
 /* Whether anyone besides the caller can still touch it. */
@@ -85,4 +80,17 @@ static inline void buffer_release(struct buffer *buffer)
         buffer->references--;
     else
         buffer_recycle(buffer);
+}
+
+/* For an attempt that has its credit. A read gets a buffer that no other attempt can touch. */
+static inline struct buffer *buffer_for_attempt(struct buffer *owners, bool read)
+{
+    return read && buffer_is_shared(owners) ? buffer_take(owners->pool) : buffer_hold(owners);
+}
+
+/* Gives up the reference at `*slot`, and puts the caller's there. */
+static inline void buffer_replace(struct buffer **slot, struct buffer *buffer)
+{
+    buffer_release(*slot);
+    *slot = buffer;
 }

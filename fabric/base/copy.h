@@ -24,6 +24,11 @@ static inline bool io_changes_data(enum io_op op)
     return op == IO_WRITE || op == IO_DISCARD || op == IO_ZERO;
 }
 
+static inline bool io_has_buffer(enum io_op op)
+{
+    return op != IO_FLUSH && op != IO_ZERO;
+}
+
 /* A power of two that a block device can have on any machine. */
 static inline bool block_size_is_valid(uint32_t size)
 {
@@ -56,16 +61,14 @@ struct copy_io {
     uint64_t offset;
     uint32_t length;
     /*
-     * Reads, writes and discards: a reference of the caller's. A read may swap it for one that
-     * holds the data. Abandoned attempts may keep references of their own past `done`.
+     * Reads, writes and discards: where the caller keeps its buffer. A read that succeeds may put
+     * another there, just before `done`. Abandoned attempts keep references of their own.
      */
-    struct buffer *buffer;
+    struct buffer **buffer;
     uint64_t submitted; /* the worker's clock, which the caller has just read */
     uint64_t answered;  /* remote only: that clock when it ended */
     /* Remote only: how long to wait for fenced blocks before failing with -EBUSY, or NEVER. */
     uint64_t fence_patience;
-    /* Remote only: free buffers that an early retry must leave alone at this moment. */
-    unsigned (*buffer_reserve)(const struct copy_io *io);
     /*
      * Runs once, on the submitting worker, and never from inside submit() or cancel(). -EBADE is a
      * reservation conflict.
@@ -84,7 +87,11 @@ struct copy;
 /* Called on worker `worker`. The caller never has two overlapping changes under way. */
 struct copy_ops {
     void (*submit)(struct copy *copy, unsigned worker, struct copy_io *io);
-    /* Optional. Asks for `done` soon, with -ECANCELED unless the I/O finishes first. */
+    /*
+     * Asks for `done` soon, with -ECANCELED unless the I/O finishes first, and leaves `buffer`
+     * alone from here on. A copy without it is a plain disk: an I/O is one attempt, and the caller
+     * counts its credits.
+     */
     void (*cancel)(struct copy *copy, unsigned worker, struct copy_io *io);
     /* Optional. What an I/O that has been submitted and is not yet done is waiting for. */
     struct io_reason (*explain)(struct copy *copy, unsigned worker, const struct copy_io *io);

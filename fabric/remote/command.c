@@ -7,24 +7,22 @@
 
 #define CONTROL_FUA (1U << 30)
 
-void command_set_blocks(struct sqe *sqe, uint64_t first, uint32_t count,
-                                      uint32_t control)
+void command_set_blocks(struct sqe *sqe, uint64_t first, uint32_t count, uint32_t control)
 {
     sqe->cdw10 = htole32((uint32_t)first);
     sqe->cdw11 = htole32((uint32_t)(first >> 32));
     sqe->cdw12 = htole32((count - 1) | control);
 }
 
-void command_set_data(struct attempt *attempt, enum data_direction direction,
-                                    uint64_t length)
+void command_set_data(struct attempt *attempt, enum data_direction direction, uint64_t length)
 {
     attempt->command.direction = direction;
     attempt->command.data = attempt->buffer->data;
     attempt->command.length = (uint32_t)length;
 }
 
-static void prepare_transfer(struct attempt *attempt, const struct path *path,
-                                            bool write, unsigned flags, struct extent extent)
+static void prepare_transfer(struct attempt *attempt, const struct path *path, bool write,
+                             unsigned flags, struct extent extent)
 {
     const struct remote *remote = path->remote;
     unsigned shift = atomic_load_explicit(&remote->block_shift, memory_order_relaxed);

@@ -129,6 +129,7 @@ struct lane {
     _Alignas(CACHE_LINE) struct remote *remote;
     struct loop *loop;
     struct buffer_pool *pool;
+    unsigned credits;      /* an attempt with a buffer has one */
     unsigned forced_flags; /* on every request */
     struct link routes;
     struct route *batch_route; /* the choice made in the loop's turn `batch_turn`, or NULL */
@@ -137,7 +138,7 @@ struct lane {
 
     struct operation *operations;
     struct link unused;
-    struct link waiting;   /* for a path, room on it, a retry delay or the fence */
+    struct link waiting;   /* for a path, room on it, a credit, a retry delay or the fence */
     struct link flying;    /* unanswered, with an attempt under way */
     struct link lingering; /* answered, but an attempt is under way or could still land */
     struct link starved;   /* copy_ios for which no operation is left */
@@ -346,6 +347,8 @@ void lane_request_review(struct lane *lane);
 void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason);
 /* Calls `done` for what has been answered. Not from inside a call of the volume's. */
 void lane_deliver(struct lane *lane);
+/* The attempt has no more use for its buffer, if it has one. */
+void lane_return_credit(struct lane *lane, struct attempt *attempt);
 void lane_admit_starved(struct lane *lane);
 void lane_give_up(struct lane *lane, struct copy_io *io, int error);
 

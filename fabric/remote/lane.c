@@ -18,12 +18,22 @@ uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class)
 size_t lane_operation_count(const struct buffer_arena *arena)
 {
     /* Enough for every request, and for the fences of several lost connections besides. */
-    return 4 * (size_t)arena->per_worker;
+    return 4 * ((size_t)arena->depth + arena->credits + BACKGROUND_BUFFERS);
 }
 
 void lane_request_review(struct lane *lane)
 {
     loop_defer(lane->loop, &lane->review);
+}
+
+void lane_return_credit(struct lane *lane, struct attempt *attempt)
+{
+    if (!attempt->buffer)
+        return;
+    buffer_release(attempt->buffer);
+    attempt->buffer = NULL;
+    if (lane->credits++ == 0)
+        lane_request_review(lane);
 }
 
 void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason)
@@ -187,6 +197,7 @@ int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
         .remote = remote,
         .loop = remote->params.loops->workers[worker],
         .pool = &arena->pools[worker],
+        .credits = arena->credits,
         .forced_flags = remote->params.write_back ? 0 : IO_FUA,
         .operations = calloc_lines(count, sizeof(struct operation)),
         .budget = retry_budget_full(arena->depth),

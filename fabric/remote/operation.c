@@ -96,16 +96,22 @@ static struct attempt *unused_attempt(struct operation *operation)
     return attempt;
 }
 
-/* Takes over the reference to `buffer`. */
-static struct attempt *send_attempt(struct operation *operation, struct route *route,
-                                    struct buffer *buffer, uint64_t now)
+static bool has_credit(const struct operation *operation)
+{
+    return operation->lane->credits > 0 || !io_has_buffer(operation->op);
+}
+
+static struct attempt *send_attempt(struct operation *operation, struct route *route, uint64_t now)
 {
     struct lane *lane = operation->lane;
     struct attempt *attempt = unused_attempt(operation);
     uint64_t limit = lane_late_limit(lane, operation->latency_class);
 
     attempt->operation = operation;
-    attempt->buffer = buffer;
+    if (io_has_buffer(operation->op)) {
+        lane->credits--;
+        attempt->buffer = buffer_for_attempt(*operation->io->buffer, operation->op == IO_READ);
+    }
     operation->flying++;
     operation->late_at = now + limit;
     list_move(&lane->flying, &operation->link);
@@ -113,13 +119,6 @@ static struct attempt *send_attempt(struct operation *operation, struct route *r
     command_prepare(attempt, route->path, operation->op, operation->flags, operation->fence.extent);
     route_send(route, attempt, limit, now);
     return attempt;
-}
-
-static struct buffer *hold_request_buffer(const struct operation *operation)
-{
-    bool has_data = operation->op != IO_FLUSH && operation->op != IO_ZERO;
-
-    return has_data ? buffer_hold(operation->io->buffer) : NULL;
 }
 
 static void wait_in_lane(struct operation *operation)
@@ -215,7 +214,7 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
     if (route && queue_has_room(route->queue)) {
         uint64_t covers = ledger->written;
 
-        send_attempt(operation, route, NULL, now)->covers = covers;
+        send_attempt(operation, route, now)->covers = covers;
     } else {
         wait_in_lane(operation);
     }
@@ -255,8 +254,8 @@ void operation_dispatch(struct operation *operation, uint64_t now)
     }
     if (route && operation->op == IO_DISCARD && !route->path->max_discard)
         finish_at(operation, 0, NO_REASON, now); /* it is only a hint */
-    else if (route)
-        send_attempt(operation, route, hold_request_buffer(operation), now);
+    else if (route && has_credit(operation))
+        send_attempt(operation, route, now);
     else
         wait_in_lane(operation);
 }
@@ -269,7 +268,8 @@ void operation_start(struct operation *operation, struct copy_io *io, uint64_t n
     operation->io = io;
     operation->op = io->op;
     operation->flags = io->flags | operation->lane->forced_flags;
-    operation->latency_class = has_data ? io_class_of(io->op == IO_WRITE, io->length) : DATALESS_CLASS;
+    operation->latency_class =
+        has_data ? io_class_of(io->op == IO_WRITE, io->length) : DATALESS_CLASS;
     operation->fence.extent = (struct extent){io->offset, io->length};
     operation->started = now;
     operation->admitted = io->op == IO_FLUSH;
@@ -290,10 +290,9 @@ void operation_retry_early(struct operation *operation, uint64_t now)
     uint64_t covers = lane->remote->cache.written;
     uint64_t taken = now < operation->not_before ? operation->busy_paths : 0;
 
-    /* A write needs no buffer now, but its request needs a fresh one if the retry wins. */
     if (is_tied_to_its_path(operation) || operation->flying == ATTEMPTS_MAX ||
         lane->remote->retry_floor == NEVER || !retry_budget_allows(&lane->budget) ||
-        lane->pool->free_count <= operation->io->buffer_reserve(operation->io))
+        !has_credit(operation))
         return;
     for (unsigned i = 0; i < ATTEMPTS_MAX; i++) {
         if (operation->attempts[i].route) {
@@ -306,10 +305,7 @@ void operation_retry_early(struct operation *operation, uint64_t now)
         return;
     retry_budget_spend(&lane->budget);
     counter_add(&late->early_retries, 1);
-    send_attempt(
-        operation, other,
-        operation->op == IO_READ ? buffer_take(lane->pool, 0) : hold_request_buffer(operation), now)
-        ->covers = covers;
+    send_attempt(operation, other, now)->covers = covers;
 }
 
 static void dispatch_again(struct operation *operation, uint64_t now)
@@ -419,21 +415,6 @@ static void account_attempt(struct attempt *attempt, struct route *route, uint64
     }
 }
 
-/* The winner of a read hands its buffer to the request. */
-static void release_buffer(struct attempt *attempt)
-{
-    struct copy_io *io = attempt->operation->io;
-    struct buffer *left_over = attempt->buffer;
-
-    if (io && io->op == IO_READ && command_succeeded(&attempt->command)) {
-        left_over = io->buffer;
-        io->buffer = attempt->buffer;
-    }
-    if (left_over)
-        buffer_release(left_over);
-    attempt->buffer = NULL;
-}
-
 static void fail(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
@@ -466,7 +447,10 @@ void operation_attempt_done(struct attempt *attempt, struct route *route, uint64
         return;
     operation->flying--;
     account_attempt(attempt, route, now);
-    release_buffer(attempt);
+    /* The winner of a read hands its buffer to the request. */
+    if (operation->io && operation->op == IO_READ && command_succeeded(&attempt->command))
+        buffer_replace(operation->io->buffer, buffer_hold(attempt->buffer));
+    lane_return_credit(lane, attempt);
     if (!operation->io) {
         if (now - attempt->sent > 2 * (attempt->late_at - attempt->sent))
             health_blame(&route->health, now);

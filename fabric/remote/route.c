@@ -125,8 +125,7 @@ static void route_count_change(struct route *route, int step)
 static void own_command_done(struct attempt *attempt, struct route *route, uint64_t now)
 {
     if (attempt->buffer) {
-        buffer_release(attempt->buffer);
-        attempt->buffer = NULL;
+        lane_return_credit(route->lane, attempt);
         if (command_blames_path(&attempt->command))
             route_rest(route, now);
     } else if (command_succeeded(&attempt->command)) {
@@ -152,7 +151,8 @@ static void route_attempt_done(struct command *command)
     struct lane *lane = route->lane;
     uint64_t now = loop_now(lane->loop);
     bool succeeded = command_succeeded(command);
-    bool path_worked = succeeded || (command->outcome == COMMAND_ANSWERED && !command_blames_path(command));
+    bool path_worked =
+        succeeded || (command->outcome == COMMAND_ANSWERED && !command_blames_path(command));
     bool small_read = command->direction == DATA_FROM_TARGET && command->length <= SMALL_IO_MAX;
 
     list_remove(&attempt->link);
@@ -268,11 +268,10 @@ static uint64_t probe(struct route *route, uint64_t now)
         return NEVER;
     if (last_heard && now < last_heard + interval)
         return last_heard + interval;
-    if (!queue_has_room(route->queue))
+    if (!queue_has_room(route->queue) || lane->credits == 0)
         return now + interval;
-    route->own.buffer = buffer_take(lane->pool, lane->pool->serving);
-    if (!route->own.buffer)
-        return now + interval;
+    lane->credits--;
+    route->own.buffer = buffer_take(lane->pool);
     counter_add(&route->probes, 1);
     send_own(route, IO_READ, IO_SMALL_READ, now);
     return NEVER;

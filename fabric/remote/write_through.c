@@ -50,9 +50,7 @@ bool write_through_continue(struct attempt *attempt, struct route *route, uint64
     if (!attempt->changes_data || !operation->io || !command_succeeded(&attempt->command) ||
         !needs_flush_after(route->path, operation))
         return false;
-    if (attempt->buffer)
-        buffer_release(attempt->buffer);
-    attempt->buffer = NULL;
+    lane_return_credit(route->lane, attempt);
     attempt->changes_data = false; /* it has landed, so it needs no fence */
     attempt->awaits_flush = true;
     attempt->route = route;

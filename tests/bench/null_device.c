@@ -51,7 +51,7 @@ int main(int argc, char **argv)
         exit_on_failure(NULL, &cause);
     params.loops = runtime_loops(runtime);
     params.name = params.key = argv[1];
-    if (buffer_arena_create(params.loops, DEPTH, TRANSFER, &params.arena) ||
+    if (buffer_arena_create(params.loops, DEPTH, credits_for(DEPTH), TRANSFER, &params.arena) ||
         export_start(&params, &export))
         exit_on_failure(NULL, &(struct cause){.text = "out of memory"});
     runtime_run(runtime);

@@ -336,7 +336,9 @@ void daemon_start(void)
     local_disk_attach(agent.loops);
     store_reopen();
     thread_enter(agent.loops->control);
-    if (buffer_arena_create(agent.loops, setup.depth, setup.buffer_size, &process.arena))
+    if (buffer_arena_create(agent.loops, setup.depth,
+                            setup.credits ? setup.credits : credits_for(setup.depth),
+                            setup.buffer_size, &process.arena))
         sim_fail("the buffers could not be allocated");
     create_remote();
     params.loops = agent.loops;

@@ -134,7 +134,7 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
     local_disk.reads += io->op == IO_READ;
     local_disk.flushes += io->op == IO_FLUSH;
     pending->io = io;
-    pending->data = io->op == IO_READ || io->op == IO_WRITE ? io->buffer->data : NULL;
+    pending->data = io->op == IO_READ || io->op == IO_WRITE ? (*io->buffer)->data : NULL;
     pending->event = (struct event){.loop = threads->workers[worker], .fire = execute};
     list_append(&under_way, &pending->link);
     start(pending);

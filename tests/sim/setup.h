@@ -37,6 +37,7 @@ struct setup {
     uint32_t buffer_size;
     unsigned workers;
     unsigned depth;
+    unsigned credits; /* 0 for as many as nvpathd gives that depth */
     unsigned ports;
     unsigned tcp_ports;   /* a bit a port; the others are RDMA */
     bool notices_silence; /* the transport honours silence_limit, which Soft-RoCE may not */

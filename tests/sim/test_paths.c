@@ -345,7 +345,7 @@ static void a_slow_backend_never_sees_its_load_doubled(void **state)
 static void a_frozen_backend_stays_connected_while_it_has_a_write(void **state)
 {
     (void)state;
-    start(large_disk(), 100);
+    start(large_disk(), 1000); /* so that the write is soon late, and is on both paths */
     scenario_rest();
     target_freeze(true);
     assert_true(workload_issue(IO_WRITE, 0, 0, 4096));

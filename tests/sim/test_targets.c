@@ -423,12 +423,6 @@ static bool direct_is_done(void)
     return direct.done;
 }
 
-static unsigned no_reserve(const struct copy_io *io)
-{
-    (void)io;
-    return 0;
-}
-
 static void submit_zero(uint64_t offset, uint32_t length)
 {
     struct copy *copy = remote_copy(agent.remote);
@@ -439,7 +433,6 @@ static void submit_zero(uint64_t offset, uint32_t length)
                                  .length = length,
                                  .submitted = sim_now(),
                                  .fence_patience = NEVER,
-                                 .buffer_reserve = no_reserve,
                                  .done = direct_done};
     thread_enter(agent.loops->workers[0]);
     copy->ops->submit(copy, 0, &direct.io);

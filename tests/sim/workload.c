@@ -38,6 +38,7 @@ struct workload workload;
 static struct {
     struct slot slots[SIM_WORKERS_MAX * SIM_DEPTH_MAX];
     struct volume *volume; /* NULL while nothing may be submitted */
+    struct buffer_arena *arena;
     uint64_t budget;
     uint32_t next_stamp;
 } load;
@@ -173,7 +174,7 @@ static void check_buffer(const struct slot *slot)
         if (other != slot && other->state != SLOT_SUBMITTED &&
             other->request.buffer == slot->request.buffer)
             sim_fail("buffer reused: two requests have the same one");
-    if (slot->request.buffer->pool->loop != slot->issue.loop)
+    if (slot->request.buffer->pool != &load.arena->pools[slot->worker])
         sim_fail("a request came back with another worker's buffer");
 }
 
@@ -289,12 +290,11 @@ void workload_init(void)
 void workload_attach(const struct loops *loops, struct buffer_arena *arena, struct volume *volume)
 {
     load.volume = volume;
+    load.arena = arena;
     each_slot (slot) {
         slot->worker = (unsigned)(slot - load.slots) % setup.workers;
         slot->issue = (struct event){.loop = loops->workers[slot->worker], .fire = issue};
-        slot->request.buffer = buffer_take(&arena->pools[slot->worker], 0);
-        if (!slot->request.buffer)
-            sim_fail("no buffer is left for a request");
+        slot->request.buffer = buffer_take(&arena->pools[slot->worker]);
         schedule(slot);
     }
 }

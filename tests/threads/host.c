@@ -299,7 +299,8 @@ void host_start(const struct host_plan *wanted)
             &cause);
     host.loops = runtime_loops(runtime);
     REQUIRE(tcp_transport_create(host.loops->control, &host.tcp) == 0);
-    REQUIRE(buffer_arena_create(host.loops, LOAD_DEPTH, 128 * KIB, &arena) == 0);
+    REQUIRE(buffer_arena_create(host.loops, LOAD_DEPTH, credits_for(LOAD_DEPTH), 128 * KIB,
+                                &arena) == 0);
     create_remote();
     create_volume();
     if (plan.mirrored)

@@ -121,7 +121,7 @@ static void start_driver(struct task *task)
         struct slot *slot = &driver->slots[i];
 
         slot->driver = driver;
-        slot->request.buffer = buffer_take(driver->pool, 0);
+        slot->request.buffer = buffer_take(driver->pool);
         REQUIRE(slot->request.buffer);
         submit(slot);
     }

@@ -23,6 +23,7 @@
 
 static _Alignas(4096) unsigned char data[MIB];
 static struct buffer buffer = {.data = data};
+static struct buffer *slot = &buffer;
 static struct runtime *runtime;
 static struct cause cause;
 static struct disk *disk;
@@ -83,7 +84,7 @@ static void submit(struct task *unused)
 
 static int perform(enum io_op op, unsigned flags, uint64_t offset, uint32_t length)
 {
-    io = (struct copy_io){op, flags, offset, length, &buffer, .done = on_done};
+    io = (struct copy_io){op, flags, offset, length, &slot, .done = on_done};
     task_init(&task, submit);
     task_init(&finished, quit);
     loop_post(runtime_loops(runtime)->workers[0], &task);

@@ -107,7 +107,7 @@ _Noreturn static void *work(void *context)
     while (!started)
         bare_loop_turn(&driver->bare, &driver->due);
     for (unsigned i = 0; i < options.depth; i++) {
-        struct buffer *buffer = buffer_take(&arena->pools[driver->worker], 0);
+        struct buffer *buffer = buffer_take(&arena->pools[driver->worker]);
 
         REQUIRE(buffer);
         driver->slots[i] = (struct slot){

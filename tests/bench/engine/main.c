@@ -228,7 +228,8 @@ int main(int argc, char **argv)
         bench_fail("%s", cause.text);
     loops.control = runtime_loops(runtime)->control;
     load_add_workers(&loops, &options);
-    REQUIRE(buffer_arena_create(&loops, BENCH_DEPTH_MAX, 128 * KIB, &arena) == 0);
+    REQUIRE(buffer_arena_create(&loops, BENCH_DEPTH_MAX, credits_for(BENCH_DEPTH_MAX), 128 * KIB,
+                                &arena) == 0);
     create_remote();
     create_volume();
     run_control_until(all_paths_serve, "the paths");
