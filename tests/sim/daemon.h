@@ -37,12 +37,14 @@ struct sim_daemon {
     bool local_missing;     /* at the next start; see daemon_find_local() */
     bool awaits_adoption;   /* the data is on the local disk, and no record says so yet */
     bool lost_track;        /* a daemon has died without knowing all that it had written */
+    bool needs_verify;      /* a block has rotted, which only a verify would find */
     bool tampered;          /* the scenario has changed a copy or the metadata */
     bool metadata_restored; /* as the next start finds */
     uint64_t restart_delay; /* after it ends; NEVER to stay down */
     /* For whatever else should live and die with each daemon. */
     void (*on_serving)(void);
     void (*on_end)(bool orderly);
+    void (*on_fence_expired)(uint64_t offset);
 
     uint64_t path_events[PORTS_MAX][PATH_EVENT_FALLBACK + 1];
     uint64_t volume_events[VOLUME_MISMATCH + 1];

@@ -163,6 +163,32 @@ static void straggle_and_break(unsigned port)
     break_queue(port);
 }
 
+static void land_late(uint64_t offset)
+{
+    if (agent.state != DAEMON_SERVING)
+        return;
+    tallies[TALLY_LATE_WRITE]++;
+    world_spoil_block(SIDE_REMOTE, offset / setup.block_size);
+}
+
+/* A backend that stalls for longer than quiesce-time allows. */
+static void outlast_the_hold(unsigned port)
+{
+    agent.on_fence_expired = land_late;
+    straggle_and_break(port);
+}
+
+WHOLE_FAULT(rot)
+{
+    if (agent.state != DAEMON_SERVING)
+        return;
+    tallies[TALLY_ROT]++;
+    agent.needs_verify = true;
+    world_spoil_block(random_below(SIDES), random_between(0, setup.size / setup.block_size - 1));
+    if (one_in(2))
+        operator_verify(one_in(2));
+}
+
 WHOLE_FAULT(answer_busy)
 {
     target.busy_answers = 1 + random_below(2);
@@ -347,6 +373,8 @@ static const struct fault faults[] = {
     {"priority", ON_PORT, set_priority, NULL},
     {"path removal", ON_PORT, remove_path, add_path},
     {"ghost write", ON_PORT, straggle_and_break, NULL},
+    {"write after the hold", ON_PORT, outlast_the_hold, NULL},
+    {"corruption", ON_WHOLE, rot, NULL},
     {"frozen backend", ON_WHOLE, freeze, thaw},
     {"slow backend", ON_WHOLE, slow_target, end_slow_target},
     {"stragglers", ON_WHOLE, straggle, end_straggle},

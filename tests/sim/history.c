@@ -123,6 +123,18 @@ void history_end_write(uint64_t index, uint64_t began, enum write_result result)
     }
 }
 
+void history_spoil(uint64_t index, uint32_t stamp)
+{
+    uint64_t now = history_tick();
+
+    append(block_at(index), (struct version){.stamp = stamp,
+                                             .result = WRITE_DOUBTFUL,
+                                             .began = now,
+                                             .ended = now,
+                                             .replaced = NEVER,
+                                             .at_risk = true});
+}
+
 static void print_versions(const struct block_history *block)
 {
     static const char *const results[] = {"doubtful", "acknowledged", "durable"};

@@ -26,6 +26,8 @@ enum write_result {
 };
 
 void history_end_write(uint64_t index, uint64_t began, enum write_result result);
+/* A fault beyond nvpath's promises has put this stamp on one copy. Either may show for a while. */
+void history_spoil(uint64_t index, uint32_t stamp);
 void history_check_read(uint64_t index, uint32_t stamp, uint64_t began);
 void history_flushed(uint64_t began);
 

@@ -120,6 +120,8 @@ bool operator_verify(bool repair)
     if (!begin_on_mirror("verify", &status))
         return false;
     source = status.complete & SIDE_BIT(SIDE_LOCAL) ? SIDE_LOCAL : SIDE_REMOTE;
+    if (agent.needs_verify && one_in(2))
+        source = first_side(status.complete);
     error = mirror_verify(agent.volume, repair, source, verified, "verify", &cause);
     if (!error) {
         before_verify = status;
@@ -159,7 +161,8 @@ bool operator_answer(void)
 {
     struct mirror_status status;
 
-    if (!mirror_status(agent.volume, &status) || !status.differs)
+    if (!agent.volume || !mirror_status(agent.volume, &status) ||
+        !(status.differs || status.changed))
         return false;
     if (!agent.lost_track && !target.rotten)
         sim_fail("the operator is asked about nvpath's own writes: %s", status.reason);

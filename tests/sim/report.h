@@ -71,6 +71,10 @@
     X(FENCE_EXPIRED, "fences ended by timer")                                                      \
     X(BUFFER_KEPT, "buffers left to an abandoned attempt")                                         \
     X(CACHE_LOST, "controllers lost with unflushed writes")                                        \
+    X(CREDIT_WAIT, "I/Os that found the local disk without credit")                                \
+    X(ROT, "blocks corrupted")                                                                     \
+    X(LATE_WRITE, "writes landed after the hold")                                                  \
+    X(REPAIR, "repairs written")                                                                     \
     X(DOUBT_SETTLED, "doubts settled")                                                             \
     X(QUESTION, "differences left to the operator")                                                \
     X(DEMOTION, "demotions")                                                                       \

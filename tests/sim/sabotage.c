@@ -1,9 +1,9 @@
 #include "tests/sim/sabotage.h"
 
-#include "fabric/base/buffer.h"
+#include "agent/volume/mirror_state.h"
+#include "fabric/remote/fence.h"
+#include "tests/sim/daemon.h"
 #include "tests/sim/report.h"
-
-struct fence;
 
 bool real_fence_blocks(struct fence *fence, uint64_t offset, uint64_t length,
                        bool write) __asm__("__real_fence_blocks");
@@ -11,6 +11,16 @@ bool wrap_fence_blocks(struct fence *fence, uint64_t offset, uint64_t length,
                        bool write) __asm__("__wrap_fence_blocks");
 bool real_buffer_is_shared(const struct buffer *buffer) __asm__("__real_buffer_is_shared");
 bool wrap_buffer_is_shared(const struct buffer *buffer) __asm__("__wrap_buffer_is_shared");
+void real_fence_lower(struct fence *fence, struct fence_entry *entry,
+                      bool by_timer) __asm__("__real_fence_lower");
+void wrap_fence_lower(struct fence *fence, struct fence_entry *entry,
+                      bool by_timer) __asm__("__wrap_fence_lower");
+void real_leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
+                   struct extent extent, struct buffer **buffer,
+                   uint64_t now) __asm__("__real_leg_send");
+void wrap_leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
+                   struct extent extent, struct buffer **buffer,
+                   uint64_t now) __asm__("__wrap_leg_send");
 
 enum sabotage sabotage;
 
@@ -22,10 +32,25 @@ bool wrap_fence_blocks(struct fence *fence, uint64_t offset, uint64_t length, bo
     return blocks && sabotage != SABOTAGE_FENCE;
 }
 
+void wrap_fence_lower(struct fence *fence, struct fence_entry *entry, bool by_timer)
+{
+    real_fence_lower(fence, entry, by_timer);
+    if (by_timer && agent.on_fence_expired)
+        agent.on_fence_expired(entry->extent.offset);
+}
+
 bool wrap_buffer_is_shared(const struct buffer *buffer)
 {
     bool shared = real_buffer_is_shared(buffer);
 
     tallies[TALLY_BUFFER_KEPT] += shared;
     return shared && sabotage != SABOTAGE_BUFFER;
+}
+
+void wrap_leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
+                   struct extent extent, struct buffer **buffer, uint64_t now)
+{
+    tallies[TALLY_CREDIT_WAIT] += side == SIDE_LOCAL && transfer->lane->disk_credits == 0;
+    tallies[TALLY_REPAIR] += op == IO_WRITE && transfer->chore && transfer->chore->repair;
+    real_leg_send(transfer, side, op, flags, extent, buffer, now);
 }

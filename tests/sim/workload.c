@@ -354,6 +354,11 @@ bool workload_issue(enum io_op op, unsigned flags, uint64_t offset, uint32_t len
     return false;
 }
 
+uint32_t workload_new_stamp(void)
+{
+    return load.next_stamp++;
+}
+
 bool workload_is_idle(void)
 {
     each_slot (slot)

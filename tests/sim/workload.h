@@ -36,5 +36,6 @@ void workload_abandon(void);
 void workload_run(uint64_t requests);
 /* Issues this one request. Returns false if every slot is taken. */
 bool workload_issue(enum io_op op, unsigned flags, uint64_t offset, uint32_t length);
+uint32_t workload_new_stamp(void);
 bool workload_is_idle(void);
 void workload_trace_stuck(void);

@@ -181,6 +181,19 @@ void world_crash_target(void)
         history_cache_lost();
 }
 
+void world_spoil_block(enum side side, uint64_t block)
+{
+    uint32_t stamp = workload_new_stamp();
+
+    trace("block %" PRIu64 " of the %s copy gets stamp %" PRIu32, block, side_name(side), stamp);
+    history_spoil(block, stamp);
+    medium_write(side == SIDE_REMOTE ? &target.medium : &local_disk.medium, block, stamp, true);
+    target.rotten = agent.tampered = true;
+    /* A local copy that is known to differ does not stand in. */
+    workload.troubled_until = NEVER - HOUR;
+    workload.errors_expected = true;
+}
+
 static bool rolled_forward_and_in_sync(void)
 {
     struct mirror_status status;
@@ -189,11 +202,32 @@ static bool rolled_forward_and_in_sync(void)
         operator_rollforward();
         return false;
     }
-    if (mirror_status(agent.volume, &status) && status.differs)
-        operator_answer();
+    operator_answer();
     if (store.has_record && store.record.retired)
         operator_retire(); /* again, if a hung disk could not be let go */
     return world_is_in_sync();
+}
+
+static bool serves_once_answered(void)
+{
+    if (agent.state == DAEMON_STARTING)
+        operator_answer();
+    return world_is_serving();
+}
+
+static bool is_repaired(void)
+{
+    struct mirror_status status;
+
+    if (!mirror_status(agent.volume, &status))
+        return true;
+    if (status.verify.running)
+        return false;
+    if (agent.needs_verify && operator_verify(true))
+        agent.needs_verify = false;
+    else if (!agent.needs_verify)
+        return rolled_forward_and_in_sync();
+    return false;
 }
 
 static bool nothing_is_fenced(void)
@@ -241,7 +275,7 @@ void world_finish(void)
 {
     trace("the faults have stopped");
     workload_run(0);
-    world_await(world_is_serving, RECOVERY_LIMIT, "the daemon to serve");
+    world_await(serves_once_answered, RECOVERY_LIMIT, "the daemon to serve");
     for (unsigned port = 0; port < setup.ports; port++) {
         operator_add_path(port);
         operator_drain(port, false);
@@ -251,7 +285,10 @@ void world_finish(void)
     world_await(world_paths_are_back, RECOVERY_LIMIT, "the paths to return");
     world_await(nothing_is_fenced, RECOVERY_LIMIT, "the fences to end");
     flush(); /* it may report an earlier loss */
+    agent.on_fence_expired = NULL;
     world_await(rolled_forward_and_in_sync, RECOVERY_LIMIT, "the mirror to catch up");
+    if (agent.needs_verify)
+        world_await(is_repaired, RECOVERY_LIMIT, "a repair by hand");
     check_equal();
 
     workload.errors_expected = false;

@@ -36,6 +36,8 @@ struct mirror_status world_mirror(void);
 
 /* The target loses its cache and stays down until target.down is cleared. */
 void world_crash_target(void);
+/* One block of one copy changes, and nvpath is not told. */
+void world_spoil_block(enum side side, uint64_t block);
 /* Fails unless each copy that is on record as complete really is. */
 void world_check_copies(void);
 /*
