@@ -124,13 +124,14 @@ bool text_has_secret(const char *text)
 
 static bool is_visible(uint32_t code)
 {
+    /* Ranges, in ascending order. */
     static const uint32_t hidden[][2] = {
         {0x00, 0x1f},     {0x7f, 0x9f},     {0x061c, 0x061c}, {0x200b, 0x200f},
         {0x2028, 0x202e}, {0x2060, 0x206f}, {0xfeff, 0xfeff},
     };
 
-    for (size_t i = 0; i < ARRAY_SIZE(hidden); i++)
-        if (code >= hidden[i][0] && code <= hidden[i][1])
+    for (size_t i = 0; i < ARRAY_SIZE(hidden) && code >= hidden[i][0]; i++)
+        if (code <= hidden[i][1])
             return false;
     return true;
 }
@@ -147,21 +148,18 @@ const char *text_printable(char *out, size_t size, const char *text)
 {
     size_t used = 0;
 
-    out[0] = '\0';
-    while (*text) {
+    while (*text && used + sizeof("\\xNN...") <= size) {
         size_t length = visible_length(text);
 
-        if (used + sizeof("\\xNN...") > size) {
-            text_append(out, size, "...");
-            break;
+        if (length > 0) {
+            memcpy(out + used, text, length);
+            used += length;
+            text += length;
+        } else {
+            used += (size_t)snprintf(out + used, size - used, "\\x%02x", (unsigned char)*text++);
         }
-        if (length > 0)
-            text_append(out + used, size - used, "%.*s", (int)length, text);
-        else
-            text_append(out + used, size - used, "\\x%02x", (unsigned char)*text);
-        used += strlen(out + used);
-        text += length > 0 ? length : 1;
     }
+    (void)snprintf(out + used, size - used, "%s", *text ? "..." : "");
     return out;
 }
 
@@ -182,14 +180,20 @@ bool text_is_printable(const char *text)
 
 void text_write_json(const char *json, FILE *out)
 {
+    const char *unwritten = json;
+
     while (*json) {
         uint32_t code = 0xfffd;
         size_t length = utf8_decode(json, &code);
 
-        if (length > 0 && (code == '\n' || is_visible(code)))
-            fwrite(json, 1, length, out);
-        else
-            fprintf(out, "\\u%04x", code);
+        if (length > 0 && (code == '\n' || is_visible(code))) {
+            json += length;
+            continue;
+        }
+        fwrite(unwritten, 1, (size_t)(json - unwritten), out);
+        fprintf(out, "\\u%04x", code);
         json += length > 0 ? length : 1;
+        unwritten = json;
     }
+    fputs(unwritten, out);
 }

@@ -8,12 +8,11 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
-#include "agent/base/utf8.h"
+#include "agent/base/text.h"
 #include "agent/control/answer.h"
 #include "agent/control/exchange.h"
 
 #define REQUEST_DEPTH_MAX 8
-#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
 struct call {
     json_object *request;
@@ -26,19 +25,15 @@ static char *answer_line(json_object *answer)
 {
     const char *text = json_object_to_json_string_ext(answer, JSON_C_TO_STRING_PLAIN |
                                                                   JSON_C_TO_STRING_NOSLASHESCAPE);
-    char *line = answer && text ? malloc(strlen(text) * strlen(REPLACEMENT_CHARACTER) + 2) : NULL;
-    char *end = line;
+    char *line = NULL;
+    size_t size;
+    FILE *out = text ? open_memstream(&line, &size) : NULL;
 
-    if (!line)
+    if (!out)
         return NULL;
-    while (*text) {
-        uint32_t code;
-        size_t length = utf8_decode(text, &code);
-
-        end = length ? mempcpy(end, text, length) : stpcpy(end, REPLACEMENT_CHARACTER);
-        text += length ? length : 1;
-    }
-    memcpy(end, "\n", 2);
+    text_write_json(text, out);
+    fputc('\n', out);
+    (void)fclose(out);
     return line;
 }
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "agent/telemetry/log_output.h"
+#include "agent/base/text.h"
 
 #define VALUE_SIZE 1664 /* the longest path name with every byte escaped */
 
@@ -17,7 +17,7 @@ size_t labels_add(struct labels *labels, const char *name, const char *value)
     int length;
 
     /* Prometheus drops a whole page for one byte that is not UTF-8. */
-    log_escape(text, sizeof(text), value);
+    text_printable(text, sizeof(text), value);
     for (const char *at = text; *at; at++) {
         if (*at == '"' || *at == '\\')
             quoted[end++] = '\\';

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/runtime/thread.h"
 #include "agent/telemetry/log_output.h"
 #include "policy/units.h"
@@ -233,9 +234,9 @@ void log_event(enum log_event event, const char *volume, const char *path, const
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     clock_gettime(CLOCK_REALTIME, &entry.time);
-    log_escape(entry.volume, sizeof(entry.volume), volume ? volume : "");
-    log_escape(entry.path, sizeof(entry.path), path ? path : "");
-    log_escape(entry.text, sizeof(entry.text), text);
+    text_printable(entry.volume, sizeof(entry.volume), volume ? volume : "");
+    text_printable(entry.path, sizeof(entry.path), path ? path : "");
+    text_printable(entry.text, sizeof(entry.text), text);
 
     pthread_mutex_lock(&state.lock);
     state.recent[state.total++ % LOG_RECENT_MAX] = entry;

@@ -13,44 +13,10 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
-#include "agent/base/utf8.h"
 #include "agent/telemetry/log_events.h"
 
 #define MESSAGE_SIZE (2 * LOG_NAME_SIZE + LOG_TEXT_SIZE + 128)
 #define FIELDS_MAX 7
-
-/* The length of the printable UTF-8 character at `text`, or 0. */
-static size_t printable_length(const unsigned char *text)
-{
-    uint32_t code;
-    size_t length = utf8_decode((const char *)text, &code);
-
-    if (length == 0 || code < 0x20 || (code >= 0x7f && code < 0xa0))
-        return 0;
-    /* Line separators, and marks that reorder the text around them. */
-    if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))
-        return 0;
-    return length;
-}
-
-void log_escape(char *to, size_t size, const char *from)
-{
-    const unsigned char *next = (const unsigned char *)from;
-    size_t used = 0;
-
-    while (*next && used + sizeof("\\xNN...") <= size) {
-        size_t length = printable_length(next);
-
-        if (length > 0) {
-            memcpy(to + used, next, length);
-            used += length;
-            next += length;
-        } else {
-            used += (size_t)snprintf(to + used, size - used, "\\x%02x", *next++);
-        }
-    }
-    snprintf(to + used, size - used, "%s", *next ? "..." : "");
-}
 
 bool log_stderr_is_journal(void)
 {

@@ -20,7 +20,5 @@ struct log_entry {
     char text[LOG_TEXT_SIZE];
 };
 
-/* Writes control characters and bytes that are not UTF-8 as \xNN. What is cut short ends "...". */
-void log_escape(char *to, size_t size, const char *from);
 bool log_stderr_is_journal(void);
 void log_output(const struct log_entry *entry, bool journal);

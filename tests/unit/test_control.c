@@ -163,7 +163,9 @@ static void test_outside_bytes_stay_valid_json(void **state)
     (void)state;
     call_fail(fixture.call, "%s", "µ😀\n\x1b|\xff|\xc0\xaf|\xed\xa0\x80|\xf4\x90\x80\x80|\xe2\x82");
     assert_string_equal(take_answer(fd), "{\"ok\":false,\"error\":"
-                                         "\"µ😀\\n\\u001b|�|��|���|����|��\"}\n");
+                                         "\"µ😀\\n\\u001b|\\ufffd|\\ufffd\\ufffd|"
+                                         "\\ufffd\\ufffd\\ufffd|\\ufffd\\ufffd\\ufffd\\ufffd|"
+                                         "\\ufffd\\ufffd\"}\n");
 }
 
 static void test_bad_requests_are_refused(void **state)

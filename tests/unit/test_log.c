@@ -16,6 +16,7 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
+#include "agent/base/text.h"
 #include "agent/runtime/thread.h"
 #include "agent/telemetry/log_events.h"
 #include "agent/telemetry/log_output.h"
@@ -90,9 +91,9 @@ static void only_printable_text_gets_through(void **state)
     char text[64];
 
     (void)state;
-    log_escape(text, sizeof(text), "5 µs \xc2\x9b \xff \xe2\x82");
+    text_printable(text, sizeof(text), "5 µs \xc2\x9b \xff \xe2\x82");
     assert_string_equal(text, "5 µs \\xc2\\x9b \\xff \\xe2\\x82");
-    log_escape(text, 12, "aaaaaaaaaaaaaaaaaaaa");
+    text_printable(text, 12, "aaaaaaaaaaaaaaaaaaaa");
     assert_string_equal(text, "aaaaa...");
 }
 
