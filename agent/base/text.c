@@ -4,11 +4,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistr.h>
 
-#include "agent/base/utf8.h"
 #include "policy/units.h"
 
 #define SUGGESTION_WORD_MAX 40
+#define REPLACEMENT_CHARACTER 0xfffd
 
 static int fold(char c)
 {
@@ -138,10 +139,10 @@ static bool is_visible(uint32_t code)
 
 static size_t visible_length(const char *text)
 {
-    uint32_t code = 0;
-    size_t length = utf8_decode(text, &code);
+    ucs4_t code;
+    int length = u8_strmbtouc(&code, (const uint8_t *)text);
 
-    return is_visible(code) ? length : 0;
+    return length > 0 && is_visible(code) ? (size_t)length : 0;
 }
 
 const char *text_printable(char *out, size_t size, const char *text)
@@ -183,15 +184,15 @@ void text_write_json(const char *json, FILE *out)
     const char *unwritten = json;
 
     while (*json) {
-        uint32_t code = 0xfffd;
-        size_t length = utf8_decode(json, &code);
+        ucs4_t code;
+        int length = u8_strmbtouc(&code, (const uint8_t *)json);
 
         if (length > 0 && (code == '\n' || is_visible(code))) {
             json += length;
             continue;
         }
         fwrite(unwritten, 1, (size_t)(json - unwritten), out);
-        fprintf(out, "\\u%04x", code);
+        fprintf(out, "\\u%04x", length > 0 ? code : REPLACEMENT_CHARACTER);
         json += length > 0 ? length : 1;
         unwritten = json;
     }
