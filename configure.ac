@@ -43,7 +43,7 @@ NVPATH_LIBRARY([smartcols], [libsmartcols-dev])
 NVPATH_LIBRARY([libisal], [libisal-dev])
 NVPATH_LIBRARY([libcrypto >= 3.0], [libssl-dev])
 NVPATH_LIBRARY([uuid], [uuid-dev])
-AC_CHECK_HEADER([nvme/types.h], [], [NVPATH_MISSING([libnvme's nvme/types.h], [libnvme-dev])])
+NVPATH_LIBRARY([libnvme], [libnvme-dev])
 AC_SEARCH_LIBS([u8_strmbtouc], [unistring], [], [NVPATH_MISSING([libunistring], [libunistring-dev])])
 AC_CHECK_HEADER([linux/ublk_cmd.h], [],
     [NVPATH_MISSING([linux/ublk_cmd.h, from Linux 6.1 or later], [linux-libc-dev])])

@@ -1,61 +1,28 @@
 #include "fabric/host/status.h"
 
+#include <ctype.h>
 #include <nvme/types.h>
+#include <nvme/util.h>
 #include <stdio.h>
+#include <string.h>
 
 /* A refused Connect's result points at the offending byte, in the data if this bit is set. */
 #define IN_CONNECT_DATA 0x10000U
 #define CONNECT_FIELD_MASK 0x1ffffU
 
-static const struct {
-    uint16_t code;
-    const char *name;
-} names[] = {
-    {0x000, "success"},
-    {STATUS_INVALID_OPCODE, "unsupported command"},
-    {STATUS_INVALID_FIELD, "invalid field"},
-    {0x003, "command identifier in use"},
-    {0x004, "data transfer error"},
-    {0x006, "internal error"},
-    {0x007, "aborted on request"},
-    {0x008, "aborted with its queue"},
-    {STATUS_INVALID_NAMESPACE, "no such namespace"},
-    {0x00c, "command out of sequence"},
-    {0x00f, "wrong data length"},
-    {0x011, "unsupported data descriptor"},
-    {0x016, "bad in-capsule offset"},
-    {0x019, "keep-alive timer expired"},
-    {0x01a, "invalid keep-alive timeout"},
-    {0x020, "namespace is write-protected"},
-    {0x021, "command interrupted"},
-    {0x022, "transient transport error"},
-    {0x080, "block out of range"},
-    {0x081, "capacity exceeded"},
-    {STATUS_NAMESPACE_NOT_READY, "namespace not ready"},
-    {STATUS_RESERVATION_CONFLICT, "reservation conflict"},
-    {0x105, "too many event requests"},
-    {0x109, "no such log page"},
-    {STATUS_AUTH_REQUIRED, "authentication required"},
-    {0x280, "write fault"},
-    {0x281, "unrecovered read error"},
-    {0x286, "access denied"},
-    {0x300, "internal path error"},
-    {0x301, "ANA persistent loss"},
-    {0x302, "ANA inaccessible"},
-    {0x303, "ANA transition"},
-    {0x360, "controller path error"},
-};
-
 struct status_text status_describe(uint16_t status)
 {
-    const char *name = "an error";
+    int code = STATUS_CODE(status);
+    /* Such as "LBA Out of Range: The command references...". */
+    const char *name = nvme_status_to_string(code, code == STATUS_AUTH_REQUIRED);
     struct status_text described;
 
-    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-        if (names[i].code == STATUS_CODE(status))
-            name = names[i].name;
-    (void)snprintf(described.text, sizeof(described.text), "%s (status 0x%03x)", name,
-                   STATUS_CODE(status));
+    (void)snprintf(described.text, sizeof(described.text), "%.*s (status 0x%03x)",
+                   (int)min_u64(strcspn(name, ":"), STATUS_NAME_MAX), name, code);
+    /* It goes inside a sentence, so only abbreviations keep their capitals. */
+    for (char *at = described.text; *at; at++)
+        if (islower((unsigned char)at[1]))
+            *at = (char)tolower((unsigned char)*at);
     return described;
 }
 

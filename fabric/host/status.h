@@ -24,11 +24,13 @@ static inline bool status_is_path_error(uint16_t status)
     return STATUS_CODE(status) >> 8 == 3;
 }
 
+#define STATUS_NAME_MAX 60
+
 struct status_text {
-    char text[64];
+    char text[STATUS_NAME_MAX + sizeof(" (status 0x000)")];
 };
 
-/* Such as "invalid field (status 0x002)". */
+/* Such as "internal error (status 0x006)". */
 struct status_text status_describe(uint16_t status);
 
 /* Explains a Connect that completed with an error. */
