@@ -3,7 +3,7 @@
 
 BUILD_PACKAGES=(gcc make autoconf automake pkgconf libc6-dev libibverbs-dev librdmacm-dev liburing-dev
   libevent-dev libsystemd-dev libjson-c-dev libblkid-dev libsmartcols-dev libisal-dev libssl-dev
-  libunistring-dev
+  libncurses-dev libunistring-dev
   uuid-dev libnvme-dev libudev-dev libmnl-dev libcmocka-dev)
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers
   e2fsprogs procps fio gojq jq nvme-cli dmsetup curl tcpdump udev systemd fdisk mdadm xfsprogs

@@ -3,19 +3,11 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <termios.h>
 
 #include "agent/ctl/screen.h"
 #include "fabric/base/cause.h"
 
-struct terminal {
-    int signals;
-    bool has_keys;
-    struct termios saved;
-};
-
 enum terminal_event {
-    TERMINAL_DEADLINE,
     TERMINAL_REDRAW,
     TERMINAL_QUIT,
     TERMINAL_UP,
@@ -26,10 +18,11 @@ enum terminal_event {
 
 /* Whether standard output is a terminal that can move its cursor. */
 bool terminal_is_capable(void);
-int terminal_open(struct terminal *terminal, struct cause *cause);
-void terminal_close(struct terminal *terminal);
+int terminal_open(struct cause *cause);
+void terminal_close(void);
 
 size_t terminal_rows(void);
-enum terminal_event terminal_wait(struct terminal *terminal, uint64_t deadline);
+/* May return before the deadline. */
+enum terminal_event terminal_wait(uint64_t deadline);
 /* Replaces what the terminal shows. Lines that are too long are cut. */
-void terminal_draw(const char *text, bool unicode);
+void terminal_draw(const char *text);

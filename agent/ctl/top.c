@@ -148,7 +148,7 @@ static void draw(struct top *top)
         fclose(screen.out);
     }
     if (frame)
-        terminal_draw(frame, screen.unicode);
+        terminal_draw(frame);
     free(body);
     free(frame);
 }
@@ -165,15 +165,13 @@ static void scroll(struct top *top, enum terminal_event event)
 
 static int watch_live(struct top *top)
 {
-    struct terminal terminal;
-
-    if (terminal_open(&terminal, &top->problem) < 0)
+    if (terminal_open(&top->problem) < 0)
         return top->problem.error;
-    while (!ferror(stdout)) {
+    for (;;) {
         draw(top);
 
         uint64_t due = top->trend.time + top->interval;
-        enum terminal_event event = terminal_wait(&terminal, due);
+        enum terminal_event event = terminal_wait(due);
 
         if (event == TERMINAL_QUIT)
             break;
@@ -181,7 +179,7 @@ static int watch_live(struct top *top)
         if (monotonic_now() >= due)
             refresh(top, LIVE_PATIENCE);
     }
-    terminal_close(&terminal);
+    terminal_close();
     return 0;
 }
 
