@@ -21,35 +21,22 @@
 #define NAMES_ROOM ((size_t)STATISTICS_ROOM * ETH_GSTRING_LEN)
 #define VALUES_ROOM (STATISTICS_ROOM * sizeof(uint64_t))
 
-static int open_socket(void)
-{
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    return fd < 0 ? -errno : fd;
-}
-
-static int ask(int fd, const char *netdev, void *request)
-{
-    struct ifreq interface = {.ifr_data = request};
-
-    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", netdev);
-    return ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
-}
-
 int nic_ethtool(const char *netdev, void *request)
 {
-    int fd = open_socket();
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq interface = {.ifr_data = request};
     int error;
 
     if (fd < 0)
-        return fd;
-    error = ask(fd, netdev, request);
+        return -errno;
+    snprintf(interface.ifr_name, sizeof(interface.ifr_name), "%s", netdev);
+    error = ioctl(fd, SIOCETHTOOL, &interface) < 0 ? -errno : 0;
     close(fd);
     return error;
 }
 
-static int read_statistics(int fd, const char *netdev, uint32_t count, char *room,
-                           nic_statistic_fn *each, void *context)
+static int read_statistics(const char *netdev, uint32_t count, char *room, nic_statistic_fn *each,
+                           void *context)
 {
     struct ethtool_gstrings *names = (void *)room;
     struct ethtool_stats *values = (void *)(room + NAMES_ROOM);
@@ -57,9 +44,9 @@ static int read_statistics(int fd, const char *netdev, uint32_t count, char *roo
 
     *names = (struct ethtool_gstrings){ETHTOOL_GSTRINGS, ETH_SS_STATS, count};
     *values = (struct ethtool_stats){ETHTOOL_GSTATS, count};
-    error = ask(fd, netdev, names);
+    error = nic_ethtool(netdev, names);
     if (error == 0)
-        error = ask(fd, netdev, values);
+        error = nic_ethtool(netdev, values);
     if (error == 0 && names->len != values->n_stats)
         error = -EAGAIN;
     for (size_t i = 0; error == 0 && i < names->len; i++) {
@@ -72,7 +59,7 @@ static int read_statistics(int fd, const char *netdev, uint32_t count, char *roo
 }
 
 /* Mapped once, since little of it is ever touched. In the heap it would wander and leave holes. */
-static int read_in_shared_room(int fd, const char *netdev, uint32_t count, nic_statistic_fn *each,
+static int read_in_shared_room(const char *netdev, uint32_t count, nic_statistic_fn *each,
                                void *context)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -84,7 +71,7 @@ static int read_in_shared_room(int fd, const char *netdev, uint32_t count, nic_s
     pthread_mutex_lock(&lock);
     if (!room)
         room = pages_allocate(NAMES_ROOM + VALUES_ROOM);
-    error = room ? read_statistics(fd, netdev, count, room, each, context) : -ENOMEM;
+    error = room ? read_statistics(netdev, count, room, each, context) : -ENOMEM;
     pthread_mutex_unlock(&lock);
     return error;
 }
@@ -92,16 +79,11 @@ static int read_in_shared_room(int fd, const char *netdev, uint32_t count, nic_s
 static int host_statistics(const char *netdev, nic_statistic_fn *each, void *context)
 {
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
-    int fd = open_socket();
-    int error;
+    int error = nic_ethtool(netdev, &driver);
 
-    if (fd < 0)
-        return fd;
-    error = ask(fd, netdev, &driver);
-    if (error == 0 && driver.n_stats > 0)
-        error = read_in_shared_room(fd, netdev, driver.n_stats, each, context);
-    close(fd);
-    return error;
+    if (error < 0 || driver.n_stats == 0)
+        return error;
+    return read_in_shared_room(netdev, driver.n_stats, each, context);
 }
 
 /* Connecting a datagram socket chooses a route and sends nothing. */

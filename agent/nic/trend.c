@@ -3,7 +3,8 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
+
+#include "agent/base/text.h"
 
 /* What is worth a mention, most telling first. */
 static const struct {
@@ -129,15 +130,12 @@ bool nic_trend_describe(const struct nic_trend *trend, const char *name, char *t
 
     for (size_t i = 0; i < ARRAY_SIZE(mentions); i++) {
         const struct nic_counter *counter = leader(&total, mentions[i].kind);
-        size_t grown_end = strlen(grown);
-        size_t still_end = strlen(still);
 
         if (counter && counter->value)
-            snprintf(grown + grown_end, sizeof(grown) - grown_end, "%s%" PRIu64 " %s (%s)",
-                     grown_end ? ", " : "", counter->value, mentions[i].words, counter->name);
+            text_append(grown, sizeof(grown), "%s%" PRIu64 " %s (%s)", *grown ? ", " : "",
+                        counter->value, mentions[i].words, counter->name);
         else if (counter)
-            snprintf(still + still_end, sizeof(still) - still_end, "%sno %s", still_end ? ", " : "",
-                     mentions[i].words);
+            text_append(still, sizeof(still), "%sno %s", *still ? ", " : "", mentions[i].words);
     }
     if (!*grown && !*still)
         return false;
