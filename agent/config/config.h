@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "agent/mirror/record.h"
 #include "agent/volume/volume.h"
 #include "fabric/remote/remote.h"
 #include "policy/rollback.h"
@@ -15,7 +16,6 @@
 #define CONFIG_DEFAULT_FILE SYSCONFDIR "/nvpath/nvpath.conf"
 #define DEFAULT_STATE_DIR "/var/lib/nvpath"
 #define DEFAULT_RUNTIME_DIR "/run/nvpath"
-#define STATE_VOLUMES "volumes"       /* in the state directory */
 #define CONTROL_SOCKET "control.sock" /* in the runtime directory */
 #define NVME_CLI_DIR "/etc/nvme"
 

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
-#include "agent/config/config.h"
 #include "agent/daemon/directories.h"
+#include "agent/mirror/record.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
 

@@ -9,8 +9,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent/daemon/service.h"
+#include "agent/daemon/binding.h"
 #include "agent/telemetry/log.h"
+#include "agent/ublk/driver.h"
+#include "agent/ublk/export.h"
 
 /* Returns the limit that then holds. */
 static rlim_t raise_limit(__rlimit_resource_t resource)
@@ -97,7 +99,7 @@ int preflight_check(const struct config *config, struct cause *cause)
     preflight_raise_limits();
     if (check_locked_memory(config, cause) < 0)
         return cause->error;
-    return export_check_driver(cause);
+    return driver_check(cause);
 }
 
 unsigned preflight_workers(const struct config *config, const char *state_dir)

@@ -13,9 +13,8 @@
 #include "agent/daemon/fence_file.h"
 #include "agent/daemon/path_set.h"
 #include "agent/guard/guard.h"
+#include "agent/mirror/keeper.h"
 #include "agent/ublk/export.h"
-
-#define IO_BUFFER_SIZE ((uint32_t)(128 * KIB))
 
 enum service_state {
     SERVICE_LOADING,    /* its saved state */

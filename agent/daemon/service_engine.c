@@ -185,7 +185,7 @@ static int create_guard(struct service *service)
         .loops = service->site->fabric.loops,
         .volume = service->volume,
         .remote = service->remote,
-        .keeper = service->keeper,
+        .last_verify = keeper_last_verify(service->keeper),
         .config = &service->config,
         .describe_paths = describe_paths,
         .paths_impaired = paths_impaired,

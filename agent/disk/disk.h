@@ -1,7 +1,8 @@
 /* The local copy: a block device or a file, driven with O_DIRECT from the workers' io_urings. */
 #pragma once
 
-#include "agent/volume/metadata.h"
+#include "agent/disk/past.h"
+#include "fabric/base/cause.h"
 #include "fabric/base/copy.h"
 
 #define DISK_SIGNATURE_SIZE 160

@@ -10,8 +10,7 @@
 
 #include "agent/runtime/files.h"
 #include "agent/runtime/mounts.h"
-#include "agent/ublk/export.h"
-#include "agent/ublk/link.h"
+#include "agent/ublk/driver.h"
 
 #define DEPTH_MAX 16
 
@@ -120,7 +119,7 @@ static bool is_nvpath(const struct search *search, struct layer layer)
     (void)search;
     snprintf(path, sizeof(path), "/sys/dev/block/%u:%u", major(layer.device), minor(layer.device));
     return !layer.inode && realpath(path, resolved) &&
-           parse_numbered(basename(resolved), "ublkb", &number) && export_is_ours(number);
+           parse_numbered(basename(resolved), "ublkb", &number) && device_number_is_ours(number);
 }
 
 bool stack_includes_nvpath(const char *path)

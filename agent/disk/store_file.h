@@ -1,7 +1,8 @@
 /* A mirror's metadata store on a file or a block device. Everything here blocks. */
 #pragma once
 
-#include "agent/volume/metadata.h"
+#include "agent/disk/store.h"
+#include "fabric/base/cause.h"
 
 /*
  * Opens and locks the store. With `create_size` 0 it is left as it is, and a missing one gives

@@ -8,6 +8,7 @@
 
 #include "agent/disk/sysfs.h"
 #include "agent/runtime/boot_file.h"
+#include "policy/units.h"
 
 #define MAGIC "NVPWRITE"
 #define VERSION_NOW 1

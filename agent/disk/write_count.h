@@ -6,8 +6,10 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
 
-#include "agent/volume/metadata.h"
+#include "agent/disk/past.h"
 
 /* In the host's byte order. */
 struct write_count {

@@ -12,6 +12,7 @@
 #include "agent/doctor/visit.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
+#include "agent/ublk/driver.h"
 #include "agent/ublk/export.h"
 
 #define NETLINK_PATIENCE_MS 2000
@@ -81,7 +82,7 @@ const struct doctor_source doctor_this_host = {
     .procfs = "/proc",
     .nvme_dir = NVME_CLI_DIR,
     .check_io_uring = ring_check,
-    .check_ublk = export_check_driver,
+    .check_ublk = driver_check,
     .ethtool = nic_ethtool,
     .netlink = ask_netlink,
     .rdma_mtu = ask_rdma_mtu,

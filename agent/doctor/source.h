@@ -14,7 +14,7 @@ struct doctor_source {
     const char *nvme_dir;
 
     int (*check_io_uring)(struct cause *cause);
-    /* As export_check_driver(). */
+    /* As driver_check(). */
     int (*check_ublk)(struct cause *cause);
     /* The SIOCETHTOOL ioctl. */
     int (*ethtool)(const char *netdev, void *request);

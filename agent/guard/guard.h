@@ -4,7 +4,10 @@
  */
 #pragma once
 
-#include "agent/mirror/keeper.h"
+#include "agent/control/call.h"
+#include "agent/mirror/record.h"
+#include "agent/volume/volume.h"
+#include "fabric/remote/remote.h"
 
 struct guard;
 
@@ -12,8 +15,8 @@ struct guard_params {
     const struct loops *loops;
     struct volume *volume;
     struct remote *remote;
-    const struct keeper *keeper;        /* not used after guard_stop() */
-    const struct volume_config *config; /* what is needed of it is copied */
+    const struct verify_record *last_verify; /* not used after guard_stop() */
+    const struct volume_config *config;      /* what is needed of it is copied */
     /* Optional. A new array of the paths as `status` shows them, kept with each decision. */
     json_object *(*describe_paths)(void *context);
     /* Optional. Whether a path that is not drained is down, slow or suspect. */
@@ -29,7 +32,7 @@ struct guard_load {
 };
 
 int guard_create(const struct guard_params *params, struct guard **ret_guard);
-/* Once, with keeper_open(): loads what was saved in `directory` and starts watching. */
+/* Once: loads what was saved in `directory` and starts watching. */
 void guard_open(struct guard *guard, const char *directory);
 void guard_configure(struct guard *guard, const struct volume_config *config);
 /* Call it right before volume_stop(). Nothing new starts, and no callback follows. */

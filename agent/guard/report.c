@@ -59,7 +59,7 @@ static const char *const objection_words[OBJECTIONS] = {
 static unsigned objections(const struct report *report)
 {
     const struct guard *guard = report->guard;
-    const struct verify_record *verify = keeper_last_verify(guard->params.keeper);
+    const struct verify_record *verify = guard->params.last_verify;
     struct mirror_status mirror = {0};
     struct canary_facts facts = {
         .has_baseline = guard_has_baseline(guard),
@@ -131,7 +131,7 @@ static void add_figures(struct report *report)
     for (unsigned tally = 0; tally < TALLIES; tally++)
         field_add_number(report->fields, tally_keys[tally], total->tallies[tally]);
     json_object_object_add(report->fields, "last_verify",
-                           verify_record_to_json(keeper_last_verify(guard->params.keeper)));
+                           verify_record_to_json(guard->params.last_verify));
     json_object_object_add(report->fields, "classes", guard_classes(guard));
     json_object_object_add(report->fields, "decisions", json_object_get(guard->decisions));
 }

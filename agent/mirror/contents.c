@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "agent/disk/store.h"
 #include "agent/runtime/files.h"
 
 /* Between the ends: a few seconds of seeking on a spinning disk. */

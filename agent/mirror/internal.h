@@ -4,6 +4,7 @@
 #include "agent/config/config.h"
 #include "agent/disk/saver.h"
 #include "agent/disk/tracking_file.h"
+#include "agent/mirror/keeper.h"
 #include "agent/mirror/survey.h"
 #include "agent/runtime/saved_file.h"
 #include "agent/volume/mirror.h"

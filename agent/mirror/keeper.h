@@ -7,6 +7,7 @@
 #pragma once
 
 #include "agent/control/call.h"
+#include "agent/mirror/record.h"
 #include "agent/volume/volume.h"
 #include "fabric/remote/remote.h"
 
@@ -50,14 +51,6 @@ struct offer {
     uint32_t block_size;
     bool mirrored;               /* a discard runs as a zero */
     char reason[CAUSE_TEXT_MAX]; /* unless ready: why not, and what to do */
-};
-
-/* The outcome of the last `mirror verify` that ran to its end. */
-struct verify_record {
-    uint64_t time; /* seconds since 1970; 0 for never */
-    uint64_t compared_bytes;
-    uint64_t differing_bytes;
-    bool repaired;
 };
 
 int keeper_create(const struct keeper_params *params, struct keeper **ret_keeper);

@@ -1,10 +1,12 @@
 /* mirror.json: where a namespace's mirror and its metadata are. It outranks the configuration. */
 #pragma once
 
+#include <json-c/json.h>
 #include <limits.h>
 
-#include "agent/mirror/keeper.h"
+#include "agent/volume/metadata.h"
 
+#define STATE_VOLUMES "volumes" /* in the state directory */
 #define RECORD_FILE "mirror.json"
 #define RECORD_VERSION 1
 #define DEFAULT_METADATA_FILE "mirror.meta"
@@ -16,6 +18,14 @@ enum record_state {
     RECORD_MIRRORED,
     RECORD_RETIRED,
     RECORD_STATES,
+};
+
+/* The outcome of the last `mirror verify` that ran to its end. */
+struct verify_record {
+    uint64_t time; /* seconds since 1970; 0 for never */
+    uint64_t compared_bytes;
+    uint64_t differing_bytes;
+    bool repaired;
 };
 
 struct mirror_record {

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/base/text.h"
+#include "fabric/base/list.h"
 
 struct reader {
     struct store store;

@@ -95,3 +95,18 @@ dev_t parse_device_number(const char *text)
 
     return *end == ':' ? makedev((unsigned)high, (unsigned)strtoul(end + 1, NULL, 10)) : 0;
 }
+
+bool parse_numbered(const char *text, const char *prefix, unsigned *ret_number)
+{
+    size_t length = strlen(prefix);
+    unsigned long number;
+    char *end;
+
+    if (strncmp(text, prefix, length) != 0 || !isdigit((unsigned char)text[length]))
+        return false;
+    number = strtoul(text + length, &end, 10);
+    if (*end || number > INT_MAX)
+        return false;
+    *ret_number = (unsigned)number;
+    return true;
+}

@@ -19,3 +19,5 @@ bool list_paths(glob_t *ret_paths, const char *pattern_format, ...)
     __attribute__((format(printf, 2, 3)));
 /* From "MAJOR:MINOR"; 0 for anything else. */
 dev_t parse_device_number(const char *text);
+/* Whether `text` is `prefix` and then a number, as in "ublkb3". */
+bool parse_numbered(const char *text, const char *prefix, unsigned *ret_number);

@@ -141,7 +141,7 @@ int export_force_delete(const char *name, const char *key, struct cause *cause)
     struct ublksrv_ctrl_dev_info found = {0};
     struct device device = {.fd = -1};
     unsigned number;
-    int error = key ? device_find(device_tag(key), &found, cause) : export_check_driver(cause);
+    int error = key ? device_find(device_tag(key), &found, cause) : driver_check(cause);
 
     if (error)
         return error;

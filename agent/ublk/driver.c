@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <isa-l/crc64.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
-#include "agent/ublk/export.h"
+#include "policy/units.h"
 
 #define CONTROL_DEVICE "/dev/ublk-control"
 #define COMMAND_GET_FEATURES 0x13
@@ -109,7 +110,7 @@ static int explain_no_permission(int error, struct cause *cause)
                      "access to the ublk devices");
 }
 
-int export_check_driver(struct cause *cause)
+int driver_check(struct cause *cause)
 {
     int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
     struct utsname system = {0};
@@ -223,4 +224,31 @@ int driver_explain(struct cause *cause, int error, const char *action, unsigned 
 {
     return cause_set(cause, error, "cannot %s /dev/ublkb%u: %s. See the kernel's log", action,
                      number, strerror(-error));
+}
+
+/* A tag is this mark, which also versions the scheme, above 48 bits of the key's checksum. */
+#define TAG_MARK UINT64_C(0x6e76)
+#define TAG_MARK_SHIFT 48
+
+uint64_t device_tag(const char *key)
+{
+    uint64_t checksum = crc64_ecma_refl(0, (const unsigned char *)key, strlen(key));
+
+    return TAG_MARK << TAG_MARK_SHIFT | (checksum & ((UINT64_C(1) << TAG_MARK_SHIFT) - 1));
+}
+
+/* Any user can make an unprivileged device with any tag, so those are never ours. */
+#define FLAG_UNPRIVILEGED (UINT64_C(1) << 5)
+
+bool device_is_ours(const struct ublksrv_ctrl_dev_info *info)
+{
+    return info->ublksrv_flags >> TAG_MARK_SHIFT == TAG_MARK &&
+           (info->flags & (RECOVERY_FLAGS | FLAG_UNPRIVILEGED)) == RECOVERY_FLAGS;
+}
+
+bool device_number_is_ours(unsigned number)
+{
+    struct ublksrv_ctrl_dev_info info;
+
+    return driver_get_info(number, &info) == 0 && device_is_ours(&info);
 }

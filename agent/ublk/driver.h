@@ -45,3 +45,11 @@ int driver_delete(unsigned number);
 
 /* For a command that failed. `action` is a verb, such as "stop". */
 int driver_explain(struct cause *cause, int error, const char *action, unsigned number);
+
+/* Whether this process can export devices on this kernel. */
+int driver_check(struct cause *cause);
+
+/* nvpath tells its devices from others by a tag that the driver keeps for each. */
+uint64_t device_tag(const char *key);
+bool device_is_ours(const struct ublksrv_ctrl_dev_info *info);
+bool device_number_is_ours(unsigned number);

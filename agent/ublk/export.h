@@ -90,8 +90,6 @@ bool export_was_recovered(const struct export *export);
 
 /* The rest block, and need no export or runtime. */
 
-/* Whether this process can export devices on this kernel. */
-int export_check_driver(struct cause *cause);
 /* -ENOENT if no device with this key is there to be recovered. */
 int export_find(const char *key, struct export_info *ret_info, struct cause *cause);
 /*
@@ -104,5 +102,3 @@ int export_check_unused(unsigned number, struct cause *cause);
  * found by `key`, or by its link if that is NULL. -ENOENT if there is none.
  */
 int export_force_delete(const char *name, const char *key, struct cause *cause);
-/* Whether /dev/ublkbN was made by nvpath. */
-bool export_is_ours(unsigned number);

@@ -2,44 +2,16 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <isa-l/crc64.h>
 #include <string.h>
 
-#include "agent/ublk/link.h"
-
-/* A tag is this mark, which also versions the scheme, above 48 bits of the key's checksum. */
-#define TAG_MARK UINT64_C(0x6e76)
-#define TAG_MARK_SHIFT 48
-
-uint64_t device_tag(const char *key)
-{
-    uint64_t checksum = crc64_ecma_refl(0, (const unsigned char *)key, strlen(key));
-
-    return TAG_MARK << TAG_MARK_SHIFT | (checksum & ((UINT64_C(1) << TAG_MARK_SHIFT) - 1));
-}
-
-/* Any user can make an unprivileged device with any tag, so those are never ours. */
-#define FLAG_UNPRIVILEGED (UINT64_C(1) << 5)
-
-bool device_is_ours(const struct ublksrv_ctrl_dev_info *info)
-{
-    return info->ublksrv_flags >> TAG_MARK_SHIFT == TAG_MARK &&
-           (info->flags & (RECOVERY_FLAGS | FLAG_UNPRIVILEGED)) == RECOVERY_FLAGS;
-}
-
-bool export_is_ours(unsigned number)
-{
-    struct ublksrv_ctrl_dev_info info;
-
-    return driver_get_info(number, &info) == 0 && device_is_ours(&info);
-}
+#include "agent/runtime/files.h"
 
 int device_find(uint64_t tag, struct ublksrv_ctrl_dev_info *ret_info, struct cause *cause)
 {
     const struct dirent *entry;
     DIR *directory;
     unsigned number;
-    int error = export_check_driver(cause);
+    int error = driver_check(cause);
 
     if (error)
         return error;

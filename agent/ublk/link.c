@@ -19,21 +19,6 @@
 /* Followed by the disk's sequence number, which unlike its name is never given out again. */
 #define PROPERTIES_PREFIX ".ublkb%u-"
 
-bool parse_numbered(const char *text, const char *prefix, unsigned *ret_number)
-{
-    size_t length = strlen(prefix);
-    unsigned long number;
-    char *end;
-
-    if (strncmp(text, prefix, length) != 0 || !isdigit((unsigned char)text[length]))
-        return false;
-    number = strtoul(text + length, &end, 10);
-    if (*end || number > INT_MAX)
-        return false;
-    *ret_number = (unsigned)number;
-    return true;
-}
-
 static bool is_plain_name(const char *name)
 {
     return name[0] && name[0] != '.' && !strchr(name, '/') && strlen(name) <= NAME_MAX;

@@ -11,6 +11,3 @@ int link_make(const char *name, unsigned number, struct cause *cause);
 int link_read(const char *name, unsigned *ret_number);
 /* Removes every link to the device but `keep`, which may be NULL. */
 void links_remove(unsigned number, const char *keep);
-
-/* Whether `text` is `prefix` and then a number, as in "ublkb3". */
-bool parse_numbered(const char *text, const char *prefix, unsigned *ret_number);

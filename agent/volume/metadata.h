@@ -3,6 +3,8 @@
 
 #include <stddef.h>
 
+#include "agent/disk/past.h"
+#include "agent/disk/store.h"
 #include "fabric/base/cause.h"
 #include "fabric/base/extent.h"
 #include "fabric/host/identity.h"
@@ -32,12 +34,9 @@ const char *side_name(enum side side);
 const char *sides_name(unsigned sides);
 
 #define METADATA_VERSION 2
-#define METADATA_BLOCK 4096
 #define INTENT_REGIONS_MAX 2048
 #define INTENT_WORDS (INTENT_REGIONS_MAX / 64)
-#define LOCAL_ID_SIZE 256
 #define VOLUME_SIZE_MOST (UINT64_C(1) << 56)
-#define BOOT_ID_SIZE 16
 #define SAMPLED_WRITES 16
 #define RECHECKS_STORED 64
 
@@ -66,13 +65,6 @@ struct doubt {
     bool restored;           /* this record may be out of date: do not serve */
 };
 
-/* Whether the local disk was written while nvpath did not hold it. */
-enum outside_writes {
-    OUTSIDE_WRITES_NONE,
-    OUTSIDE_WRITES_UNKNOWN,
-    OUTSIDE_WRITES_SOME,
-};
-
 struct metadata {
     struct mirror_binding binding;
     uint64_t sequence;
@@ -92,18 +84,6 @@ struct metadata {
     struct doubt doubt;
     uint8_t boot[BOOT_ID_SIZE]; /* in which the local disk was last held; zero if unknown */
     uint64_t written_at;        /* seconds since 1970; 0 if unknown */
-};
-
-/*
- * Where the record lives. Both calls block and return 0 or a negative errno (-ENODATA for a read
- * past the end); a write is durable on return. Memory, offset and size are multiples of
- * METADATA_BLOCK.
- */
-struct store {
-    int (*read)(struct store *store, void *data, size_t size, uint64_t offset);
-    int (*write)(struct store *store, const void *data, size_t size, uint64_t offset);
-    bool replaced;    /* a write found another file in the store's place, and has undone that */
-    unsigned doubted; /* for metadata_write(): the bit of a record whose last write failed */
 };
 
 /* Whether they agree on which copy may serve and be written; and on the marks too. */

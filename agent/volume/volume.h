@@ -13,6 +13,7 @@
 #include "policy/histogram.h"
 #include "policy/io_class.h"
 
+#define IO_BUFFER_SIZE ((uint32_t)(128 * KIB))
 /* The longest zero or discard to export: a mirror's disk may have to write it out in time. */
 #define VOLUME_ZERO_MAX (8 * MIB)
 

@@ -23,7 +23,7 @@ static const struct {
 };
 
 static struct guard *guard;
-static struct keeper *keeper;
+static const struct verify_record never_verified;
 static unsigned answers;
 
 static int read_blank(struct store *store, void *data, size_t size, uint64_t offset)
@@ -46,15 +46,13 @@ void guarded_start(void)
         .name = "data",
         .rollback = {.threshold = 0.3, .after = 2 * SEC, .window = SEC, .baseline_learn = 2 * SEC},
     };
-    struct keeper_params keeper_params = {.loops = &fake.loops, .config = &config};
     struct guard_params params = {.loops = &fake.loops, .config = &config};
 
     fake_start();
     fake.store = &store;
     fake.mirrored = fake.has_local = true;
     fake.metadata.complete = BOTH_SIDES;
-    REQUIRE(keeper_create(&keeper_params, &keeper) == 0);
-    params.keeper = keeper;
+    params.last_verify = &never_verified;
     REQUIRE(guard_create(&params, &guard) == 0);
     guard_open(guard, scratch_path(""));
     fake_run(0);
@@ -123,8 +121,6 @@ void guarded_stop(void)
     guard_close(guard, &closed);
     fake_run(0);
     REQUIRE(!guard);
-    keeper_close(keeper, &closed);
-    fake_run(0);
     for (size_t i = 0; i < ARRAY_SIZE(files); i++)
         unlink(scratch_path(files[i]));
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "agent/ublk/driver.h"
 #include "agent/ublk/export.h"
 #include "fabric/base/roll_call.h"
 #include "tests/threads/load.h"
@@ -101,7 +102,7 @@ bool export_was_recovered(const struct export *export)
     return false;
 }
 
-int export_check_driver(struct cause *cause)
+int driver_check(struct cause *cause)
 {
     (void)cause;
     return 0;
@@ -126,7 +127,7 @@ int export_force_delete(const char *name, const char *key, struct cause *cause)
     return cause_set(cause, -ENOENT, "no device was left for %s", name);
 }
 
-bool export_is_ours(unsigned number)
+bool device_number_is_ours(unsigned number)
 {
     (void)number;
     return false;

@@ -15,20 +15,18 @@
 #define SLOW (400 * USEC)
 
 static struct guard *guard;
-static struct keeper *keeper;
+static const struct verify_record never_verified;
 static struct volume_config config;
 
 static void start(void)
 {
-    struct keeper_params keeper_params = {.loops = &fake.loops, .config = &config};
     struct guard_params params = {.loops = &fake.loops, .config = &config};
     struct cause cause;
 
     fake_start();
     assert_int_equal(store_file_open("metadata", METADATA_BLOCK, NULL, &fake.store, &cause), 0);
     fake.mirrored = fake.has_local = true;
-    assert_int_equal(keeper_create(&keeper_params, &keeper), 0);
-    params.keeper = keeper;
+    params.last_verify = &never_verified;
     assert_int_equal(guard_create(&params, &guard), 0);
     guard_open(guard, ".");
     fake_run(0);
@@ -48,8 +46,6 @@ static void stop(void)
     guard_close(guard, &task);
     fake_run(0);
     assert_null(guard);
-    keeper_close(keeper, &task);
-    fake_run(0);
     store_file_close(fake.store);
 }
 

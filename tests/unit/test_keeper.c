@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/config/config.h"
+#include "agent/mirror/keeper.h"
 #include "agent/runtime/files.h"
 #include "tests/unit/fake_engine.h"
 

@@ -9,6 +9,7 @@
 #include "agent/config/config.h"
 #include "agent/ctl/actions.h"
 #include "agent/mirror/contents.h"
+#include "agent/mirror/keeper.h"
 #include "tests/unit/fake_engine.h"
 #include "tests/unit/remove_tree.h"
 
