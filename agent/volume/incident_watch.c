@@ -54,7 +54,7 @@ void incident_note_failure(struct volume_lane *lane, const struct request *reque
 }
 
 static void look_at(struct look *look, const struct request *request,
-                    const struct transfer *transfer, bool answered)
+                    const struct transfer *transfer)
 {
     const struct stall_watch *watch = &look->lane->stall_watch;
     struct incident incident;
@@ -64,8 +64,6 @@ static void look_at(struct look *look, const struct request *request,
         return;
     }
     incident = incident_of(look->lane, request, transfer, 0);
-    if (answered && !buffer_is_shared(request->buffer))
-        incident.cause = (struct incident_cause){.obstacle = OBSTACLE_DAEMON};
     if (request->arrived > watch->counted_until) {
         add(&look->lane->volume->incidents.stalls, &incident);
         look->has_news = true;
@@ -87,10 +85,10 @@ static void look_at_all(struct look *look)
         const struct transfer *transfer = container_of(link, struct transfer, link);
 
         if (transfer->request)
-            look_at(look, transfer->request, transfer, false);
+            look_at(look, transfer->request, transfer);
     }
     list_each (link, &lane->finished)
-        look_at(look, container_of(link, struct request, link), NULL, true);
+        look_at(look, container_of(link, struct request, link), NULL);
 }
 
 /* A worker that was held up takes its answers before it looks. Then only their latency tells. */
