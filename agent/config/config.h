@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "agent/mirror/record.h"
-#include "agent/volume/volume.h"
-#include "fabric/remote/remote.h"
+#include "agent/mirror/volume.h"
+#include "agent/state/mirror_record.h"
+#include "fabric/multipath/remote.h"
 #include "policy/rollback.h"
 
 #define CONFIG_DEFAULT_FILE SYSCONFDIR "/nvpath/nvpath.conf"

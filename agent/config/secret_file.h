@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fabric/host/secret.h"
+#include "fabric/nvme/secret.h"
 
 /* Refuses a file that anyone but root, or the user running this, can reach. Blocks. */
 int secret_file_read(const char *path, struct secret *ret_secret, struct cause *cause);

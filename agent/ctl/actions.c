@@ -6,9 +6,9 @@
 
 #include "agent/base/fields.h"
 #include "agent/config/value.h"
-#include "agent/control/answer.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
+#include "agent/runtime/answer.h"
 #include "agent/runtime/thread.h"
 #include "agent/ublk/export.h"
 

@@ -9,12 +9,12 @@
 #include "agent/config/path_words.h"
 #include "agent/config/secret_file.h"
 #include "agent/config/value.h"
-#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
+#include "agent/runtime/answer.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/transports.h"
-#include "fabric/host/discovery.h"
+#include "fabric/nvme/discovery.h"
 
 #define CONNECT_TIMEOUT (3 * SEC)
 

@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/config/preflight.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
+#include "agent/ctl/doctor/doctor.h"
+#include "agent/ctl/doctor/findings.h"
 #include "agent/ctl/show.h"
-#include "agent/daemon/preflight.h"
-#include "agent/doctor/doctor.h"
-#include "agent/doctor/findings.h"
 
 #define DAEMON_PATIENCE (3 * SEC)
 #define SAMPLE_MIN (100 * MSEC)

@@ -4,9 +4,9 @@
 
 #include "agent/base/fields.h"
 #include "agent/config/config.h"
-#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
-#include "agent/import/import.h"
+#include "agent/ctl/import/import.h"
+#include "agent/runtime/answer.h"
 
 static int read_files(struct import *import, json_object *request, struct cause *cause)
 {

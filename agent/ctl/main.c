@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "agent/base/fields.h"
-#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/help.h"
+#include "agent/runtime/answer.h"
 
 static int execute(const struct invocation *invocation, struct screen *screen)
 {

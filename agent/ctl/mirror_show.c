@@ -7,11 +7,11 @@
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/config.h"
-#include "agent/control/answer.h"
 #include "agent/ctl/actions.h"
-#include "agent/disk/tracking_file.h"
-#include "agent/mirror/remains.h"
+#include "agent/runtime/answer.h"
 #include "agent/runtime/boot_file.h"
+#include "agent/state/remains.h"
+#include "agent/state/tracking_file.h"
 
 #define TEXT_COLUMN 14
 

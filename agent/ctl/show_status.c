@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/health.h"
 #include "agent/base/text.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
-#include "agent/telemetry/health.h"
 #include "policy/units.h"
 
 static const struct path_label path_labels[] = {

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/daemon/path_admin.h"
 #include "agent/daemon/rebind.h"
 #include "agent/daemon/reload.h"
 #include "agent/daemon/status.h"
-#include "agent/daemon/steering.h"
 
 #define SETTLE_WAIT (3 * SEC)
 #define SETTLE_RETRY (20 * MSEC)

@@ -1,7 +1,7 @@
 /* Sends each control request to whatever answers it. */
 #pragma once
 
-#include "agent/control/server.h"
+#include "agent/runtime/control_server.h"
 
 /* `context` is the daemon. */
 void commands_dispatch(void *context, const char *command, struct call *call);

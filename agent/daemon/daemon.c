@@ -6,13 +6,13 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "agent/config/preflight.h"
 #include "agent/daemon/commands.h"
-#include "agent/daemon/directories.h"
 #include "agent/daemon/monitoring.h"
-#include "agent/daemon/preflight.h"
 #include "agent/daemon/reload.h"
+#include "agent/runtime/directories.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/transports.h"
-#include "agent/telemetry/log.h"
 
 /* Each step of stopping has its own deadline; this is for a hung disk or kernel. */
 #define STOP_TIMEOUT (30 * SEC)

@@ -3,11 +3,11 @@
 
 #include <string.h>
 
-#include "agent/control/server.h"
-#include "agent/daemon/news.h"
+#include "agent/daemon/hotplug.h"
 #include "agent/daemon/placement.h"
 #include "agent/daemon/service.h"
-#include "agent/metrics/metrics.h"
+#include "agent/monitor/metrics/metrics.h"
+#include "agent/runtime/control_server.h"
 #include "agent/runtime/runtime.h"
 
 struct daemon_options {

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "agent/config/preflight.h"
 #include "agent/daemon/daemon.h"
-#include "agent/daemon/directories.h"
-#include "agent/daemon/preflight.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/directories.h"
+#include "agent/runtime/log.h"
 #include "fabric/rdma/rdma.h"
 
 #define EXIT_USAGE 2

@@ -4,7 +4,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/daemon/status.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 
 static uint64_t list_paths(void *context, struct nic_watch *watch)
 {

@@ -1,6 +1,6 @@
 #include "agent/daemon/path_log.h"
 
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 
 static enum log_event failure_event(enum failure_kind kind, enum log_event otherwise)
 {

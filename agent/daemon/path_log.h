@@ -1,7 +1,7 @@
 /* What happens to paths, in words for the log. */
 #pragma once
 
-#include "fabric/remote/remote.h"
+#include "fabric/multipath/remote.h"
 
 /* `remedy` is what to do if the target shows another disk on purpose, or NULL. `nics` is
  * nic_note()'s. */

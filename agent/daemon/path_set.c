@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/daemon/path_admin.h"
 #include "agent/daemon/path_log.h"
-#include "agent/daemon/steering.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
-#include "agent/telemetry/log.h"
 
 static bool same_connection(const struct endpoint *a, const struct endpoint *b)
 {

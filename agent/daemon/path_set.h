@@ -5,10 +5,10 @@
 #pragma once
 
 #include "agent/config/config.h"
-#include "agent/daemon/overrides.h"
-#include "agent/disk/saver.h"
-#include "fabric/host/address.h"
-#include "fabric/host/discovery.h"
+#include "agent/state/overrides.h"
+#include "agent/state/saver.h"
+#include "fabric/nvme/address.h"
+#include "fabric/nvme/discovery.h"
 
 /* What all volumes share to reach their targets. */
 struct fabric_access {

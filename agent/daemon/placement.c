@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "agent/config/value.h"
-#include "agent/nic/numa.h"
-#include "agent/nic/watch.h"
+#include "agent/monitor/nic/numa.h"
+#include "agent/monitor/nic/watch.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
-#include "agent/telemetry/log.h"
 
 #define LIST_SIZE 256
 

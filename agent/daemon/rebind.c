@@ -6,7 +6,7 @@
 
 #include "agent/base/phrase.h"
 #include "agent/base/text.h"
-#include "agent/volume/mirror.h"
+#include "agent/mirror/mirror.h"
 
 bool rebind_is_called_for(const struct service *service)
 {

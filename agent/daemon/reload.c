@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "agent/base/text.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 
 #define REPORT_SIZE 4096
 

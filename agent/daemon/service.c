@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/daemon/path_admin.h"
 #include "agent/daemon/service_private.h"
-#include "agent/daemon/steering.h"
-#include "agent/telemetry/log.h"
-#include "agent/volume/mirror.h"
+#include "agent/mirror/mirror.h"
+#include "agent/runtime/log.h"
 
 /* How long paths that have neither connected nor failed may hold the volume back. */
 #define PATH_GRACE SEC

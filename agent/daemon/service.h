@@ -9,11 +9,11 @@
  */
 #pragma once
 
-#include "agent/daemon/binding.h"
-#include "agent/daemon/fence_file.h"
+#include "agent/daemon/manager/manager.h"
 #include "agent/daemon/path_set.h"
-#include "agent/guard/guard.h"
-#include "agent/mirror/keeper.h"
+#include "agent/monitor/latency/monitor.h"
+#include "agent/state/binding.h"
+#include "agent/state/fence_file.h"
 #include "agent/ublk/export.h"
 
 enum service_state {

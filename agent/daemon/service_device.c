@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/daemon/news.h"
+#include "agent/daemon/hotplug.h"
 #include "agent/daemon/service_private.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 
 /* Long enough for the command that asked for the check to act on it. */
 #define UNUSED_VALID_FOR SEC

@@ -1,14 +1,14 @@
 /* Builds a service's remote, volume, keeper, guard and paths, and passes news between them. */
 #include <string.h>
 
+#include "agent/daemon/hotplug.h"
 #include "agent/daemon/monitoring.h"
-#include "agent/daemon/news.h"
+#include "agent/daemon/path_admin.h"
 #include "agent/daemon/path_log.h"
 #include "agent/daemon/rebind.h"
 #include "agent/daemon/service_private.h"
-#include "agent/daemon/steering.h"
-#include "agent/telemetry/log.h"
-#include "agent/volume/mirror.h"
+#include "agent/mirror/mirror.h"
+#include "agent/runtime/log.h"
 
 static void on_path_event(void *context, struct path *path, enum path_event event)
 {

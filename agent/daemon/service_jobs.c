@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "agent/daemon/service_private.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 
 /* While pages are being faulted in, no other thread can map memory or start a thread. */
 #define FAULT_IN_STEP (2 * MIB)

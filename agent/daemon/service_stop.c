@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "agent/daemon/service_private.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 
 static void on_use_known(void *context, const struct cause *cause)
 {

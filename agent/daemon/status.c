@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/health.h"
+#include "agent/daemon/path_admin.h"
 #include "agent/daemon/rebind.h"
-#include "agent/daemon/steering.h"
+#include "agent/mirror/mirror.h"
+#include "agent/runtime/log_events.h"
+#include "agent/runtime/log_output.h"
 #include "agent/runtime/thread.h"
-#include "agent/telemetry/health.h"
-#include "agent/telemetry/log_events.h"
-#include "agent/telemetry/log_output.h"
-#include "agent/volume/mirror.h"
 
 #define REASON_SIZE (4 * CAUSE_TEXT_MAX)
 

@@ -1,7 +1,7 @@
 /* One transport of every kind, for a program that connects to targets. */
 #pragma once
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 
 /* `transports` starts as all NULL, and is to be freed even after a failure. */
 int transports_create(struct loop *control, struct transport *transports[TRANSPORT_KINDS],

@@ -1,7 +1,7 @@
 /* The driver's description of a request. */
 #pragma once
 
-#include "agent/ublk/driver.h"
+#include "agent/block/ublk_driver.h"
 #include "agent/ublk/export.h"
 
 /* Fills in what the driver asked for, or returns the error to answer it with. */

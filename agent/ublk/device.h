@@ -1,7 +1,7 @@
 /* Making, recovering and deleting nvpath's ublk devices. Everything here blocks. */
 #pragma once
 
-#include "agent/ublk/driver.h"
+#include "agent/block/ublk_driver.h"
 #include "agent/ublk/export.h"
 
 /* A device that this process has claimed. */

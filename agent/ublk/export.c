@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/telemetry/log.h"
+#include "agent/runtime/log.h"
 #include "agent/ublk/link.h"
 #include "agent/ublk/old_driver.h"
 #include "agent/ublk/queue.h"

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "agent/volume/volume.h"
+#include "agent/mirror/volume.h"
 
 #define EXPORT_LINK_DIRECTORY "/dev/nvpath"
 

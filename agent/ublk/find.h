@@ -1,7 +1,7 @@
 /* Finding a volume's ublk device by its tag. */
 #pragma once
 
-#include "agent/ublk/driver.h"
+#include "agent/block/ublk_driver.h"
 #include "agent/ublk/export.h"
 
 /* These two block. -ENOENT if no device has the tag. */

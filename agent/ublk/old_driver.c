@@ -12,9 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/block/ublk_driver.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/thread.h"
-#include "agent/ublk/driver.h"
 
 #define TIMEOUT_MS "1000"
 #define SCRIPT_PATIENCE_MS 2000

@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/block/identify.h"
 #include "agent/config/config.h"
-#include "agent/disk/identify.h"
-#include "agent/mirror/record.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/state/mirror_record.h"
 
 const struct member_files system_member_files = {MEMBERS_FILE, DEFAULT_STATE_DIR,
                                                  DEFAULT_RUNTIME_DIR};

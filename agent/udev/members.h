@@ -8,7 +8,7 @@
 #include <json-c/json.h>
 #include <stdbool.h>
 
-#include "agent/volume/metadata.h"
+#include "agent/mirror/metadata.h"
 
 #define MEMBERS_FILE SYSCONFDIR "/nvpath/members.json"
 #define MEMBERS_VERSION 1

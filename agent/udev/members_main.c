@@ -12,9 +12,9 @@
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/config.h"
-#include "agent/mirror/remains.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/uevent.h"
+#include "agent/state/remains.h"
 #include "agent/udev/members.h"
 
 #define EXIT_USAGE 2

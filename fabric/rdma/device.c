@@ -15,7 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fabric/host/address.h"
+#include "fabric/nvme/address.h"
 
 #define EVENTS_PER_TURN 64
 

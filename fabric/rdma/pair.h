@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "fabric/host/queue.h"
+#include "fabric/nvme/queue.h"
 #include "fabric/rdma/device.h"
 
 /* A command, and the data that it may carry. */

@@ -10,8 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fabric/rdma/dial.h"
-#include "fabric/rdma/traffic.h"
+#include "fabric/rdma/cm_connect.h"
+#include "fabric/rdma/qp_io.h"
 
 /* How long `closed` waits for the kernel to free a connection that is already harmless. */
 #define DESTROY_PATIENCE (100 * MSEC)

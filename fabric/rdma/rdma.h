@@ -1,7 +1,7 @@
 /* NVMe over RDMA: RoCE, InfiniBand and iWARP. */
 #pragma once
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 
 /* Drops what would have libibverbs call a live queue pair destroyed. Before any thread starts. */
 void rdma_clean_environment(void);

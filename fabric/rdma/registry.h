@@ -7,7 +7,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "fabric/host/queue.h"
+#include "fabric/nvme/queue.h"
 
 struct registry {
     pthread_mutex_t lock; /* held across slow calls, so never by the control loop */

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "fabric/host/resolve.h"
-#include "fabric/host/transport.h"
+#include "fabric/nvme/resolve.h"
+#include "fabric/nvme/transport.h"
 #include "fabric/tcp/pdu.h"
 #include "fabric/tcp/silence.h"
 

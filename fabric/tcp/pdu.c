@@ -4,7 +4,7 @@
 #include <isa-l/crc.h>
 #include <string.h>
 
-#include "fabric/host/queue.h"
+#include "fabric/nvme/queue.h"
 
 #define MAX_DATA_MIN 4096U
 

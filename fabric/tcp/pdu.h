@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "fabric/base/cause.h"
-#include "fabric/host/wire.h"
+#include "fabric/nvme/wire.h"
 
 enum pdu_type {
     PDU_IC_REQUEST = 0,

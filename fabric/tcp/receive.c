@@ -1,7 +1,7 @@
 /* Reads the socket, and holds each PDU against the command that it claims to belong to. */
 #include <nvme/types.h>
 
-#include "fabric/host/capsule.h"
+#include "fabric/nvme/capsule.h"
 #include "fabric/tcp/connection.h"
 
 /* One busy socket must not keep the loop from the others. */

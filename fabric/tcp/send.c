@@ -1,7 +1,7 @@
 /* Gathers the PDUs of one turn of the loop into as few system calls as possible. */
 #include <poll.h>
 
-#include "fabric/host/capsule.h"
+#include "fabric/nvme/capsule.h"
 #include "fabric/tcp/connection.h"
 
 #define ADMIN_IN_CAPSULE_MAX 8192U

@@ -6,7 +6,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 
 #define CHECKS_PER_LIMIT 4
 /* Peers limit how often they answer window probes, so a couple may go unanswered. */

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "fabric/host/queue.h"
+#include "fabric/nvme/queue.h"
 
 struct silence {
     struct queue *queue;

@@ -1,7 +1,7 @@
 /* NVMe over TCP. */
 #pragma once
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 
 int tcp_transport_create(struct loop *control, struct transport **ret_transport);
 /* Every queue must have reported `closed`. Accepts NULL. */

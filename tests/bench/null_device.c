@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "agent/runtime/log.h"
 #include "agent/runtime/runtime.h"
-#include "agent/telemetry/log.h"
 #include "agent/ublk/export.h"
 
 #define WORKERS 2

@@ -1,8 +1,8 @@
 /* Requests on the control socket, one a line. An empty line is a second of ever slower I/O. */
 #include <stdlib.h>
 
-#include "tests/fuzz/guarded.h"
 #include "tests/fuzz/harness.h"
+#include "tests/fuzz/monitored.h"
 
 #define LINES_MAX 12
 

@@ -1,7 +1,7 @@
 /* One association from Connect to its end, with any status, result and data in each completion. */
 #include <string.h>
 
-#include "fabric/host/controller.h"
+#include "fabric/nvme/controller.h"
 #include "tests/fuzz/tamper.h"
 
 #define STEPS_MAX 16

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "agent/base/text.h"
-#include "fabric/host/discovery_log.h"
+#include "fabric/nvme/discovery_log.h"
 #include "tests/fuzz/tamper.h"
 
 #define ENTRIES_MAX 40

@@ -9,7 +9,7 @@
 #include <poll.h>
 #include <string.h>
 
-#include "agent/doctor/echo.h"
+#include "agent/ctl/doctor/echo.h"
 #include "tests/fuzz/harness.h"
 
 #define TOKEN "our echo"

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fabric/host/dhchap.h"
-#include "fabric/host/status.h"
+#include "fabric/nvme/dhchap.h"
+#include "fabric/nvme/status.h"
 #include "fabric/rdma/cm_data.h"
 #include "tests/fuzz/harness.h"
 

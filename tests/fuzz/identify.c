@@ -1,11 +1,11 @@
 /* Identify data and the ANA log, each in memory of its exact size. */
-#include "fabric/host/identify.h"
+#include "fabric/nvme/identify.h"
 
 #include <nvme/types.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "fabric/host/ana_log.h"
+#include "fabric/nvme/ana_log.h"
 #include "tests/fuzz/harness.h"
 
 #define SUBSYSTEM "nqn.2025-09.example:disk"

@@ -1,10 +1,10 @@
 /* `nvpathctl import`: discovery.conf, config.json and shell scripts, none of which is run. */
-#include "agent/import/import.h"
+#include "agent/ctl/import/import.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/import/settings.h"
+#include "agent/ctl/import/settings.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/load_config.h"
 

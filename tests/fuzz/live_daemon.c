@@ -11,7 +11,7 @@
 #include "agent/base/phrase.h"
 #include "agent/ctl/client.h"
 #include "agent/daemon/daemon.h"
-#include "agent/daemon/directories.h"
+#include "agent/runtime/directories.h"
 #include "agent/runtime/saved_file.h"
 #include "tests/threads/target.h"
 #include "tests/unit/remove_tree.h"

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/ctl/doctor/doctor.h"
 #include "agent/ctl/show.h"
-#include "agent/doctor/doctor.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
 #include "tests/fuzz/harness.h"

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/doctor/dcb.h"
-#include "agent/udev/monitor.h"
+#include "agent/ctl/doctor/dcb.h"
+#include "agent/daemon/netlink.h"
 #include "tests/fuzz/harness.h"
 
 static void *datagram;

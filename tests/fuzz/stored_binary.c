@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/guard/history_file.h"
-#include "agent/volume/dirty_map.h"
-#include "agent/volume/metadata.h"
-#include "agent/volume/tracking.h"
-#include "fabric/remote/fence.h"
-#include "tests/fuzz/guarded.h"
+#include "agent/mirror/dirty_map.h"
+#include "agent/mirror/metadata.h"
+#include "agent/mirror/tracking.h"
+#include "agent/monitor/latency/history_file.h"
+#include "fabric/multipath/fence.h"
 #include "tests/fuzz/harness.h"
+#include "tests/fuzz/monitored.h"
 
 /* The layouts are those of docs/formats.md. */
 #define CHECKSUM_AT 12

@@ -8,11 +8,11 @@
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/config.h"
-#include "agent/daemon/binding.h"
-#include "agent/daemon/overrides.h"
-#include "agent/mirror/record.h"
-#include "tests/fuzz/guarded.h"
+#include "agent/state/binding.h"
+#include "agent/state/mirror_record.h"
+#include "agent/state/overrides.h"
 #include "tests/fuzz/harness.h"
+#include "tests/fuzz/monitored.h"
 
 #define BINDING "volumes/eui.0100000000000000/" BINDING_FILE
 #define NQN "nqn.2025-09.example:disk"

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 #include "fabric/tcp/pdu.h"
 #include "fabric/tcp/tcp.h"
 #include "tests/fuzz/harness.h"

@@ -3,7 +3,7 @@
  * net device has the ethtool statistics of an mlx5 port in a pause storm, and a "minute" lasts two
  * seconds.
  */
-#include "agent/metrics/metrics.h"
+#include "agent/monitor/metrics/metrics.h"
 #include "agent/runtime/thread.h"
 
 int __real_nic_watch_create(const struct nic_watch_params *params, struct nic_watch **ret_watch);

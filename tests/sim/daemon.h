@@ -1,7 +1,7 @@
 /* Wires the shipped remote and volume together as nvpathd does, and ends them in every way. */
 #pragma once
 
-#include "agent/volume/mirror.h"
+#include "agent/mirror/mirror.h"
 #include "tests/sim/setup.h"
 
 enum daemon_state {

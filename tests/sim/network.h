@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 #include "tests/sim/scheduler.h"
 #include "tests/sim/setup.h"
 

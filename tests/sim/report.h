@@ -74,7 +74,7 @@
     X(CREDIT_WAIT, "I/Os that found the local disk without credit")                                \
     X(ROT, "blocks corrupted")                                                                     \
     X(LATE_WRITE, "writes landed after the hold")                                                  \
-    X(REPAIR, "repairs written")                                                                     \
+    X(REPAIR, "repairs written")                                                                   \
     X(DOUBT_SETTLED, "doubts settled")                                                             \
     X(QUESTION, "differences left to the operator")                                                \
     X(DEMOTION, "demotions")                                                                       \

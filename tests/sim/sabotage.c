@@ -1,7 +1,7 @@
 #include "tests/sim/sabotage.h"
 
-#include "agent/volume/mirror_state.h"
-#include "fabric/remote/fence.h"
+#include "agent/mirror/mirror_state.h"
+#include "fabric/multipath/fence.h"
 #include "tests/sim/daemon.h"
 #include "tests/sim/report.h"
 

@@ -1,8 +1,8 @@
 /* What one simulated world is made of. */
 #pragma once
 
-#include "agent/volume/volume.h"
-#include "fabric/remote/remote.h"
+#include "agent/mirror/volume.h"
+#include "fabric/multipath/remote.h"
 
 #define PORTS_MAX 4
 #define SIM_DEPTH_MAX 64

@@ -1,7 +1,7 @@
 /* The model metadata store, and what it has on record. */
 #pragma once
 
-#include "agent/volume/metadata.h"
+#include "agent/mirror/metadata.h"
 
 struct model_store {
     struct store store;

@@ -1,5 +1,5 @@
 /* A copy that keeps its credits is a slow copy, and nothing more. */
-#include "agent/volume/data_path.h"
+#include "agent/mirror/data_path.h"
 #include "tests/sim/scenario.h"
 
 /* The load earns a budget for early retries. */

@@ -1,5 +1,5 @@
 /* A target or a local disk that holds writes in a cache, and may lose them. */
-#include "agent/volume/data_path.h"
+#include "agent/mirror/data_path.h"
 #include "tests/sim/history.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/scheduler.h"

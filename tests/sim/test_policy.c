@@ -1,5 +1,5 @@
 /* The shipped sampler and rollback policy over the real volume, with the default timers. */
-#include "agent/guard/sampler.h"
+#include "agent/monitor/latency/sampler.h"
 #include "tests/sim/scenario.h"
 
 #define IOPS 40 /* the least that gives both reads and writes their 100 samples in most windows */

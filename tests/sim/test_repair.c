@@ -1,5 +1,5 @@
 /* Finding where the copies of a mirror differ, and mending it. */
-#include "agent/volume/metadata.h"
+#include "agent/mirror/metadata.h"
 #include "tests/sim/scenario.h"
 
 static void verify_finds_and_repairs_a_rotten_block(void **state)

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fabric/remote/reason.h"
+#include "fabric/multipath/reason.h"
 #include "tests/sim/scenario.h"
 
 static struct setup like_spdk(void)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "agent/volume/mirror.h"
+#include "agent/mirror/mirror.h"
 #include "tests/sim/history.h"
 #include "tests/sim/local_disk.h"
 #include "tests/sim/report.h"

@@ -1,7 +1,7 @@
 /* Inside the target: one socket, and the PDUs that go out on it. */
 #pragma once
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 #include "fabric/tcp/pdu.h"
 #include "tests/threads/session.h"
 

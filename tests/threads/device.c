@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "agent/ublk/driver.h"
+#include "agent/block/ublk_driver.h"
 #include "agent/ublk/export.h"
-#include "fabric/base/roll_call.h"
+#include "fabric/base/each_worker.h"
 #include "tests/threads/load.h"
 #include "tests/threads/rig.h"
 

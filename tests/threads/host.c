@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/disk/disk.h"
-#include "agent/disk/store_file.h"
+#include "agent/block/disk.h"
+#include "agent/block/store_file.h"
 #include "agent/runtime/runtime.h"
-#include "fabric/base/roll_call.h"
+#include "fabric/base/each_worker.h"
 #include "fabric/tcp/tcp.h"
 #include "tests/threads/load.h"
 #include "tests/threads/target.h"

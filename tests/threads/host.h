@@ -1,8 +1,8 @@
 /* The shipped engine, put together as the daemon does it, and driven from the main thread. */
 #pragma once
 
-#include "agent/volume/mirror.h"
-#include "fabric/remote/remote.h"
+#include "agent/mirror/mirror.h"
+#include "fabric/multipath/remote.h"
 #include "tests/threads/rig.h"
 
 #define MIRROR_FILE "mirror.img"

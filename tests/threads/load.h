@@ -1,7 +1,7 @@
 /* The application: every worker keeps requests going, mostly on the same few blocks. */
 #pragma once
 
-#include "agent/volume/volume.h"
+#include "agent/mirror/volume.h"
 
 #define LOAD_DEPTH 4
 

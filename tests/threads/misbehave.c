@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fabric/host/discovery.h"
+#include "fabric/nvme/discovery.h"
 #include "tests/threads/host.h"
 #include "tests/threads/journal.h"
 #include "tests/threads/target.h"

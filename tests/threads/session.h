@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "fabric/host/wire.h"
+#include "fabric/nvme/wire.h"
 #include "tests/threads/target.h"
 
 /* Beyond RIG_PORTS they serve discovery alone: a ring of referrals longer than a host follows. */

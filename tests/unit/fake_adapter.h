@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 #include "fabric/base/list.h"
-#include "fabric/host/wire.h"
+#include "fabric/nvme/wire.h"
 
 #define CAPSULE_DATA_MAX 4096
 #define ADAPTER_PAIRS_MAX 16

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/control/exchange.h"
+#include "agent/runtime/exchange.h"
 #include "tests/unit/remove_tree.h"
 
 struct fake_engine fake;

@@ -11,9 +11,9 @@
 
 #include <cmocka.h>
 
-#include "agent/guard/guard.h"
-#include "agent/telemetry/log.h"
-#include "agent/volume/mirror.h"
+#include "agent/mirror/mirror.h"
+#include "agent/monitor/latency/monitor.h"
+#include "agent/runtime/log.h"
 
 #define FAKE_REMOTE_FILE "remote"
 

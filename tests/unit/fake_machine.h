@@ -6,7 +6,7 @@
 
 #include <linux/ethtool.h>
 
-#include "agent/doctor/source.h"
+#include "agent/ctl/doctor/source.h"
 
 #define FAKE_NQN "nqn.2025-09.example:disk"
 

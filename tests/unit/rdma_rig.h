@@ -1,7 +1,7 @@
 /* RDMA queues on the fake adapter, and a target that checks every byte. Jobs run at once. */
 #pragma once
 
-#include "fabric/host/queue.h"
+#include "fabric/nvme/queue.h"
 #include "tests/unit/fake_adapter.h"
 
 #define RIG_BUFFER_SIZE 8192U

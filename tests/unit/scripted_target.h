@@ -3,7 +3,7 @@
 
 #include <nvme/types.h>
 
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 
 #define SCRIPTED_NQN "nqn.2025-09.example:disk"
 #define OPCODES 256

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "fabric/remote/internal.h"
+#include "fabric/multipath/internal.h"
 
 static struct buffer_arena arena = {.buffer_size = 128 * KIB};
 static struct remote remote;

@@ -12,8 +12,8 @@
 #include <string.h>
 #include <syslog.h>
 
+#include "agent/runtime/log_events.h"
 #include "agent/runtime/saved_file.h"
-#include "agent/telemetry/log_events.h"
 
 #define ADVICE "What to do:"
 #define ENTRY_MAX 2048

@@ -13,7 +13,7 @@
 
 #include <cmocka.h>
 
-#include "agent/control/server.h"
+#include "agent/runtime/control_server.h"
 
 #define DESCRIPTORS_MAX 512
 #define LARGE_ANSWER (2 * MIB)

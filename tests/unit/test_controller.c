@@ -6,7 +6,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "fabric/host/controller.h"
+#include "fabric/nvme/controller.h"
 #include "tests/unit/scripted_target.h"
 
 #define KEEP_ALIVE (2 * SEC)

@@ -10,11 +10,11 @@
 
 #include <cmocka.h>
 
-#include "agent/daemon/binding.h"
-#include "agent/daemon/directories.h"
-#include "agent/daemon/fence_file.h"
-#include "agent/daemon/overrides.h"
+#include "agent/runtime/directories.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/state/binding.h"
+#include "agent/state/fence_file.h"
+#include "agent/state/overrides.h"
 #include "tests/unit/remove_tree.h"
 
 #define NQN "nqn.2025-09.example.lab:a/b"

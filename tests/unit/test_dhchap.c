@@ -7,7 +7,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
-#include "fabric/host/dhchap.h"
+#include "fabric/nvme/dhchap.h"
 
 #define HEADER 16
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fabric/host/discovery.h"
+#include "fabric/nvme/discovery.h"
 #include "tests/unit/scripted_target.h"
 
 #define RECORD_SIZE 1024

@@ -7,7 +7,7 @@
 #include <nvme/types.h>
 #include <string.h>
 
-#include "fabric/host/discovery_log.h"
+#include "fabric/nvme/discovery_log.h"
 
 static const struct endpoint via_ipv4 = {.transport = TRANSPORT_TCP,
                                          .traddr = "192.0.2.6",

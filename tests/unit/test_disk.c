@@ -14,8 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "agent/disk/disk.h"
-#include "agent/disk/store_file.h"
+#include "agent/block/disk.h"
+#include "agent/block/store_file.h"
 #include "agent/runtime/runtime.h"
 
 #define DISK_SIZE (4 * MIB)

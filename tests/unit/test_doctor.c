@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/ctl/doctor/doctor.h"
 #include "agent/ctl/show.h"
-#include "agent/doctor/doctor.h"
 #include "tests/unit/fake_machine.h"
 
 #define PORT "sys/class/infiniband/mlx5_0/ports/1/"

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/doctor/probe.h"
+#include "agent/ctl/doctor/probe.h"
 #include "tests/unit/scripted_target.h"
 
 /* On an I/O queue. Get Log Page has the same number, so these targets have no ANA log to read. */

@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#include "fabric/host/resolve.h"
+#include "fabric/nvme/resolve.h"
 
 static struct cause cause;
 

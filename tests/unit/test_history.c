@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "agent/guard/history_file.h"
+#include "agent/monitor/latency/history_file.h"
 #include "policy/canary.h"
 
 static struct history history;

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fabric/host/ana_log.h"
-#include "fabric/host/identify.h"
+#include "fabric/nvme/ana_log.h"
+#include "fabric/nvme/identify.h"
 
 #define NQN "nqn.2025-09.example:disk"
 #define CAPABILITIES 127 /* 128 entries, pages of 4 KiB */

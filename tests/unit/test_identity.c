@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "fabric/host/identity.h"
+#include "fabric/nvme/identity.h"
 
 static void every_shared_identifier_must_agree(void **state)
 {

@@ -12,7 +12,7 @@
 
 #include "agent/base/text.h"
 #include "agent/config/config.h"
-#include "agent/import/import.h"
+#include "agent/ctl/import/import.h"
 
 #define SECRET "DHHC-1:00:hidden:"
 #define CONNECT "nvme connect -t tcp -a 192.0.2.1 -n nqn.x:a"

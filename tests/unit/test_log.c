@@ -17,9 +17,9 @@
 #include <systemd/sd-journal.h>
 
 #include "agent/base/text.h"
+#include "agent/runtime/log_events.h"
+#include "agent/runtime/log_output.h"
 #include "agent/runtime/thread.h"
-#include "agent/telemetry/log_events.h"
-#include "agent/telemetry/log_output.h"
 #include "policy/units.h"
 
 static pthread_mutex_t journal_stall = PTHREAD_MUTEX_INITIALIZER;

@@ -6,10 +6,10 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/phrase.h"
+#include "agent/block/contents.h"
 #include "agent/config/config.h"
 #include "agent/ctl/actions.h"
-#include "agent/mirror/contents.h"
-#include "agent/mirror/keeper.h"
+#include "agent/daemon/manager/manager.h"
 #include "tests/unit/fake_engine.h"
 #include "tests/unit/remove_tree.h"
 

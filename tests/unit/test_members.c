@@ -16,8 +16,8 @@
 
 #include "agent/base/fields.h"
 #include "agent/config/config.h"
-#include "agent/mirror/record.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/state/mirror_record.h"
 #include "agent/udev/members.h"
 #include "tests/unit/remove_tree.h"
 

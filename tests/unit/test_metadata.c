@@ -8,7 +8,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/volume/metadata.h"
+#include "agent/mirror/metadata.h"
 #include "policy/units.h"
 
 #define UPDATES_IN_A_ROW 5

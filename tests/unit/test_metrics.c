@@ -13,12 +13,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent/metrics/http.h"
-#include "agent/metrics/metrics.h"
-#include "agent/metrics/window.h"
+#include "agent/monitor/metrics/http.h"
+#include "agent/monitor/metrics/metrics.h"
+#include "agent/monitor/metrics/window.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/thread.h"
-#include "agent/telemetry/log.h"
 
 #define GET "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
 

@@ -12,8 +12,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "agent/metrics/series.h"
-#include "agent/nic/trend.h"
+#include "agent/monitor/metrics/series.h"
+#include "agent/monitor/nic/trend.h"
 #include "tests/unit/remove_tree.h"
 
 #define PORT "infiniband/mlx5_1/ports/1/"

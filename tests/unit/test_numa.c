@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "agent/config/value.h"
-#include "agent/nic/numa.h"
+#include "agent/monitor/nic/numa.h"
 #include "tests/unit/fake_machine.h"
 
 #define NET "sys/class/net/"

@@ -11,9 +11,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/disk/saver.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/state/saver.h"
 
 #define SAVES 20
 

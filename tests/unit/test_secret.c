@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fabric/host/secret.h"
+#include "fabric/nvme/secret.h"
 
 /* From `nvme gen-dhchap-key`, for these tests alone. */
 #define BODY "3XEaLhg0Fct3NmKVjA7hcxBI6SpXZ8a9wQR7ZGpnTIVKORDI"

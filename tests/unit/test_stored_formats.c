@@ -9,12 +9,12 @@
 
 #include <cmocka.h>
 
-#include "agent/guard/baseline_file.h"
-#include "agent/guard/history_file.h"
-#include "agent/mirror/record.h"
+#include "agent/mirror/dirty_map.h"
+#include "agent/monitor/latency/baseline_file.h"
+#include "agent/monitor/latency/history_file.h"
 #include "agent/runtime/saved_file.h"
-#include "agent/volume/dirty_map.h"
-#include "fabric/remote/fence.h"
+#include "agent/state/mirror_record.h"
+#include "fabric/multipath/fence.h"
 
 #define V1 SOURCE_DIR "/tests/unit/samples/v1/"
 #define VOLUME_SIZE (64 * MIB)

@@ -14,7 +14,7 @@
 
 #include <cmocka.h>
 
-#include "fabric/host/commands.h"
+#include "fabric/nvme/commands.h"
 #include "tests/unit/tcp_peer.h"
 
 #define BIG (128U * 1024)

@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/daemon/netlink.h"
 #include "agent/udev/mirror_links.h"
-#include "agent/udev/monitor.h"
 
 #include <linux/if.h> /* after <net/if.h>, for IFF_LOWER_UP */
 

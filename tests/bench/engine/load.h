@@ -1,7 +1,7 @@
 /* The workers' threads, which stand in for ublk: each keeps random 4 KiB requests under way. */
 #pragma once
 
-#include "agent/volume/volume.h"
+#include "agent/mirror/volume.h"
 #include "tests/bench/engine/bench.h"
 
 /* Of the measured I/O. Sums over the workers, but `elapsed` is the slowest one's. */

@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/mirror/mirror.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/thread.h"
-#include "agent/volume/mirror.h"
-#include "fabric/remote/remote.h"
+#include "fabric/multipath/remote.h"
 #include "tests/bench/engine/allocations.h"
 #include "tests/bench/engine/load.h"
 #include "tests/bench/engine/null_devices.h"

@@ -1,9 +1,9 @@
 /* A target and a disk that move no data, and answer everything at the loop's next turn. */
 #pragma once
 
-#include "agent/volume/metadata.h"
+#include "agent/mirror/metadata.h"
 #include "fabric/base/copy.h"
-#include "fabric/host/transport.h"
+#include "fabric/nvme/transport.h"
 
 /* The workers must be bare loops. */
 struct transport *null_transport(void);

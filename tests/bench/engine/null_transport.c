@@ -1,7 +1,7 @@
 #include <nvme/types.h>
 #include <stdlib.h>
 
-#include "fabric/host/capsule.h"
+#include "fabric/nvme/capsule.h"
 #include "tests/bench/engine/bare_loop.h"
 #include "tests/bench/engine/bench.h"
 #include "tests/bench/engine/null_devices.h"

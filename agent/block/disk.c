@@ -1,0 +1,273 @@
+#include "agent/block/disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <systemd/sd-id128.h>
+#include <unistd.h>
+
+#include "agent/block/backing.h"
+#include "agent/block/identify.h"
+#include "agent/block/sysfs.h"
+#include "agent/block/write_count.h"
+#include "agent/runtime/ring.h"
+
+#define ZEROES_SIZE (256 * KIB)
+#define RETRIES_MAX 16
+
+/* The ways to zero come first, best first. */
+enum step {
+    STEP_PUNCH_HOLE,
+    STEP_ZERO_RANGE,
+    STEP_WRITE_ZEROES,
+    STEP_READ,
+    STEP_WRITE,
+    STEP_SYNC,
+    STEP_REFUSE,
+};
+
+struct disk {
+    struct copy copy;
+    const struct loops *loops;
+    struct disk_info info;
+    int fd;
+    void *zeroes;
+    struct write_count *count; /* NULL if none is kept */
+    atomic_bool unsupported[STEP_WRITE_ZEROES];
+};
+
+/* Lives in the I/O's scratch space. */
+struct __attribute__((may_alias)) progress {
+    struct ring_op op;
+    struct disk *disk;
+    struct loop *loop;
+    enum step step;
+    uint32_t done;
+    unsigned retries;
+};
+
+_Static_assert(sizeof(struct progress) <= sizeof(((struct copy_io *)0)->scratch), "it must fit");
+
+/* The bytes that the present step is to change. */
+static uint32_t step_changes(const struct copy_io *io, const struct progress *progress)
+{
+    uint32_t left = io->length - progress->done;
+
+    if (progress->step == STEP_WRITE_ZEROES)
+        return (uint32_t)min_u64(left, ZEROES_SIZE);
+    return progress->step < STEP_WRITE_ZEROES || progress->step == STEP_WRITE ? left : 0;
+}
+
+static void issue(struct copy_io *io, struct progress *progress)
+{
+    struct disk *disk = progress->disk;
+    uint64_t offset = io->offset + progress->done;
+    uint32_t left = io->length - progress->done;
+    struct io_uring_sqe sqe = {0};
+
+    while (progress->step < STEP_WRITE_ZEROES && atomic_load(&disk->unsupported[progress->step]))
+        progress->step++;
+    switch (progress->step) {
+    case STEP_PUNCH_HOLE:
+    case STEP_ZERO_RANGE:
+        /* Both promise zeroes, on a block device too; neither is a mere discard. */
+        io_uring_prep_fallocate(
+            &sqe, disk->fd,
+            FALLOC_FL_KEEP_SIZE |
+                (progress->step == STEP_PUNCH_HOLE ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE),
+            (off_t)offset, left);
+        break;
+    case STEP_WRITE_ZEROES:
+        io_uring_prep_write(&sqe, disk->fd, disk->zeroes, step_changes(io, progress), offset);
+        break;
+    case STEP_READ:
+        io_uring_prep_read(&sqe, disk->fd, (char *)(*io->buffer)->data + progress->done, left,
+                           offset);
+        break;
+    case STEP_WRITE:
+        io_uring_prep_write(&sqe, disk->fd, (char *)(*io->buffer)->data + progress->done, left,
+                            offset);
+        sqe.rw_flags = io->flags & IO_FUA ? RWF_DSYNC : 0;
+        break;
+    case STEP_SYNC:
+        io_uring_prep_fsync(&sqe, disk->fd, IORING_FSYNC_DATASYNC);
+        break;
+    case STEP_REFUSE:
+        io_uring_prep_nop(&sqe);
+        break;
+    }
+    if (disk->count && step_changes(io, progress))
+        disk->count->begun += step_changes(io, progress);
+    ring_queue(progress->loop, &sqe, &progress->op);
+}
+
+#define MORE_TO_DO 1
+
+/* Takes a step's result. Returns MORE_TO_DO, or the outcome. */
+static int advance(struct copy_io *io, struct progress *progress, int result)
+{
+    bool allocating = progress->step < STEP_WRITE_ZEROES;
+
+    if (progress->step == STEP_REFUSE)
+        return -EINVAL;
+    if ((result == -EINTR || result == -EAGAIN) && progress->retries++ < RETRIES_MAX)
+        return MORE_TO_DO;
+    if (allocating && (result == -EOPNOTSUPP || result == -EINVAL || result == -ENOSPC)) {
+        if (result == -EOPNOTSUPP)
+            atomic_store(&progress->disk->unsupported[progress->step], true);
+        if (result == -EOPNOTSUPP && progress->step == STEP_PUNCH_HOLE)
+            progress->disk->copy.writes_zeroes = true;
+        progress->step++;
+        return MORE_TO_DO;
+    }
+    if (result < 0 || progress->step == STEP_SYNC)
+        return result;
+    if (!allocating && result == 0)
+        return -EIO; /* it has shrunk */
+    progress->done = allocating ? io->length : progress->done + (uint32_t)result;
+    if (progress->done < io->length)
+        return MORE_TO_DO;
+    if (progress->step > STEP_WRITE_ZEROES || !(io->flags & IO_FUA))
+        return 0;
+    progress->step = STEP_SYNC;
+    return MORE_TO_DO;
+}
+
+static void step_done(struct ring_op *op, int result)
+{
+    struct copy_io *io = container_of(op, struct copy_io, scratch);
+    struct progress *progress = (struct progress *)io->scratch;
+
+    if (progress->disk->count && step_changes(io, progress))
+        progress->disk->count->ended += step_changes(io, progress);
+    result = advance(io, progress, result);
+    if (result == MORE_TO_DO)
+        issue(io, progress);
+    else
+        io->done(io, result);
+}
+
+static enum step first_step(const struct disk *disk, const struct copy_io *io)
+{
+    if (io->op == IO_FLUSH)
+        return STEP_SYNC;
+    /* A file would grow rather than refuse. */
+    if (io->length == 0 || io->offset > disk->info.size ||
+        io->length > disk->info.size - io->offset)
+        return STEP_REFUSE;
+    if (io->op == IO_READ)
+        return STEP_READ;
+    if (io->op == IO_WRITE)
+        return STEP_WRITE;
+    return io->op == IO_DISCARD || (io->flags & IO_MAY_UNMAP) ? STEP_PUNCH_HOLE : STEP_ZERO_RANGE;
+}
+
+static void disk_submit(struct copy *copy, unsigned worker, struct copy_io *io)
+{
+    struct disk *disk = container_of(copy, struct disk, copy);
+    struct progress *progress = (struct progress *)io->scratch;
+
+    *progress = (struct progress){
+        .op.done = step_done,
+        .disk = disk,
+        .loop = disk->loops->workers[worker],
+        .step = first_step(disk, io),
+    };
+    issue(io, progress);
+}
+
+static const struct copy_ops disk_ops = {.submit = disk_submit};
+
+/* A SATA disk cannot: the kernel then writes the zeroes out. */
+static bool offloads_zeroes(int fd)
+{
+    uint64_t most;
+
+    return block_queue_number(fd, "write_zeroes_max_bytes", &most) == 0 && most > 0;
+}
+
+int disk_open(const struct loops *loops, const char *path, struct disk **ret_disk,
+              struct cause *cause)
+{
+    struct backing backing;
+    struct disk *disk;
+    int error = backing_open(path, 0, "mirror", &backing, cause);
+
+    if (error)
+        return error;
+    disk = calloc(1, sizeof(*disk));
+    if (!disk) {
+        close(backing.fd);
+        return cause_set(cause, -ENOMEM, "cannot open %s: out of memory", path);
+    }
+    disk->copy = (struct copy){.ops = &disk_ops, .volatile_cache = true};
+    disk->copy.writes_zeroes = !backing.is_file && !offloads_zeroes(backing.fd);
+    disk->loops = loops;
+    disk->fd = backing.fd;
+    disk->info.size = backing.size - backing.size % backing.alignment;
+    disk->info.block_size = backing.alignment;
+    disk->zeroes = mmap(NULL, ZEROES_SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    error = disk->zeroes == MAP_FAILED ? -ENOMEM : disk_identify(disk->fd, &disk->info);
+    if (error) {
+        disk_close(disk);
+        return cause_set(cause, error, "cannot examine %s: %s", path, strerror(-error));
+    }
+    *ret_disk = disk;
+    return 0;
+}
+
+void disk_close(struct disk *disk)
+{
+    if (!disk)
+        return;
+    if (disk->zeroes != MAP_FAILED)
+        munmap(disk->zeroes, ZEROES_SIZE);
+    write_count_close(disk->count, disk->fd);
+    close(disk->fd);
+    free(disk);
+}
+
+enum outside_writes disk_count_writes(struct disk *disk, const char *runtime_dir,
+                                      const uint8_t held_in[BOOT_ID_SIZE])
+{
+    sd_id128_t then = SD_ID128_NULL;
+    sd_id128_t now;
+
+    if (held_in)
+        memcpy(then.bytes, held_in, BOOT_ID_SIZE);
+    disk->count = write_count_open(disk->fd, runtime_dir, disk->info.identity,
+                                   !sd_id128_is_null(then) && sd_id128_get_boot(&now) == 0 &&
+                                       !sd_id128_equal(then, now));
+    if (!held_in)
+        disk_forget_outside_writes(disk);
+    return disk->count ? (enum outside_writes)disk->count->verdict : OUTSIDE_WRITES_UNKNOWN;
+}
+
+void disk_update_count(struct disk *disk)
+{
+    if (disk->count)
+        write_count_update(disk->count, disk->fd);
+}
+
+void disk_forget_outside_writes(struct disk *disk)
+{
+    if (disk->count)
+        disk->count->verdict = OUTSIDE_WRITES_NONE;
+}
+
+struct copy *disk_copy(struct disk *disk)
+{
+    return &disk->copy;
+}
+
+const struct disk_info *disk_info(const struct disk *disk)
+{
+    return &disk->info;
+}
+
+int disk_fd(const struct disk *disk)
+{
+    return disk->fd;
+}

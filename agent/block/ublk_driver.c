@@ -1,0 +1,254 @@
+#include "agent/block/ublk_driver.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <isa-l/crc64.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "agent/runtime/ring.h"
+#include "agent/runtime/thread.h"
+#include "policy/units.h"
+
+#define CONTROL_DEVICE "/dev/ublk-control"
+#define COMMAND_GET_FEATURES 0x13
+#define COMMAND_DELETE_ASYNC 0x14
+#define NO_DEVICE UINT32_MAX
+
+#define PATIENCE (60 * SEC)
+#define DELETE_PATIENCE (3 * SEC)
+
+struct command {
+    uint32_t opcode;
+    unsigned number;
+    uint64_t argument;
+    void *payload;
+    uint16_t size;
+    uint64_t patience; /* 0 for the default */
+};
+
+static int await_result(struct io_uring *ring, uint64_t patience)
+{
+    uint64_t deadline = monotonic_now() + patience;
+    struct __kernel_timespec slice = {.tv_sec = 1};
+    struct io_uring_cqe *cqe = NULL;
+
+    while (io_uring_wait_cqe_timeout(ring, &cqe, &slice) < 0 || !cqe)
+        if (monotonic_now() >= deadline)
+            return -ETIMEDOUT;
+    return cqe->res;
+}
+
+static int exchange(struct io_uring *ring, int fd, const struct command *command)
+{
+    /* Never freed after a timeout, since the driver may still write to it. */
+    void *payload = malloc(command->size + 1U);
+    struct ublksrv_ctrl_cmd header = {
+        .dev_id = command->number,
+        .queue_id = UINT16_MAX,
+        .len = command->size,
+        .addr = command->size ? (uintptr_t)payload : 0,
+        .data = {command->argument},
+    };
+    struct io_uring_sqe *sqe = io_uring_get_sqe(ring);
+    int result;
+
+    if (!payload)
+        return -ENOMEM;
+    if (command->size)
+        memcpy(payload, command->payload, command->size);
+    memset(sqe, 0, 2 * sizeof(*sqe));
+    sqe->opcode = IORING_OP_URING_CMD;
+    sqe->fd = fd;
+    sqe->cmd_op = command->opcode;
+    memcpy((char *)sqe + offsetof(struct io_uring_sqe, cmd), &header, sizeof(header));
+    result = io_uring_submit(ring);
+    if (result >= 0)
+        result = await_result(ring, command->patience ? command->patience : PATIENCE);
+    if (result == -ETIMEDOUT)
+        return result; /* NOLINT(clang-analyzer-unix.Malloc) */
+    if (command->size)
+        memcpy(command->payload, payload, command->size);
+    free(payload);
+    return result;
+}
+
+/* Each command has its own ring. Closing that interrupts a command that is overdue. */
+static int run(struct command command)
+{
+    int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
+    struct io_uring ring;
+    int result;
+
+    if (fd < 0)
+        return -errno;
+    result = io_uring_queue_init(2, &ring, IORING_SETUP_SQE128);
+    if (result == 0) {
+        result = exchange(&ring, fd, &command);
+        io_uring_queue_exit(&ring);
+    }
+    close(fd);
+    return result;
+}
+
+int driver_get_features(uint64_t *ret_features)
+{
+    *ret_features = 0;
+    return run((struct command){.opcode = DRIVER_QUERY(COMMAND_GET_FEATURES),
+                                .number = NO_DEVICE,
+                                .payload = ret_features,
+                                .size = sizeof(*ret_features)});
+}
+
+static int explain_no_permission(int error, struct cause *cause)
+{
+    return cause_set(cause, error,
+                     "no permission to use " CONTROL_DEVICE ". Run as root, with CAP_SYS_ADMIN and "
+                     "access to the ublk devices");
+}
+
+int driver_check(struct cause *cause)
+{
+    int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
+    struct utsname system = {0};
+    uint64_t features;
+    int error;
+
+    if (fd < 0 && (errno == EACCES || errno == EPERM))
+        return explain_no_permission(-errno, cause);
+    if (fd < 0 && (errno == ENOENT || errno == ENODEV || errno == ENXIO))
+        return cause_set(cause, -ENODEV,
+                         "the ublk driver is not loaded: there is no " CONTROL_DEVICE ". Run "
+                         "`modprobe ublk_drv`; if that fails, boot a kernel of 6.5 or later with "
+                         "CONFIG_BLK_DEV_UBLK");
+    if (fd < 0)
+        return cause_set(cause, -errno, "cannot open " CONTROL_DEVICE ": %m");
+    close(fd);
+    error = ring_check(cause);
+    if (error)
+        return error;
+
+    error = driver_get_features(&features);
+    if (error == -EPERM || error == -EACCES)
+        return explain_no_permission(error, cause);
+    if (error == -ENOMEM || error == -EMFILE || error == -ETIMEDOUT)
+        return cause_set(cause, error, "cannot query the ublk driver: %s", strerror(-error));
+    if (!error && (features & RECOVERY_FLAGS) == RECOVERY_FLAGS)
+        return 0;
+    uname(&system);
+    return cause_set(cause, -EOPNOTSUPP,
+                     "the ublk driver of kernel %s is too old. Boot Linux 6.5 or later",
+                     system.release);
+}
+
+int driver_add(struct ublksrv_ctrl_dev_info *info)
+{
+    info->dev_id = NO_DEVICE;
+    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_ADD_DEV),
+                                .number = NO_DEVICE,
+                                .payload = info,
+                                .size = sizeof(*info)});
+}
+
+int driver_get_info(unsigned number, struct ublksrv_ctrl_dev_info *ret_info)
+{
+    *ret_info = (struct ublksrv_ctrl_dev_info){0};
+    return run((struct command){.opcode = DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO),
+                                .number = number,
+                                .payload = ret_info,
+                                .size = sizeof(*ret_info)});
+}
+
+int driver_get_params(unsigned number, struct ublk_params *ret_params)
+{
+    *ret_params = (struct ublk_params){.len = sizeof(*ret_params)};
+    return run((struct command){.opcode = DRIVER_QUERY(UBLK_CMD_GET_PARAMS),
+                                .number = number,
+                                .payload = ret_params,
+                                .size = sizeof(*ret_params)});
+}
+
+int driver_set_params(unsigned number, struct ublk_params *params)
+{
+    params->len = sizeof(*params);
+    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_SET_PARAMS),
+                                .number = number,
+                                .payload = params,
+                                .size = sizeof(*params)});
+}
+
+int driver_start(unsigned number)
+{
+    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_START_DEV),
+                                .number = number,
+                                .argument = (uint64_t)getpid()});
+}
+
+int driver_end_recovery(unsigned number)
+{
+    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_END_USER_RECOVERY),
+                                .number = number,
+                                .argument = (uint64_t)getpid()});
+}
+
+int driver_start_recovery(unsigned number)
+{
+    return run(
+        (struct command){.opcode = DRIVER_ORDER(UBLK_CMD_START_USER_RECOVERY), .number = number});
+}
+
+int driver_stop(unsigned number)
+{
+    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_STOP_DEV), .number = number});
+}
+
+int driver_delete(unsigned number)
+{
+    int error =
+        run((struct command){.opcode = DRIVER_QUERY(COMMAND_DELETE_ASYNC), .number = number});
+    char path[64];
+
+    if (!error || error == -ENODEV)
+        return 0;
+    /* Older kernels delete the device at once too, but then wait for its last user. */
+    error = run((struct command){
+        .opcode = DRIVER_ORDER(UBLK_CMD_DEL_DEV), .number = number, .patience = DELETE_PATIENCE});
+    snprintf(path, sizeof(path), "/sys/class/ublk-char/ublkc%u", number);
+    return error == -ETIMEDOUT && access(path, F_OK) < 0 ? 0 : error;
+}
+
+int driver_explain(struct cause *cause, int error, const char *action, unsigned number)
+{
+    return cause_set(cause, error, "cannot %s /dev/ublkb%u: %s. See the kernel's log", action,
+                     number, strerror(-error));
+}
+
+/* A tag is this mark, which also versions the scheme, above 48 bits of the key's checksum. */
+#define TAG_MARK UINT64_C(0x6e76)
+#define TAG_MARK_SHIFT 48
+
+uint64_t device_tag(const char *key)
+{
+    uint64_t checksum = crc64_ecma_refl(0, (const unsigned char *)key, strlen(key));
+
+    return TAG_MARK << TAG_MARK_SHIFT | (checksum & ((UINT64_C(1) << TAG_MARK_SHIFT) - 1));
+}
+
+/* Any user can make an unprivileged device with any tag, so those are never ours. */
+#define FLAG_UNPRIVILEGED (UINT64_C(1) << 5)
+
+bool device_is_ours(const struct ublksrv_ctrl_dev_info *info)
+{
+    return info->ublksrv_flags >> TAG_MARK_SHIFT == TAG_MARK &&
+           (info->flags & (RECOVERY_FLAGS | FLAG_UNPRIVILEGED)) == RECOVERY_FLAGS;
+}
+
+bool device_number_is_ours(unsigned number)
+{
+    struct ublksrv_ctrl_dev_info info;
+
+    return driver_get_info(number, &info) == 0 && device_is_ours(&info);
+}

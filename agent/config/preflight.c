@@ -1,0 +1,124 @@
+#include "agent/config/preflight.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/capability.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/block/ublk_driver.h"
+#include "agent/runtime/log.h"
+#include "agent/state/binding.h"
+#include "agent/ublk/export.h"
+
+/* Returns the limit that then holds. */
+static rlim_t raise_limit(__rlimit_resource_t resource)
+{
+    struct rlimit limit;
+    rlim_t before;
+
+    if (getrlimit(resource, &limit) < 0)
+        return RLIM_INFINITY;
+    before = limit.rlim_cur;
+    limit.rlim_cur = limit.rlim_max;
+    return setrlimit(resource, &limit) == 0 ? limit.rlim_cur : before;
+}
+
+static bool may_lock_any_amount(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    return syscall(SYS_capget, &header, data) == 0 &&
+           (data[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK));
+}
+
+static bool any_rdma(const struct path_config *paths, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (paths[i].endpoint.transport == TRANSPORT_RDMA)
+            return true;
+    }
+    return false;
+}
+
+uint64_t preflight_locked_memory(const struct config *config)
+{
+    uint64_t buffers = 0;
+
+    for (size_t i = 0; i < config->volume_count; i++) {
+        const struct volume_config *volume = &config->volumes[i];
+
+        if (any_rdma(volume->paths, volume->path_count) ||
+            any_rdma(volume->discover, volume->discover_count))
+            buffers +=
+                (uint64_t)config->agent.workers *
+                    buffers_per_worker(volume->queue_depth, credits_for(volume->queue_depth)) +
+                1;
+    }
+    return buffers * IO_BUFFER_SIZE;
+}
+
+static int check_locked_memory(const struct config *config, struct cause *cause)
+{
+    uint64_t allowed = raise_limit(RLIMIT_MEMLOCK);
+    uint64_t needed = preflight_locked_memory(config);
+
+    if (allowed >= needed || may_lock_any_amount())
+        return 0;
+    return cause_set(cause, -ENOMEM,
+                     "RDMA needs at least %" PRIu64 " MiB of locked memory, but the memlock limit "
+                     "is %" PRIu64 " KiB. Set LimitMEMLOCK=infinity in the unit, run 'ulimit -l "
+                     "unlimited', or grant CAP_IPC_LOCK.",
+                     (needed + MIB - 1) / MIB, allowed / KIB);
+}
+
+void preflight_lock_memory(void)
+{
+    /* Under a limit, locking future memory would make allocations fail. */
+    bool allowed = raise_limit(RLIMIT_MEMLOCK) == RLIM_INFINITY || may_lock_any_amount();
+
+    /* The code is read in now; stacks and heaps are locked as far as they come to be used. */
+    if (!allowed || mlockall(MCL_CURRENT) < 0 || mlockall(MCL_FUTURE | MCL_ONFAULT) < 0)
+        log_event(LOG_EVENT_NOTE, NULL, NULL,
+                  "nvpathd cannot lock its memory, so I/O may stall when the host runs short. Set "
+                  "LimitMEMLOCK=infinity in the unit, or grant CAP_IPC_LOCK.");
+}
+
+void preflight_raise_limits(void)
+{
+    (void)raise_limit(RLIMIT_NOFILE);
+    (void)raise_limit(RLIMIT_MEMLOCK);
+}
+
+int preflight_check(const struct config *config, struct cause *cause)
+{
+    preflight_raise_limits();
+    if (check_locked_memory(config, cause) < 0)
+        return cause->error;
+    return driver_check(cause);
+}
+
+unsigned preflight_workers(const struct config *config, const char *state_dir)
+{
+    unsigned workers = config->agent.workers;
+
+    for (size_t i = 0; i < config->volume_count; i++) {
+        const struct volume_config *volume = &config->volumes[i];
+        struct export_info device;
+        struct binding binding;
+        struct cause cause; /* the volume reports its own trouble when it starts */
+
+        if (binding_find_by_address(state_dir, volume->nqn, volume->nsid, &binding, &cause) < 0 ||
+            export_find(binding_key(&binding), &device, &cause) < 0 || device.queues <= workers ||
+            device.queues > WORKERS_MAX)
+            continue;
+        workers = device.queues;
+        log_event(LOG_EVENT_NOTE, volume->name, NULL,
+                  "Its device has %u queues, so nvpathd runs that many workers.", workers);
+    }
+    return workers;
+}

@@ -1,0 +1,338 @@
+#include "agent/ctl/doctor/doctor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/base/fields.h"
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
+#include "agent/ctl/doctor/adapter.h"
+#include "agent/ctl/doctor/host.h"
+#include "agent/ctl/doctor/path.h"
+#include "agent/ctl/doctor/placement.h"
+#include "agent/state/binding.h"
+
+struct examination {
+    const struct doctor_source *source;
+    const struct doctor_request *request;
+    json_object *checks;
+    pid_t daemon;
+    struct phrase state_dir;
+    struct config *config; /* NULL if it was refused */
+    struct host_facts host;
+    struct adapter_facts *adapters;
+    size_t adapter_count;
+
+    /* Of the volume in hand. */
+    struct path_facts paths[REMOTE_PATHS_MAX];
+    size_t path_count;
+    struct discovery_facts discovered;
+};
+
+static struct findings about(const struct examination *exam, const char *group, const char *volume,
+                             const char *subject)
+{
+    return (struct findings){exam->checks, group, volume, subject};
+}
+
+/* As requested, or as the daemon was told, which is relative to where that runs. */
+static struct phrase place(const struct examination *exam, const char *requested, const char *field,
+                           const char *otherwise)
+{
+    const char *told = get_text(exam->request->status, field);
+
+    if (requested || !told[0])
+        return phrase("%s", requested ? requested : otherwise);
+    if (told[0] == '/')
+        return phrase("%s", told);
+    return phrase("%s/%d/cwd/%s", exam->source->procfs, exam->daemon, told);
+}
+
+static void examine_daemon(const struct examination *exam, const struct findings *findings)
+{
+    const struct doctor_request *request = exam->request;
+    const struct cause *trouble = &request->status_trouble;
+
+    if (request->status)
+        find(findings, "daemon", RESULT_PASS, NULL, "nvpathd %s runs as process %d",
+             get_text(request->status, "version"), exam->daemon);
+    else if (trouble->error == -ECONNREFUSED)
+        find(findings, "daemon", RESULT_WARN,
+             "start it, or name its directory with --runtime-dir. The other checks do not need it",
+             "nvpathd is not running");
+    else
+        find_cause(findings, "daemon", trouble->error == -ETIMEDOUT ? RESULT_FAIL : RESULT_UNKNOWN,
+                   trouble, "see its log");
+}
+
+static void examine_configuration(struct examination *exam, const struct findings *findings)
+{
+    struct phrase file = place(exam, exam->request->config_file, "config_file", "");
+    struct cause cause = {0};
+
+    if (config_load(file.text[0] ? file.text : NULL, &exam->config, &cause) < 0) {
+        find_cause(findings, "configuration", cause.error == -EACCES ? RESULT_UNKNOWN : RESULT_FAIL,
+                   &cause,
+                   cause.error == -EACCES ? "run the doctor as root"
+                                          : "correct it; no path is checked until then");
+        return;
+    }
+
+    size_t count = exam->config->volume_count;
+
+    find(findings, "configuration", count ? RESULT_PASS : RESULT_WARN,
+         "add a [volume] section, or name another file with --config", "%s has %zu volume%s",
+         file.text[0] ? file.text : CONFIG_DEFAULT_FILE, count, count == 1 ? "" : "s");
+}
+
+static void examine_host(struct examination *exam)
+{
+    struct findings findings = about(exam, "host", NULL, NULL);
+    const char *daemon_nqn = get_text(exam->request->status, "hostnqn");
+
+    examine_configuration(exam, &findings);
+    examine_daemon(exam, &findings);
+    host_gather(exam->source, exam->config, exam->state_dir.text, exam->daemon, &exam->host);
+    host_judge(&exam->host, daemon_nqn, &findings);
+    if (daemon_nqn[0])
+        text_copy(exam->host.identity.nqn, sizeof(exam->host.identity.nqn), daemon_nqn);
+}
+
+static struct adapter_facts *adapter_for(struct examination *exam, const char *link)
+{
+    struct adapter_facts *adapters = exam->adapters;
+
+    for (size_t i = 0; i < exam->adapter_count; i++) {
+        if (strcmp(adapters[i].link, link) == 0)
+            return &adapters[i];
+    }
+    adapters = reallocarray(adapters, exam->adapter_count + 1, sizeof(*adapters));
+    if (!adapters)
+        return NULL;
+    exam->adapters = adapters;
+
+    struct adapter_facts *adapter = memset(&adapters[exam->adapter_count++], 0, sizeof(*adapter));
+
+    text_copy(adapter->link, sizeof(adapter->link), link);
+    return adapter;
+}
+
+static int note_adapters(struct examination *exam, const struct path_facts *path)
+{
+    const struct nic_location *location = &path->location;
+    const struct endpoint *endpoint = &path->config.endpoint;
+
+    for (unsigned i = 0; i < location->link_count; i++) {
+        struct adapter_facts *adapter = adapter_for(exam, location->links[i]);
+
+        if (!adapter)
+            return -ENOMEM;
+        adapter->carries_tcp |= endpoint->transport == TRANSPORT_TCP;
+        if (location->device[0]) {
+            memcpy(adapter->device, location->device, sizeof(adapter->device));
+            adapter->port = location->port;
+        }
+        if (!path_is_roce(path))
+            continue;
+        adapter->carries_roce = true;
+        adapter->untagged_roce |= strcmp(location->netdev, adapter->link) == 0;
+        if (endpoint->tos < 0)
+            adapter->uses_default_dscp = true;
+        else
+            adapter->dscps |= UINT64_C(1) << (endpoint->tos >> 2);
+    }
+    return 0;
+}
+
+static struct probe_target target_of(const struct examination *exam,
+                                     const struct volume_config *volume,
+                                     const struct endpoint *endpoint)
+{
+    return (struct probe_target){*endpoint, &exam->host.identity, &volume->remote, volume->nqn,
+                                 volume->nsid};
+}
+
+static void add_path(struct examination *exam, const struct path_config *config)
+{
+    for (size_t i = 0; i < exam->path_count; i++) {
+        if (endpoint_same_path(&exam->paths[i].config.endpoint, &config->endpoint))
+            return;
+    }
+    if (exam->path_count < ARRAY_SIZE(exam->paths))
+        exam->paths[exam->path_count++] = (struct path_facts){.config = *config};
+}
+
+static void examine_discovery(struct examination *exam, const struct volume_config *volume,
+                              const struct path_config *controller)
+{
+    struct findings findings = about(exam, "path", volume->name, controller->name);
+    struct probe_target target = target_of(exam, volume, &controller->endpoint);
+    struct discovery_facts *found = &exam->discovered;
+
+    if (exam->host.identity_state == IDENTITY_UNREADABLE) {
+        find(&findings, "discovery", RESULT_UNKNOWN, "see the host-nqn check",
+             "not tried without this host's identity");
+        return;
+    }
+    exam->source->discover(&target, found);
+    if (found->trouble.error < 0)
+        find_cause(&findings, "discovery", found->count ? RESULT_WARN : RESULT_FAIL,
+                   &found->trouble, "check the discover line, and the target's log");
+    else
+        find(&findings, "discovery", found->count ? RESULT_PASS : RESULT_FAIL,
+             "compare `nqn` with `nvpathctl discover`, and check the subsystem's allowed hosts",
+             "it lists %zu port%s for the subsystem", found->count, found->count == 1 ? "" : "s");
+    for (size_t i = 0; i < found->count; i++) {
+        struct path_config path = {.endpoint = found->endpoints[i]};
+
+        endpoint_name(&path.endpoint, path.name);
+        add_path(exam, &path);
+    }
+}
+
+static void examine_path(struct examination *exam, const struct volume_config *volume,
+                         struct path_facts *path, struct expected_disk *expected)
+{
+    struct findings findings = about(exam, "path", volume->name, path->config.name);
+    struct probe_target target = target_of(exam, volume, &path->config.endpoint);
+
+    path_gather(exam->source, path);
+    path->probed = exam->host.identity_state != IDENTITY_UNREADABLE;
+    if (path->probed)
+        exam->source->probe(&target, &path->probe);
+    if (namespace_id_is_empty(&expected->id))
+        *expected = (struct expected_disk){path->probe.info.id, path->config.name};
+    path_judge_link(path, &findings);
+    path_judge_target(path, expected, &findings);
+}
+
+/* A path that is a standby only warns, but some path has to serve. */
+static void judge_service(const struct examination *exam, const struct findings *findings)
+{
+    size_t tried = 0;
+    size_t working = 0;
+
+    for (size_t i = 0; i < exam->path_count; i++) {
+        tried += exam->paths[i].probed;
+        working += exam->paths[i].probe.large.count > 0;
+    }
+    if (tried == 0 && exam->host.identity_state == IDENTITY_UNREADABLE)
+        find(findings, "readable", RESULT_UNKNOWN, "see the host-nqn check", "no path was tried");
+    else
+        find(findings, "readable", working ? RESULT_PASS : RESULT_FAIL, "see each path's checks",
+             "over %zu of %zu path%s", working, tried, tried == 1 ? "" : "s");
+}
+
+static int examine_volume(struct examination *exam, const struct volume_config *volume)
+{
+    struct findings findings = about(exam, "volume", volume->name, NULL);
+    struct expected_disk expected = {0};
+    struct initiator_facts initiator;
+    struct binding binding;
+    struct cause unbound;
+
+    if (binding_find_by_address(exam->state_dir.text, volume->nqn, volume->nsid, &binding,
+                                &unbound) == 0)
+        expected.id = binding.disk.id;
+    exam->path_count = 0;
+    for (size_t i = 0; i < volume->path_count; i++)
+        add_path(exam, &volume->paths[i]);
+    for (size_t i = 0; i < volume->discover_count; i++)
+        examine_discovery(exam, volume, &volume->discover[i]);
+    for (size_t i = 0; i < exam->path_count; i++) {
+        examine_path(exam, volume, &exam->paths[i], &expected);
+        if (note_adapters(exam, &exam->paths[i]) < 0)
+            return -ENOMEM;
+    }
+    judge_service(exam, &findings);
+    paths_judge_together(exam->paths, exam->path_count, &findings);
+    initiator_gather(exam->source, volume, &expected.id, &initiator);
+    initiator_judge(&initiator, &findings);
+    return 0;
+}
+
+static void examine_adapters(struct examination *exam)
+{
+    bool counts_pauses = false;
+
+    for (size_t i = 0; i < exam->adapter_count; i++) {
+        adapter_gather(exam->source, &exam->adapters[i]);
+        counts_pauses |= adapter_leader(&exam->adapters[i].totals, NIC_PAUSE_FRAMES) != NULL;
+    }
+    if (counts_pauses)
+        exam->source->sleep(exam->request->sample);
+    for (size_t i = 0; i < exam->adapter_count; i++) {
+        struct adapter_facts *adapter = &exam->adapters[i];
+        struct findings findings = about(exam, "network", NULL, adapter->link);
+
+        adapter_sample(exam->source, adapter);
+        adapter_judge_driver(adapter, &findings);
+        if (adapter->carries_roce)
+            adapter_judge_lossless(adapter, &findings);
+        adapter_judge_traffic(adapter, &findings);
+    }
+}
+
+static void examine_placement(const struct examination *exam)
+{
+    struct findings findings = about(exam, "placement", NULL, NULL);
+    struct machine_facts machine;
+
+    machine_gather(exam->source, exam->config, exam->daemon, &machine);
+    machine_judge(&machine, &findings);
+    for (size_t i = 0; i < exam->adapter_count; i++) {
+        struct placement_facts placement;
+
+        findings.subject = exam->adapters[i].link;
+        placement_gather(exam->source, exam->adapters[i].link, &placement);
+        placement_judge(&machine, &placement, &findings);
+    }
+}
+
+static int examine(struct examination *exam, struct cause *cause)
+{
+    const char *only = exam->request->volume;
+
+    examine_host(exam);
+    if (!exam->config)
+        return 0;
+    if (only && !config_find_volume(exam->config, only))
+        return cause_set(cause, -ENOENT,
+                         "the configuration has no volume %s. Leave the name out to check them all",
+                         EXCERPT(only));
+    for (size_t i = 0; i < exam->config->volume_count; i++) {
+        const struct volume_config *volume = &exam->config->volumes[i];
+
+        if ((!only || strcmp(only, volume->name) == 0) && examine_volume(exam, volume) < 0)
+            return cause_set(cause, -ENOMEM, "out of memory");
+    }
+    examine_adapters(exam);
+    examine_placement(exam);
+    return 0;
+}
+
+json_object *doctor_examine(const struct doctor_source *source,
+                            const struct doctor_request *request, struct cause *cause)
+{
+    struct examination *exam = calloc(1, sizeof(*exam));
+    json_object *checks = json_object_new_array();
+    json_object *answer = NULL;
+
+    if (exam && checks) {
+        exam->source = source;
+        exam->request = request;
+        exam->checks = checks;
+        exam->daemon = (pid_t)get_number(request->status, "pid");
+        exam->state_dir = place(exam, request->state_dir, "state_dir", DEFAULT_STATE_DIR);
+        if (examine(exam, cause) == 0)
+            answer = findings_answer(json_object_get(checks));
+        config_free(exam->config);
+        free(exam->adapters);
+    } else {
+        cause_set(cause, -ENOMEM, "out of memory");
+    }
+    json_object_put(checks);
+    free(exam);
+    return answer;
+}

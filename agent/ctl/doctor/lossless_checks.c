@@ -1,0 +1,232 @@
+/* Follows RoCE traffic from its DSCP to a priority, and asks whether that has PFC and ECN. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
+#include "agent/ctl/doctor/adapter.h"
+#include "agent/ctl/doctor/attribute.h"
+
+#define NO_DCB "check it with the adapter's own tools, and on the switch"
+#define SEE_PRIORITY "see the dscp-trust and dscp-priority checks"
+
+enum trust {
+    TRUST_UNKNOWN,
+    TRUST_PCP,
+    TRUST_DSCP,
+};
+
+static struct phrase list_bits(uint64_t bits)
+{
+    struct phrase list = {""};
+
+    for (unsigned i = 0; i < 64; i++) {
+        if (bits >> i & 1)
+            text_append(list.text, sizeof(list.text), "%s%u", list.text[0] ? ", " : "", i);
+    }
+    return list;
+}
+
+static struct phrase priority_phrase(unsigned bits)
+{
+    return phrase("%s %s", bits & (bits - 1) ? "priorities" : "priority", list_bits(bits).text);
+}
+
+static unsigned lowest_bit(uint64_t bits, unsigned otherwise)
+{
+    return bits ? (unsigned)__builtin_ctzll(bits) : otherwise;
+}
+
+/* For remedies: 26 and 3 are the usual choices where the host shows none. */
+static struct phrase map_command(const struct adapter_facts *facts, uint64_t dscps)
+{
+    return phrase("`dcb app replace dev %s dscp-prio %u:%u`", facts->link, lowest_bit(dscps, 26),
+                  lowest_bit(facts->dcb.pfc, 3));
+}
+
+static struct phrase pfc_command(const struct adapter_facts *facts, unsigned priorities)
+{
+    return phrase("`dcb pfc set dev %s prio-pfc all:off %u:on`", facts->link,
+                  lowest_bit(priorities, 3));
+}
+
+static void find_no_dcb(const struct adapter_facts *facts, const char *check,
+                        const struct findings *findings)
+{
+    if (facts->dcb.error == -EOPNOTSUPP || facts->dcb.error == 0)
+        find(findings, check, RESULT_UNKNOWN, NO_DCB, "the driver does not report it over DCB");
+    else
+        find(findings, check, RESULT_UNKNOWN, NO_DCB, "DCB cannot be asked: %s",
+             strerror(-facts->dcb.error));
+}
+
+/* mlx5 has no trust table: it trusts DSCP exactly while it has DSCP entries. */
+static enum trust trust_of(const struct adapter_facts *facts)
+{
+    const struct dcb_facts *dcb = &facts->dcb;
+
+    if (dcb->has_trust_table)
+        return dcb->trust_table_has_dscp ? TRUST_DSCP : TRUST_PCP;
+    if (dcb->error == 0 && strcmp(facts->driver, "mlx5_core") == 0)
+        return dcb->dscp_entries > 0 ? TRUST_DSCP : TRUST_PCP;
+    return TRUST_UNKNOWN;
+}
+
+/* 0 if any path's is unknown. */
+static uint64_t dscps_in_use(const struct adapter_facts *facts)
+{
+    if (facts->forced_tos >= 0)
+        return UINT64_C(1) << (facts->forced_tos >> 2 & 63);
+    if (!facts->uses_default_dscp)
+        return facts->dscps;
+    if (facts->default_tos == ABSENT)
+        return 0;
+    return facts->dscps | UINT64_C(1) << (facts->default_tos >> 2 & 63);
+}
+
+static void judge_trust(const struct adapter_facts *facts, const struct findings *findings)
+{
+    /* Without a tag, every packet then has priority 0. */
+    bool misses_pfc = facts->untagged_roce && facts->dcb.pfc && !(facts->dcb.pfc & 1);
+
+    if (trust_of(facts) == TRUST_DSCP)
+        find(findings, "dscp-trust", RESULT_PASS, NULL, "the port trusts DSCP");
+    else if (trust_of(facts) == TRUST_PCP)
+        find(findings, "dscp-trust", misses_pfc ? RESULT_FAIL : RESULT_WARN,
+             phrase("run %s, and trust DSCP on the switch too",
+                    facts->dcb.has_trust_table
+                        ? phrase("`dcb apptrust set dev %s order dscp`", facts->link).text
+                        : map_command(facts, dscps_in_use(facts)).text)
+                 .text,
+             "the port trusts only VLAN priorities%s",
+             misses_pfc ? ", and the path has no VLAN, so RoCE misses the lossless priority" : "");
+    else
+        find_no_dcb(facts, "dscp-trust", findings);
+}
+
+/* Returns the priorities that RoCE takes, a bit each, or 0 if that is unknown. */
+static unsigned judge_priority(const struct adapter_facts *facts, const struct findings *findings)
+{
+    uint64_t dscps = dscps_in_use(facts);
+    uint64_t unmapped = 0;
+    unsigned priorities = 0;
+
+    for (unsigned i = 0; i < DSCP_VALUES; i++) {
+        if (!(dscps >> i & 1))
+            continue;
+        priorities |= facts->dcb.dscp_priorities[i];
+        unmapped |= (uint64_t)!facts->dcb.dscp_priorities[i] << i;
+    }
+    if (facts->dcb.error < 0) {
+        find_no_dcb(facts, "dscp-priority", findings);
+    } else if (trust_of(facts) == TRUST_PCP) {
+        find(findings, "dscp-priority", RESULT_UNKNOWN, "see the dscp-trust check",
+             "DSCP does not choose the priority");
+    } else if (!dscps) {
+        find(findings, "dscp-priority", RESULT_UNKNOWN, "set dscp= on each path",
+             "a path sets no DSCP, and the port's default cannot be read");
+    } else if (unmapped) {
+        find(findings, "dscp-priority", RESULT_WARN,
+             phrase("run %s", map_command(facts, unmapped).text).text,
+             "DSCP %s has no entry, so the adapter's default decides", list_bits(unmapped).text);
+    } else if (facts->dscps & ~dscps) {
+        find(findings, "dscp-priority", RESULT_WARN,
+             "make dscp= agree with the device's tc/PORT/traffic_class, or clear that",
+             "the device forces DSCP %s (%s) in place of %s", list_bits(dscps).text,
+             priority_phrase(priorities).text, list_bits(facts->dscps & ~dscps).text);
+        return priorities;
+    } else {
+        find(findings, "dscp-priority", priorities & (priorities - 1) ? RESULT_WARN : RESULT_PASS,
+             "give all RoCE paths on this port one DSCP, with one entry", "DSCP %s maps to %s",
+             list_bits(dscps).text, priority_phrase(priorities).text);
+        return priorities;
+    }
+    return 0;
+}
+
+static void judge_pfc(const struct adapter_facts *facts, unsigned roce,
+                      const struct findings *findings)
+{
+    unsigned pfc = facts->dcb.pfc;
+    struct phrase only_roce = phrase("run %s with the RoCE priority, and match it on the switch",
+                                     pfc_command(facts, roce).text);
+
+    if (!facts->dcb.has_pfc)
+        find_no_dcb(facts, "pfc", findings);
+    else if (!pfc)
+        find(findings, "pfc", RESULT_WARN,
+             phrase("unless the network is meant to be lossy, %s", only_roce.text).text, "off%s",
+             facts->global_pause == 1 ? ", and global pause stops all traffic at once" : "");
+    else if (roce & ~pfc)
+        find(findings, "pfc", RESULT_FAIL,
+             phrase("set dscp= to a value that maps to a lossless priority, or %s", only_roce.text)
+                 .text,
+             "on for %s, but RoCE has %s", priority_phrase(pfc).text, priority_phrase(roce).text);
+    else if (roce ? pfc != roce : (pfc & (pfc - 1)) != 0)
+        find(findings, "pfc", RESULT_WARN, only_roce.text,
+             "on for %s, so other traffic can cause and suffer pauses", priority_phrase(pfc).text);
+    else if (!roce)
+        find(findings, "pfc", RESULT_UNKNOWN, SEE_PRIORITY, "on for %s, which may not be RoCE's",
+             priority_phrase(pfc).text);
+    else
+        find(findings, "pfc", RESULT_PASS, NULL, "on for %s only, which is RoCE's",
+             priority_phrase(pfc).text);
+}
+
+/* Without the switches, only a CNP that was sent or acted on proves anything. */
+static void judge_ecn_by_counters(const struct adapter_facts *facts,
+                                  const struct findings *findings)
+{
+    const struct nic_counter *ignored = adapter_leader(&facts->totals, NIC_CNPS_IGNORED);
+    const struct nic_counter *cnps = adapter_leader(&facts->totals, NIC_CNPS);
+    const char *remedy = "see that the adapter's firmware has congestion control on for the RoCE "
+                         "priority (with mlxconfig: ROCE_CC_PRIO_MASK)";
+
+    if (ignored && ignored->value > 0)
+        find(findings, "ecn", RESULT_WARN, remedy, "the adapter has ignored %" PRIu64 " CNPs",
+             ignored->value);
+    else if (cnps && cnps->value > 0)
+        find(findings, "ecn", RESULT_PASS, NULL, "at work: %s is %" PRIu64, cnps->name,
+             cnps->value);
+    else
+        find(findings, "ecn", RESULT_UNKNOWN, cnps ? remedy : NO_DCB,
+             "the driver does not show the setting, and has counted no CNP");
+}
+
+static void judge_ecn(const struct adapter_facts *facts, unsigned roce,
+                      const struct findings *findings)
+{
+    unsigned wanted = roce ? roce : (1U << PRIORITIES) - 1;
+    unsigned off = 0;
+    unsigned on = 0;
+
+    for (unsigned i = 0; i < PRIORITIES; i++) {
+        off |= (unsigned)(facts->ecn_notifies[i] == 0 || facts->ecn_reacts[i] == 0) << i;
+        on |= (unsigned)(facts->ecn_notifies[i] > 0 && facts->ecn_reacts[i] > 0) << i;
+    }
+    if ((on & wanted) == wanted)
+        find(findings, "ecn", RESULT_PASS, NULL, "on for %s", priority_phrase(wanted).text);
+    else if (roce ? (off & roce) != 0 : off == wanted)
+        find(findings, "ecn", RESULT_FAIL,
+             phrase("write 1 to roce_np/enable/%1$u and roce_rp/enable/%1$u in "
+                    "/sys/class/net/%2$s/ecn",
+                    lowest_bit(off & roce, 3), facts->link)
+                 .text,
+             "off for %s", priority_phrase(off & wanted).text);
+    else if (!roce && off)
+        find(findings, "ecn", RESULT_UNKNOWN, SEE_PRIORITY, "off for %s, which may be RoCE's",
+             priority_phrase(off).text);
+    else
+        judge_ecn_by_counters(facts, findings);
+}
+
+void adapter_judge_lossless(const struct adapter_facts *facts, const struct findings *findings)
+{
+    judge_trust(facts, findings);
+
+    unsigned roce = judge_priority(facts, findings);
+
+    judge_pfc(facts, roce, findings);
+    judge_ecn(facts, roce, findings);
+}

@@ -1,0 +1,124 @@
+/* What a probe says about the target's end of a path. */
+#include <errno.h>
+
+#include "agent/base/phrase.h"
+#include "agent/ctl/doctor/path.h"
+
+/* Slower than flash behind a sound network. */
+#define SLOW_SMALL_READ (2 * MSEC)
+#define SLOW_LARGE_READ (20 * MSEC)
+#define FIX_MTU "large packets are lost on this path: see path-mtu"
+
+static struct phrase delay_phrase(uint64_t time)
+{
+    return latency_phrase((double)time / USEC);
+}
+
+static bool judge_connect(const struct path_facts *facts, const struct findings *findings)
+{
+    const struct probe_facts *probe = &facts->probe;
+
+    if (!facts->probed)
+        find(findings, "connect", RESULT_UNKNOWN, "see the host-nqn check",
+             "not tried without this host's identity");
+    else if (probe->connected)
+        find(findings, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
+             delay_phrase(probe->connect_time).text);
+    else
+        find_cause(findings, "connect",
+                   probe->failure.kind == FAILURE_NONE ? RESULT_UNKNOWN : RESULT_FAIL,
+                   &probe->failure.cause, "check the path's settings, and the target's log");
+    return facts->probed && probe->connected;
+}
+
+static void judge_namespace(const struct controller_info *info,
+                            const struct expected_disk *expected, const struct findings *findings)
+{
+    char seen[NAMESPACE_ID_TEXT_SIZE];
+    char wanted[NAMESPACE_ID_TEXT_SIZE];
+
+    if (!info->namespace_known) {
+        find(findings, "namespace", RESULT_FAIL,
+             "check `nsid`, and that the namespace is enabled and attached for this host",
+             "the target does not show it");
+        return;
+    }
+    namespace_id_format(&info->id, seen);
+    namespace_id_format(&expected->id, wanted);
+    if (!namespace_id_matches(&info->id, &expected->id))
+        find(findings, "namespace", RESULT_FAIL,
+             "nvpathd sends no I/O to another disk. Check `nqn`, `nsid` and the target's exports",
+             "%s, but %s %s %s", seen, expected->path ? expected->path : "the volume",
+             expected->path ? "shows" : "is bound to", wanted);
+    else
+        find(findings, "namespace", info->read_only ? RESULT_WARN : RESULT_PASS,
+             "lift the write protection on the target, unless it is meant",
+             "%s, %s in blocks of %u%s", seen, size_phrase(info->size).text, info->block_size,
+             info->read_only ? ", read-only" : "");
+}
+
+static void judge_ana(enum ana_state state, const struct findings *findings)
+{
+    enum result result = RESULT_WARN;
+    const char *remedy = "the path carries no I/O in this state. Unless it is a standby, or a "
+                         "takeover is under way, check the target";
+
+    if (state == ANA_OPTIMIZED || state == ANA_NON_OPTIMIZED) {
+        result = RESULT_PASS;
+    } else if (state == ANA_PERSISTENT_LOSS) {
+        result = RESULT_FAIL;
+        remedy = "the path will not return by itself. Repair it on the target, or remove it";
+    } else if (state == ANA_UNKNOWN) {
+        result = RESULT_UNKNOWN;
+        remedy = "check the namespace's ANA group on the target";
+    }
+    find(findings, "ana", result, remedy, "%s", ana_state_name(state));
+}
+
+static const char *read_remedy(const struct path_facts *facts, const struct read_facts *reads)
+{
+    if (reads->trouble.error == -EIO)
+        return "see the target's log, and check its disk and any reservation";
+    if (reads->trouble.error == -EBADMSG)
+        return "something on the link damages data; check cables, NICs and offloads";
+    if (path_drops_large_packets(facts))
+        return FIX_MTU;
+    if (reads == &facts->probe.large)
+        return "small reads work, so check that both ends and every switch agree on the MTU";
+    return "check the link and the target's disk";
+}
+
+static void judge_reads(const struct path_facts *facts, const char *check,
+                        const struct read_facts *reads, uint64_t slow,
+                        const struct findings *findings)
+{
+    enum result result = reads->median > slow ? RESULT_WARN : RESULT_PASS;
+    const char *remedy = "if the other paths are as slow, check the target's disk and load; if "
+                         "not, this link's congestion and errors";
+    struct phrase size = size_phrase(reads->size);
+
+    if (reads->trouble.error < 0)
+        find(findings, check, RESULT_FAIL, read_remedy(facts, reads), "%s: %s", size.text,
+             reads->trouble.text);
+    else if (reads->count == 0)
+        find(findings, check, RESULT_UNKNOWN, "see the checks above", "not tried");
+    else if (reads->count == 1)
+        find(findings, check, result, remedy, "%s in %s", size.text,
+             delay_phrase(reads->median).text);
+    else
+        find(findings, check, result, remedy, "%u of %s: median %s, slowest %s", reads->count,
+             size.text, delay_phrase(reads->median).text, delay_phrase(reads->slowest).text);
+}
+
+void path_judge_target(const struct path_facts *facts, const struct expected_disk *expected,
+                       const struct findings *findings)
+{
+    const struct probe_facts *probe = &facts->probe;
+
+    if (!judge_connect(facts, findings))
+        return;
+    judge_namespace(&probe->info, expected, findings);
+    judge_ana(probe->info.ana, findings);
+    judge_reads(facts, "small-read", &probe->small, SLOW_SMALL_READ, findings);
+    judge_reads(facts, "large-read", &probe->large, SLOW_LARGE_READ, findings);
+}

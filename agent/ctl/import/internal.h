@@ -1,0 +1,52 @@
+/* The readers hand connections to the collector, which groups them into volumes. */
+#pragma once
+
+#include "agent/config/keys.h"
+#include "agent/ctl/import/import.h"
+#include "agent/ctl/import/settings.h"
+
+#define NOTES_MAX 1000
+#define PLACE_SIZE 256
+
+/* One `nvme connect`, line of discovery.conf or port of config.json. It borrows its texts. */
+struct connection {
+    char place[PLACE_SIZE];
+    bool discovery;
+    const char *values[SETTINGS];
+    const char *unexpanded[SETTINGS]; /* what stood in the way of knowing the value */
+};
+
+/* The keys of one section that were given a value, by index in config_keys. */
+struct given_keys {
+    char *text[CONFIG_KEYS_MAX];
+};
+
+struct imported_volume {
+    struct volume_config config;
+    struct given_keys given;
+    bool has_secret[SETTINGS];
+};
+
+struct import {
+    char nqn[NQN_SIZE];
+    struct agent_config agent;
+    struct given_keys agent_given;
+    char default_host_place[PLACE_SIZE]; /* the first connection that names no host NQN */
+    /* The one without an NQN has the discovery controllers that lead to no known subsystem. */
+    struct imported_volume volumes[CONFIG_VOLUMES_MAX];
+    size_t volume_count;
+    char *notes[NOTES_MAX];
+    size_t note_count;
+    bool out_of_memory;
+};
+
+void import_note(struct import *import, const char *place, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void import_connection(struct import *import, const struct connection *connection);
+
+int read_script(struct import *import, const char *file, const char *text, struct cause *cause);
+bool looks_like_json(const char *text);
+int read_json(struct import *import, const char *file, const char *text, struct cause *cause);
+
+/* An NQN that a volume may have. */
+int parse_subsystem(const char *text, char ret_nqn[NQN_SIZE], struct cause *cause);

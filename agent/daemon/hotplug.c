@@ -1,0 +1,212 @@
+#include "agent/daemon/hotplug.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/monitor/nic/nic.h"
+#include "agent/runtime/log.h"
+#include "agent/runtime/uevent.h"
+
+/* A link's carrier, addresses and routes arrive together, and RDMA's address table just after. */
+#define RECONNECT_SETTLE (20 * MSEC)
+/* Other interfaces may come and go all day. */
+#define RECONNECT_GAP (250 * MSEC)
+/* Looking at a disk can make udev reread its partitions, which is news again. */
+#define LOOK_GAP (2 * SEC)
+
+struct locating {
+    struct job job;
+    struct site *site;
+    struct endpoint endpoint;
+    struct origin origin;
+};
+
+struct announcement {
+    struct job job;
+    char disk[];
+};
+
+struct loss {
+    unsigned interface;
+    const union address *address; /* NULL for the whole link */
+};
+
+static void each_member(struct site *site,
+                        void (*visit)(struct member *member, const void *context),
+                        const void *context)
+{
+    list_each (at, &site->services) {
+        struct service *service = container_of(at, struct service, link);
+
+        if (!service_is_running(service))
+            continue;
+        list_each (member, &service->paths.members)
+            visit(container_of(member, struct member, link), context);
+    }
+}
+
+static void fail_if_lost(struct member *member, const void *context)
+{
+    const struct loss *loss = context;
+    const struct origin *origin = &member->origin;
+    char why[CAUSE_TEXT_MAX], text[ADDRESS_TEXT_SIZE];
+    struct path_status status;
+
+    if (!origin->interface || origin->interface != loss->interface ||
+        (loss->address && !address_equal(loss->address, &origin->address)))
+        return;
+    path_status(member->path, &status);
+    if (status.state != PATH_LIVE)
+        return;
+    if (loss->address)
+        snprintf(why, sizeof(why), "The address %s was removed from %s. Add it again.",
+                 address_format(loss->address, text), origin->interface_name);
+    else
+        snprintf(why, sizeof(why),
+                 "%s is down or has no carrier. Check its cable, the switch port and `ip link`.",
+                 origin->interface_name);
+    path_fail(member->path, why);
+}
+
+static void on_address_lost(void *context, unsigned interface, const union address *address)
+{
+    each_member(((struct news *)context)->site, fail_if_lost, &(struct loss){interface, address});
+}
+
+static void on_link_lost(void *context, unsigned interface)
+{
+    on_address_lost(context, interface, NULL);
+}
+
+/* A target that has refused this host would only refuse it again. */
+static void reconnect_if_unreachable(struct member *member, const void *context)
+{
+    struct path_status status;
+
+    (void)context;
+    path_status(member->path, &status);
+    if (status.state != PATH_LIVE && status.last_failure == FAILURE_NETWORK)
+        path_reconnect_now(member->path);
+}
+
+static void on_reconnect(struct timer *timer)
+{
+    struct news *news = container_of(timer, struct news, reconnect);
+
+    news->reconnected_at = loop_now(news->site->fabric.loops->control);
+    each_member(news->site, reconnect_if_unreachable, NULL);
+}
+
+static void on_network_gained(void *context)
+{
+    struct news *news = context;
+    struct loop *loop = news->site->fabric.loops->control;
+
+    loop_timer_by(loop, &news->reconnect,
+                  max_u64(loop_now(loop) + RECONNECT_SETTLE, news->reconnected_at + RECONNECT_GAP));
+}
+
+static void on_look(struct timer *timer)
+{
+    struct news *news = container_of(timer, struct news, look);
+
+    news->looked_at = loop_now(news->site->fabric.loops->control);
+    list_each (at, &news->site->services) {
+        struct service *service = container_of(at, struct service, link);
+
+        if (service_is_running(service))
+            keeper_look_again(service->keeper);
+    }
+}
+
+static void on_disk_gained(void *context)
+{
+    struct news *news = context;
+
+    loop_timer_by(news->site->fabric.loops->control, &news->look, news->looked_at + LOOK_GAP);
+}
+
+void news_start(struct news *news, struct site *site)
+{
+    static const struct monitor_events events = {on_link_lost, on_address_lost, on_network_gained,
+                                                 on_disk_gained};
+    struct cause cause;
+
+    *news = (struct news){.site = site};
+    timer_init(&news->reconnect, on_reconnect);
+    timer_init(&news->look, on_look);
+    if (monitor_start(site->fabric.loops->control, &events, news, &news->monitor, &cause) < 0)
+        log_event(LOG_EVENT_PROBLEM, NULL, NULL, "Only timers will notice a lost link. %s",
+                  cause.text);
+}
+
+void news_stop(struct news *news)
+{
+    if (!news->monitor)
+        return;
+    timer_stop(&news->reconnect);
+    timer_stop(&news->look);
+    monitor_free(news->monitor);
+    news->monitor = NULL;
+}
+
+static void locate_work(struct job *job)
+{
+    struct locating *locating = container_of(job, struct locating, job);
+    struct origin *origin = &locating->origin;
+    struct cause ignored; /* the path is then left to its timers */
+
+    if (nic_this_host.route(&locating->endpoint, &origin->address, origin->interface_name,
+                            &ignored) == 0)
+        origin->interface = if_nametoindex(origin->interface_name);
+}
+
+static void set_origin(struct member *member, const void *context)
+{
+    const struct locating *locating = context;
+
+    if (endpoint_same_path(&member->config.endpoint, &locating->endpoint))
+        member->origin = locating->origin;
+}
+
+/* The member that asked may be gone by now. */
+static void on_located(struct task *task)
+{
+    struct locating *locating = container_of(task, struct locating, job.done);
+
+    each_member(locating->site, set_origin, locating);
+    free(locating);
+}
+
+void news_locate(struct site *site, struct member *member)
+{
+    struct locating *locating = malloc(sizeof(*locating));
+
+    member->origin.interface = 0;
+    if (!locating)
+        return;
+    *locating = (struct locating){.site = site, .endpoint = member->config.endpoint};
+    loop_offload(site->fabric.loops->control, &locating->job, locate_work, on_located);
+}
+
+static void announce_work(struct job *job)
+{
+    uevent_send_change(container_of(job, struct announcement, job)->disk);
+}
+
+static void on_announced(struct task *task)
+{
+    free(container_of(task, struct announcement, job.done));
+}
+
+void news_announce_mirror(struct site *site, const char *disk)
+{
+    size_t size = strlen(disk) + 1;
+    struct announcement *announcement = malloc(sizeof(*announcement) + size);
+
+    if (!announcement)
+        return;
+    memcpy(announcement->disk, disk, size);
+    loop_offload(site->fabric.loops->control, &announcement->job, announce_work, on_announced);
+}

@@ -1,0 +1,129 @@
+/* mirror accept: the operator names the copy to keep. */
+#include "agent/base/phrase.h"
+#include "agent/base/text.h"
+#include "agent/daemon/manager/init.h"
+#include "agent/runtime/log.h"
+
+static bool changes_data(const struct mirror_status *status, enum side side)
+{
+    if (!(status->complete & ~status->changed & SIDE_BIT(side)))
+        return true;
+    /* Under a conflict, the remote has whatever the other host wrote. */
+    if (status->conflict)
+        return side == SIDE_REMOTE;
+    /* Reads come from the remote while it is complete. */
+    return status->in_doubt && side != first_side(status->complete);
+}
+
+static void describe_loss(const struct mirror_status *status, enum side side, char *text,
+                          size_t size)
+{
+    const char *chosen = side_name(side);
+    const char *other = side_name(other_side(side));
+
+    text[0] = '\0';
+    if (status->conflict && side == SIDE_LOCAL)
+        text_append(text, size,
+                    "Another host has reserved the namespace. Whatever it wrote there is lost when "
+                    "the remote is overwritten%s",
+                    status->complete & SIDE_BIT(side)
+                        ? ""
+                        : ", and so are the writes that the incomplete local copy lacks");
+    else if (status->conflict)
+        text_append(text, size,
+                    "Another host has reserved the namespace. Whatever it wrote there becomes the "
+                    "volume's data, and whatever differs on the local copy is lost");
+    else if (!(status->complete & SIDE_BIT(side)) && status->in_doubt)
+        text_append(text, size,
+                    "The %s copy is incomplete, and how much it lacks is not known. Whatever only "
+                    "the %s copy has is lost when that is overwritten; check the filesystem "
+                    "afterwards",
+                    chosen, other);
+    else if (!(status->complete & SIDE_BIT(side)))
+        text_append(text, size,
+                    "The %s copy is incomplete%s. Up to %s that only the %s copy has is lost when "
+                    "that is overwritten; check the filesystem afterwards",
+                    chosen, status->initialising ? ": its first copy never finished" : "",
+                    size_phrase(status->dirty_bytes).text, other);
+    else if (status->changed & SIDE_BIT(side))
+        text_append(
+            text, size,
+            "The %s copy was changed outside nvpath. Those changes become the volume's data, "
+            "and whatever differs on the %s copy is lost",
+            chosen, other);
+    else if (status->changed)
+        text_append(text, size, "The changes made to the %s copy outside nvpath are lost", other);
+    else if (status->differs)
+        text_append(text, size, "The copies differ. Whatever differs on the %s copy is lost",
+                    other);
+    else if (status->in_doubt)
+        text_append(text, size,
+                    "The copies may differ, and have not been compared yet. Whatever differs on "
+                    "the %s copy is lost",
+                    other);
+    else
+        text_append(
+            text, size,
+            "Nothing is lost: the %s copy is complete. The %s copy is written again in full, "
+            "and is no fallback until that ends",
+            chosen, other);
+}
+
+static void accepted(void *context, const struct cause *cause)
+{
+    struct keeper *keeper = context;
+    const char *side = call_string(keeper->command, "side");
+
+    if (cause) {
+        keeper_fail_command(keeper, cause);
+        return;
+    }
+    keeper->record.verify = (struct verify_record){0};
+    keeper_save(keeper);
+    keeper_announce(keeper);
+    log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The operator accepted the %s copy", side);
+    call_succeed(keeper->command, NULL,
+                 "%s now serves the %s copy's data; the other copy is overwritten with it as soon "
+                 "as it answers",
+                 keeper->name, side);
+    keeper_end(keeper);
+}
+
+static bool may_accept(struct keeper *keeper, struct call *call, const struct mirror_status *status,
+                       enum side side)
+{
+    char loss[CAUSE_TEXT_MAX];
+
+    describe_loss(status, side, loss, sizeof(loss));
+    if (side == SIDE_LOCAL && !keeper->disk)
+        call_fail(call, "the local copy cannot be used: %s", keeper->disk_problem.text);
+    else if (changes_data(status, side) && keeper_device_use(keeper) == DEVICE_IN_USE)
+        call_fail(call,
+                  "%s. That would change the data under a device in use: unmount it, or run "
+                  "`nvpathctl detach %s --force`, then add --force",
+                  loss, keeper->name);
+    else if (!call_flag(call, "force"))
+        call_fail(call, "%s. Nothing was changed; add --force to go ahead", loss);
+    else
+        return true;
+    return false;
+}
+
+void keeper_call_accept(struct keeper *keeper, struct call *call)
+{
+    struct mirror_status status;
+    struct cause cause;
+    enum side side;
+
+    if (!keeper_admit(keeper, call, keeper_call_accept) || !call_side(call, "side", &side))
+        return;
+    if (keeper->state != KEEPER_MIRRORED || !mirror_status(keeper->volume, &status)) {
+        init_recover(keeper, call, side);
+        return;
+    }
+    if (!may_accept(keeper, call, &status, side))
+        return;
+    keeper_begin_command(keeper, call);
+    if (mirror_accept(keeper->volume, side, accepted, keeper, &cause) < 0)
+        keeper_fail_command(keeper, &cause);
+}

@@ -1,0 +1,377 @@
+/*
+ * mirror init. The steps are ordered so that a crash after any of them is understood: an old
+ * mirror is retired, on record; the metadata is blanked; the record says "starting"; the engine
+ * writes the metadata, and only then copies; the record says "mirrored".
+ */
+#include "agent/daemon/manager/init.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void released(void *context)
+{
+    struct init *init = context;
+    struct keeper *keeper = init->keeper;
+
+    init_answer(init);
+    free(init->ends);
+    free(init);
+    keeper_end(keeper);
+}
+
+static void finish(struct init *init)
+{
+    keeper_release(init->keeper, init->plan.disk, init->plan.store, released, init);
+}
+
+static void undone(void *context, const struct cause *cause)
+{
+    struct init *init = context;
+
+    /* The next start may find this init on record and copy over the remote: keep that unused. */
+    if (cause && init->plan.source == SIDE_LOCAL)
+        keeper_refuse(init->keeper, cause);
+    else if (cause)
+        init->keeper->record_unsaved = true;
+    finish(init);
+}
+
+static void fail(struct init *init, const struct cause *cause)
+{
+    struct keeper *keeper = init->keeper;
+
+    init->cause = *cause;
+    init->result = -ECANCELED;
+    if (init->recorded && !init->recovering) {
+        saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, undone,
+                        init);
+        return;
+    }
+    /* The file may now distrust the remote, so the keeper must too. */
+    if (init->recorded && keeper->state != KEEPER_REFUSED)
+        keeper_refuse(keeper, cause);
+    finish(init);
+}
+
+void init_step_done(void *context, const struct cause *cause)
+{
+    static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
+    struct init *init = context;
+
+    if (cause)
+        fail(init, cause);
+    else if (!*init->next)
+        finish(init);
+    else if (init->keeper->stopping)
+        fail(init, &stopping);
+    else
+        (*init->next++)(init);
+}
+
+static void blocking_work(struct job *job)
+{
+    struct init *init = container_of(job, struct init, job);
+
+    init->result = init->blocking(init);
+}
+
+static void blocking_done(struct task *task)
+{
+    struct init *init = container_of(task, struct init, job.done);
+
+    init_step_done(init, init->result < 0 ? &init->cause : NULL);
+}
+
+void init_offload(struct init *init, int (*blocking)(struct init *init))
+{
+    init->blocking = blocking;
+    loop_offload(init->keeper->control, &init->job, blocking_work, blocking_done);
+}
+
+static int inspect_blocking(struct init *init)
+{
+    return plan_inspect(&init->plan, &init->cause);
+}
+
+static void inspect(struct init *init)
+{
+    init_offload(init, inspect_blocking);
+}
+
+static void confirm(struct init *init)
+{
+    struct contents *remote = &init->plan.holds[SIDE_REMOTE];
+
+    if (init->plan.source == SIDE_LOCAL && !*remote->text && init->keeper->record.exported)
+        snprintf(remote->text, sizeof(remote->text), "data that this volume has served");
+    init->declined = !init->dry_run && !init->force && init_needs_force(init);
+    if (init->dry_run || init->declined)
+        finish(init);
+    else
+        init_step_done(init, NULL);
+}
+
+/* Not sooner: when the offer returns, so does a detached device, which a refusal must not cause. */
+static void withhold(struct init *init)
+{
+    static const struct cause exported = {
+        -EBUSY, "the volume was exported meanwhile; detach it, and try again"};
+    /* A volume that is refused serves nothing, even if it has a paused device. */
+    bool absent =
+        init->keeper->state == KEEPER_REFUSED || keeper_device_use(init->keeper) == DEVICE_ABSENT;
+
+    if (absent)
+        keeper_begin(init->keeper, ACTIVITY_ADOPTING);
+    init_step_done(init, absent ? NULL : &exported);
+}
+
+static int create_store_blocking(struct init *init)
+{
+    disk_count_writes(init->plan.disk, init->plan.site.runtime_dir, NULL);
+    return plan_create_store(&init->plan, &init->cause);
+}
+
+static void create_store(struct init *init)
+{
+    init_offload(init, create_store_blocking);
+}
+
+static void old_released(void *context)
+{
+    struct init *init = context;
+    struct keeper *keeper = init->keeper;
+
+    keeper->record_unsaved = true; /* for a later try, should this one fail */
+    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, init_step_done,
+                    init);
+}
+
+static void old_retired(void *context, const struct cause *cause)
+{
+    struct init *init = context;
+    struct keeper *keeper = init->keeper;
+
+    if (cause) {
+        init_step_done(init, cause);
+        return;
+    }
+    keeper_mark_retired(keeper);
+    if (init->plan.reuses_store)
+        init->plan.store = keeper->store;
+    keeper_release(keeper, keeper->disk, init->plan.reuses_store ? NULL : keeper->store,
+                   old_released, init);
+    keeper->disk = NULL;
+    keeper->store = NULL;
+}
+
+static void retire_old(struct init *init)
+{
+    struct keeper *keeper = init->keeper;
+
+    if (keeper->state == KEEPER_MIRRORED) {
+        if (mirror_retire(keeper->volume, old_retired, init, &init->cause) < 0)
+            init_step_done(init, &init->cause);
+    } else if (keeper->record_unsaved) {
+        /* Until the record says that the last mirror has ended, only its metadata does. */
+        old_released(init);
+    } else {
+        init_step_done(init, NULL);
+    }
+}
+
+static int blank_store_blocking(struct init *init)
+{
+    return plan_blank_store(&init->plan, &init->cause);
+}
+
+static void blank_store(struct init *init)
+{
+    init_offload(init, blank_store_blocking);
+}
+
+static void record_start(struct init *init)
+{
+    const struct init_plan *plan = &init->plan;
+    struct mirror_record *record = &init->record;
+
+    record->state = init->recovering ? RECORD_RECOVERING : RECORD_STARTING;
+    record->exported = init->keeper->record.exported;
+    record->size = plan->size;
+    record->block_size = plan->block_size;
+    record->source = plan->source;
+    memcpy(record->disk, plan->site.disk, sizeof(record->disk));
+    memcpy(record->disk_id, disk_info(plan->disk)->identity, sizeof(record->disk_id));
+    memcpy(record->metadata, plan->site.metadata, sizeof(record->metadata));
+    init->recorded = true;
+    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, init_step_done,
+                    init);
+}
+
+static void mirrored_saved(void *context, const struct cause *cause)
+{
+    struct init *init = context;
+
+    /* The mirror runs either way: "starting" with valid metadata means the same. */
+    init->keeper->record_unsaved = cause != NULL;
+    init_step_done(init, NULL);
+}
+
+static void engine_started(void *context, const struct cause *cause)
+{
+    struct init *init = context;
+    struct keeper *keeper = init->keeper;
+    struct mirror_status status;
+
+    /* An init that a stop overtook may still reach the metadata, so it stays on record too. */
+    if (mirror_status(keeper->volume, &status)) {
+        keeper->disk = init->plan.disk;
+        keeper->store = init->plan.store;
+        init->plan.disk = NULL;
+        init->plan.store = NULL;
+        init->recorded = false;
+    }
+    if (cause) {
+        init_step_done(init, cause);
+        return;
+    }
+    keeper->record = init->record;
+    keeper->record.state = RECORD_MIRRORED;
+    keeper_require_size(keeper);
+    keeper_set_state(keeper, KEEPER_MIRRORED);
+    keeper->served = init->plan.source == SIDE_REMOTE;
+    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, mirrored_saved,
+                    init);
+}
+
+static void start_engine(struct init *init)
+{
+    const struct init_plan *plan = &init->plan;
+    struct mirror_binding binding = {
+        .remote_id = plan->site.remote_id,
+        .size = plan->size,
+        .block_size = plan->block_size,
+    };
+
+    memcpy(binding.local_id, init->record.disk_id, sizeof(binding.local_id));
+    if (mirror_init(init->keeper->volume, disk_copy(plan->disk), plan->store, &binding,
+                    plan->source, engine_started, init, &init->cause) < 0)
+        init_step_done(init, &init->cause);
+}
+
+static int inspect_abandoned_blocking(struct init *init)
+{
+    return plan_inspect_abandoned(&init->plan, &init->cause);
+}
+
+static void inspect_abandoned(struct init *init)
+{
+    init_offload(init, inspect_abandoned_blocking);
+}
+
+static void look_if_needed(struct init *init)
+{
+    if (init->plan.disk)
+        init_look_at_remote(init);
+    else
+        init_step_done(init, NULL);
+}
+
+static void settle_size(struct init *init)
+{
+    if (init->plan.disk)
+        plan_compare_copies(&init->plan);
+    init_step_done(init, NULL);
+}
+
+static int retire_left_blocking(struct init *init)
+{
+    return plan_retire_left(&init->plan, &init->cause);
+}
+
+static void retire_left(struct init *init)
+{
+    init_offload(init, retire_left_blocking);
+}
+
+static void abandoned(void *context, const struct cause *cause)
+{
+    struct init *init = context;
+
+    if (!cause) {
+        init->keeper->record = init->record;
+        keeper_require_size(init->keeper);
+        keeper_mark_retired(init->keeper);
+    }
+    init_step_done(init, cause);
+}
+
+/* The record may be the only witness here, so nothing is served before it is durable. */
+static void record_abandoned(struct init *init)
+{
+    const struct init_plan *plan = &init->plan;
+    struct mirror_record *record = &init->record;
+
+    *record = init->lost;
+    record->state = RECORD_RETIRED;
+    record->exported = true;
+    record->verify = (struct verify_record){0};
+    /* A volume with the namespace's own size keeps following it. */
+    if (plan->size != plan->remote_size || plan->block_size != plan->remote_block_size) {
+        record->size = plan->size;
+        record->block_size = plan->block_size;
+    }
+    if (!*record->disk)
+        memcpy(record->disk, plan->site.disk, sizeof(record->disk));
+    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, abandoned, init);
+}
+
+static step_fn *const from_remote[] = {
+    inspect, confirm, create_store, retire_old, blank_store, record_start, start_engine, NULL,
+};
+
+static step_fn *const from_local[] = {
+    inspect,    init_look_at_remote, confirm,      withhold,     create_store,
+    retire_old, blank_store,         record_start, start_engine, NULL,
+};
+
+/* The record comes first here: damaged metadata may be all that says the remote is in doubt. */
+static step_fn *const keep_local[] = {
+    inspect, confirm, withhold, record_start, create_store, blank_store, start_engine, NULL,
+};
+
+static step_fn *const keep_remote[] = {
+    inspect_abandoned, look_if_needed, settle_size, confirm, retire_left, record_abandoned, NULL,
+};
+
+struct init *init_new(struct keeper *keeper, struct call *call, enum side source)
+{
+    const struct remote_disk *seen = remote_disk(keeper->remote);
+    struct init *init = calloc(1, sizeof(*init));
+
+    if (!init) {
+        call_fail(call, "out of memory");
+        return NULL;
+    }
+    init->keeper = keeper;
+    init->call = call;
+    memcpy(init->plan.name, keeper->name, sizeof(init->plan.name));
+    init->plan.site = keeper->site;
+    init->plan.source = source;
+    init->plan.remote_size = max_u64(keeper->remote_disk.size, seen ? seen->size : 0);
+    init->plan.remote_block_size = keeper->remote_disk.block_size;
+    init->plan.current_disk = keeper->disk;
+    init->plan.current_store = keeper->store;
+    keeper_geometry(keeper, &init->plan.size, &init->plan.block_size);
+    return init;
+}
+
+void init_run(struct init *init)
+{
+    keeper_begin(init->keeper, ACTIVITY_COMMAND);
+    if (init->recovering)
+        init->next = init->plan.source == SIDE_LOCAL ? keep_local : keep_remote;
+    else
+        init->next = init->plan.source == SIDE_LOCAL ? from_local : from_remote;
+    init_step_done(init, NULL);
+}

@@ -1,0 +1,203 @@
+/* What the keeper tells the daemon and the operator. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "agent/base/fields.h"
+#include "agent/base/text.h"
+#include "agent/daemon/manager/internal.h"
+
+void keeper_geometry(const struct keeper *keeper, uint64_t *ret_size, uint32_t *ret_block_size)
+{
+    const struct mirror_record *record = &keeper->record;
+
+    *ret_size = record->size ? record->size : keeper->remote_disk.size;
+    *ret_block_size = record->size ? record->block_size : keeper->remote_disk.block_size;
+}
+
+static void explain(struct offer *offer, enum offer_state state, const char *reason)
+{
+    offer->state = state;
+    snprintf(offer->reason, sizeof(offer->reason), "%s", reason);
+}
+
+static void offer_mirrored(const struct keeper *keeper, struct offer *offer)
+{
+    struct mirror_status status;
+
+    offer->mirrored = true;
+    if (!mirror_status(keeper->volume, &status) || status.ready || keeper->served) {
+        offer->state = OFFER_READY;
+    } else if (!keeper->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
+        offer->state = OFFER_REFUSED;
+        snprintf(offer->reason, sizeof(offer->reason),
+                 "only the local copy is complete, and %.400s. If it is gone for good, see "
+                 "`nvpathctl mirror accept %s remote`",
+                 keeper->disk_problem.text, keeper->name);
+    } else {
+        explain(offer, status.changed ? OFFER_REFUSED : OFFER_PENDING, status.reason);
+    }
+}
+
+static void ask_for_init(const struct keeper *keeper, const char *sources, char *text, size_t size)
+{
+    snprintf(text, size,
+             "the mirror is not set up; name the copy that has the data with "
+             "`nvpathctl mirror init %s --from %s`",
+             keeper->name, sources);
+}
+
+static void offer_unmirrored(const struct keeper *keeper, struct offer *offer)
+{
+    if (!*keeper->site.disk || keeper->record.exported) {
+        offer->state = OFFER_READY;
+        return;
+    }
+    offer->state = OFFER_NEEDS_INIT;
+    ask_for_init(keeper, "local|remote", offer->reason, sizeof(offer->reason));
+    text_append(offer->reason, sizeof(offer->reason),
+                ". If it had a mirror and its state was lost, use `nvpathctl mirror accept %s "
+                "local|remote`",
+                keeper->name);
+}
+
+void keeper_offer(const struct keeper *keeper, struct offer *ret_offer)
+{
+    struct offer *offer = memset(ret_offer, 0, sizeof(*ret_offer));
+
+    keeper_geometry(keeper, &offer->size, &offer->block_size);
+    if (keeper->activity == ACTIVITY_ADOPTING)
+        explain(offer, OFFER_PENDING, "setting up the mirror from the local disk");
+    else if (keeper->state == KEEPER_UNBOUND)
+        explain(offer, OFFER_PENDING, "no path has reached the namespace yet");
+    else if (keeper->state == KEEPER_SURVEYING)
+        explain(offer, OFFER_PENDING, "reading the saved state");
+    else if (keeper->state == KEEPER_REFUSED)
+        explain(offer, OFFER_REFUSED, keeper->refusal.text);
+    else if (keeper->state == KEEPER_MIRRORED)
+        offer_mirrored(keeper, offer);
+    else
+        offer_unmirrored(keeper, offer);
+}
+
+const struct verify_record *keeper_last_verify(const struct keeper *keeper)
+{
+    return &keeper->record.verify;
+}
+
+static json_object *running_verify(const struct verify_status *verify)
+{
+    json_object *object;
+
+    if (!verify->running)
+        return NULL;
+    object = json_object_new_object();
+    field_add_number(object, "compared_bytes", verify->compared_bytes);
+    field_add_number(object, "differing_bytes", verify->differing_bytes);
+    return object;
+}
+
+static json_object *describe_doubt(const struct mirror_status *status)
+{
+    json_object *object;
+
+    if (!status->in_doubt)
+        return NULL;
+    object = json_object_new_object();
+    field_add_text(object, "reason", status->doubt);
+    field_add_number(object, "bytes_left", status->doubt_bytes);
+    field_add_number(object, "differing_bytes", status->differing_bytes);
+    field_add_flag(object, "differs", status->differs);
+    return object;
+}
+
+static const char *describe_running(const struct mirror_status *status)
+{
+    if (status->changed || status->conflict)
+        return "changed";
+    if (status->rolled_back)
+        return "rolled-back";
+    if (status->in_sync)
+        return "in-sync";
+    if (status->copying)
+        return status->initialising ? "initialising" : "resyncing";
+    if (status->comparing)
+        return "in-doubt";
+    return status->ready ? "degraded" : "starting";
+}
+
+/* Fills in the reason, and returns the state; NULL if there is no mirror to speak of. */
+static const char *describe_absent(const struct keeper *keeper, struct mirror_status *status)
+{
+    const struct mirror_record *record = &keeper->record;
+    struct offer offer;
+
+    if (keeper->state != KEEPER_REFUSED &&
+        (!*keeper->site.disk || (record->state == RECORD_RETIRED &&
+                                 (!*record->disk || strcmp(record->disk, keeper->site.disk) == 0))))
+        return NULL;
+    keeper_offer(keeper, &offer);
+    if (offer.state == OFFER_READY)
+        ask_for_init(keeper, "remote", status->reason, sizeof(status->reason));
+    else
+        memcpy(status->reason, offer.reason, sizeof(status->reason));
+    if (offer.state == OFFER_PENDING)
+        return "starting";
+    return offer.state == OFFER_REFUSED ? "refused" : "needs-init";
+}
+
+static void add_progress(json_object *object, const struct mirror_status *status)
+{
+    uint64_t left = min_u64(status->dirty_bytes, status->size);
+
+    field_add_number(object, "dirty_bytes", status->dirty_bytes);
+    field_add_flag(object, "in_sync", status->in_sync);
+    field_add_flag(object, "initialising", status->initialising);
+    field_add_flag(object, "copying", status->copying);
+    field_add_flag(object, "paused", status->yielding);
+    json_object_object_add(
+        object, "progress",
+        status->size ? json_object_new_double(1 - (double)left / (double)status->size) : NULL);
+    field_add_optional(object, "seconds_left", status->copying && status->seconds_left != NEVER,
+                       status->seconds_left);
+    field_add_number(object, "copied_bytes", status->copied_bytes);
+}
+
+json_object *keeper_status(const struct keeper *keeper)
+{
+    const struct mirror_record *record = &keeper->record;
+    bool recorded = record_has_mirror(record);
+    struct mirror_status status = {0};
+    json_object *object;
+    const char *state;
+
+    if (keeper->state == KEEPER_MIRRORED && mirror_status(keeper->volume, &status))
+        state = describe_running(&status);
+    else
+        state = describe_absent(keeper, &status);
+    if (!state)
+        return NULL;
+
+    object = json_object_new_object();
+    field_add_text(object, "state", state);
+    field_add_text(object, "complete", status.complete ? sides_name(status.complete) : NULL);
+    field_add_text(object, "reason", status.reason);
+    add_progress(object, &status);
+    field_add_text(object, "disk", recorded ? record->disk : keeper->site.disk);
+    field_add_text(object, "disk_problem", keeper->disk_problem.text);
+    field_add_text(
+        object, "metadata",
+        site_metadata_path(&keeper->site, recorded ? record->metadata : keeper->site.metadata));
+    field_add_text(object, "changed", status.changed ? sides_name(status.changed) : NULL);
+    json_object_object_add(object, "doubt", describe_doubt(&status));
+    field_add_flag(object, "conflict", status.conflict);
+    field_add_flag(object, "local_present", status.local_present);
+    field_add_flag(object, "local_failing", status.local_failing);
+    field_add_flag(object, "metadata_failing", status.metadata_failing);
+    field_add_number(object, "local_demotions", status.demotions[SIDE_LOCAL]);
+    field_add_number(object, "remote_demotions", status.demotions[SIDE_REMOTE]);
+    field_add_number(object, "metadata_writes", status.metadata_writes);
+    field_add_number(object, "tracking_bytes", status.tracking_bytes);
+    json_object_object_add(object, "verify", running_verify(&status.verify));
+    json_object_object_add(object, "last_verify", verify_record_to_json(&record->verify));
+    return object;
+}

@@ -1,0 +1,114 @@
+/* The one place where a mirror's metadata is written, and where a change of it takes effect. */
+#include <string.h>
+#include <time.h>
+
+#include "agent/mirror/mirror_state.h"
+
+#define RETRY_AFTER SEC
+
+bool commit_is_current(const struct mirror *mirror)
+{
+    return !mirror->must_commit && metadata_same_state(&mirror->wanted, &mirror->saved) &&
+           (!mirror->committing || metadata_same_state(&mirror->staged, &mirror->saved));
+}
+
+bool commit_is_done(const struct mirror *mirror)
+{
+    return !mirror->committing && !mirror->must_commit &&
+           metadata_same(&mirror->wanted, &mirror->saved);
+}
+
+static void write_record(struct job *job)
+{
+    struct mirror *mirror = container_of(job, struct mirror, commit_job);
+    struct metadata stamped = mirror->staged;
+
+    stamped.written_at = (uint64_t)time(NULL);
+    mirror->job_error = metadata_write(mirror->store, &stamped);
+}
+
+static void take_effect(struct mirror *mirror)
+{
+    const struct metadata *staged = &mirror->staged;
+    unsigned demoted = mirror->saved.complete & ~staged->complete;
+    enum side side = first_side(demoted);
+
+    mirror->saved = *staged;
+    mirror->must_commit = false;
+    mirror->overpromised = false;
+    mirror->commit_error = 0;
+    recovery_note_record(mirror);
+    if (!demoted)
+        return;
+    if (mirror->trouble.error) {
+        mirror->demotions[side]++;
+        mirror_tell(mirror, VOLUME_DEMOTED, "%s; the %s copy serves alone until it has caught up",
+                    mirror->trouble.text, side_name(other_side(side)));
+    }
+}
+
+/* Either record may now be on disk. A demotion is tried again; anything else is called off. */
+static void take_back(struct mirror *mirror, int error)
+{
+    struct metadata *wanted = &mirror->wanted;
+    struct metadata *saved = &mirror->saved;
+
+    mirror->overpromised |= (mirror->staged.complete & ~saved->complete) || mirror->staged.retired;
+    for (unsigned i = 0; i < INTENT_WORDS; i++)
+        saved->intent[i] &= mirror->staged.intent[i];
+    wanted->complete =
+        wanted->complete & saved->complete ? wanted->complete & saved->complete : saved->complete;
+    wanted->rolled_back = saved->rolled_back;
+    wanted->initialising = saved->initialising;
+    wanted->accepted = saved->accepted;
+    wanted->retired = false;
+    mirror->must_commit = true;
+    mirror->commit_at = loop_now(mirror->loop) + RETRY_AFTER;
+    if (mirror->commit_error != error)
+        mirror_tell(mirror, VOLUME_METADATA_FAILED,
+                    "cannot write the mirror's metadata: %s; writes that depend on it fail until "
+                    "its disk works again",
+                    strerror(-error));
+    mirror->commit_error = error;
+    intent_arm(mirror);
+    mirror->link.commit_failures++;
+    volume_wake_lanes(mirror->volume);
+}
+
+static void record_written(struct task *task)
+{
+    struct mirror *mirror = container_of(task, struct mirror, commit_job.done);
+
+    mirror->committing = false;
+    if (mirror->store->replaced)
+        mirror_tell(mirror, VOLUME_METADATA_REPLACED,
+                    "the mirror's metadata was deleted or replaced while in use, and has been "
+                    "written again; never restore an older backup of it");
+    mirror->store->replaced = false;
+    if (mirror->accepting)
+        orders_end_accept(mirror, mirror->job_error == 0);
+    if (mirror->job_error)
+        take_back(mirror, mirror->job_error);
+    else
+        take_effect(mirror);
+    mirror_poke(mirror);
+}
+
+void commit_step(struct mirror *mirror)
+{
+    if (mirror->committing || mirror->map_busy || mirror->closing == CLOSING_DONE)
+        return;
+    if (commit_is_done(mirror))
+        return;
+    if (mirror->commit_error && !mirror_reached(mirror, mirror->commit_at))
+        return;
+    mirror->wanted.sequence++;
+    mirror->staged = mirror->wanted;
+    mirror->link.tracking->attempted = mirror->staged.sequence;
+    /* Beforehand, or a crash would leave it claiming a mirror that has ended. */
+    if (mirror->staged.retired)
+        mirror->link.tracking->committed = 0;
+    mirror->committing = true;
+    mirror->metadata_writes++;
+    loop_offload(mirror->loop, &mirror->commit_job, write_record, record_written);
+}

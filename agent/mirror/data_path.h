@@ -1,0 +1,298 @@
+/*
+ * The workers' half of a volume. Each request, and each chore of the mirror's, becomes a transfer
+ * with up to one leg on each copy. A transfer outlives its answer while a leg is still under way.
+ */
+#pragma once
+
+#include "agent/mirror/dirty_map.h"
+#include "agent/mirror/incident.h"
+#include "agent/mirror/mirror.h"
+#include "agent/mirror/range_table.h"
+#include "agent/mirror/tracking.h"
+#include "fabric/base/each_worker.h"
+#include "fabric/base/speed.h"
+
+#define COPIES_AT_ONCE 4 /* of a resync */
+#define FLUSH_CHORES_MOST 8
+
+/* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
+enum mode_flag {
+    MODE_MIRRORED = 1 << 2,
+    MODE_FOLLOW = 1 << 3,    /* changes also go to the incomplete copy... */
+    MODE_AWAIT = 1 << 4,     /* ...and wait for it, up to mirror-timeout */
+    MODE_PROMOTING = 1 << 5, /* the record that calls it complete is being written */
+};
+
+/* What a worker has against a copy. */
+enum complaint {
+    COMPLAINT_ERROR,      /* a change or a flush failed */
+    COMPLAINT_UNREADABLE, /* a read failed that the other copy served */
+    COMPLAINT_SILENT,
+    COMPLAINT_MISSED, /* through no fault of its own, such as a fence */
+    COMPLAINTS,
+};
+
+struct recent_write {
+    struct extent extent;
+    uint64_t time;
+};
+
+/* One worker's latest, for the fingerprint at a stop. */
+struct recent_writes {
+    _Alignas(CACHE_LINE) unsigned next;
+    struct recent_write writes[SAMPLED_WRITES];
+};
+
+/* What a mirror shares with the workers. */
+struct mirror_link {
+    struct dirty_map dirty;
+    struct tracking *tracking;
+    struct tracking_slot *slots; /* one for each transfer of each lane */
+    struct recent_writes *recent;
+    unsigned region_shift;
+    _Atomic uint64_t armed[INTENT_WORDS];     /* regions durably marked, and staying so */
+    _Atomic uint64_t requested[INTENT_WORDS]; /* regions that a change waits for */
+    atomic_bool touched[INTENT_REGIONS_MAX];
+    atomic_uint commit_failures;
+    atomic_int complaints[SIDES][COMPLAINTS]; /* a negative errno each, or 0 */
+    _Atomic uint64_t unreadable_offset;
+    atomic_uint doubted;  /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
+    atomic_bool conflict; /* the remote is reserved against this host */
+    atomic_bool differs;  /* the copies are known to, so a read takes only the first complete one */
+    atomic_bool cheap_zeroes; /* both copies can zero without writing the blocks */
+    struct task attention;    /* on the control loop */
+};
+
+struct leg {
+    struct copy_io io;
+    struct transfer *transfer;
+    struct buffer **owners; /* the request's or the chore's */
+    struct buffer *held;    /* by an I/O on a plain disk */
+    struct link waiting;    /* for a credit of that disk */
+    bool measured;
+    int error;
+};
+
+enum transfer_phase {
+    TRANSFER_QUEUED,  /* in the range table */
+    TRANSFER_ENTERED, /* it has its range, if it needs one, and nothing has been sent */
+    TRANSFER_SENT,
+    TRANSFER_ANSWERED,
+};
+
+struct transfer {
+    struct link link;
+    struct volume_lane *lane;
+    /* Takes the next step, whatever has happened since the last. */
+    void (*advance)(struct transfer *transfer, uint64_t now);
+    struct request *request;
+    struct chore *chore;
+    struct mirror_link *mirror; /* NULL if there was none at the start */
+    enum transfer_phase phase;
+    struct range range;
+    bool in_table;
+    unsigned number; /* among the volume's */
+    unsigned commit_failures;
+    unsigned losses;
+    uint64_t due;
+    uint64_t progress; /* a chore's bytes */
+    uint32_t piece_size;
+    struct buffer *buffers[SIDES]; /* a chore's */
+
+    /* SIDE_BITs. */
+    unsigned sent;
+    unsigned pending;
+    unsigned succeeded;
+    unsigned owed; /* the range is dirty unless these succeed */
+    struct leg legs[SIDES];
+};
+
+struct volume_lane {
+    _Alignas(CACHE_LINE) struct volume *volume;
+    unsigned worker;
+    struct loop *loop;
+    struct buffer_pool *pool;
+    bool closed;
+
+    struct transfer *transfers;
+    struct link unused;
+    struct link active;
+    struct link trailing; /* answered, with a leg under way */
+    struct link finished; /* requests whose `done` is due */
+    unsigned disk_credits;
+    struct link awaiting_credit; /* legs */
+    unsigned background_buffers; /* left for chores */
+    struct transfer *zeroing;    /* the one large zero that is on the copies */
+    uint64_t zeroed_at;          /* when the last one succeeded */
+
+    struct timer timer;
+    struct task wake;
+    struct task deliver;
+
+    /* This worker writes them, and the control loop reads them. */
+    _Atomic uint64_t requests;
+    _Atomic uint64_t transfers_in_use;
+    _Atomic uint64_t mirror_users;
+    _Atomic uint64_t trailers;
+    _Atomic uint64_t bytes_read;
+    _Atomic uint64_t bytes_written;
+    _Atomic uint64_t errors;
+    struct live_histogram latency[LATENCY_SOURCES][IO_CLASSES];
+    struct stall_watch stall_watch;
+};
+ASSERT_WHOLE_LINES(struct volume_lane);
+
+enum chore_kind {
+    CHORE_READ,    /* `side` into `data`, or else into `checksum` */
+    CHORE_FLUSH,   /* `side` */
+    CHORE_COPY,    /* dirty chunks, from `side` to the other */
+    CHORE_COMPARE, /* with `repair`, from `side` to the other; `side` is flushed first */
+};
+
+/*
+ * Background I/O that the control loop hands to worker 0. -EBUSY means "not now": the blocks are
+ * fenced or in use, or too much else is under way.
+ */
+struct chore {
+    enum chore_kind kind;
+    enum side side;
+    struct extent extent;
+    uint64_t timeout;
+    bool repair;
+    bool of_mirror; /* else it needs none, and is on the remote */
+    bool probe;     /* of the local disk: its latency counts */
+    void *data;
+    void (*done)(struct chore *chore);
+
+    bool running;
+    atomic_bool flushing;       /* `side`, before reading it again */
+    atomic_bool saw_difference; /* before that flush; it stands until its owner clears it */
+    uint64_t started;
+    int error;
+    enum side culprit;
+    uint64_t checksum;
+    uint64_t differing_bytes;
+    uint64_t first_difference;
+
+    struct volume *volume;
+    struct task start;
+    struct task finish;
+};
+
+enum volume_state {
+    VOLUME_RUNNING,
+    VOLUME_DRAINING,
+    VOLUME_DROPPING,
+    VOLUME_SAVING,
+    VOLUME_CLOSING,
+};
+
+struct volume {
+    struct volume_params params;
+    struct volume_lane *lanes;
+    struct copy *copies[SIDES];
+    struct mirror_link *link; /* set before MODE_MIRRORED is */
+    atomic_uint mode;
+    _Atomic uint64_t mirror_timeout;
+    _Atomic uint64_t patience; /* the longest that a request waits for anything but the remote */
+    _Atomic uint32_t max_transfer;
+    atomic_bool can_zero;
+    atomic_bool failing;
+    atomic_uint losses;             /* how often the only complete copy has lost unflushed writes */
+    _Atomic uint64_t loss_reported; /* when a flush last failed for that */
+
+    _Alignas(CACHE_LINE) enum volume_state state;
+    struct mirror *mirror;
+    struct mirror_host *host;
+    unsigned chores;
+    unsigned mirror_chores;
+    unsigned peeks;
+    uint64_t drain_until;
+    struct timer stop_timer;
+    struct roll_call roll_call;
+    struct chore last_flush;
+    struct incidents incidents;
+
+    struct range_table ranges;
+};
+/* Workers read the first part for every I/O, and the control loop writes the second. */
+ASSERT_OWN_LINES(struct volume, params, state);
+
+/* Each request's and chore's, as many that the remote is cancelling, and those left on a disk. */
+static inline unsigned transfers_per_lane(const struct volume *volume)
+{
+    const struct buffer_arena *arena = volume->params.arena;
+
+    return 2 * (arena->depth + BACKGROUND_BUFFERS + FLUSH_CHORES_MOST) + arena->credits;
+}
+
+/* The application's next flush fails. */
+static inline void volume_note_lost_writes(struct volume *volume)
+{
+    volume->losses++;
+    *volume->params.writes_lost = true;
+}
+
+/* Zeroing takes time by the byte. A copy gets mirror-timeout for each of these. */
+#define ZERO_STRIDE (512 * KIB)
+
+static inline bool is_large_zero(const struct request *request)
+{
+    return (request->op == IO_ZERO || request->op == IO_DISCARD) && request->length > ZERO_STRIDE;
+}
+
+static inline bool is_reserved(const struct transfer *transfer)
+{
+    return transfer->mirror && transfer->mirror->conflict;
+}
+
+/* lane.c */
+/* Only while the mode has MODE_MIRRORED, or one of the lane's transfers has the mirror. */
+void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
+                          int error);
+int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker);
+void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
+void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only);
+void volume_lane_drop_requests(struct volume_lane *lane);
+void volume_lane_close(struct volume_lane *lane);
+void volume_wake_lanes(struct volume *volume);
+/* Sums one of the lanes' counters. */
+uint64_t volume_count(const struct volume *volume, size_t member_offset);
+#define VOLUME_COUNT(volume, member) volume_count(volume, offsetof(struct volume_lane, member))
+
+/* transfer.c */
+void transfer_init(struct transfer *transfer, struct volume_lane *lane);
+struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+                               void (*advance)(struct transfer *transfer, uint64_t now));
+/* Into the range table. Its phase says whether it has to wait there. */
+void transfer_enter(struct transfer *transfer);
+void transfer_join_mirror(struct transfer *transfer);
+/* Returns the volume's mode, having noted the mirror if there is one. */
+unsigned transfer_mode(struct transfer *transfer);
+/* Before it changes a copy or the dirty map: its range is dirty unless these succeed. */
+void transfer_owe(struct transfer *transfer, unsigned sides);
+void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
+                       int error);
+/* The error of a leg that has failed. */
+int transfer_error(const struct transfer *transfer);
+void transfer_leave_table(struct transfer *transfer);
+void transfer_answer(struct transfer *transfer, int error);
+void transfer_review_trailing(struct transfer *transfer);
+/* The leg has ended with its `error`. */
+void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now);
+
+/* leg.c */
+void leg_init(struct leg *leg, struct transfer *transfer);
+/* `buffer` is where the request or chore keeps its own. */
+void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
+              struct extent extent, struct buffer **buffer, uint64_t now);
+/* Nothing more is sent for it. What a disk already has stays pending until it ends. */
+void leg_cancel(struct transfer *transfer, enum side side);
+
+/* request.c */
+void request_start(struct volume_lane *lane, struct request *request, uint64_t now);
+
+/* chore.c */
+void chore_return_buffers(struct transfer *transfer);
+/* On the control loop. */
+void chore_start(struct volume *volume, struct chore *chore);

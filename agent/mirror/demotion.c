@@ -1,0 +1,143 @@
+/* Deciding that a copy is no longer complete. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/mirror/mirror_state.h"
+
+/* What such a repair leaves dirty has to be copied the same way. */
+static bool is_repairing_remote(const struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    return (verification->status.running && verification->repair &&
+            verification->source == SIDE_LOCAL) ||
+           (verification->rechecking.length && verification->recheck.repair);
+}
+
+bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
+{
+    /* In a conflict no write is acknowledged, so both copies keep all that were. */
+    if (mirror->wanted.complete != BOTH_SIDES ||
+        (mirror->link.conflict && (mirror->ready || side == SIDE_REMOTE)))
+        return false;
+    /* The application has been reading the remote, and would find other data. */
+    if (side == SIDE_REMOTE && mirror->ready && doubt_has_differences(mirror) &&
+        !is_repairing_remote(mirror)) {
+        side = SIDE_LOCAL;
+        why = "is in doubt, so it cannot stand in for the remote";
+    }
+    mirror->wanted.complete = SIDE_BIT(other_side(side));
+    mirror->trouble.error = 0;
+    if (why)
+        cause_set(&mirror->trouble, -EIO, "the %s copy %s", side_name(side), why);
+    mirror_poke(mirror);
+    return true;
+}
+
+void mirror_describe_error(const struct mirror *mirror, int error, char *text, size_t size)
+{
+    if (error == -ETIMEDOUT)
+        (void)snprintf(text, size, "did not answer within %u ms",
+                       (unsigned)(mirror->volume->mirror_timeout / MSEC));
+    else
+        (void)snprintf(text, size, "failed (%s)", strerror(-error));
+}
+
+void mirror_blame(struct mirror *mirror, enum side side, int error)
+{
+    bool following = resync_is_following(mirror) && mirror->resync.behind == side;
+    char why[128];
+
+    mirror_describe_error(mirror, error, why, sizeof(why));
+    if (!mirror_demote(mirror, side, why) && !following) {
+        if (side == SIDE_LOCAL && error != -ETIMEDOUT)
+            local_watch_distrust(mirror, error);
+        return;
+    }
+    if (following)
+        cause_set(&mirror->trouble, error, "the %s copy %s", side_name(side), why);
+    resync_back_off(mirror);
+    if (side == SIDE_LOCAL) {
+        local_watch_distrust(mirror, error);
+    } else {
+        mirror->remote_faulted = true;
+        mirror->remote_faults++;
+    }
+}
+
+static void hear(struct mirror *mirror, enum side side, enum complaint complaint, int error)
+{
+    const struct copy *copy = mirror->volume->copies[side];
+
+    if (complaint == COMPLAINT_MISSED) {
+        mirror_demote(mirror, side,
+                      error == -EBUSY ? "missed a write to blocks that are fenced"
+                                      : "missed a write");
+        return;
+    }
+    mirror_blame(mirror, side, error);
+    if (complaint == COMPLAINT_ERROR && copy && copy->volatile_cache)
+        intent_spoil(mirror);
+    /* Writing the blocks again is what mends a bad sector. */
+    if (complaint == COMPLAINT_UNREADABLE && !(mirror->wanted.complete & SIDE_BIT(side)))
+        intent_mark_missed(
+            mirror, (struct extent){mirror->link.unreadable_offset, mirror->volume->max_transfer});
+}
+
+/*
+ * A lost cache is made good once its copy's demotion is on record. The last complete copy cannot be
+ * demoted, so the application is told, even if the other copy is complete again by its next flush.
+ */
+static void settle_doubt(struct mirror *mirror, enum side side)
+{
+    unsigned complete = mirror->saved.complete | mirror->wanted.complete |
+                        (mirror->committing ? mirror->staged.complete : 0);
+
+    if (mirror->wanted.complete == SIDE_BIT(side))
+        volume_note_lost_writes(mirror->volume);
+    else if (complete & SIDE_BIT(side))
+        return;
+    mirror_publish(mirror); /* so that no read finds it complete and free of doubt */
+    mirror->link.doubted &= ~SIDE_BIT(side);
+    volume_wake_lanes(mirror->volume);
+}
+
+void demotion_step(struct mirror *mirror)
+{
+    /* The gravest first, so that it gives the reason. */
+    for (enum complaint complaint = 0; complaint < COMPLAINTS; complaint++) {
+        for (enum side side = 0; side < SIDES; side++) {
+            atomic_int *slot = &mirror->link.complaints[side][complaint];
+            int error = *slot ? atomic_exchange(slot, 0) : 0;
+
+            if (error)
+                hear(mirror, side, complaint, error);
+        }
+    }
+    for (enum side side = 0; side < SIDES; side++)
+        if (mirror->link.doubted & SIDE_BIT(side))
+            settle_doubt(mirror, side);
+    if (mirror->ready && mirror->volume->params.settings.behind && !mirror->rollback.done &&
+        mirror->saved.complete == BOTH_SIDES)
+        mirror_demote(mirror, SIDE_LOCAL, NULL);
+}
+
+bool volume_remote_cache_lost(struct volume *volume)
+{
+    struct mirror *mirror = volume->mirror;
+    bool mirrored = mirror && !mirror->saved.retired && mirror->closing != CLOSING_DONE;
+
+    if (mirrored && mirror->ready) {
+        mirror->link.doubted |= SIDE_BIT(SIDE_REMOTE);
+        mirror_demote(mirror, SIDE_REMOTE, "may have lost unflushed writes with a controller");
+    } else if (!mirror || mirror->wanted.complete == SIDE_BIT(SIDE_REMOTE)) {
+        volume_note_lost_writes(volume);
+    }
+    if (mirrored) {
+        mirror->resync.source_flushed = false;
+        intent_spoil(mirror);
+        mirror_poke(mirror);
+    }
+    return volume->state == VOLUME_RUNNING;
+}

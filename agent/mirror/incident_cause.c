@@ -1,0 +1,124 @@
+/* Why a request fails or waits, read from the state of its transfer. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/mirror/data_path.h"
+#include "fabric/multipath/reason.h"
+
+static struct incident_cause because_of(enum obstacle obstacle)
+{
+    return (struct incident_cause){.obstacle = obstacle};
+}
+
+static struct incident_cause because_of_leg(const struct transfer *transfer, enum side side)
+{
+    const struct volume_lane *lane = transfer->lane;
+    struct copy *remote = lane->volume->copies[SIDE_REMOTE];
+    const struct leg *leg = &transfer->legs[side];
+    bool pending = transfer->pending & SIDE_BIT(side);
+    struct incident_cause cause = because_of(OBSTACLE_REMOTE);
+
+    if (side == SIDE_LOCAL)
+        return (struct incident_cause){.obstacle = OBSTACLE_LOCAL,
+                                       .error = pending ? 0 : leg->error};
+    if (!pending)
+        cause.reason = leg->io.reason;
+    else if (remote->ops->explain)
+        cause.reason = remote->ops->explain(remote, lane->worker, &leg->io);
+    return pending && cause.reason.kind == REASON_NONE ? because_of(OBSTACLE_DAEMON) : cause;
+}
+
+static struct incident_cause cause_once_sent(const struct transfer *transfer, int error)
+{
+    unsigned complete = transfer->lane->volume->mode & BOTH_SIDES;
+    unsigned failed = transfer->sent & ~transfer->pending & ~transfer->succeeded;
+    unsigned lacking = complete & transfer->sent & ~transfer->succeeded;
+    bool metadata_failed =
+        transfer->mirror && transfer->mirror->commit_failures != transfer->commit_failures;
+
+    if ((failed & SIDE_BIT(SIDE_REMOTE)) && transfer->legs[SIDE_REMOTE].error == -EBADE)
+        return because_of(OBSTACLE_RESERVATION);
+    if (!(transfer->succeeded & complete)) {
+        unsigned awaited = lacking & transfer->pending;
+
+        /* A fence that turned it away says less than the local disk's failure after that. */
+        if (!awaited && lacking == BOTH_SIDES && transfer->legs[SIDE_REMOTE].error == -EBUSY)
+            return because_of_leg(transfer, SIDE_LOCAL);
+        if (lacking)
+            return because_of_leg(transfer, first_side(awaited ? awaited : lacking));
+        return because_of(OBSTACLE_CACHE_CHECK);
+    }
+    if (transfer->request->op == IO_READ)
+        return because_of(OBSTACLE_CACHE_CHECK);
+    /* Just after mirror-timeout, the wait has still been for the copy. */
+    if (transfer->pending && !metadata_failed &&
+        loop_now(transfer->lane->loop) < transfer->due + STALL_TIME / 2)
+        return because_of_leg(transfer, first_side(transfer->pending));
+    /* One copy has it, so it waits for the other's demotion; or both, and it is a flush. */
+    return because_of(lacking || metadata_failed || !error ? OBSTACLE_METADATA
+                                                           : OBSTACLE_LOST_WRITES);
+}
+
+static struct incident_cause find_cause(const struct volume_lane *lane,
+                                        const struct transfer *transfer, int error)
+{
+    if (error == -EBADE)
+        return because_of(OBSTACLE_RESERVATION);
+    if (lane->volume->failing)
+        return because_of(OBSTACLE_REMOVAL);
+    if (!transfer)
+        return because_of(OBSTACLE_DAEMON);
+    if (transfer->phase == TRANSFER_QUEUED)
+        return because_of(OBSTACLE_ORDER);
+    if (transfer->sent)
+        return cause_once_sent(transfer, error);
+    if (lane->zeroing && is_large_zero(transfer->request))
+        return because_of(OBSTACLE_ZEROING);
+    if (transfer->request->op != IO_READ)
+        return because_of(OBSTACLE_METADATA);
+    return because_of(OBSTACLE_CACHE_CHECK);
+}
+
+struct incident incident_of(const struct volume_lane *lane, const struct request *request,
+                            const struct transfer *transfer, int error)
+{
+    return (struct incident){
+        .cause = find_cause(lane, transfer, error),
+        .count = 1,
+        .op = request->op,
+        .offset = request->offset,
+        .length = request->length,
+        .arrived = request->arrived,
+    };
+}
+
+void incident_explain(const struct incident_cause *cause, bool failed, char *text, size_t size)
+{
+    static const char *const words[] = {
+        [OBSTACLE_LOCAL] = "the local disk has not answered; see the kernel's log",
+        [OBSTACLE_RESERVATION] =
+            "reservation conflict: another host holds a reservation on the namespace",
+        [OBSTACLE_ORDER] =
+            "held behind an earlier write to the same blocks, or the end of a resync",
+        [OBSTACLE_ZEROING] = "held behind an earlier large zeroing",
+        [OBSTACLE_METADATA] =
+            "the mirror's metadata is not written yet; check the disk that holds it",
+        [OBSTACLE_CACHE_CHECK] =
+            "a copy may have lost its cache, and is not read until that is known",
+        [OBSTACLE_LOST_WRITES] = "writes since the last flush may have been lost with a cache",
+        [OBSTACLE_REMOVAL] = "the device is being removed",
+        [OBSTACLE_DAEMON] = "nvpathd itself did not run; check the host's load and swapping",
+    };
+
+    if (cause->obstacle == OBSTACLE_REMOTE)
+        (void)snprintf(text, size, "%s", io_reason_describe(cause->reason).text);
+    else if (cause->obstacle == OBSTACLE_LOCAL && cause->error)
+        (void)snprintf(text, size, "the local disk failed (%s); see the kernel's log",
+                       strerror(-cause->error));
+    else if (cause->obstacle == OBSTACLE_METADATA && failed)
+        (void)snprintf(text, size,
+                       "the mirror's metadata cannot be written; check the disk that holds it");
+    else
+        (void)snprintf(text, size, "%s", words[cause->obstacle]);
+}

@@ -1,0 +1,164 @@
+/* A worker notes its requests that fail or stall. */
+#include "agent/mirror/data_path.h"
+
+#define STALL_POLL (100 * MSEC)
+
+struct look {
+    struct volume_lane *lane;
+    uint64_t now;
+    uint64_t next;
+    struct incident oldest;
+    bool has_news;
+};
+
+static bool same_cause(const struct incident_cause *a, const struct incident_cause *b)
+{
+    return a->obstacle == b->obstacle && a->error == b->error && a->reason.kind == b->reason.kind &&
+           a->reason.status == b->reason.status;
+}
+
+static void add(struct incident_log *log, const struct incident *incident)
+{
+    unsigned slot = 0;
+
+    log->total += incident->count;
+    while (slot < log->unreported_count &&
+           !same_cause(&log->unreported[slot].cause, &incident->cause))
+        slot++;
+    if (slot == log->unreported_count && slot < INCIDENT_CAUSES_MAX)
+        log->unreported[log->unreported_count++] = *incident;
+    else
+        log->unreported[min_u64(slot, INCIDENT_CAUSES_MAX - 1)].count += incident->count;
+}
+
+static void tell_control(struct volume *volume)
+{
+    loop_post(volume->params.loops->control, &volume->incidents.news);
+}
+
+void incident_note_failure(struct volume_lane *lane, const struct request *request,
+                           const struct transfer *transfer, int error)
+{
+    struct incidents *incidents = &lane->volume->incidents;
+    struct incident incident = incident_of(lane, request, transfer, error);
+    bool first;
+
+    pthread_mutex_lock(&incidents->lock);
+    first = incidents->errors.unreported_count == 0;
+    add(&incidents->errors, &incident);
+    incidents->errors.latest = incident;
+    incidents->errors.latest_at = loop_now(lane->loop);
+    pthread_mutex_unlock(&incidents->lock);
+    if (first)
+        tell_control(lane->volume);
+}
+
+static void look_at(struct look *look, const struct request *request,
+                    const struct transfer *transfer)
+{
+    const struct stall_watch *watch = &look->lane->stall_watch;
+    struct incident incident;
+
+    if (request->arrived + STALL_TIME > look->now) {
+        look->next = min_u64(look->next, request->arrived + STALL_TIME);
+        return;
+    }
+    incident = incident_of(look->lane, request, transfer, 0);
+    if (request->arrived > watch->counted_until) {
+        add(&look->lane->volume->incidents.stalls, &incident);
+        look->has_news = true;
+    } else if (incident.cause.obstacle == OBSTACLE_DAEMON) {
+        incident.cause = watch->oldest.cause; /* the wait that was seen before has just ended */
+    }
+    incident.count += look->oldest.count;
+    if (look->oldest.count && look->oldest.arrived <= incident.arrived)
+        look->oldest.count++;
+    else
+        look->oldest = incident;
+}
+
+static void look_at_all(struct look *look)
+{
+    const struct volume_lane *lane = look->lane;
+
+    list_each (link, &lane->active) {
+        const struct transfer *transfer = container_of(link, struct transfer, link);
+
+        if (transfer->request)
+            look_at(look, transfer->request, transfer);
+    }
+    list_each (link, &lane->finished)
+        look_at(look, container_of(link, struct request, link), NULL);
+}
+
+/* A worker that was held up takes its answers before it looks. Then only their latency tells. */
+static uint64_t count_unseen(struct volume_lane *lane)
+{
+    struct stall_watch *watch = &lane->stall_watch;
+    uint64_t known = watch->slow_answers + watch->oldest.count;
+
+    watch->slow_answers = 0;
+    for (unsigned kind = 0; kind < IO_CLASSES; kind++)
+        for (unsigned i = histogram_bucket(STALL_TIME) + 1; i < HISTOGRAM_BUCKETS; i++)
+            watch->slow_answers += lane->latency[LATENCY_APPLICATION][kind].buckets[i];
+    return watch->slow_answers > known ? watch->slow_answers - known : 0;
+}
+
+static void take_a_look(struct volume_lane *lane)
+{
+    struct incidents *incidents = &lane->volume->incidents;
+    struct incident_log *stalls = &incidents->stalls;
+    struct stall_watch *watch = &lane->stall_watch;
+    struct look look = {.lane = lane, .now = loop_now(lane->loop), .next = NEVER};
+    uint64_t long_ago = look.now - min_u64(look.now, STALL_TIME);
+    struct incident unseen = {
+        .cause.obstacle = OBSTACLE_DAEMON, .count = count_unseen(lane), .arrived = long_ago};
+
+    if (lane->closed)
+        return;
+    pthread_mutex_lock(&incidents->lock);
+    if (unseen.count) {
+        add(stalls, &unseen);
+        stalls->latest = unseen;
+        stalls->latest_at = look.now;
+    }
+    look_at_all(&look);
+    look.has_news |= unseen.count || (watch->oldest.count && !look.oldest.count);
+    /* The longest wait stands for a stall, until that has been over for a while. */
+    if (look.oldest.count &&
+        (look.now - stalls->latest_at > STALL_TIME ||
+         look.now - look.oldest.arrived >= stalls->latest_at - stalls->latest.arrived)) {
+        stalls->latest = look.oldest;
+        stalls->latest_at = look.now;
+    }
+    watch->oldest = look.oldest;
+    pthread_mutex_unlock(&incidents->lock);
+
+    watch->counted_until = long_ago;
+    loop_timer_set(lane->loop, &watch->timer,
+                   look.oldest.count ? min_u64(look.next, look.now + STALL_POLL) : look.next);
+    if (look.has_news)
+        tell_control(lane->volume);
+}
+
+static void on_look(struct task *task)
+{
+    take_a_look(container_of(task, struct volume_lane, stall_watch.look));
+}
+
+static void on_timer(struct timer *timer)
+{
+    take_a_look(container_of(timer, struct volume_lane, stall_watch.timer));
+}
+
+void stall_watch_init(struct stall_watch *watch)
+{
+    task_init(&watch->look, on_look);
+    timer_init(&watch->timer, on_timer);
+}
+
+void stall_watch_close(struct volume_lane *lane)
+{
+    timer_stop(&lane->stall_watch.timer);
+    loop_cancel(lane->loop, &lane->stall_watch.look);
+}

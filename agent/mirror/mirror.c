@@ -1,0 +1,236 @@
+/* A mirror's step function, and what its parts share. */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "agent/mirror/mirror_state.h"
+
+/* How far the rate cap lets copying run ahead, so that it need not wake for every buffer. */
+#define PACE_BURST (20 * MSEC)
+
+void mirror_poke(struct mirror *mirror)
+{
+    loop_post(mirror->loop, &mirror->link.attention);
+}
+
+bool mirror_reached(struct mirror *mirror, uint64_t moment)
+{
+    if (loop_now(mirror->loop) >= moment)
+        return true;
+    loop_timer_by(mirror->loop, &mirror->timer, moment);
+    return false;
+}
+
+bool mirror_pace(struct mirror *mirror, uint64_t bytes)
+{
+    uint64_t rate = mirror->volume->params.settings.resync_rate;
+    uint64_t now = loop_now(mirror->loop);
+
+    if (rate == 0)
+        return true;
+    if (mirror->paced_until > now + PACE_BURST)
+        return mirror_reached(mirror, mirror->paced_until - PACE_BURST / 2);
+    mirror->paced_until = max_u64(mirror->paced_until, now) + bytes * SEC / rate;
+    return true;
+}
+
+void mirror_yield(struct volume *volume, bool yielding)
+{
+    struct mirror *mirror = volume->mirror;
+
+    if (!mirror || mirror->yielding == yielding)
+        return;
+    mirror->yielding = yielding;
+    mirror->verification.last_progress = loop_now(mirror->loop);
+    mirror_poke(mirror);
+}
+
+/* For a chore whose part needs no more than another step. */
+static void mirror_chore_done(struct chore *chore)
+{
+    mirror_poke(chore->volume->mirror);
+}
+
+void mirror_start_chore(struct mirror *mirror, struct chore *chore, enum chore_kind kind,
+                        enum side side, struct extent extent, uint64_t timeout)
+{
+    chore->kind = kind;
+    chore->side = side;
+    chore->extent = extent;
+    chore->timeout = timeout;
+    chore->of_mirror = true;
+    if (!chore->done)
+        chore->done = mirror_chore_done;
+    chore_start(mirror->volume, chore);
+}
+
+void mirror_tell(struct mirror *mirror, enum volume_event event, const char *format, ...)
+{
+    const struct volume_params *params = &mirror->volume->params;
+    char text[2 * CAUSE_TEXT_MAX] = "";
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    params->events->event(params->context, event, text);
+}
+
+void completion_run(struct completion *completion, const struct cause *cause)
+{
+    struct completion taken = *completion;
+
+    completion->done = NULL;
+    if (taken.done)
+        taken.done(taken.context, cause);
+}
+
+static bool zeroes_cheaply(const struct copy *copy)
+{
+    return copy && !copy->writes_zeroes;
+}
+
+void mirror_publish(struct mirror *mirror)
+{
+    struct volume *volume = mirror->volume;
+    unsigned mode = mirror->saved.complete;
+
+    if (!mirror->ready)
+        return;
+    mirror->link.cheap_zeroes = volume->can_zero && zeroes_cheaply(volume->copies[SIDE_REMOTE]) &&
+                                zeroes_cheaply(volume->copies[SIDE_LOCAL]);
+    mirror->link.differs = doubt_has_differences(mirror);
+    if (!mirror->saved.retired)
+        mode |= MODE_MIRRORED;
+    if (resync_is_following(mirror))
+        mode |= MODE_FOLLOW | (resync_wants_promotion(mirror) ? MODE_AWAIT : 0U) |
+                (mirror->resync.state == SYNC_COMMITTING ? MODE_PROMOTING : 0U);
+    if (atomic_exchange(&volume->mode, mode) != mode)
+        volume_wake_lanes(volume);
+}
+
+static void step(struct mirror *mirror)
+{
+    if (mirror->closing == CLOSING_DONE)
+        return;
+    /* Retired, or its first record could not be written. */
+    if (mirror->saved.retired || mirror->release != RELEASE_NOT) {
+        resync_step(mirror);
+        mirror_publish(mirror);
+        if (!orders_release(mirror))
+            closing_step(mirror);
+        return;
+    }
+    conflict_step(mirror);
+    demotion_step(mirror);
+    opening_step(mirror);
+    orders_step(mirror);
+    if (mirror->release != RELEASE_NOT)
+        return;
+    resync_step(mirror);
+    verify_step(mirror);
+    recheck_step(mirror);
+    doubt_step(mirror);
+    local_watch_step(mirror);
+    intent_step(mirror);
+    closing_step(mirror);
+    commit_step(mirror);
+    if (mirror->closing == CLOSING_DONE)
+        return;
+    recovery_step(mirror);
+    intent_arm(mirror);
+    mirror_publish(mirror);
+}
+
+static void on_attention(struct task *task)
+{
+    step(container_of(task, struct mirror, link.attention));
+}
+
+static void on_timer(struct timer *timer)
+{
+    step(container_of(timer, struct mirror, timer));
+}
+
+void mirror_set_host(struct volume *volume, struct mirror_host *host)
+{
+    volume->host = host;
+}
+
+static void link_done(struct mirror_link *link, const struct volume *volume)
+{
+    if (!volume->host)
+        free(link->tracking);
+    free(link->recent);
+}
+
+static int link_init(struct mirror_link *link, const struct volume *volume, uint64_t size,
+                     struct cause *cause)
+{
+    unsigned workers = volume->params.loops->worker_count;
+    size_t slots = (size_t)workers * transfers_per_lane(volume);
+    void *memory = NULL;
+
+    if (!volume->host)
+        memory = calloc(1, tracking_size(size, slots));
+    else if (volume->host->map_tracking(volume->host, tracking_size(size, slots), &memory, cause) <
+             0)
+        return cause->error;
+    link->tracking = memory;
+    link->recent = calloc_lines(workers, sizeof(*link->recent));
+    if (!memory || !link->recent) {
+        link_done(link, volume);
+        return cause_set(cause, -ENOMEM, "out of memory for the mirror's dirty map");
+    }
+    link->slots = tracking_slots(tracking_init(memory, size, slots));
+    link->region_shift = intent_region_shift(size);
+    dirty_map_init(&link->dirty, size, tracking_words(link->tracking));
+    return 0;
+}
+
+int mirror_create(struct volume *volume, struct copy *local, struct store *store,
+                  const struct metadata *metadata, struct cause *cause)
+{
+    struct mirror *mirror;
+
+    if (volume->state != VOLUME_RUNNING)
+        return cause_set(cause, -ESHUTDOWN, "the volume is stopping");
+    if (volume->mirror)
+        return cause_set(cause, -EEXIST, "the volume already has a mirror; retire that first");
+    mirror = calloc(1, sizeof(*mirror));
+    if (!mirror)
+        return cause_set(cause, -ENOMEM, "out of memory for the mirror");
+    if (link_init(&mirror->link, volume, metadata->binding.size, cause) < 0) {
+        free(mirror);
+        return cause->error;
+    }
+    mirror->link.conflict = metadata->conflict;
+    mirror->volume = volume;
+    mirror->loop = volume->params.loops->control;
+    mirror->store = store;
+    mirror->wanted = *metadata;
+    mirror->saved = *metadata;
+    mirror->must_commit = true;
+    mirror->opened = loop_now(mirror->loop);
+    task_init(&mirror->link.attention, on_attention);
+    timer_init(&mirror->timer, on_timer);
+    volume->copies[SIDE_LOCAL] = local;
+    volume->link = &mirror->link;
+    volume->mirror = mirror;
+    mirror_poke(mirror);
+    return 0;
+}
+
+void mirror_free(struct mirror *mirror)
+{
+    struct volume *volume = mirror->volume;
+
+    volume->mirror = NULL;
+    volume->link = NULL;
+    volume->copies[SIDE_LOCAL] = NULL;
+    timer_stop(&mirror->timer);
+    loop_cancel(mirror->loop, &mirror->link.attention);
+    link_done(&mirror->link, volume);
+    free(mirror);
+}

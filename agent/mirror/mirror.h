@@ -1,0 +1,135 @@
+/* Managing a volume's local mirror. Control loop; see volume.h. */
+#pragma once
+
+#include "agent/mirror/tracking.h"
+#include "agent/mirror/volume.h"
+
+/* `cause` is NULL on success. Runs once for each call that returned 0, also if the volume stops. */
+typedef void mirror_done_fn(void *context, const struct cause *cause);
+
+/* What a mirror needs of the host that it runs on. None of the calls may block. */
+struct mirror_host {
+    /* Zeroed memory that outlives the process, in place of the last. It stays the host's. */
+    int (*map_tracking)(struct mirror_host *host, size_t size, void **ret_memory,
+                        struct cause *cause);
+    bool (*remote_is_usable)(struct mirror_host *host);
+    /* The metadata now says what `outside_writes` did, so the host may forget it. */
+    void (*local_writes_recorded)(struct mirror_host *host);
+    /* About once a second, while the volume serves. */
+    void (*tick)(struct mirror_host *host);
+    uint8_t boot[BOOT_ID_SIZE];
+};
+
+/* Before the first mirror. Without a host, nothing but the metadata outlives the process. */
+void mirror_set_host(struct volume *volume, struct mirror_host *host);
+
+/* What is known of the time since the metadata was last in use. */
+struct mirror_past {
+    struct tracking *tracking; /* the last process's, if it ran in this boot */
+    enum outside_writes local_writes;
+    bool device_waits; /* the last process's device is still there */
+    bool restored;     /* someone else has written the metadata's file */
+};
+
+/*
+ * Resumes a mirror from its metadata, which the caller has checked against both disks. `local` is
+ * NULL if that disk is missing. VOLUME_READY follows unless no complete copy can be trusted;
+ * mirror_status() says what it waits for. The volume uses `local` and `store` until
+ * mirror_retire() is done or volume_is_idle().
+ */
+int mirror_open(struct volume *volume, struct copy *local, struct store *store,
+                const struct metadata *metadata, const struct mirror_past *past,
+                struct cause *cause);
+/*
+ * Starts a new mirror, overwriting the other side with `source`. `done` comes once that is on
+ * record, and the copy then runs in the background. With the local disk as the source, no request
+ * may have been submitted before `done`.
+ */
+int mirror_init(struct volume *volume, struct copy *local, struct store *store,
+                const struct mirror_binding *binding, enum side source, mirror_done_fn *done,
+                void *context, struct cause *cause);
+/* Gives an open mirror the disk that was missing. It is treated as incomplete unless it is the only
+ * complete one. */
+int mirror_attach_local(struct volume *volume, struct copy *local, enum outside_writes writes,
+                        struct cause *cause);
+/* Needs a complete remote, and no doubt that the local disk could settle. Marks the metadata
+ * retired, and lets go of the disk and the store. */
+int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, struct cause *cause);
+/*
+ * Declares `side` the only complete copy, whatever it holds, and copies all of it to the other.
+ * If that changes the data, the caller makes sure that nothing uses the volume.
+ */
+int mirror_accept(struct volume *volume, enum side side, mirror_done_fn *done, void *context,
+                  struct cause *cause);
+
+/* 0 if a rollback would be accepted now; otherwise why not. */
+int mirror_check_rollback(const struct volume *volume, struct cause *cause);
+/*
+ * Moves the volume to the local copy, first catching that up if it lags. `done` comes when that is
+ * on record, or when the local copy has failed or mirror_rollforward() has called it off.
+ */
+int mirror_rollback(struct volume *volume, mirror_done_fn *done, void *context,
+                    struct cause *cause);
+/* `done` comes when that is on record; the remote then catches up in the background. */
+int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *context,
+                       struct cause *cause);
+
+/*
+ * Compares the copies online; mirror_status() has progress and result. With `repair`, whatever
+ * differs is copied from `source`. `done` gets no cause for mere differences.
+ */
+int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_done_fn *done,
+                  void *context, struct cause *cause);
+
+/* Pauses or resumes resync and verify. A rollback still gets its copying done. */
+void mirror_yield(struct volume *volume, bool yielding);
+
+/* Reads the remote, with or without a mirror, for a look before mirror_init(). Gives up after
+ * `timeout`. */
+int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, void *data,
+                       uint64_t timeout, mirror_done_fn *done, void *context);
+
+struct verify_status {
+    bool running;
+    uint64_t compared_bytes;
+    uint64_t differing_bytes;
+    uint64_t first_difference;
+};
+
+struct mirror_status {
+    bool ready;
+    unsigned complete; /* SIDE_BITs */
+    unsigned changed;  /* sides that were written outside nvpath */
+    bool rolled_back;
+    bool rollback_pending;
+    bool initialising;
+    bool in_sync;   /* nothing left to copy, and both complete unless the mode is behind */
+    bool copying;   /* the incomplete copy answers, and is being brought up to date */
+    bool yielding;  /* see mirror_yield() */
+    bool in_doubt;  /* a comparison is due, or has found differences; never with `in_sync` */
+    bool comparing; /* only that comparison keeps it from serving or being in sync */
+    bool differs;   /* it has found some, and only the operator can say which copy is right */
+    bool conflict;  /* another host reserved the namespace: writes fail until mirror_accept() */
+    bool local_present;
+    bool local_failing;
+    bool remote_faulted; /* demoted for its own fault, and not answering since */
+    bool metadata_failing;
+    char reason[CAUSE_TEXT_MAX]; /* "healthy", or why not and what to do */
+    uint64_t size;
+    uint64_t dirty_bytes;
+    uint64_t doubt_bytes;       /* still to be compared */
+    uint64_t differing_bytes;   /* found so far by this process */
+    char doubt[CAUSE_TEXT_MAX]; /* why it is in doubt */
+    uint64_t copied_bytes;      /* since the volume was created, as are the counts below */
+    uint64_t seconds_left;      /* while copying; NEVER if unknown */
+    uint64_t demotions[SIDES];
+    uint64_t remote_faults; /* demotions of the remote for silence or an error */
+    uint64_t metadata_writes;
+    size_t tracking_bytes;       /* memory that dirty tracking takes */
+    struct verify_status verify; /* the running one, else the last */
+};
+
+/* False if the volume has no mirror. */
+bool mirror_status(const struct volume *volume, struct mirror_status *ret_status);
+/* Whether the volume can do without any path: its local copy is complete, and works. */
+bool local_copy_serves(const struct volume *volume);

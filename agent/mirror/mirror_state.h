@@ -1,0 +1,334 @@
+/*
+ * The control loop's half of a mirror. It has one step function, which runs after every event and
+ * lets each part look at the present state: no part depends on having seen a particular event.
+ *
+ * Parts change `wanted`. The workers only ever act on `saved`, which is on disk.
+ */
+#pragma once
+
+#include "agent/mirror/data_path.h"
+#include "policy/backoff.h"
+enum sync_state {
+    SYNC_IDLE,      /* both are complete, or the incomplete copy is not to be touched */
+    SYNC_PROBING,   /* waiting for the incomplete copy to answer in time */
+    SYNC_COMPARING, /* it answers, but may hold another's data: see doubt.c */
+    SYNC_COPYING,
+    /* Promotion. New writes are held from SYNC_HOLDING on. */
+    SYNC_PREFLUSHING,
+    SYNC_HOLDING,
+    SYNC_FLUSHING,
+    SYNC_COMMITTING,
+};
+
+struct resync {
+    enum sync_state state;
+    enum side behind; /* the incomplete copy */
+    bool needs_probe;
+    struct chore probe;
+    struct chore flush;
+    bool flush_is_current; /* it was started in this state */
+    struct chore source_flush;
+    bool source_flushed;
+    struct chore copies[COPIES_AT_ONCE];
+    unsigned copies_running;
+    uint64_t bytes_running;
+    uint64_t cursor;
+    bool pass_blocked; /* something in this pass could not be copied yet */
+    uint64_t resume_at;
+    uint64_t promote_at;
+    uint64_t hold_until;
+    unsigned failures;
+    unsigned failed_promotions;
+    uint64_t last_failure;
+    bool announced;
+    uint64_t started; /* with `copied_before`, for the time left */
+    uint64_t copied_before;
+};
+
+struct completion {
+    mirror_done_fn *done; /* NULL if nobody waits */
+    void *context;
+};
+
+enum order_kind {
+    ORDER_NONE,
+    ORDER_INIT,
+    ORDER_ACCEPT,
+    ORDER_ROLLFORWARD,
+    ORDER_RETIRE,
+};
+
+/* An operator's command that ends with one update of the metadata. */
+struct order {
+    enum order_kind kind;
+    enum side side;
+    bool staged;
+    uint64_t deadline;
+    unsigned commit_failures;
+    struct completion completion;
+};
+
+struct fingerprinter {
+    struct chore chore;
+    unsigned step;
+    bool has_ends;
+    uint64_t ends;
+    struct samples samples;
+    uint64_t retry_at;
+};
+
+struct verification {
+    struct verify_status status;
+    struct completion completion;
+    struct chore chore;
+    bool repair;
+    enum side source;
+    uint64_t retry_at;
+    uint64_t last_progress;
+    uint64_t differing[INTENT_WORDS]; /* the regions with differences that were found and left
+                                         during this run */
+
+    /* Ranges whose fence ended by timer. */
+    struct extent_set rechecks;
+    struct extent rechecking;
+    uint64_t recheck_at;
+    struct chore recheck;
+};
+
+/* The comparison that settles doubt. */
+struct comparison {
+    struct chore chore;
+    struct extent left; /* of the region in hand */
+    uint64_t retry_at;
+    uint64_t differing_bytes;
+    bool announced;
+    struct cause trouble;
+};
+
+struct recovery {
+    bool due;         /* from an unclean stop */
+    bool brief;       /* the volume stayed in use since the last process */
+    bool exact;       /* the dirty map names every difference that nvpath caused */
+    bool interrupted; /* changes were under way */
+    bool needs_local;
+    unsigned exposed; /* SIDE_BITs: others may have written to these */
+    bool local_unrecorded;
+    uint64_t tick_at;
+};
+
+struct checkpoint {
+    uint64_t clearing[INTENT_WORDS]; /* disarmed, and to be cleared once both copies are flushed */
+    uint64_t last_touched[INTENT_REGIONS_MAX];
+    uint64_t next;
+    struct chore flushes[SIDES];
+    bool running;
+};
+
+enum closing_step {
+    CLOSING_NOT,
+    CLOSING_FLUSH,
+    CLOSING_FINGERPRINT,
+    CLOSING_DIRTY_MAP,
+    CLOSING_COMMIT,
+    CLOSING_DONE,
+};
+
+enum release_step {
+    RELEASE_NOT,
+    RELEASE_ASKING, /* the workers are being told */
+    RELEASE_WAITING,
+};
+
+struct mirror {
+    struct mirror_link link;
+    struct volume *volume;
+    struct loop *loop;
+    struct store *store;
+    struct timer timer;
+
+    struct metadata wanted;
+    struct metadata staged;
+    struct metadata saved;
+    bool committing;
+    bool must_commit;   /* what is on disk is unknown, or nothing is there yet */
+    bool overpromised;  /* the disk may call a copy complete that `saved` does not */
+    uint64_t commit_at; /* after a failure */
+    int commit_error;
+    struct job commit_job;
+    int job_error;
+
+    bool map_busy; /* the dirty map is being read or written */
+    struct job map_job;
+    int map_error;
+    uint32_t map_checksum;
+
+    bool ready;
+    uint64_t opened;
+    unsigned changed_untold;
+    struct recovery recovery;
+    struct comparison comparison;
+    struct fingerprinter fingerprinters[SIDES];
+
+    struct resync resync;
+    struct checkpoint checkpoint;
+    struct verification verification;
+    struct order order;
+    bool accepting; /* the commit under way is an accept's */
+    struct metadata before_accept;
+    struct completion rollback;
+    uint64_t paced_until;
+    bool yielding;
+
+    struct chore local_probe;
+    uint64_t local_probe_at;
+    unsigned good_local_probes;
+    bool local_failing;
+    bool remote_faulted;
+    struct cause trouble; /* why the incomplete copy is so */
+    struct cause local_trouble;
+
+    enum closing_step closing;
+    struct chore closing_flushes[SIDES];
+    enum release_step release;
+    struct roll_call roll_call;
+
+    uint64_t copied_bytes;
+    uint64_t demotions[SIDES];
+    uint64_t remote_faults;
+    uint64_t metadata_writes;
+};
+
+static inline bool mirror_has(const struct mirror *mirror, enum side side)
+{
+    return mirror->volume->copies[side] != NULL;
+}
+
+/* The operator has given up what it holds. */
+static inline bool incomplete_copy_is_forfeit(const struct mirror *mirror)
+{
+    return mirror->wanted.initialising || mirror->wanted.accepted;
+}
+
+/* Whether what is wanted is on disk: its state, and also its marks. */
+bool commit_is_current(const struct mirror *mirror);
+bool commit_is_done(const struct mirror *mirror);
+
+/* mirror.c */
+int mirror_create(struct volume *volume, struct copy *local, struct store *store,
+                  const struct metadata *metadata, struct cause *cause);
+void mirror_free(struct mirror *mirror);
+void mirror_poke(struct mirror *mirror);
+/* Returns whether the time has come; if not, the mirror takes a step then. */
+bool mirror_reached(struct mirror *mirror, uint64_t moment);
+/* The rate cap: returns whether these bytes may go now. */
+bool mirror_pace(struct mirror *mirror, uint64_t bytes);
+void mirror_start_chore(struct mirror *mirror, struct chore *chore, enum chore_kind kind,
+                        enum side side, struct extent extent, uint64_t timeout);
+void mirror_tell(struct mirror *mirror, enum volume_event event, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void mirror_publish(struct mirror *mirror);
+void completion_run(struct completion *completion, const struct cause *cause);
+
+/* commit.c */
+void commit_step(struct mirror *mirror);
+
+/* demotion.c */
+/* Returns false if `side` is not one of two complete copies. `why` follows "the local copy". */
+bool mirror_demote(struct mirror *mirror, enum side side, const char *why);
+/* Demotes it, or stops copying to it, and holds the fault against it. */
+void mirror_blame(struct mirror *mirror, enum side side, int error);
+void demotion_step(struct mirror *mirror);
+/* Words to follow "the local copy". */
+void mirror_describe_error(const struct mirror *mirror, int error, char *text, size_t size);
+
+/* local_watch.c */
+void local_watch_distrust(struct mirror *mirror, int error);
+void local_watch_step(struct mirror *mirror);
+
+/* intent.c */
+void intent_mark_missed(struct mirror *mirror, struct extent extent);
+/* Everything written lately may be missing from a copy that has lost its cache. */
+void intent_spoil(struct mirror *mirror);
+void intent_keep_dirty_only(struct mirror *mirror);
+void intent_step(struct mirror *mirror);
+void intent_arm(struct mirror *mirror);
+
+/* resync.c */
+void resync_step(struct mirror *mirror);
+void resync_back_off(struct mirror *mirror);
+bool resync_is_following(const struct mirror *mirror);
+bool resync_wants_promotion(const struct mirror *mirror);
+bool resync_is_done(const struct mirror *mirror);
+
+/* fingerprint.c */
+/* Once, when no write can start any more. */
+void fingerprint_choose_samples(const struct mirror *mirror, struct samples *ret_samples);
+void fingerprint_start(struct mirror *mirror, enum side side, const struct samples *samples,
+                       uint64_t timeout, void (*done)(struct chore *chore));
+/* From that `done`: returns whether the chore's error and the fingerprinter's results are final. */
+bool fingerprint_finished(struct chore *chore);
+
+/* recovery.c */
+void recovery_begin(struct mirror *mirror, const struct mirror_past *past);
+void recovery_take_local(struct mirror *mirror, enum outside_writes writes);
+/* Returns false while it is open which copy wins. */
+bool recovery_finish(struct mirror *mirror);
+/* Keeps resync off an incomplete copy that others may have written to. */
+void recovery_protect(struct mirror *mirror);
+void recovery_note_record(struct mirror *mirror);
+void recovery_note_serving(struct mirror *mirror);
+void recovery_step(struct mirror *mirror);
+
+/* doubt.c */
+void doubt_everything(struct mirror *mirror);
+/* All but the rechecks. */
+void doubt_forget(struct mirror *mirror);
+void doubt_note_changed(struct mirror *mirror, enum side side);
+void doubt_note_failure(struct mirror *mirror, const struct chore *chore);
+/* Both leave the chore's difference to the operator. The second says so. */
+void doubt_note_difference(struct mirror *mirror, const struct chore *chore);
+void doubt_ask(struct mirror *mirror, const struct chore *chore);
+bool doubt_exists(const struct mirror *mirror);
+bool doubt_has_differences(const struct mirror *mirror);
+bool doubt_can_be_settled(const struct mirror *mirror);
+uint64_t doubt_bytes_left(const struct mirror *mirror);
+void doubt_explain(const struct mirror *mirror, struct cause *reason);
+void doubt_step(struct mirror *mirror);
+
+/* conflict.c */
+void conflict_explain(struct cause *reason);
+void conflict_step(struct mirror *mirror);
+
+/* opening.c and closing.c */
+void opening_step(struct mirror *mirror);
+void mirror_close(struct mirror *mirror, bool drained);
+void closing_step(struct mirror *mirror);
+
+/* orders.c */
+void orders_step(struct mirror *mirror);
+void orders_end_accept(struct mirror *mirror, bool recorded);
+void orders_abandon(struct mirror *mirror);
+/* Returns whether the mirror has been freed. */
+bool orders_release(struct mirror *mirror);
+
+/* verify.c */
+/* Whether both copies answer, and chunks that are not dirty should be equal. */
+bool verify_can_compare(const struct mirror *mirror);
+/* Starts on the first piece of `left`, if the rate allows. `source` counts for a repair. */
+void verify_compare(struct mirror *mirror, struct chore *chore, struct extent left,
+                    enum side source);
+void verify_note_failed_repair(struct mirror *mirror, const struct chore *chore);
+void verify_step(struct mirror *mirror);
+void verify_abandon(struct mirror *mirror, const char *why);
+
+/* recheck.c */
+/* From the record that was opened, and into the one that is wanted. */
+void recheck_resume(struct mirror *mirror);
+void recheck_record(struct mirror *mirror);
+void recheck_forget(struct mirror *mirror);
+bool recheck_is_due(const struct mirror *mirror);
+bool recheck_overflows_record(const struct mirror *mirror);
+uint64_t recheck_bytes_left(const struct mirror *mirror);
+/* Before the remote is promoted: leaves to the resync a piece that was seen to differ. */
+void recheck_mark_unrepaired(struct mirror *mirror);
+void recheck_step(struct mirror *mirror);

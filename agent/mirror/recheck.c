@@ -1,0 +1,158 @@
+/* Comparing the ranges whose fence ended by timer, and repairing them from the local copy. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "agent/mirror/regions.h"
+
+/* A write that outlived its hold is late already; this gives it more time still to show. */
+#define RECHECK_DELAY (10 * SEC)
+
+bool recheck_is_due(const struct mirror *mirror)
+{
+    return mirror->verification.rechecks.count > 0 || mirror->verification.rechecking.length > 0;
+}
+
+uint64_t recheck_bytes_left(const struct mirror *mirror)
+{
+    const struct extent_set *set = &mirror->verification.rechecks;
+    uint64_t bytes = mirror->verification.rechecking.length;
+
+    for (unsigned i = 0; i < set->count; i++)
+        bytes += set->extents[i].length;
+    return bytes;
+}
+
+void volume_recheck(struct volume *volume, uint64_t offset, uint64_t length)
+{
+    struct mirror *mirror = volume->mirror;
+    uint64_t size = mirror ? mirror->saved.binding.size : 0;
+    struct extent extent = {offset, min_u64(length, size - offset)};
+
+    if (offset >= size || mirror->closing == CLOSING_DONE)
+        return;
+    if (mirror->verification.rechecks.count == 0)
+        mirror->verification.recheck_at = loop_now(mirror->loop) + RECHECK_DELAY;
+    extent_set_add(&mirror->verification.rechecks, extent);
+    mirror_poke(mirror);
+}
+
+void recheck_resume(struct mirror *mirror)
+{
+    const struct extent *stored = mirror->saved.doubt.rechecks;
+
+    for (unsigned i = 0; i < RECHECKS_STORED; i++)
+        if (stored[i].length)
+            volume_recheck(mirror->volume, stored[i].offset, stored[i].length);
+}
+
+bool recheck_overflows_record(const struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    /* Restored metadata has everything compared, and no recheck runs until then. */
+    return !mirror->wanted.doubt.restored &&
+           verification->rechecks.count + (verification->rechecking.length > 0) > RECHECKS_STORED;
+}
+
+void recheck_record(struct mirror *mirror)
+{
+    const struct extent_set *set = &mirror->verification.rechecks;
+    struct doubt *doubt = &mirror->wanted.doubt;
+    struct extent *stored = doubt->rechecks;
+
+    memset(doubt->rechecks, 0, sizeof(doubt->rechecks));
+    if (mirror->verification.rechecking.length)
+        *stored++ = mirror->verification.rechecking;
+    for (unsigned i = 0; i < set->count; i++) {
+        if (stored < doubt->rechecks + RECHECKS_STORED)
+            *stored++ = set->extents[i];
+        else if (recheck_overflows_record(mirror))
+            regions_set(mirror, doubt->unchecked, set->extents[i], true);
+    }
+}
+
+void recheck_forget(struct mirror *mirror)
+{
+    mirror->verification.rechecks.count = 0;
+    mirror->verification.rechecking.length = 0;
+    mirror->verification.recheck.saw_difference = false;
+}
+
+static void tell_of_late_write(struct mirror *mirror, const char *where, uint64_t offset)
+{
+    mirror_tell(mirror, VOLUME_MISMATCH,
+                "the remote copy differed %s byte %" PRIu64 " after a fence had ended, and is "
+                "repaired from the local one; the target ran a write late, so raise quiesce-time",
+                where, offset);
+}
+
+static void pass(struct extent *left, uint64_t end)
+{
+    *left = (struct extent){end, extent_end(*left) - end};
+}
+
+static void piece_rechecked(struct chore *chore)
+{
+    struct mirror *mirror = chore->volume->mirror;
+    struct verification *verification = &mirror->verification;
+
+    mirror_poke(mirror);
+    verify_note_failed_repair(mirror, chore);
+    if (chore->differing_bytes && chore->repair)
+        tell_of_late_write(mirror, "at", chore->first_difference);
+    else if (chore->differing_bytes)
+        doubt_ask(mirror, chore);
+    if (chore->differing_bytes || chore->error == 0)
+        chore->saw_difference = false;
+    if (chore->error) {
+        verification->recheck_at = loop_now(mirror->loop) + SEC;
+        doubt_note_failure(mirror, chore);
+        return;
+    }
+    pass(&verification->rechecking, extent_end(chore->extent));
+}
+
+void recheck_mark_unrepaired(struct mirror *mirror)
+{
+    struct chore *recheck = &mirror->verification.recheck;
+
+    if (!atomic_exchange(&recheck->saw_difference, false) || !recheck->repair)
+        return;
+    intent_mark_missed(mirror, recheck->extent);
+    tell_of_late_write(mirror, "at or just after", recheck->extent.offset);
+}
+
+/* Whether a difference here could only be a late write of ours. */
+static bool may_repair(const struct mirror *mirror, uint64_t offset)
+{
+    const struct doubt *doubt = &mirror->wanted.doubt;
+    uint64_t region = offset >> mirror->link.region_shift;
+
+    return !doubt->compare_first && !region_is_set(doubt->differing, region) &&
+           !(doubt->crashed && region_is_set(doubt->unchecked, region));
+}
+
+void recheck_step(struct mirror *mirror)
+{
+    struct verification *verification = &mirror->verification;
+    struct extent_set *set = &verification->rechecks;
+    struct extent piece;
+
+    if (verification->recheck.running || !recheck_is_due(mirror) || !verify_can_compare(mirror) ||
+        !mirror_reached(mirror, verification->recheck_at))
+        return;
+    if (verification->rechecking.length == 0)
+        verification->rechecking = set->extents[--set->count];
+    piece = verification->rechecking;
+    /* Nothing is being copied yet, so a dirty chunk would stay so. */
+    if (mirror->wanted.doubt.compare_first)
+        piece = dirty_next_clean(&mirror->link.dirty, piece, piece.length);
+    if (piece.length == 0) {
+        verification->rechecking.length = 0;
+        mirror_poke(mirror);
+        return;
+    }
+    verification->recheck.done = piece_rechecked;
+    verification->recheck.repair = may_repair(mirror, piece.offset);
+    verify_compare(mirror, &verification->recheck, piece, SIDE_LOCAL);
+}

@@ -1,0 +1,344 @@
+/* Which copies an application's request goes to, and when it may be acknowledged. */
+#include <errno.h>
+
+#include "agent/mirror/data_path.h"
+
+#define DOUBT_RETRY (10 * MSEC)
+
+/* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
+static uint64_t copy_deadline(const struct volume *volume, const struct request *request,
+                              uint64_t asked)
+{
+    uint64_t timeout = volume->mirror_timeout;
+
+    if (is_large_zero(request))
+        timeout *= (request->length + ZERO_STRIDE - 1) / ZERO_STRIDE;
+    return max_u64(request->arrived + timeout, asked + timeout / 2);
+}
+
+static bool copies_disagree(const struct transfer *transfer)
+{
+    return is_reserved(transfer) || (transfer->mirror && transfer->mirror->differs);
+}
+
+/* The complete copies, but for one that may have lost its cache while the other has not. */
+static unsigned readable_sides(const struct transfer *transfer)
+{
+    const struct volume *volume = transfer->lane->volume;
+    const struct copy *remote = volume->copies[SIDE_REMOTE];
+    /* In this order: each of the three takes over before the one above it is withdrawn. */
+    unsigned unproven = remote && remote->unproven ? SIDE_BIT(SIDE_REMOTE) : 0;
+    unsigned doubted = transfer->mirror ? transfer->mirror->doubted : 0;
+    unsigned mode = volume->mode;
+    unsigned complete = mode & BOTH_SIDES;
+
+    if (unlikely(copies_disagree(transfer)))
+        return SIDE_BIT(first_side(complete));
+    /* The promoted copy will make good the loss, so no flush would report an old answer. */
+    if (unlikely(mode & MODE_PROMOTING))
+        return complete & ~doubted & ~unproven;
+    if (complete & ~doubted)
+        complete &= ~doubted;
+    return complete & ~unproven ? complete & ~unproven : complete;
+}
+
+/* Returns whether the time has come; if not, the transfer is advanced again then. */
+static bool reached(struct transfer *transfer, uint64_t moment, uint64_t now)
+{
+    if (now >= moment)
+        return true;
+    loop_timer_by(transfer->lane->loop, &transfer->lane->timer, moment);
+    return false;
+}
+
+static uint64_t last_moment(const struct transfer *transfer)
+{
+    return time_after(transfer->request->arrived, transfer->lane->volume->patience);
+}
+
+/* The remote has deadlines of its own. Any other wait ends here. */
+static void keep_waiting(struct transfer *transfer, uint64_t now)
+{
+    if (!(transfer->pending & SIDE_BIT(SIDE_REMOTE)) &&
+        reached(transfer, last_moment(transfer), now))
+        transfer_answer(transfer, -EIO);
+}
+
+static void start_clock(struct transfer *transfer, uint64_t now)
+{
+    transfer->due = copy_deadline(transfer->lane->volume, transfer->request, now);
+    if (transfer->mirror)
+        reached(transfer, transfer->due, now);
+}
+
+/* A fence turns a request away only so that the local copy may take it, which can fail to. */
+static bool may_try_fence_again(const struct transfer *transfer, unsigned sides, uint64_t now)
+{
+    return (sides & transfer->sent & ~transfer->pending & SIDE_BIT(SIDE_REMOTE)) &&
+           transfer->legs[SIDE_REMOTE].error == -EBUSY && now < last_moment(transfer);
+}
+
+static void send_read(struct transfer *transfer, enum side side, uint64_t now)
+{
+    if (transfer->sent && side == SIDE_REMOTE)
+        start_clock(transfer, now); /* or the remote would count as late */
+    leg_send(transfer, side, IO_READ, 0, transfer->range.extent, &transfer->request->buffer, now);
+}
+
+static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
+{
+    int error = transfer->legs[SIDE_REMOTE].error;
+
+    if (transfer->pending & SIDE_BIT(SIDE_REMOTE)) {
+        if (now >= transfer->due)
+            transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_SILENT, -ETIMEDOUT);
+    } else if (error == -ETIMEDOUT) {
+        transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_SILENT, error);
+    } else if (error && error != -EBUSY) {
+        transfer->mirror->unreadable_offset = transfer->range.extent.offset;
+        transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_UNREADABLE, error);
+    }
+}
+
+/*
+ * An answer counts only as it arrives, since the next may take its buffer. Returns the copies whose
+ * answers were dropped, which may be asked again should they become readable.
+ */
+static unsigned drop_answers(struct transfer *transfer)
+{
+    unsigned dropped = transfer->sent & ~transfer->pending;
+
+    transfer->succeeded = 0;
+    for (enum side side = 0; side < SIDES; side++)
+        if (transfer->legs[side].error)
+            dropped &= ~SIDE_BIT(side);
+    return dropped;
+}
+
+static void advance_read(struct transfer *transfer, uint64_t now)
+{
+    unsigned mode = transfer_mode(transfer);
+    unsigned readable = readable_sides(transfer);
+    unsigned untried;
+    bool fenced;
+
+    if (transfer->succeeded & readable) {
+        if ((transfer->succeeded & SIDE_BIT(SIDE_LOCAL)) &&
+            (transfer->sent & mode & SIDE_BIT(SIDE_REMOTE)))
+            blame_remote_for_read(transfer, now);
+        transfer_answer(transfer, 0);
+        return;
+    }
+    untried = readable & (~transfer->sent | drop_answers(transfer));
+    fenced = !untried && may_try_fence_again(transfer, readable, now);
+    if (!transfer->sent)
+        start_clock(transfer, now);
+    if (fenced)
+        untried = SIDE_BIT(SIDE_REMOTE);
+    if (readable != (mode & BOTH_SIDES) && !copies_disagree(transfer)) {
+        reached(transfer, now + DOUBT_RETRY, now);
+    } else if (!untried && !(transfer->pending & readable)) {
+        transfer_answer(transfer, transfer_error(transfer));
+        return;
+    }
+    if (untried && (!(transfer->pending & readable) || reached(transfer, transfer->due, now)))
+        send_read(transfer, first_side(untried), now);
+    keep_waiting(transfer, now);
+}
+
+static void send_change(struct transfer *transfer, unsigned sides, uint64_t now)
+{
+    struct request *request = transfer->request;
+    enum io_op op = request->op;
+    unsigned flags = request->flags;
+
+    /* What a discard leaves behind differs from disk to disk. */
+    if (op == IO_DISCARD && transfer->mirror) {
+        op = IO_ZERO;
+        flags |= IO_MAY_UNMAP;
+    }
+    for (enum side side = 0; side < SIDES; side++)
+        if (sides & SIDE_BIT(side))
+            leg_send(transfer, side, op, flags, transfer->range.extent, &request->buffer, now);
+}
+
+/* Returns whether every region of the change is durably marked; if not, asks for that. */
+static bool has_intent(struct transfer *transfer)
+{
+    struct mirror_link *mirror = transfer->mirror;
+    struct extent extent = transfer->range.extent;
+    bool marked = true;
+
+    for (uint64_t region = extent.offset >> mirror->region_shift;
+         region <= (extent_end(extent) - 1) >> mirror->region_shift; region++) {
+        uint64_t bit = UINT64_C(1) << (region % 64);
+
+        if (!atomic_load_explicit(&mirror->touched[region], memory_order_relaxed))
+            atomic_store_explicit(&mirror->touched[region], true, memory_order_relaxed);
+        if (!(mirror->armed[region / 64] & bit)) {
+            mirror->requested[region / 64] |= bit;
+            marked = false;
+        }
+    }
+    if (!marked)
+        loop_post(transfer->lane->volume->params.loops->control, &mirror->attention);
+    return marked;
+}
+
+/* Waits for the metadata, unless writing it has failed since this request began. */
+static void wait_for_commit(struct transfer *transfer, uint64_t now)
+{
+    if (transfer->mirror->commit_failures != transfer->commit_failures)
+        transfer_answer(transfer, -EIO);
+    else
+        keep_waiting(transfer, now);
+}
+
+/*
+ * mkfs and fstrim fill the queue with large zeroes. Sent together, the last would be late on a
+ * healthy copy, and so would every write behind them.
+ */
+static bool take_turn_to_zero(struct transfer *transfer)
+{
+    struct volume_lane *lane = transfer->lane;
+    struct request *request = transfer->request;
+
+    request->arrived = max_u64(request->arrived, lane->zeroed_at);
+    if (!lane->zeroing)
+        lane->zeroing = transfer;
+    return lane->zeroing == transfer;
+}
+
+static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
+{
+    unsigned sides = mode & BOTH_SIDES;
+
+    if (transfer->mirror && transfer->in_table) {
+        if (transfer->request->op == IO_DISCARD && !transfer->mirror->cheap_zeroes) {
+            transfer_answer(transfer, 0); /* a hint, and not worth writing the blocks for */
+            return;
+        }
+        if (mode & MODE_MIRRORED) {
+            if (!has_intent(transfer)) {
+                wait_for_commit(transfer, now);
+                return;
+            }
+            if (is_large_zero(transfer->request) && !take_turn_to_zero(transfer)) {
+                keep_waiting(transfer, now);
+                return;
+            }
+            transfer_owe(transfer, BOTH_SIDES);
+        }
+        if ((mode & MODE_FOLLOW) && !transfer->range.trailed)
+            sides = BOTH_SIDES;
+    }
+    transfer->losses = transfer->lane->volume->losses;
+    start_clock(transfer, now);
+    send_change(transfer, sides, now);
+    if (transfer->mirror)
+        keep_waiting(transfer, now);
+}
+
+/* Every flush that is under way fails with the one that reports a loss, as any may end first. */
+static bool must_report_loss(const struct transfer *transfer, uint64_t now)
+{
+    struct volume *volume = transfer->lane->volume;
+
+    if (!*volume->params.writes_lost)
+        return transfer->request->arrived <= volume->loss_reported;
+    volume->loss_reported = now; /* first, so that another worker sees one or the other */
+    *volume->params.writes_lost = false;
+    return true;
+}
+
+static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
+{
+    /* In this order: the control loop notes a loss before it withdraws the doubt. */
+    if ((mode & MODE_MIRRORED) && (transfer->mirror->doubted & mode))
+        wait_for_commit(transfer, now);
+    else
+        transfer_answer(transfer, must_report_loss(transfer, now) ? -EIO : 0);
+}
+
+/* Every complete copy has it. */
+static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now)
+{
+    struct volume *volume = transfer->lane->volume;
+
+    if (transfer->request->op == IO_FLUSH) {
+        finish_flush(transfer, mode, now);
+        return;
+    }
+    if (transfer->pending && (mode & MODE_AWAIT) && transfer->in_table) {
+        if (!reached(transfer, transfer->due, now))
+            return;
+        transfer_complain(transfer, first_side(transfer->pending), COMPLAINT_SILENT, -ETIMEDOUT);
+    }
+    /* It may have been in a cache whose loss has been reported already. */
+    if (transfer->losses != volume->losses && !(transfer->request->flags & IO_FUA))
+        *volume->params.writes_lost = true;
+    transfer_answer(transfer, 0);
+}
+
+/* One complete copy has it and the other has not, so that one must be demoted first. */
+static void await_demotion(struct transfer *transfer, enum side side, uint64_t now)
+{
+    if (!(transfer->pending & SIDE_BIT(side))) {
+        transfer_complain(transfer, side, COMPLAINT_MISSED, transfer->legs[side].error);
+    } else if (reached(transfer, transfer->due, now)) {
+        transfer_complain(transfer, side, COMPLAINT_SILENT, -ETIMEDOUT);
+    } else {
+        return;
+    }
+    wait_for_commit(transfer, now);
+}
+
+static void advance_change(struct transfer *transfer, uint64_t now)
+{
+    unsigned mode = transfer->phase == TRANSFER_QUEUED ? 0 : transfer_mode(transfer);
+    unsigned required = mode & BOTH_SIDES & transfer->sent;
+    unsigned fenced = required & SIDE_BIT(SIDE_REMOTE) & ~transfer->pending & ~transfer->succeeded;
+
+    if (transfer->legs[SIDE_REMOTE].error != -EBUSY)
+        fenced = 0;
+    if (transfer->phase == TRANSFER_QUEUED) {
+        keep_waiting(transfer, now);
+        return;
+    }
+    if ((mode & MODE_MIRRORED) && transfer->mirror->conflict) {
+        transfer_answer(transfer, -EBADE);
+    } else if (transfer->phase == TRANSFER_ENTERED) {
+        begin_change(transfer, mode, now);
+    } else if (!required || fenced == required) {
+        /* The copies have changed roles under it: only a complete one can acknowledge it. */
+        send_change(transfer, mode & BOTH_SIDES & ~transfer->pending, now);
+        keep_waiting(transfer, now);
+    } else if ((transfer->succeeded & required) == required) {
+        finish_change(transfer, mode, now);
+    } else if (transfer->succeeded & required) {
+        await_demotion(transfer, first_side(required & ~transfer->succeeded), now);
+    } else if (transfer->pending & required) {
+        if (may_try_fence_again(transfer, required, now) && reached(transfer, transfer->due, now)) {
+            start_clock(transfer, now);
+            send_change(transfer, SIDE_BIT(SIDE_REMOTE), now);
+        }
+        keep_waiting(transfer, now);
+    } else if (fenced) {
+        /* The local copy failed. Once it is demoted, the request waits out the fence. */
+        wait_for_commit(transfer, now);
+    } else {
+        transfer_answer(transfer, transfer_error(transfer));
+    }
+}
+
+void request_start(struct volume_lane *lane, struct request *request, uint64_t now)
+{
+    struct transfer *transfer =
+        transfer_take(lane, (struct extent){request->offset, request->length},
+                      request->op == IO_READ ? advance_read : advance_change);
+
+    transfer->request = request;
+    if (io_changes_data(request->op))
+        transfer_enter(transfer);
+    transfer->advance(transfer, now);
+}

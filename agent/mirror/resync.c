@@ -1,0 +1,434 @@
+/*
+ * Bringing the incomplete copy up to date. Once it answers a probe, it follows the application's
+ * writes while the dirty chunks are copied. Promotion then holds new writes, copies the last few
+ * chunks, flushes and commits; if that takes longer than mirror-timeout, it is tried again later.
+ */
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+
+#include "agent/mirror/mirror_state.h"
+
+#define RETRY_FIRST (500 * MSEC)
+#define RETRY_MOST (16 * SEC)
+#define FAILURES_FORGOTTEN_AFTER MINUTE
+#define BUSY_RETRY (50 * MSEC)
+#define HOLD_POLL MSEC
+#define CHUNKS_LEFT_FOR_HOLD 32
+#define PREFLUSH_TIMEOUT (30 * SEC)
+/* A rollback is for when the remote is slow, so it may hold writes for longer each time it tries.
+ */
+#define ROLLBACK_HOLD_DOUBLINGS 3
+
+static bool holds_writes(enum sync_state state)
+{
+    return state >= SYNC_HOLDING;
+}
+
+static void set_state(struct mirror *mirror, enum sync_state state)
+{
+    struct resync *resync = &mirror->resync;
+    bool held = holds_writes(resync->state);
+
+    /* Promotion only advances a step at a time; any state may be given up. */
+    assert(state <= SYNC_COPYING || state == resync->state + 1);
+    resync->state = state;
+    resync->flush_is_current = false;
+    /* Held writes must find the new mode when they wake. */
+    mirror_publish(mirror);
+    if (holds_writes(state) && !held)
+        range_table_pause(&mirror->volume->ranges);
+    else if (held && !holds_writes(state))
+        range_table_resume(&mirror->volume->ranges);
+    mirror_poke(mirror);
+}
+
+bool resync_is_following(const struct mirror *mirror)
+{
+    return mirror->resync.state >= SYNC_COPYING && !mirror->saved.retired &&
+           mirror->saved.complete == SIDE_BIT(other_side(mirror->resync.behind));
+}
+
+bool resync_wants_promotion(const struct mirror *mirror)
+{
+    return mirror->resync.behind == SIDE_REMOTE || !mirror->volume->params.settings.behind ||
+           mirror->rollback.done;
+}
+
+static bool nothing_to_copy(const struct mirror *mirror)
+{
+    return dirty_chunks(&mirror->link.dirty) == 0 && mirror->resync.copies_running == 0;
+}
+
+bool resync_is_done(const struct mirror *mirror)
+{
+    if (!mirror->ready || mirror->wanted.complete != mirror->saved.complete)
+        return false;
+    if (mirror->saved.complete == BOTH_SIDES)
+        return true;
+    return resync_is_following(mirror) && !resync_wants_promotion(mirror) &&
+           nothing_to_copy(mirror);
+}
+
+static uint64_t next_try(struct mirror *mirror, unsigned failures)
+{
+    return loop_now(mirror->loop) +
+           backoff_delay(RETRY_FIRST, RETRY_MOST, failures, loop_random(mirror->loop));
+}
+
+static void pause_copying(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+    uint64_t now = loop_now(mirror->loop);
+
+    if (now - resync->last_failure > FAILURES_FORGOTTEN_AFTER)
+        resync->failures = 0;
+    resync->last_failure = now;
+    resync->resume_at = next_try(mirror, resync->failures++);
+}
+
+void resync_back_off(struct mirror *mirror)
+{
+    pause_copying(mirror);
+    mirror->resync.needs_probe = true;
+    /* Writes stay held until the commit that is under way has ended, one way or the other. */
+    if (mirror->resync.state > SYNC_PROBING && mirror->resync.state != SYNC_COMMITTING)
+        set_state(mirror, SYNC_PROBING);
+}
+
+static void announce(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (resync->announced)
+        return;
+    resync->announced = true;
+    mirror_tell(mirror, VOLUME_RESYNC_STARTED, "copying %" PRIu64 " bytes to the %s copy",
+                dirty_bytes(&mirror->link.dirty), side_name(resync->behind));
+}
+
+static void announce_done(struct mirror *mirror)
+{
+    mirror->trouble.error = 0;
+    mirror->wanted.initialising = false;
+    mirror->wanted.accepted = false;
+    if (!mirror->resync.announced)
+        return;
+    mirror->resync.announced = false;
+    mirror_tell(mirror, VOLUME_IN_SYNC, "the %s copy has caught up",
+                side_name(mirror->resync.behind));
+}
+
+static void start_copying(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    resync->needs_probe = false;
+    resync->source_flushed = false;
+    resync->started = loop_now(mirror->loop);
+    resync->copied_before = mirror->copied_bytes;
+    resync->cursor = 0;
+    resync->pass_blocked = false;
+    if (resync->behind == SIDE_REMOTE)
+        mirror->remote_faulted = false;
+    if (mirror->wanted.doubt.compare_first) {
+        set_state(mirror, SYNC_COMPARING);
+        return;
+    }
+    set_state(mirror, SYNC_COPYING);
+    if (resync_wants_promotion(mirror) || dirty_chunks(&mirror->link.dirty) > 0)
+        announce(mirror);
+}
+
+static void probe_done(struct chore *chore)
+{
+    struct mirror *mirror = chore->volume->mirror;
+    struct resync *resync = &mirror->resync;
+    uint64_t now = loop_now(mirror->loop);
+
+    mirror_poke(mirror);
+    if (resync->state != SYNC_PROBING || chore->side != resync->behind)
+        return;
+    if (chore->error == 0 && now - chore->started <= chore->volume->mirror_timeout)
+        start_copying(mirror);
+    else
+        resync->resume_at = now + (chore->error && chore->error != -EBUSY ? SEC : BUSY_RETRY);
+}
+
+static void copy_done(struct chore *chore)
+{
+    struct mirror *mirror = chore->volume->mirror;
+    struct resync *resync = &mirror->resync;
+
+    resync->copies_running--;
+    resync->bytes_running -= chore->extent.length;
+    mirror_poke(mirror);
+    if (chore->error == 0) {
+        mirror->copied_bytes += chore->extent.length;
+        return;
+    }
+    resync->pass_blocked = true;
+    if (chore->error == -EBUSY || chore->error == -ECANCELED || mirror->link.conflict ||
+        !resync_is_following(mirror))
+        return;
+    mirror_blame(mirror, chore->culprit, chore->error);
+    /* It may have been waiting for a flush, which has more time on its own. */
+    if (chore->error == -ETIMEDOUT && chore->culprit == chore->side)
+        resync->source_flushed = false;
+    /* An unreadable chunk of the source stays dirty, and the rest is copied around it. */
+    if (chore->culprit == chore->side)
+        cause_set(&mirror->trouble, chore->error,
+                  "the %s copy cannot be read at byte %" PRIu64 " to be copied",
+                  side_name(chore->side), chore->extent.offset);
+}
+
+/* Returns whether the pass has reached the end and every copy of it is done. */
+static bool continue_pass(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+    struct volume *volume = mirror->volume;
+
+    for (struct chore *chore = resync->copies; chore < resync->copies + COPIES_AT_ONCE; chore++) {
+        struct extent run = {0};
+
+        if (chore->running)
+            continue;
+        if (dirty_chunks(&mirror->link.dirty) > 0)
+            run = dirty_next(&mirror->link.dirty, resync->cursor, volume->max_transfer);
+        if (run.length == 0)
+            return resync->copies_running == 0;
+        if (resync->state == SYNC_COPYING &&
+            ((mirror->yielding && !mirror->rollback.done) || !mirror_pace(mirror, run.length)))
+            return false;
+        resync->cursor = extent_end(run);
+        resync->copies_running++;
+        resync->bytes_running += run.length;
+        chore->done = copy_done;
+        mirror_start_chore(mirror, chore, CHORE_COPY, other_side(resync->behind), run,
+                           max_u64(4 * volume->mirror_timeout, SEC));
+    }
+    return false;
+}
+
+static void source_flush_done(struct chore *chore)
+{
+    struct mirror *mirror = chore->volume->mirror;
+
+    if (chore->error) {
+        mirror->resync.source_flushed = false;
+        mirror->resync.resume_at = loop_now(mirror->loop) + RETRY_FIRST;
+    }
+    mirror_poke(mirror);
+}
+
+/* What a lost controller left in the target's cache could be copied, and then vanish unnoticed. */
+static bool source_is_stable(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (resync->behind == SIDE_REMOTE)
+        return true;
+    if (!resync->source_flushed && !resync->source_flush.running) {
+        resync->source_flushed = true;
+        resync->source_flush.done = source_flush_done;
+        mirror_start_chore(mirror, &resync->source_flush, CHORE_FLUSH, SIDE_REMOTE,
+                           (struct extent){0}, PREFLUSH_TIMEOUT);
+    }
+    return !resync->source_flush.running;
+}
+
+static bool may_have_copied_a_loss(const struct mirror *mirror)
+{
+    return mirror->resync.behind == SIDE_LOCAL && mirror->volume->copies[SIDE_REMOTE]->unproven;
+}
+
+static void copy(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+    bool blocked;
+
+    if (!mirror_reached(mirror, resync->resume_at) || !source_is_stable(mirror) ||
+        !continue_pass(mirror))
+        return;
+    blocked = resync->pass_blocked && !nothing_to_copy(mirror);
+    resync->cursor = 0;
+    resync->pass_blocked = false;
+    if (!resync_wants_promotion(mirror)) {
+        if (nothing_to_copy(mirror))
+            announce_done(mirror);
+    } else if (!blocked && dirty_chunks(&mirror->link.dirty) <= CHUNKS_LEFT_FOR_HOLD &&
+               VOLUME_COUNT(mirror->volume, trailers) == 0 && !may_have_copied_a_loss(mirror) &&
+               loop_now(mirror->loop) >= resync->promote_at) {
+        set_state(mirror, SYNC_PREFLUSHING);
+        return;
+    }
+    /* Workers mark chunks without a word, so a copy that lags by design is looked at regularly. */
+    resync->resume_at =
+        loop_now(mirror->loop) +
+        (nothing_to_copy(mirror) && !resync_wants_promotion(mirror) ? 4 : 1) * BUSY_RETRY;
+    mirror_reached(mirror, resync->resume_at);
+}
+
+static void give_up_promotion(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    resync->promote_at = next_try(mirror, resync->failed_promotions++);
+    set_state(mirror, SYNC_COPYING);
+}
+
+/* Returns whether the incomplete copy has been flushed since this state began. */
+static bool flushed(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (resync->flush.running)
+        return false;
+    if (!resync->flush_is_current) {
+        resync->flush_is_current = true;
+        mirror_start_chore(mirror, &resync->flush, CHORE_FLUSH, resync->behind, (struct extent){0},
+                           PREFLUSH_TIMEOUT);
+        return false;
+    }
+    if (resync->flush.error)
+        give_up_promotion(mirror);
+    return resync->flush.error == 0;
+}
+
+static void start_holding(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+    uint64_t doublings =
+        mirror->rollback.done ? min_u64(resync->failed_promotions, ROLLBACK_HOLD_DOUBLINGS) : 0;
+
+    resync->hold_until = loop_now(mirror->loop) + (mirror->volume->mirror_timeout << doublings);
+    set_state(mirror, SYNC_HOLDING);
+}
+
+static bool copies_are_equal(struct mirror *mirror)
+{
+    /* In this order: a change marks what it missed before it leaves the table. */
+    return range_table_is_idle(&mirror->volume->ranges) && nothing_to_copy(mirror) &&
+           !may_have_copied_a_loss(mirror);
+}
+
+static void hold(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (resync->behind == SIDE_REMOTE)
+        recheck_mark_unrepaired(mirror);
+    if (continue_pass(mirror)) {
+        resync->cursor = 0;
+        if (copies_are_equal(mirror)) {
+            set_state(mirror, SYNC_FLUSHING);
+            return;
+        }
+    }
+    mirror_reached(mirror, loop_now(mirror->loop) + HOLD_POLL);
+}
+
+static void promote(struct mirror *mirror)
+{
+    /* A complaint that is still on its way would concern the time before the promotion. */
+    demotion_step(mirror);
+    if (mirror->resync.state != SYNC_FLUSHING || mirror->wanted.doubt.compare_first)
+        return;
+    if (!copies_are_equal(mirror) || !commit_is_current(mirror)) {
+        give_up_promotion(mirror);
+        return;
+    }
+    mirror->wanted.complete = BOTH_SIDES;
+    mirror->wanted.initialising = false;
+    mirror->wanted.accepted = false;
+    set_state(mirror, SYNC_COMMITTING);
+}
+
+static void finish_promotion(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (mirror->wanted.complete != mirror->saved.complete ||
+        (mirror->committing && mirror->staged.complete != mirror->saved.complete))
+        return;
+    if (mirror->saved.complete == BOTH_SIDES) {
+        resync->failed_promotions = 0;
+        announce_done(mirror);
+    } else {
+        resync->promote_at = next_try(mirror, resync->failed_promotions++);
+    }
+    set_state(mirror, SYNC_IDLE);
+}
+
+static bool may_touch_incomplete_copy(const struct mirror *mirror)
+{
+    const struct metadata *saved = &mirror->saved;
+    const struct metadata *wanted = &mirror->wanted;
+
+    return mirror->ready && mirror->volume->state == VOLUME_RUNNING &&
+           saved->complete != BOTH_SIDES && wanted->complete == saved->complete &&
+           !saved->rolled_back && !wanted->rolled_back && !wanted->retired &&
+           saved->fingerprinted == 0 && wanted->changed == 0 && !mirror->link.conflict &&
+           mirror_has(mirror, SIDE_LOCAL) && mirror->order.kind != ORDER_ACCEPT;
+}
+
+static void leave_idle(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    resync->behind = mirror->saved.complete & SIDE_BIT(SIDE_REMOTE) ? SIDE_LOCAL : SIDE_REMOTE;
+    if (resync->needs_probe)
+        set_state(mirror, SYNC_PROBING);
+    else
+        start_copying(mirror);
+}
+
+static void probe(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (resync->probe.running || !mirror_reached(mirror, resync->resume_at))
+        return;
+    /* With no timeout: a copy that is away answers the moment it is back, and keeps one credit. */
+    resync->probe.done = probe_done;
+    mirror_start_chore(mirror, &resync->probe, CHORE_READ, resync->behind,
+                       (struct extent){0, mirror->saved.binding.block_size}, NEVER);
+}
+
+void resync_step(struct mirror *mirror)
+{
+    struct resync *resync = &mirror->resync;
+
+    if (resync->state == SYNC_COMMITTING) {
+        finish_promotion(mirror);
+        return;
+    }
+    if (!may_touch_incomplete_copy(mirror)) {
+        /* Only a copy that was complete until now is known to answer. */
+        resync->needs_probe |= mirror->saved.complete != BOTH_SIDES || !mirror->ready;
+        if (resync->state != SYNC_IDLE)
+            set_state(mirror, SYNC_IDLE);
+        return;
+    }
+    if (resync->state >= SYNC_COPYING && mirror->wanted.doubt.compare_first)
+        set_state(mirror, SYNC_COMPARING);
+    if (resync->state > SYNC_COPYING &&
+        (!resync_wants_promotion(mirror) ||
+         (holds_writes(resync->state) && mirror_reached(mirror, resync->hold_until))))
+        give_up_promotion(mirror);
+
+    if (resync->state == SYNC_IDLE)
+        leave_idle(mirror);
+    else if (resync->state == SYNC_PROBING)
+        probe(mirror);
+    else if (resync->state == SYNC_COMPARING && !mirror->wanted.doubt.compare_first)
+        start_copying(mirror);
+    else if (resync->state == SYNC_COPYING)
+        copy(mirror);
+    else if (resync->state == SYNC_PREFLUSHING && flushed(mirror))
+        start_holding(mirror);
+    else if (resync->state == SYNC_HOLDING)
+        hold(mirror);
+    else if (resync->state == SYNC_FLUSHING && flushed(mirror))
+        promote(mirror);
+}

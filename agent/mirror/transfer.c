@@ -1,0 +1,244 @@
+/* What all transfers share: their place in the range table, and their end. */
+#include <errno.h>
+
+#include "agent/mirror/data_path.h"
+
+static void count_down(_Atomic uint64_t *counter)
+{
+    /* Release: once the control loop sees 0, it may free what the count protected. */
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) - 1,
+                          memory_order_release);
+}
+
+struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+                               void (*advance)(struct transfer *transfer, uint64_t now))
+{
+    struct transfer *transfer = container_of(lane->unused.next, struct transfer, link);
+
+    assert(!list_empty(&lane->unused));
+    list_move(&lane->active, &transfer->link);
+    counter_add(&lane->transfers_in_use, 1);
+    transfer->advance = advance;
+    transfer->phase = TRANSFER_ENTERED;
+    transfer->range.extent = extent;
+    transfer->range.trailed = false;
+    transfer->progress = 0;
+    transfer->sent = 0;
+    transfer->succeeded = 0;
+    transfer->owed = 0;
+    return transfer;
+}
+
+void transfer_enter(struct transfer *transfer)
+{
+    transfer->range.background = transfer->chore != NULL;
+    transfer->in_table = true;
+    if (!range_enter(&transfer->lane->volume->ranges, &transfer->range))
+        transfer->phase = TRANSFER_QUEUED;
+}
+
+static void on_granted(struct task *task)
+{
+    struct transfer *transfer = container_of(task, struct transfer, range.granted);
+
+    transfer->phase = TRANSFER_ENTERED;
+    transfer->advance(transfer, loop_now(transfer->lane->loop));
+}
+
+void transfer_join_mirror(struct transfer *transfer)
+{
+    transfer->mirror = transfer->lane->volume->link;
+    transfer->commit_failures = transfer->mirror->commit_failures;
+    counter_add(&transfer->lane->mirror_users, 1);
+}
+
+unsigned transfer_mode(struct transfer *transfer)
+{
+    unsigned mode = transfer->lane->volume->mode;
+
+    if ((mode & MODE_MIRRORED) && !transfer->mirror)
+        transfer_join_mirror(transfer);
+    return mode;
+}
+
+void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
+                       int error)
+{
+    if (transfer->mirror)
+        volume_lane_complain(transfer->lane, side, complaint, error);
+}
+
+int transfer_error(const struct transfer *transfer)
+{
+    unsigned failed = transfer->sent & ~transfer->pending & ~transfer->succeeded;
+    int error = transfer->legs[first_side(failed)].error;
+
+    return failed && (error == -ENOSPC || error == -EBADE) ? error : -EIO;
+}
+
+void transfer_owe(struct transfer *transfer, unsigned sides)
+{
+    const struct request *request = transfer->request;
+
+    transfer->owed = sides;
+    tracking_slot_set(&transfer->mirror->slots[transfer->number], transfer->range.extent);
+    if (request && request->op == IO_WRITE) {
+        struct recent_writes *recent = &transfer->mirror->recent[transfer->lane->worker];
+
+        recent->writes[recent->next++ % SAMPLED_WRITES] =
+            (struct recent_write){transfer->range.extent, request->arrived};
+    }
+}
+
+void transfer_leave_table(struct transfer *transfer)
+{
+    struct volume *volume = transfer->lane->volume;
+    unsigned missed = transfer->owed & ~transfer->succeeded;
+
+    if (missed) {
+        dirty_mark(&transfer->mirror->dirty, transfer->range.extent);
+        for (enum side side = 0; side < SIDES; side++)
+            if (missed & volume->mode & SIDE_BIT(side))
+                transfer_complain(transfer, side, COMPLAINT_MISSED, -ECANCELED);
+    }
+    if (transfer->mirror)
+        tracking_slot_clear(&transfer->mirror->slots[transfer->number]);
+    range_leave(&volume->ranges, &transfer->range);
+    transfer->in_table = false;
+}
+
+static void release(struct transfer *transfer)
+{
+    struct volume_lane *lane = transfer->lane;
+
+    if (transfer->in_table)
+        transfer_leave_table(transfer);
+    if (transfer->phase == TRANSFER_ANSWERED)
+        count_down(&lane->trailers);
+    list_move_to_front(&lane->unused, &transfer->link);
+    if (transfer->mirror) {
+        count_down(&lane->mirror_users);
+        transfer->mirror = NULL;
+    }
+    count_down(&lane->transfers_in_use);
+}
+
+/* Others may go ahead once no complete copy can still be changed by it. */
+void transfer_review_trailing(struct transfer *transfer)
+{
+    struct volume *volume = transfer->lane->volume;
+
+    if (transfer->in_table && transfer->range.state == RANGE_ACTIVE &&
+        !(transfer->pending & volume->mode))
+        range_trail(&volume->ranges, &transfer->range);
+}
+
+static bool changes_nothing(const struct transfer *transfer)
+{
+    for (enum side side = 0; side < SIDES; side++)
+        if ((transfer->pending & SIDE_BIT(side)) && io_changes_data(transfer->legs[side].io.op))
+            return false;
+    return true;
+}
+
+static void trail(struct transfer *transfer)
+{
+    struct volume_lane *lane = transfer->lane;
+
+    transfer->phase = TRANSFER_ANSWERED;
+    list_move(&lane->trailing, &transfer->link);
+    counter_add(&lane->trailers, 1);
+    if (transfer->in_table && changes_nothing(transfer))
+        transfer_leave_table(transfer);
+    transfer_review_trailing(transfer);
+}
+
+void transfer_answer(struct transfer *transfer, int error)
+{
+    struct volume_lane *lane = transfer->lane;
+    struct request *request = transfer->request;
+    struct chore *chore = transfer->chore;
+    bool queued = transfer->phase == TRANSFER_QUEUED;
+
+    /* A request that a stop drops is not answered: the next process gets it again. */
+    if (unlikely(error) && request && error != -ESHUTDOWN)
+        incident_note_failure(lane, request, transfer, error);
+    transfer->request = NULL;
+    transfer->chore = NULL;
+    if (lane->zeroing == transfer) {
+        lane->zeroing = NULL;
+        if (!error)
+            lane->zeroed_at = loop_now(lane->loop);
+        loop_post(lane->loop, &lane->wake);
+    }
+    for (enum side side = 0; transfer->pending && side < SIDES; side++)
+        if (transfer->pending & SIDE_BIT(side))
+            leg_cancel(transfer, side);
+    if (chore)
+        chore_return_buffers(transfer);
+    if (transfer->pending)
+        trail(transfer);
+    else
+        release(transfer);
+    if (queued)
+        loop_cancel(lane->loop, &transfer->range.granted);
+    if (request) {
+        volume_lane_answer(lane, request, error);
+    } else {
+        chore->error = error;
+        loop_post(lane->volume->params.loops->control, &chore->finish);
+    }
+}
+
+static void report_failed_change(struct transfer *transfer, enum side side, int error)
+{
+    /* At once, or the next flush would vouch for what this one lost. */
+    if (transfer->mirror && transfer->legs[side].io.op == IO_FLUSH &&
+        transfer->lane->volume->copies[side]->volatile_cache) {
+        transfer->mirror->tracking->flags &= ~(uint64_t)TRACKING_EXACT;
+        transfer->mirror->doubted |= SIDE_BIT(side);
+    }
+    transfer_complain(transfer, side, COMPLAINT_ERROR, error);
+}
+
+static void report_conflict(struct transfer *transfer)
+{
+    if (!transfer->mirror || transfer->lane->closed)
+        return;
+    transfer->mirror->conflict = true;
+    loop_post(transfer->lane->volume->params.loops->control, &transfer->mirror->attention);
+}
+
+void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
+{
+    const struct copy_io *io = &transfer->legs[side].io;
+    int error = transfer->legs[side].error;
+
+    transfer->pending &= ~SIDE_BIT(side);
+    if (error == 0)
+        transfer->succeeded |= SIDE_BIT(side);
+    else if (side == SIDE_REMOTE && error == -EBADE)
+        report_conflict(transfer);
+    else if (io->op != IO_READ && error != -ECANCELED && error != -ESHUTDOWN && error != -EBUSY)
+        report_failed_change(transfer, side, error);
+
+    if (transfer->phase != TRANSFER_ANSWERED)
+        transfer->advance(transfer, now);
+    else if (transfer->pending)
+        transfer_review_trailing(transfer);
+    else
+        release(transfer);
+}
+
+void transfer_init(struct transfer *transfer, struct volume_lane *lane)
+{
+    transfer->lane = lane;
+    transfer->number =
+        lane->worker * transfers_per_lane(lane->volume) + (unsigned)(transfer - lane->transfers);
+    transfer->range.loop = lane->loop;
+    list_init(&transfer->range.link);
+    task_init(&transfer->range.granted, on_granted);
+    for (enum side side = 0; side < SIDES; side++)
+        leg_init(&transfer->legs[side], transfer);
+    list_append(&lane->unused, &transfer->link);
+}

@@ -1,0 +1,158 @@
+/* Comparing the copies online, on request. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "agent/mirror/mirror_state.h"
+
+#define BUSY_RETRY (20 * MSEC)
+#define STALL_LIMIT MINUTE
+
+bool verify_can_compare(const struct mirror *mirror)
+{
+    return mirror->ready && mirror->volume->state == VOLUME_RUNNING && !mirror->wanted.conflict &&
+           mirror->order.kind == ORDER_NONE && mirror->wanted.complete == mirror->saved.complete &&
+           (mirror->saved.complete == BOTH_SIDES || resync_is_following(mirror) ||
+            mirror->resync.state == SYNC_COMPARING);
+}
+
+/* The application's writes wait for a comparison, so it gives up on a silent copy early. */
+void verify_compare(struct mirror *mirror, struct chore *chore, struct extent left,
+                    enum side source)
+{
+    struct volume *volume = mirror->volume;
+    struct extent piece = {left.offset, min_u64(left.length, volume->max_transfer)};
+
+    if (mirror_pace(mirror, piece.length))
+        mirror_start_chore(mirror, chore, CHORE_COMPARE, chore->repair ? source : SIDE_REMOTE,
+                           piece, volume->mirror_timeout);
+}
+
+/* A repair that failed has left its blocks dirty, and intent must be on record for those. */
+void verify_note_failed_repair(struct mirror *mirror, const struct chore *chore)
+{
+    if (!chore->error || !chore->repair || chore->differing_bytes == 0)
+        return;
+    mirror_demote(mirror, other_side(chore->side), "could not be repaired");
+    intent_mark_missed(mirror, chore->extent);
+}
+
+void verify_abandon(struct mirror *mirror, const char *why)
+{
+    struct verification *verification = &mirror->verification;
+    struct cause cause;
+
+    if (!verification->status.running)
+        return;
+    verification->status.running = false;
+    cause_set(&cause, -EIO, "the comparison stopped at byte %" PRIu64 ": %s",
+              verification->status.compared_bytes, why);
+    completion_run(&verification->completion, &cause);
+}
+
+static void piece_compared(struct chore *chore)
+{
+    struct mirror *mirror = chore->volume->mirror;
+    struct verification *verification = &mirror->verification;
+    struct verify_status *status = &verification->status;
+    struct cause why;
+
+    mirror_poke(mirror);
+    verify_note_failed_repair(mirror, chore);
+    if (!status->running)
+        return;
+    if (status->differing_bytes == 0)
+        status->first_difference = chore->differing_bytes ? chore->first_difference : 0;
+    status->differing_bytes += chore->differing_bytes;
+    if (chore->differing_bytes && !chore->repair)
+        doubt_note_difference(mirror, chore);
+    if (chore->error == 0) {
+        status->compared_bytes += chore->extent.length;
+        verification->last_progress = loop_now(mirror->loop);
+    } else if (chore->error == -EBUSY || chore->error == -ETIMEDOUT || chore->error == -ECANCELED) {
+        verification->retry_at =
+            loop_now(mirror->loop) + (chore->error == -EBUSY ? BUSY_RETRY : SEC);
+    } else {
+        cause_set(&why, chore->error, "the %s copy failed (%s)", side_name(chore->culprit),
+                  strerror(-chore->error));
+        verify_abandon(mirror, why.text);
+    }
+}
+
+static const char *describe_stall(const struct mirror *mirror)
+{
+    const struct chore *chore = &mirror->verification.chore;
+
+    if (chore->flushing || mirror->verification.recheck.flushing)
+        return "a flush has taken a minute";
+    if (verify_can_compare(mirror) && !chore->running && chore->error == -EBUSY)
+        return "for a minute the blocks were being written or fenced; try again under a lighter "
+               "load";
+    return "one copy has been away or behind for a minute";
+}
+
+/* The run has seen every block, so only what it found is left in doubt. */
+static void settle_doubt(struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    doubt_forget(mirror);
+    memcpy(mirror->wanted.doubt.differing, verification->differing,
+           sizeof(verification->differing));
+    if (!verification->repair)
+        mirror->comparison.differing_bytes = verification->status.differing_bytes;
+}
+
+static void continue_verify(struct mirror *mirror)
+{
+    struct verification *verification = &mirror->verification;
+    uint64_t done = verification->status.compared_bytes;
+    uint64_t size = mirror->saved.binding.size;
+
+    if (done == size) {
+        verification->status.running = false;
+        settle_doubt(mirror);
+        completion_run(&verification->completion, NULL);
+    } else if (mirror->saved.rolled_back) {
+        verify_abandon(mirror, "the volume was rolled back");
+    } else if (mirror->yielding) {
+        return;
+    } else if (mirror_reached(mirror, verification->last_progress + STALL_LIMIT)) {
+        verify_abandon(mirror, describe_stall(mirror));
+    } else if (!verification->chore.running && !verification->recheck.flushing &&
+               verify_can_compare(mirror) && mirror_reached(mirror, verification->retry_at)) {
+        verification->chore.done = piece_compared;
+        verification->chore.repair = verification->repair;
+        verify_compare(mirror, &verification->chore, (struct extent){done, size - done},
+                       verification->source);
+    }
+}
+
+int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_done_fn *done,
+                  void *context, struct cause *cause)
+{
+    struct mirror *mirror = volume->mirror;
+    struct mirror_status status;
+
+    if (!mirror_status(volume, &status))
+        return cause_set(cause, -ENOENT, "the volume has no mirror; see `nvpathctl mirror init`");
+    if (status.verify.running || mirror->verification.chore.running)
+        return cause_set(cause, -EBUSY, "a comparison is already under way");
+    if (!verify_can_compare(mirror) || status.initialising || mirror->wanted.doubt.compare_first)
+        return cause_set(cause, -EAGAIN, "the copies are not expected to be equal yet: %s",
+                         status.reason);
+    mirror->verification.status = (struct verify_status){.running = true};
+    mirror->verification.completion = (struct completion){done, context};
+    memset(mirror->verification.differing, 0, sizeof(mirror->verification.differing));
+    mirror->verification.repair = repair;
+    mirror->verification.source = source;
+    mirror->verification.last_progress = loop_now(mirror->loop);
+    mirror_poke(mirror);
+    return 0;
+}
+
+void verify_step(struct mirror *mirror)
+{
+    if (mirror->verification.status.running)
+        continue_verify(mirror);
+}

@@ -1,0 +1,87 @@
+#include "agent/monitor/metrics/series.h"
+
+static const struct {
+    struct family histogram;
+    struct family recent;
+    struct family drift;
+} scopes[] = {
+    [SCOPE_VOLUME] =
+        {
+            {"nvpath_volume_latency_seconds", "histogram",
+             "Latency of the application's requests."},
+            {"nvpath_volume_recent_latency_seconds", "gauge",
+             "Percentiles of the application's latency in the last 30 to 60 seconds."},
+            {"nvpath_volume_p99_drift_seconds", "gauge",
+             "The application's p99 in the last minute less that of the minute before."},
+        },
+    [SCOPE_COPY] =
+        {
+            {"nvpath_copy_latency_seconds", "histogram", "Latency of one copy, retries included."},
+            {"nvpath_copy_recent_latency_seconds", "gauge",
+             "Percentiles of a copy's latency in the last 30 to 60 seconds."},
+            {"nvpath_copy_p99_drift_seconds", "gauge",
+             "A copy's p99 in the last minute less that of the minute before."},
+        },
+    [SCOPE_PATH] =
+        {
+            {"nvpath_path_latency_seconds", "histogram",
+             "Latency of the commands a path answered."},
+            {"nvpath_path_recent_latency_seconds", "gauge",
+             "Percentiles of a path's latency in the last 30 to 60 seconds."},
+            {"nvpath_path_p99_drift_seconds", "gauge",
+             "A path's p99 in the last minute less that of the minute before."},
+        },
+};
+
+/* 15 ms is here because the shipped alert on write latency turns on it. */
+static const struct {
+    const char *label;
+    uint64_t latency;
+} bounds[] = {
+    {"2.5e-05", 25 * USEC},  {"5e-05", 50 * USEC},    {"0.0001", 100 * USEC},
+    {"0.00015", 150 * USEC}, {"0.00025", 250 * USEC}, {"0.0005", 500 * USEC},
+    {"0.001", MSEC},         {"0.0025", 2500 * USEC}, {"0.005", 5 * MSEC},
+    {"0.01", 10 * MSEC},     {"0.015", 15 * MSEC},    {"0.025", 25 * MSEC},
+    {"0.1", 100 * MSEC},     {"0.25", 250 * MSEC},    {"1", SEC},
+    {"10", 10 * SEC},
+};
+
+static const struct {
+    const char *label;
+    double quantile;
+} percentiles[] = {{"50", 0.5}, {"95", 0.95}, {"99", 0.99}, {"99.9", 0.999}};
+
+static void add_bucket(struct page *page, const struct family *family, struct labels *labels,
+                       const char *bound, uint64_t count)
+{
+    size_t before = labels_add(labels, "le", bound);
+
+    page_count(page, family, "_bucket", labels, count);
+    labels_cut(labels, before);
+}
+
+void series_of_latency(struct page *page, enum latency_scope scope, struct labels *labels,
+                       const struct histogram *total, struct window *window)
+{
+    const struct family *family = &scopes[scope].histogram;
+    struct histogram recent;
+    int64_t drift;
+
+    for (size_t i = 0; i < ARRAY_SIZE(bounds); i++)
+        add_bucket(page, family, labels, bounds[i].label,
+                   histogram_count_under(total, bounds[i].latency));
+    add_bucket(page, family, labels, "+Inf", total->count);
+    page_real(page, family, "_sum", labels, (double)total->sum / SEC);
+    page_count(page, family, "_count", labels, total->count);
+
+    window_recent(window, total, &recent);
+    for (size_t i = 0; i < ARRAY_SIZE(percentiles) && recent.count; i++) {
+        size_t before = labels_add(labels, "percentile", percentiles[i].label);
+
+        page_real(page, &scopes[scope].recent, "", labels,
+                  (double)histogram_quantile(&recent, percentiles[i].quantile) / SEC);
+        labels_cut(labels, before);
+    }
+    if (window_drift(window, &drift))
+        page_real(page, &scopes[scope].drift, "", labels, (double)drift / SEC);
+}

@@ -1,0 +1,175 @@
+/* The counters that tell of congestion and loss, by the names that mlx5 and Soft-RoCE give them. */
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/monitor/nic/nic.h"
+#include "agent/runtime/files.h"
+#include "policy/units.h"
+
+struct known {
+    const char *name; /* '#' stands for a priority */
+    enum nic_kind kind;
+    enum nic_direction direction;
+};
+
+static const struct known hardware_counters[] = {
+    {"np_ecn_marked_roce_packets", NIC_ECN_MARKS, NIC_RX},
+    {"np_cnp_sent", NIC_CNPS, NIC_TX},
+    {"rp_cnp_handled", NIC_CNPS, NIC_RX},
+    {"rp_cnp_ignored", NIC_CNPS_IGNORED, NIC_RX},
+    {"out_of_sequence", NIC_RETRANSMITS, NIC_RX},
+    {"duplicate_request", NIC_RETRANSMITS, NIC_RX},
+    {"packet_seq_err", NIC_RETRANSMITS, NIC_TX},
+    {"implied_nak_seq_err", NIC_RETRANSMITS, NIC_TX},
+    {"local_ack_timeout_err", NIC_RETRANSMITS, NIC_TX},
+    {"rnr_nak_retry_err", NIC_RETRANSMITS, NIC_TX},
+    {"roce_adp_retrans", NIC_RETRANSMITS, NIC_TX},
+    {"out_of_buffer", NIC_DROPS, NIC_RX},
+    {"req_cqe_error", NIC_ERRORS, NIC_TX},
+    {"resp_cqe_error", NIC_ERRORS, NIC_RX},
+    /* Soft-RoCE */
+    {"out_of_seq_request", NIC_RETRANSMITS, NIC_RX},
+    {"rcvd_seq_err", NIC_RETRANSMITS, NIC_TX},
+    {"rcvd_rnr_err", NIC_RETRANSMITS, NIC_TX},
+    {"completer_retry_err", NIC_RETRANSMITS, NIC_TX},
+    {"send_rnr_err", NIC_DROPS, NIC_RX},
+    {"retry_exceeded_err", NIC_ERRORS, NIC_TX},
+    {"retry_rnr_exceeded_err", NIC_ERRORS, NIC_TX},
+    {"send_err", NIC_ERRORS, NIC_TX},
+    {"link_downed", NIC_ERRORS, NIC_RX},
+};
+
+static const struct known port_counters[] = {
+    {"port_xmit_discards", NIC_DROPS, NIC_TX},
+    {"port_rcv_errors", NIC_ERRORS, NIC_RX},
+    {"symbol_error", NIC_ERRORS, NIC_RX},
+    {"link_downed", NIC_ERRORS, NIC_RX},
+};
+
+static const struct known ethtool_counters[] = {
+    {"rx_prio#_pause", NIC_PAUSE_FRAMES, NIC_RX},
+    {"tx_prio#_pause", NIC_PAUSE_FRAMES, NIC_TX},
+    {"rx_pause_ctrl_phy", NIC_PAUSE_FRAMES, NIC_RX},
+    {"tx_pause_ctrl_phy", NIC_PAUSE_FRAMES, NIC_TX},
+    {"rx_prio#_pause_duration", NIC_PAUSE_TIME, NIC_RX},
+    {"tx_prio#_pause_duration", NIC_PAUSE_TIME, NIC_TX},
+    {"rx_prio#_pause_transition", NIC_PAUSE_TRANSITIONS, NIC_RX},
+    {"tx_pause_storm_error_events", NIC_PAUSE_STORMS, NIC_TX},
+    {"rx_prio#_marked", NIC_ECN_MARKS, NIC_RX},
+    {"rx_prio#_discards", NIC_DROPS, NIC_RX},
+    {"rx_discards_phy", NIC_DROPS, NIC_RX},
+    {"tx_discards_phy", NIC_DROPS, NIC_TX},
+    {"rx_crc_errors_phy", NIC_ERRORS, NIC_RX},
+};
+
+static const struct known kernel_counters[] = {
+    {"rx_dropped", NIC_DROPS, NIC_RX},
+    {"tx_dropped", NIC_DROPS, NIC_TX},
+};
+
+const struct nic_counter *nic_find(const struct nic_counters *counters, const char *name)
+{
+    for (unsigned i = 0; i < counters->count; i++) {
+        if (strcmp(counters->items[i].name, name) == 0)
+            return &counters->items[i];
+    }
+    return NULL;
+}
+
+static void add(struct nic_counters *counters, const struct known *known, const char *name,
+                int priority, uint64_t value)
+{
+    struct nic_counter *counter = &counters->items[counters->count];
+
+    if (counters->count == NIC_COUNTERS_MAX || nic_find(counters, name))
+        return;
+    *counter = (struct nic_counter){"", known->kind, known->direction, priority, value};
+    snprintf(counter->name, sizeof(counter->name), "%s", name);
+    counters->count++;
+}
+
+static bool parse_count(const char *text, uint64_t *ret_value)
+{
+    char *end;
+
+    errno = 0;
+    *ret_value = strtoull(text, &end, 10);
+    return isdigit((unsigned char)*text) && !*end && errno == 0;
+}
+
+static void read_folder(const char *root, const char *folder, const struct known *known,
+                        size_t count, struct nic_counters *counters)
+{
+    for (size_t i = 0; i < count; i++) {
+        char text[32];
+        uint64_t value;
+
+        if (read_line(text, sizeof(text), "%s/class/%s/%s", root, folder, known[i].name) == 0 &&
+            parse_count(text, &value))
+            add(counters, &known[i], known[i].name, NIC_NO_PRIORITY, value);
+    }
+}
+
+void nic_read_port(const struct nic_source *source, const char *device, unsigned port,
+                   struct nic_counters *ret_counters)
+{
+    char folder[2 * RDMA_NAME_SIZE];
+
+    ret_counters->count = 0;
+    snprintf(folder, sizeof(folder), "infiniband/%s/ports/%u/hw_counters", device, port);
+    read_folder(source->sysfs, folder, hardware_counters, ARRAY_SIZE(hardware_counters),
+                ret_counters);
+    snprintf(folder, sizeof(folder), "infiniband/%s/ports/%u/counters", device, port);
+    read_folder(source->sysfs, folder, port_counters, ARRAY_SIZE(port_counters), ret_counters);
+}
+
+static bool matches(const char *pattern, const char *name, int *ret_priority)
+{
+    *ret_priority = NIC_NO_PRIORITY;
+    for (; *pattern; pattern++, name++) {
+        if (*pattern == '#' && *name >= '0' && *name <= '7')
+            *ret_priority = *name - '0';
+        else if (*pattern == '#' || *pattern != *name)
+            return false;
+    }
+    return !*name;
+}
+
+static void on_statistic(void *context, const char *name, uint64_t value)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(ethtool_counters); i++) {
+        int priority;
+
+        if (matches(ethtool_counters[i].name, name, &priority))
+            add(context, &ethtool_counters[i], name, priority, value);
+    }
+}
+
+void nic_read_link(const struct nic_source *source, const char *netdev,
+                   struct nic_counters *ret_counters)
+{
+    char folder[32 + IF_NAMESIZE];
+
+    ret_counters->count = 0;
+    (void)source->statistics(netdev, on_statistic, ret_counters);
+    snprintf(folder, sizeof(folder), "net/%s/statistics", netdev);
+    read_folder(source->sysfs, folder, kernel_counters, ARRAY_SIZE(kernel_counters), ret_counters);
+}
+
+void nic_growth(const struct nic_counters *before, const struct nic_counters *after,
+                struct nic_counters *ret_growth)
+{
+    ret_growth->count = 0;
+    for (unsigned i = 0; i < after->count; i++) {
+        struct nic_counter counter = after->items[i];
+        const struct nic_counter *earlier = nic_find(before, counter.name);
+
+        if (!earlier || earlier->value > counter.value)
+            continue;
+        counter.value -= earlier->value;
+        ret_growth->items[ret_growth->count++] = counter;
+    }
+}

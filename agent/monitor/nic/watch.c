@@ -1,0 +1,400 @@
+#include "agent/monitor/nic/watch.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/monitor/nic/trend.h"
+
+#define TICK SEC
+#define IDLE_INTERVAL (10 * SEC)
+#define STALE_AFTER (30 * SEC)
+#define RELOCATE_AFTER (30 * SEC)
+#define LOCATE_RETRY (5 * SEC)
+#define SEARCH_SIZE 64
+
+/* One way out of this host, shared by all paths that take it. */
+struct track {
+    struct endpoint endpoint; /* first, so that an endpoint can serve as the key */
+    struct link link;
+    bool wanted;
+    bool located;
+    uint64_t locate_at;
+    struct nic_location location;
+};
+
+struct port {
+    struct link link;
+    struct nic_watch *watch; /* NULL once it has been let go during a read */
+    const struct nic_source *source;
+    char device[RDMA_NAME_SIZE];
+    unsigned number; /* 0 for a net device */
+    bool wanted;
+    bool reading;
+    struct job job;
+    struct nic_counters fresh; /* the helper thread's while `reading` */
+    struct nic_trend trend;
+};
+
+/* Its own copy of everything, as tracks may go while it runs. */
+struct search {
+    struct job job;
+    struct nic_watch *watch; /* NULL once that is freed */
+    const struct nic_source *source;
+    size_t count;
+    struct {
+        struct endpoint endpoint;
+        struct nic_location location;
+        int error;
+    } items[SEARCH_SIZE];
+};
+
+struct nic_watch {
+    struct nic_watch_params params;
+    struct timer timer;
+    struct link tracks;
+    void *track_tree;
+    struct link ports;
+    struct search *search;
+    uint64_t activity;
+    uint64_t active_until;
+};
+
+static int compare_ways(const void *left, const void *right)
+{
+    const struct endpoint *a = left;
+    const struct endpoint *b = right;
+    int order = strcmp(a->traddr, b->traddr);
+
+    order = order ? order : strcmp(a->host_traddr, b->host_traddr);
+    order = order ? order : strcmp(a->host_iface, b->host_iface);
+    return order ? order : (int)a->transport - (int)b->transport;
+}
+
+static struct track *find_track(const struct nic_watch *watch, const struct endpoint *endpoint)
+{
+    struct track **found = tfind(endpoint, &watch->track_tree, compare_ways);
+
+    return found ? *found : NULL;
+}
+
+static void drop_track(struct nic_watch *watch, struct track *track)
+{
+    tdelete(track, &watch->track_tree, compare_ways);
+    list_remove(&track->link);
+    free(track);
+}
+
+void nic_watch_want(struct nic_watch *watch, const struct endpoint *endpoint)
+{
+    struct track *track = find_track(watch, endpoint);
+
+    if (!track) {
+        track = calloc(1, sizeof(*track));
+        if (!track)
+            return;
+        track->endpoint = *endpoint;
+        if (!tsearch(track, &watch->track_tree, compare_ways)) {
+            free(track);
+            return;
+        }
+        list_append(&watch->tracks, &track->link);
+    }
+    track->wanted = true;
+}
+
+static void name_port(const struct port *port, char *name, size_t size)
+{
+    if (port->number)
+        snprintf(name, size, "%s/%u", port->device, port->number);
+    else
+        snprintf(name, size, "%s", port->device);
+}
+
+static void read_port(struct job *job)
+{
+    struct port *port = container_of(job, struct port, job);
+
+    if (port->number)
+        nic_read_port(port->source, port->device, port->number, &port->fresh);
+    else
+        nic_read_link(port->source, port->device, &port->fresh);
+}
+
+static void on_port_read(struct task *task)
+{
+    struct port *port = container_of(task, struct port, job.done);
+    struct nic_watch *watch = port->watch;
+    struct cause storm;
+
+    if (!watch) {
+        free(port);
+        return;
+    }
+    port->reading = false;
+    if (nic_trend_add(&port->trend, port->device, &port->fresh, loop_now(watch->params.control),
+                      &storm))
+        watch->params.pause_storm(watch->params.context, storm.text);
+}
+
+static void start_reading(struct port *port)
+{
+    port->reading = true;
+    loop_offload(port->watch->params.control, &port->job, read_port, on_port_read);
+}
+
+static void drop_port(struct port *port)
+{
+    list_remove(&port->link);
+    port->watch = NULL;
+    if (!port->reading)
+        free(port);
+}
+
+static bool port_is(const struct port *port, const char *device, unsigned number)
+{
+    return port->number == number && strcmp(port->device, device) == 0;
+}
+
+static void want_port(struct nic_watch *watch, const char *device, unsigned number)
+{
+    struct port *port;
+
+    list_each (at, &watch->ports) {
+        port = container_of(at, struct port, link);
+        if (port_is(port, device, number)) {
+            port->wanted = true;
+            return;
+        }
+    }
+    port = calloc(1, sizeof(*port));
+    if (!port)
+        return;
+    port->watch = watch;
+    port->source = watch->params.source;
+    port->number = number;
+    port->wanted = true;
+    snprintf(port->device, sizeof(port->device), "%s", device);
+    list_append(&watch->ports, &port->link);
+    start_reading(port);
+}
+
+static void want_ports(struct nic_watch *watch, const struct nic_location *location)
+{
+    if (*location->device)
+        want_port(watch, location->device, location->port);
+    for (unsigned i = 0; i < location->link_count; i++)
+        want_port(watch, location->links[i], 0);
+}
+
+static void run_search(struct job *job)
+{
+    struct search *search = container_of(job, struct search, job);
+    struct cause cause;
+
+    for (size_t i = 0; i < search->count; i++)
+        search->items[i].error = nic_locate(search->source, &search->items[i].endpoint,
+                                            &search->items[i].location, &cause);
+}
+
+/* A port that goes down loses its route and its GIDs just when its counters are of interest. */
+static void settle(struct nic_watch *watch, struct track *track, const struct nic_location *found)
+{
+    bool partial = found && track->endpoint.transport == TRANSPORT_RDMA && !*found->device;
+
+    track->locate_at =
+        loop_now(watch->params.control) + (found && !partial ? RELOCATE_AFTER : LOCATE_RETRY);
+    if (!found || (partial && *track->location.device))
+        return;
+    track->location = *found;
+    track->located = true;
+    want_ports(watch, found);
+}
+
+static void on_searched(struct task *task)
+{
+    struct search *search = container_of(task, struct search, job.done);
+    struct nic_watch *watch = search->watch;
+
+    for (size_t i = 0; watch && i < search->count; i++) {
+        struct track *track = find_track(watch, &search->items[i].endpoint);
+
+        if (track)
+            settle(watch, track, search->items[i].error < 0 ? NULL : &search->items[i].location);
+    }
+    if (watch)
+        watch->search = NULL;
+    free(search);
+}
+
+static void start_search(struct nic_watch *watch, uint64_t now)
+{
+    struct search *search = NULL;
+    struct link taken;
+
+    list_init(&taken);
+    list_each_safe (at, &watch->tracks) {
+        const struct track *track = container_of(at, struct track, link);
+
+        if (track->locate_at > now)
+            continue;
+        search = search ? search : calloc(1, sizeof(*search));
+        if (!search || search->count == SEARCH_SIZE)
+            break;
+        search->items[search->count++].endpoint = track->endpoint;
+        list_move(&taken, at);
+    }
+    if (!search)
+        return;
+    /* To the back, so that each gets its turn. */
+    while (!list_empty(&taken))
+        list_move(&watch->tracks, taken.next);
+    search->watch = watch;
+    search->source = watch->params.source;
+    watch->search = search;
+    loop_offload(watch->params.control, &search->job, run_search, on_searched);
+}
+
+static void review_tracks(struct nic_watch *watch)
+{
+    list_each_safe (at, &watch->tracks) {
+        struct track *track = container_of(at, struct track, link);
+
+        if (!track->wanted) {
+            drop_track(watch, track);
+            continue;
+        }
+        track->wanted = false;
+        want_ports(watch, &track->location);
+    }
+}
+
+static void on_tick(struct timer *timer)
+{
+    struct nic_watch *watch = container_of(timer, struct nic_watch, timer);
+    uint64_t now = loop_now(watch->params.control);
+    uint64_t activity = watch->params.list_paths(watch->params.context, watch);
+
+    /* I/O that has just stopped may be stuck, which is no time to look away. */
+    if (activity != watch->activity)
+        watch->active_until = now + IDLE_INTERVAL;
+    watch->activity = activity;
+    list_each (at, &watch->ports)
+        container_of(at, struct port, link)->wanted = false;
+    review_tracks(watch);
+    list_each_safe (at, &watch->ports) {
+        struct port *port = container_of(at, struct port, link);
+
+        if (!port->wanted)
+            drop_port(port);
+        else if (!port->reading && (now < watch->active_until || !port->trend.step_count ||
+                                    now + TICK / 2 >= port->trend.read_at + IDLE_INTERVAL))
+            start_reading(port);
+    }
+    if (!watch->search)
+        start_search(watch, now);
+    loop_timer_set(watch->params.control, timer, now + TICK);
+}
+
+int nic_watch_create(const struct nic_watch_params *params, struct nic_watch **ret_watch)
+{
+    struct nic_watch *watch = calloc(1, sizeof(*watch));
+
+    if (!watch)
+        return -ENOMEM;
+    watch->params = *params;
+    list_init(&watch->tracks);
+    list_init(&watch->ports);
+    timer_init(&watch->timer, on_tick);
+    loop_timer_set(params->control, &watch->timer, loop_now(params->control) + TICK);
+    *ret_watch = watch;
+    return 0;
+}
+
+void nic_watch_free(struct nic_watch *watch)
+{
+    if (!watch)
+        return;
+    timer_stop(&watch->timer);
+    if (watch->search)
+        watch->search->watch = NULL;
+    list_each_safe (at, &watch->tracks)
+        drop_track(watch, container_of(at, struct track, link));
+    list_each_safe (at, &watch->ports)
+        drop_port(container_of(at, struct port, link));
+    free(watch);
+}
+
+const struct nic_location *nic_watch_location(const struct nic_watch *watch,
+                                              const struct endpoint *endpoint)
+{
+    const struct track *track = find_track(watch, endpoint);
+
+    return track && track->located ? &track->location : NULL;
+}
+
+static bool is_current(const struct port *port)
+{
+    return port->trend.read_at &&
+           loop_now(port->watch->params.control) < port->trend.read_at + STALE_AFTER;
+}
+
+void nic_watch_each(const struct nic_watch *watch,
+                    void (*visit)(void *context, const struct nic_reading *reading), void *context)
+{
+    list_each (at, &watch->ports) {
+        const struct port *port = container_of(at, struct port, link);
+        const struct nic_reading reading = {port->device, port->number, &port->trend.latest,
+                                            port->trend.storm_time >= STORM_TIME};
+
+        if (is_current(port))
+            visit(context, &reading);
+    }
+}
+
+static bool leads_through(const struct nic_location *location, const struct port *port)
+{
+    for (unsigned i = 0; i < location->link_count; i++) {
+        if (port_is(port, location->links[i], 0))
+            return true;
+    }
+    return port_is(port, location->device, location->port);
+}
+
+static bool any_leads_through(const struct port *port, const struct endpoint *const *endpoints,
+                              size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct nic_location *location = nic_watch_location(port->watch, endpoints[i]);
+
+        if (location && leads_through(location, port))
+            return true;
+    }
+    return false;
+}
+
+void nic_watch_describe(const struct nic_watch *watch, const struct endpoint *const *endpoints,
+                        size_t count, char text[NIC_TEXT_SIZE])
+{
+    static const char more[] = "; ...";
+
+    text[0] = '\0';
+    list_each (at, &watch->ports) {
+        const struct port *port = container_of(at, struct port, link);
+        size_t used = strlen(text);
+        char name[RDMA_NAME_SIZE + 16];
+        char clause[NIC_TEXT_SIZE - 2 * sizeof(more)];
+
+        name_port(port, name, sizeof(name));
+        if (!is_current(port) || !any_leads_through(port, endpoints, count) ||
+            !nic_trend_describe(&port->trend, name, clause, sizeof(clause)))
+            continue;
+        if (used + strlen(clause) + 2 * sizeof(more) > NIC_TEXT_SIZE) {
+            memcpy(text + used, more, sizeof(more));
+            return;
+        }
+        snprintf(text + used, NIC_TEXT_SIZE - used, "%s%s", used ? "; " : "", clause);
+    }
+}

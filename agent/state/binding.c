@@ -1,0 +1,339 @@
+#include "agent/state/binding.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/base/fields.h"
+#include "agent/runtime/directories.h"
+#include "agent/runtime/files.h"
+#include "agent/runtime/saved_file.h"
+#include "agent/state/mirror_record.h"
+
+#define BINDING_VERSION 1
+#define IDENTIFIER_MAX 16
+#define ONE_BLOCK 1024 /* the smallest that a filesystem allocates */
+
+static const char hex_digits[] = "0123456789abcdef";
+
+static void put_hex(json_object *object, const char *name, const uint8_t *bytes, size_t size)
+{
+    char text[2 * IDENTIFIER_MAX + 1] = "";
+
+    for (size_t i = 0; i < size; i++) {
+        text[2 * i] = hex_digits[bytes[i] >> 4];
+        text[2 * i + 1] = hex_digits[bytes[i] & 0xf];
+    }
+    field_add_text(object, name, text);
+}
+
+static bool get_hex(json_object *object, const char *name, uint8_t *bytes, size_t size)
+{
+    char text[2 * IDENTIFIER_MAX + 1];
+
+    if (!field_text(object, name, text, sizeof(text)) || strlen(text) != 2 * size ||
+        strspn(text, hex_digits) != 2 * size)
+        return false;
+    for (size_t i = 0; i < size; i++) {
+        char pair[] = {text[2 * i], text[2 * i + 1], '\0'};
+
+        bytes[i] = (uint8_t)strtoul(pair, NULL, 16);
+    }
+    return true;
+}
+
+static bool get_u32(json_object *object, const char *name, uint32_t *ret_number)
+{
+    uint64_t number;
+
+    if (!field_number(object, name, &number) || number > UINT32_MAX)
+        return false;
+    *ret_number = (uint32_t)number;
+    return true;
+}
+
+/* A volume whose target is away starts from these, so they must be what a target could say. */
+static bool disk_is_plausible(const struct remote_disk *disk)
+{
+    uint32_t block = disk->block_size;
+
+    return !namespace_id_is_empty(&disk->id) && block_size_is_valid(block) && disk->size > 0 &&
+           disk->size <= INT64_MAX && disk->size % block == 0 && disk->max_transfer > 0 &&
+           disk->max_transfer % block == 0 && disk->max_zero % block == 0 &&
+           disk->max_discard % block == 0;
+}
+
+static bool decode(json_object *object, struct binding *binding)
+{
+    struct remote_disk *disk = &binding->disk;
+
+    return field_text(object, "nqn", binding->nqn, sizeof(binding->nqn)) &&
+           get_u32(object, "nsid", &binding->nsid) &&
+           get_hex(object, "uuid", disk->id.uuid, sizeof(disk->id.uuid)) &&
+           get_hex(object, "nguid", disk->id.nguid, sizeof(disk->id.nguid)) &&
+           get_hex(object, "eui64", disk->id.eui64, sizeof(disk->id.eui64)) &&
+           field_number(object, "size", &disk->size) &&
+           get_u32(object, "block_size", &disk->block_size) &&
+           get_u32(object, "max_transfer", &disk->max_transfer) &&
+           get_u32(object, "max_zero", &disk->max_zero) &&
+           get_u32(object, "max_discard", &disk->max_discard) &&
+           field_flag(object, "read_only", &disk->read_only) &&
+           field_flag(object, "known_quiet", &binding->known_quiet) && disk_is_plausible(disk);
+}
+
+static json_object *encode(const struct binding *binding)
+{
+    const struct remote_disk *disk = &binding->disk;
+    json_object *object = json_object_new_object();
+
+    field_add_number(object, "version", BINDING_VERSION);
+    field_add_text(object, "nqn", binding->nqn);
+    field_add_number(object, "nsid", binding->nsid);
+    put_hex(object, "uuid", disk->id.uuid, sizeof(disk->id.uuid));
+    put_hex(object, "nguid", disk->id.nguid, sizeof(disk->id.nguid));
+    put_hex(object, "eui64", disk->id.eui64, sizeof(disk->id.eui64));
+    field_add_number(object, "size", disk->size);
+    field_add_number(object, "block_size", disk->block_size);
+    field_add_number(object, "max_transfer", disk->max_transfer);
+    field_add_number(object, "max_zero", disk->max_zero);
+    field_add_number(object, "max_discard", disk->max_discard);
+    field_add_flag(object, "read_only", disk->read_only);
+    field_add_flag(object, "known_quiet", binding->known_quiet);
+    return object;
+}
+
+/*
+ * Needs no free space, so a known volume starts on a full filesystem. A power cut here can at
+ * worst leave a damaged file, which is refused.
+ */
+static bool overwrite_in_place(const char *path, const char *text)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW);
+    size_t length = strlen(text);
+    char padded[ONE_BLOCK + 1];
+    struct stat old;
+    bool done;
+
+    if (fd < 0)
+        return false;
+    done =
+        fstat(fd, &old) == 0 && old.st_size > 0 && old.st_size <= ONE_BLOCK && length <= ONE_BLOCK;
+    if (done) {
+        snprintf(padded, sizeof(padded), "%-*s", (int)old.st_size, text);
+        done = write_all_at(fd, padded, strlen(padded), 0) == 0 && fsync(fd) == 0;
+    }
+    close(fd);
+    return done;
+}
+
+int binding_write(const struct binding *binding, struct cause *cause)
+{
+    char path[PATH_MAX];
+    json_object *object;
+    const char *text;
+    int error = join_path(path, binding->directory, BINDING_FILE, cause);
+
+    if (error < 0)
+        return error;
+    object = encode(binding);
+    text = object ? json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY) : NULL;
+    error = text ? file_replace(path, text, strlen(text), cause)
+                 : cause_set(cause, -ENOMEM, "Out of memory.");
+    if (text && (error == -ENOSPC || error == -EDQUOT) && overwrite_in_place(path, text))
+        error = 0;
+    json_object_put(object);
+    return error;
+}
+
+/* Fills in `binding` from its directory. */
+static int binding_read(struct binding *binding, struct cause *cause)
+{
+    char path[PATH_MAX];
+    json_object *object = NULL;
+    int error = join_path(path, binding->directory, BINDING_FILE, cause);
+
+    if (error == 0)
+        error = file_read_json(path, BINDING_VERSION, &object, cause);
+    if (error < 0)
+        return error;
+    if (!decode(object, binding))
+        error = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
+    json_object_put(object);
+    return error;
+}
+
+/* An identifier may have been added since the directory was named, so try each. */
+static bool named_after(const char *name, const struct namespace_id *id)
+{
+    struct namespace_id rest = *id;
+    char by_uuid[NAMESPACE_ID_TEXT_SIZE];
+    char by_nguid[NAMESPACE_ID_TEXT_SIZE];
+    char by_eui[NAMESPACE_ID_TEXT_SIZE];
+
+    namespace_id_format(&rest, by_uuid);
+    memset(rest.uuid, 0, sizeof(rest.uuid));
+    namespace_id_format(&rest, by_nguid);
+    memset(rest.nguid, 0, sizeof(rest.nguid));
+    namespace_id_format(&rest, by_eui);
+    return strcmp(name, by_uuid) == 0 || strcmp(name, by_nguid) == 0 || strcmp(name, by_eui) == 0;
+}
+
+struct search {
+    const char *nqn; /* by address... */
+    uint32_t nsid;
+    const struct remote_disk *disk; /* ...or by identity */
+    int (*take)(struct search *search, const struct binding *binding, struct cause *cause);
+    struct binding *found;
+    unsigned matches;
+    struct cause unreadable; /* a binding that may be anybody's */
+};
+
+static bool is_wanted(const struct search *search, const struct binding *binding)
+{
+    if (search->disk)
+        return namespace_id_matches(&binding->disk.id, &search->disk->id);
+    return binding->nsid == search->nsid && strcmp(binding->nqn, search->nqn) == 0;
+}
+
+static int consider(struct search *search, const char *volumes, const char *name,
+                    struct cause *cause)
+{
+    struct binding binding = {0};
+    bool ours = search->disk && named_after(name, &search->disk->id);
+    int error = join_path(binding.directory, volumes, name, cause);
+
+    if (error == 0)
+        error = binding_read(&binding, cause);
+    if ((error == -ENOENT || error == -EBADMSG) && ours) {
+        /* The directory's name says all that the file did. */
+        binding.nqn[0] = '\0';
+        binding.nsid = 0;
+        binding.disk = *search->disk;
+        binding.known_quiet = false;
+    } else if (error < 0) {
+        if (error != -ENOENT && error != -ENOTDIR)
+            search->unreadable = *cause;
+        return ours ? error : 0;
+    } else if (!is_wanted(search, &binding)) {
+        return ours ? cause_set(cause, -EEXIST,
+                                "%s belongs to another disk that shares an identifier with this "
+                                "one. Give each namespace identifiers of its own on the target.",
+                                binding.directory)
+                    : 0;
+    }
+    return search->take(search, &binding, cause);
+}
+
+static int take_only(struct search *search, const struct binding *binding, struct cause *cause)
+{
+    if (search->matches++ == 0) {
+        *search->found = *binding;
+        return 0;
+    }
+    if (search->disk)
+        return cause_set(cause, -EEXIST,
+                         "Both %s and %s hold this disk's state. Keep copies of such a directory "
+                         "outside the state directory.",
+                         search->found->directory, binding->directory);
+    return cause_set(cause, -ENOTUNIQ, "Both %s and %s claim this volume.",
+                     search->found->directory, binding->directory);
+}
+
+static int release(struct search *search, const struct binding *binding, struct cause *cause)
+{
+    char path[PATH_MAX];
+    int error = join_path(path, binding->directory, BINDING_FILE, cause);
+
+    if (error < 0)
+        return error;
+    search->matches++;
+    error = unlink(path) < 0 ? -errno : sync_parent_directory(path);
+    if (error < 0)
+        return cause_set(cause, error, "Cannot release %s: %s. Check its filesystem.", path,
+                         strerror(-error));
+    return 0;
+}
+
+static int scan(const char *state_dir, struct search *search, struct cause *cause)
+{
+    char volumes[PATH_MAX];
+    struct dirent **entries;
+    int count;
+    int error = join_path(volumes, state_dir, STATE_VOLUMES, cause);
+
+    if (error < 0)
+        return error;
+    count = scandir(volumes, &entries, NULL, alphasort);
+    if (count < 0)
+        return cause_set(cause, -errno, "Cannot read %s: %s.", volumes, strerror(errno));
+    for (int i = 0; i < count; i++) {
+        if (error == 0 && entries[i]->d_name[0] != '.')
+            error = consider(search, volumes, entries[i]->d_name, cause);
+        free(entries[i]);
+    }
+    free(entries);
+    return error == 0 && search->matches == 0 ? -ENOENT : error;
+}
+
+int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,
+                            struct binding *ret_binding, struct cause *cause)
+{
+    struct search search = {.nqn = nqn, .nsid = nsid, .take = take_only, .found = ret_binding};
+
+    return scan(state_dir, &search, cause);
+}
+
+int binding_find_by_identity(const char *state_dir, const struct remote_disk *disk,
+                             struct binding *ret_binding, struct cause *cause)
+{
+    struct search search = {.nqn = "", .disk = disk, .take = take_only, .found = ret_binding};
+    int error = scan(state_dir, &search, cause);
+
+    /* It may be this volume's binding, and this another disk at the same address. */
+    if (error == -ENOENT && search.unreadable.error < 0)
+        return cause_set(cause, -ENOTUNIQ,
+                         "This disk is new here, and may have taken another's place, since a saved "
+                         "binding is unreadable: %s.",
+                         search.unreadable.text);
+    return error;
+}
+
+int binding_release(const char *state_dir, const char *nqn, uint32_t nsid, struct cause *cause)
+{
+    struct search search = {.nqn = nqn, .nsid = nsid, .take = release};
+    int error = scan(state_dir, &search, cause);
+
+    return error == -ENOENT ? 0 : error;
+}
+
+int binding_make_directory(const char *state_dir, struct binding *binding, struct cause *cause)
+{
+    char name[NAMESPACE_ID_TEXT_SIZE];
+    char volumes[PATH_MAX];
+    int error = join_path(volumes, state_dir, STATE_VOLUMES, cause);
+
+    namespace_id_format(&binding->disk.id, name);
+    if (error == 0)
+        error = join_path(binding->directory, volumes, name, cause);
+    return error < 0 ? error : make_directory(binding->directory, cause);
+}
+
+const char *binding_key(const struct binding *binding)
+{
+    return strrchr(binding->directory, '/') + 1;
+}
+
+int binding_restate(const struct binding *binding, struct cause *cause)
+{
+    struct binding saved = *binding;
+    int error = binding_read(&saved, cause);
+
+    if (error < 0)
+        return error == -ENOENT ? 0 : error;
+    return binding_write(binding, cause);
+}

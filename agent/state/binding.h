@@ -1,0 +1,41 @@
+/*
+ * Which disk a volume is bound to: STATE/volumes/ID/binding.json. A directory belongs to a
+ * namespace, whatever the volume is called and wherever the target exports it. All calls block.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "fabric/multipath/remote.h"
+
+#define BINDING_FILE "binding.json"
+
+struct binding {
+    char directory[PATH_MAX];
+    char nqn[NQN_SIZE]; /* with `nsid`, where the namespace was last used */
+    uint32_t nsid;
+    struct remote_disk disk;
+    bool known_quiet; /* its last user left no write that could still land */
+};
+
+/* -ENOENT if nothing readable is bound to this address, and -ENOTUNIQ if several disks are. */
+int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,
+                            struct binding *ret_binding, struct cause *cause);
+/*
+ * -ENOENT only if this namespace is certainly new here, and -ENOTUNIQ if it is new but an
+ * unreadable binding may be for its address. A directory whose binding is missing or damaged gives
+ * one with `disk` as passed, no address, and not known quiet.
+ */
+int binding_find_by_identity(const char *state_dir, const struct remote_disk *disk,
+                             struct binding *ret_binding, struct cause *cause);
+/* Durably frees the address for any disk. The rest of each old disk's state stays. */
+int binding_release(const char *state_dir, const char *nqn, uint32_t nsid, struct cause *cause);
+/* Makes a new namespace's directory, durably, and names it in `binding`. */
+int binding_make_directory(const char *state_dir, struct binding *binding, struct cause *cause);
+/* Durable on return. */
+int binding_write(const struct binding *binding, struct cause *cause);
+
+/* The name of the namespace's directory, which also names its device for good. */
+const char *binding_key(const struct binding *binding);
+/* Like binding_write(), but leaves alone a binding that has gone meanwhile. */
+int binding_restate(const struct binding *binding, struct cause *cause);

@@ -1,0 +1,315 @@
+/* One worker's use of one path: its attempts, its health and its probes. */
+#include "fabric/multipath/internal.h"
+
+#define REST_AFTER_PATH_ERROR (100 * MSEC)
+/* Latency differences below this never make a path slow, whatever retry-floor says. */
+#define SLOW_FLOOR_MOST (2 * MSEC)
+
+static void show_health(struct route *route)
+{
+    atomic_store_explicit(&route->shown_latency, route->health.latency, memory_order_relaxed);
+    if (atomic_load_explicit(&route->shown_health, memory_order_relaxed) ==
+        (int)route->health.state)
+        return;
+    route->shown_health = (int)route->health.state;
+    remote_request_review(route->path->remote);
+}
+
+void route_up(struct route *route, struct queue *queue)
+{
+    route->queue = queue;
+    route->health = (struct path_health){0};
+    route->resting_until = 0;
+    route->own_sent_at = 0;
+    route->has_left = false;
+    show_health(route);
+    list_append(&route->lane->routes, &route->link);
+}
+
+void route_down(struct route *route)
+{
+    list_remove(&route->link);
+    route->queue = NULL;
+    route->lane->batch_route = NULL;
+    route->path->closing = true;
+    cache_check_loss(route->path);
+    lane_request_review(route->lane);
+}
+
+static uint32_t route_rank(const struct route *route, uint64_t now)
+{
+    uint32_t rank = atomic_load_explicit(&route->path->rank, memory_order_acquire);
+
+    if (queue_has_failed(route->queue))
+        return RANK_UNUSABLE;
+    if (route->resting_until &&
+        (now < route->resting_until || route->resting_generation == route->path->generation))
+        return RANK_UNUSABLE;
+    if (route->health.state != HEALTH_GOOD)
+        rank |= RANK_DEGRADED;
+    if (route->overdue > 0)
+        rank |= RANK_SILENT;
+    return rank;
+}
+
+struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now)
+{
+    struct route *best = NULL;
+    uint32_t best_rank = worst - 1;
+    uint64_t best_wait = NEVER;
+
+    list_each (link, &lane->routes) {
+        struct route *route = container_of(link, struct route, link);
+        uint32_t rank = route_rank(route, now);
+        uint64_t wait;
+
+        if (rank > best_rank || (except & path_bit(route->path)))
+            continue;
+        /* A full queue is a reason to wait, not to use a worse path. */
+        if (rank < best_rank) {
+            best = NULL;
+            best_rank = rank;
+            best_wait = NEVER;
+        }
+        wait = path_expected_wait(route->health.latency, route->queue->outstanding);
+        if (wait < best_wait && queue_has_room(route->queue)) {
+            best = route;
+            best_wait = wait;
+        }
+    }
+    return best;
+}
+
+struct route *route_choose_for_batch(struct lane *lane, uint64_t length, uint64_t now)
+{
+    struct route *route = lane->batch_route;
+
+    if (lane->batch_turn == lane->loop->turn && route && length <= SMALL_IO_MAX &&
+        route_rank(route, now) == lane->batch_rank && queue_has_room(route->queue))
+        return route;
+    route = route_choose(lane, 0, RANK_UNUSABLE, now);
+    lane->batch_turn = lane->loop->turn;
+    lane->batch_route = route;
+    lane->batch_rank = route ? route_rank(route, now) : RANK_UNUSABLE;
+    return route;
+}
+
+/* Whether a usable one does, with room or without. */
+bool route_exists(struct lane *lane, uint64_t except, uint64_t now)
+{
+    list_each (link, &lane->routes) {
+        const struct route *route = container_of(link, struct route, link);
+
+        if (!(except & path_bit(route->path)) && route_rank(route, now) < RANK_UNUSABLE)
+            return true;
+    }
+    return false;
+}
+
+void route_rest(struct route *route, uint64_t now)
+{
+    struct path *path = route->path;
+
+    route->resting_until = now + REST_AFTER_PATH_ERROR;
+    route->resting_generation = path->generation;
+    loop_post(path->remote->params.loops->control, &path->refresh);
+}
+
+static void route_count_change(struct route *route, int step)
+{
+    unsigned count = atomic_load_explicit(&route->changes_flying, memory_order_relaxed);
+
+    atomic_store_explicit(&route->changes_flying, count + (unsigned)step, memory_order_relaxed);
+}
+
+static void own_command_done(struct attempt *attempt, struct route *route, uint64_t now)
+{
+    if (attempt->buffer) {
+        lane_return_credit(route->lane, attempt);
+        if (command_blames_path(&attempt->command))
+            route_rest(route, now);
+    } else if (command_succeeded(&attempt->command)) {
+        cache_note_flush(&route->path->cache, attempt->covers);
+    }
+    lane_request_review(route->lane);
+}
+
+static void record_latency(struct route *route, const struct operation *operation, uint64_t latency)
+{
+    if (!operation || (operation->flags & IO_BACKGROUND))
+        return;
+    if (operation->op == IO_READ)
+        live_histogram_record(&route->read_latency, latency);
+    else if (operation->op == IO_WRITE)
+        live_histogram_record(&route->write_latency, latency);
+}
+
+static void route_attempt_done(struct command *command)
+{
+    struct attempt *attempt = container_of(command, struct attempt, command);
+    struct route *route = attempt->route;
+    struct lane *lane = route->lane;
+    uint64_t now = loop_now(lane->loop);
+    bool succeeded = command_succeeded(command);
+    bool path_worked =
+        succeeded || (command->outcome == COMMAND_ANSWERED && !command_blames_path(command));
+    bool small_read = command->direction == DATA_FROM_TARGET && command->length <= SMALL_IO_MAX;
+
+    list_remove(&attempt->link);
+    attempt->route = NULL;
+    route->overdue -= attempt->late;
+    if (attempt->changes_data && attempt->late)
+        route->path->late_change_ended = now;
+    if (attempt->changes_data)
+        route_count_change(route, -1);
+    if (command->outcome == COMMAND_CORRUPT) {
+        counter_add(&route->digest_errors, 1);
+        health_late(&route->health); /* so that the retry takes another path */
+        lane_request_review(lane);
+    }
+    if (path_worked)
+        record_latency(route, attempt->operation, now - attempt->sent);
+    /* A probe's media error says nothing against the path. */
+    if (small_read && path_worked)
+        health_sample(&route->health, now - attempt->sent, attempt->ahead, !attempt->late, now);
+    if (attempt->late || !list_empty(&lane->waiting) ||
+        atomic_load_explicit(&route->path->leaving, memory_order_relaxed))
+        lane_request_review(lane);
+
+    if (attempt->operation)
+        operation_attempt_done(attempt, route, now);
+    else if (attempt == &route->flush)
+        write_through_flushed(route, now);
+    else
+        own_command_done(attempt, route, now);
+    if (succeeded)
+        lane_deliver(lane);
+}
+
+void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now)
+{
+    attempt->command.done = route_attempt_done;
+    if (attempt->changes_data)
+        route_count_change(route, 1);
+    attempt->route = route;
+    attempt->sent = now;
+    attempt->late_at = now + limit;
+    attempt->late = false;
+    attempt->ahead = route->queue->outstanding;
+    list_append(&route->attempts, &attempt->link);
+    loop_timer_by(route->lane->loop, &route->lane->timer, attempt->late_at);
+    queue_submit(route->queue, &attempt->command);
+}
+
+static uint64_t watch_attempts(struct route *route, uint64_t now)
+{
+    struct path *path = route->path;
+    uint64_t io_timeout = path->remote->io_timeout;
+    uint64_t due = NEVER;
+
+    list_each (link, &route->attempts) {
+        struct attempt *attempt = container_of(link, struct attempt, link);
+        uint64_t given_up = time_after(attempt->sent, io_timeout);
+
+        if (!attempt->late && now >= attempt->late_at) {
+            attempt->late = true;
+            route->overdue++;
+            health_late(&route->health);
+        }
+        if (now >= given_up) {
+            if (route->changes_flying == 0)
+                loop_post(path->remote->params.loops->control, &path->reset);
+            given_up = now + SEC;
+        }
+        due = min_u64(due, attempt->late ? given_up : attempt->late_at);
+    }
+    return due;
+}
+
+static uint64_t best_other_latency(const struct route *route, uint64_t now)
+{
+    uint64_t best = NEVER;
+
+    list_each (link, &route->lane->routes) {
+        const struct route *other = container_of(link, struct route, link);
+
+        if (other != route && other->health.latency && route_rank(other, now) < RANK_DEGRADED)
+            best = min_u64(best, other->health.latency);
+    }
+    return best == NEVER ? 0 : best;
+}
+
+static void send_own(struct route *route, enum io_op op, unsigned latency_class, uint64_t now)
+{
+    struct extent first_block = {0, UINT64_C(1) << route->path->remote->block_shift};
+
+    route->own_sent_at = now;
+    command_prepare(&route->own, route->path, op, 0, first_block);
+    route_send(route, &route->own, lane_late_limit(route->lane, latency_class), now);
+}
+
+/* A good path is only probed to be compared with others, and only while there is I/O. */
+static bool wants_probes(const struct route *route, uint64_t last_heard)
+{
+    const struct link *routes = &route->lane->routes;
+
+    return route->health.state != HEALTH_GOOD ||
+           (routes->next != routes->prev && route->lane->last_request > last_heard);
+}
+
+static uint64_t probe(struct route *route, uint64_t now)
+{
+    struct lane *lane = route->lane;
+    uint64_t last_heard = max_u64(route->health.sampled_at, route->own_sent_at);
+    uint64_t interval = health_probe_interval(&route->health);
+
+    if (route->own.route || route_rank(route, now) >= RANK_SILENT ||
+        !wants_probes(route, last_heard))
+        return NEVER;
+    if (last_heard && now < last_heard + interval)
+        return last_heard + interval;
+    if (!queue_has_room(route->queue) || lane->credits == 0)
+        return now + interval;
+    lane->credits--;
+    route->own.buffer = buffer_take(lane->pool);
+    counter_add(&route->probes, 1);
+    send_own(route, IO_READ, IO_SMALL_READ, now);
+    return NEVER;
+}
+
+/* Reports once this queue has no write under way, having tried to flush those it made. */
+static void leave(struct route *route, uint64_t now)
+{
+    struct path *path = route->path;
+    uint64_t written = path->cache.written;
+
+    if (route->has_left || route->changes_flying > 0)
+        return;
+    if (ledger_owes(&path->cache) && route->overdue == 0) {
+        if (route->own.route || !queue_has_room(route->queue))
+            return;
+        if (route->own.covers != written) {
+            route->own.covers = written;
+            send_own(route, IO_FLUSH, DATALESS_CLASS, now);
+            return;
+        }
+    }
+    route->has_left = true;
+    remote_request_review(path->remote);
+}
+
+uint64_t route_review(struct route *route, uint64_t now)
+{
+    uint64_t floor = min_u64(route->path->remote->retry_floor, SLOW_FLOOR_MOST);
+    uint64_t due = watch_attempts(route, now);
+
+    health_review(&route->health, route->overdue > 0, best_other_latency(route, now), floor, now);
+    show_health(route);
+    if (route->resting_until > now)
+        due = min_u64(due, route->resting_until);
+    else if (route->resting_generation != route->path->generation)
+        route->resting_until = 0;
+    if (route->path->leaving)
+        leave(route, now);
+    return min_u64(due, probe(route, now));
+}

@@ -1,0 +1,305 @@
+#include "fabric/nvme/admin_steps.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "fabric/base/pages.h"
+#include "fabric/nvme/status.h"
+
+#define ADMIN_DEPTH 32
+/* The owner's two requests, a keep-alive, a step, and the entry that stays unused. */
+#define ADMIN_DEPTH_MIN 5
+#define DAMAGED_ANSWERS_MAX 3
+
+void admin_set_state(struct admin *admin, enum admin_state state)
+{
+    assert(state > admin->state);
+    admin->state = state;
+    deadline_stop(&admin->deadline);
+    timer_stop(&admin->poll);
+    if (state < ADMIN_FAILED)
+        return;
+    timer_stop(&admin->keep_alive.timer);
+    if (admin->handshake.state != HANDSHAKE_UNUSED)
+        handshake_cancel(&admin->handshake);
+    /* Both are deferred, because the caller may be inside a command's `done`. */
+    if (state == ADMIN_FAILED)
+        loop_defer(admin->params.loop, &admin->report_failure);
+    else
+        loop_cancel(admin->params.loop, &admin->report_failure);
+    if (state == ADMIN_STOPPING)
+        loop_defer(admin->params.loop, &admin->stop);
+}
+
+void admin_fail(struct admin *admin, const struct failure *failure)
+{
+    if (admin->state == ADMIN_SHUTTING_DOWN) {
+        admin_set_state(admin, ADMIN_STOPPING);
+    } else if (admin->state < ADMIN_FAILED) {
+        admin->failure = *failure;
+        admin_set_state(admin, ADMIN_FAILED);
+    }
+}
+
+static void report_failure(struct task *task)
+{
+    struct admin *admin = container_of(task, struct admin, report_failure);
+
+    admin->params.events->failed(admin, &admin->failure);
+}
+
+static bool is_wanted(const struct admin *admin, const struct admin_request *request)
+{
+    return admin->state < ADMIN_FAILED ||
+           (admin->state == ADMIN_SHUTTING_DOWN && request == &admin->step);
+}
+
+#define SMALLEST_ETHERNET_MTU 1500
+
+static void request_expired(struct deadline *deadline)
+{
+    struct admin_request *request = container_of(deadline, struct admin_request, deadline);
+    const struct admin_request *step = &request->admin->step;
+    /* A keep-alive waits behind a step's lost data, and may expire first. */
+    bool large =
+        request->command.length > SMALLEST_ETHERNET_MTU ||
+        (step->command.length > SMALLEST_ETHERNET_MTU && step->deadline.timer.due != NEVER);
+    struct failure failure;
+
+    failure_set(&failure, FAILURE_NETWORK,
+                "the target did not answer %s within %g s; check the link and the target%s",
+                request->name, deadline_seconds(deadline),
+                large ? ", and that the MTU is the same along the whole link" : "");
+    admin_fail(request->admin, &failure);
+}
+
+static void send_request(struct admin_request *request)
+{
+    struct command *command = &request->command;
+
+    /* RDMA cannot tell how much the target wrote, and old bytes must not pass for an answer. */
+    if (command->direction == DATA_FROM_TARGET)
+        memset(command->data, 0, command->length);
+    request->sent = loop_now(request->admin->params.loop);
+    queue_submit(request->admin->queue, command);
+}
+
+static void request_answered(struct command *command)
+{
+    struct admin_request *request = container_of(command, struct admin_request, command);
+    bool wanted = is_wanted(request->admin, request);
+    struct failure failure;
+
+    if (wanted && command->outcome == COMMAND_CORRUPT && ++request->damaged < DAMAGED_ANSWERS_MAX) {
+        send_request(request);
+        return;
+    }
+    deadline_stop(&request->deadline);
+    if (!wanted)
+        return;
+    if (command->outcome == COMMAND_ANSWERED) {
+        request->admin->alive_at = max_u64(request->admin->alive_at, request->sent);
+        request->done(request);
+        return;
+    }
+    failure_set(&failure, FAILURE_NETWORK,
+                "the answer to %s keeps arriving damaged; check the link", request->name);
+    admin_fail(request->admin, &failure);
+}
+
+void admin_submit(struct admin *admin, struct admin_request *request, const char *name,
+                  struct command command, uint64_t timeout,
+                  void (*done)(struct admin_request *request))
+{
+    if (!is_wanted(admin, request))
+        return;
+    *request =
+        (struct admin_request){.command = command, .admin = admin, .name = name, .done = done};
+    request->command.done = request_answered;
+    deadline_init(&request->deadline, admin->params.loop, request_expired);
+    if (timeout != NEVER)
+        deadline_start(&request->deadline, timeout);
+    send_request(request);
+}
+
+bool admin_require_success(const struct admin_request *request)
+{
+    uint16_t status = request->command.status;
+    struct failure failure;
+
+    if (status == 0)
+        return true;
+    failure_set(&failure,
+                STATUS_CODE(status) == STATUS_AUTH_REQUIRED ? FAILURE_AUTH : FAILURE_PROTOCOL,
+                "the target failed %s: %s; see the target's log", request->name,
+                status_describe(status).text);
+    admin_fail(request->admin, &failure);
+    return false;
+}
+
+static void handshake_finished(struct handshake *handshake, const struct failure *failure)
+{
+    struct admin *admin = container_of(handshake, struct admin, handshake);
+
+    if (failure)
+        admin_fail(admin, failure);
+    else
+        admin_enable(admin);
+}
+
+static void queue_is_connected(void *context, struct queue *queue)
+{
+    struct admin *admin = context;
+    struct failure failure;
+
+    if (admin->state != ADMIN_CONNECTING)
+        return;
+    if (queue->params.depth < ADMIN_DEPTH_MIN) {
+        failure_set(&failure, FAILURE_PROTOCOL,
+                    "the target allows an admin queue of only %u entries; set it to %d",
+                    queue->params.depth, ADMIN_DEPTH);
+        admin_fail(admin, &failure);
+        return;
+    }
+    admin_set_state(admin, ADMIN_ENABLING);
+    queue_start(queue);
+    keep_alive_init(admin);
+    handshake_start(&admin->handshake, &admin->params.introduction, queue,
+                    admin->memory->handshakes[0], handshake_finished);
+}
+
+static void queue_is_broken(void *context, struct queue *queue, const struct cause *cause)
+{
+    struct admin *admin = context;
+    struct failure failure;
+
+    (void)queue;
+    handshake_explain_loss(&admin->handshake, cause, &failure);
+    admin_fail(admin, &failure);
+}
+
+static void queue_is_stopped(void *context, struct queue *queue)
+{
+    struct admin *admin = context;
+
+    (void)queue;
+    handshake_release(&admin->handshake, &admin->close);
+}
+
+static void connect_expired(struct deadline *deadline)
+{
+    struct admin *admin = container_of(deadline, struct admin, deadline);
+    struct failure failure;
+
+    failure_set(&failure, FAILURE_NETWORK,
+                "no connection to %s port %s within %g s; check the address, the link, any "
+                "firewall, and that the target is up",
+                admin->params.endpoint.traddr, admin->params.endpoint.trsvcid,
+                deadline_seconds(deadline));
+    admin_fail(admin, &failure);
+}
+
+static void report_closed(struct task *task)
+{
+    struct admin *admin = container_of(task, struct admin, closed);
+
+    admin->params.events->closed(admin);
+}
+
+static void close_queue(struct task *task)
+{
+    struct admin *admin = container_of(task, struct admin, close);
+
+    if (admin->queue)
+        queue_close(admin->queue, &admin->closed);
+    else
+        loop_post(admin->params.loop, &admin->closed);
+    admin->queue = NULL;
+}
+
+static void stop_queue(struct task *task)
+{
+    struct admin *admin = container_of(task, struct admin, stop);
+
+    if (admin->handshake.state == HANDSHAKE_UNUSED)
+        close_queue(&admin->close);
+    else
+        queue_stop(admin->queue);
+}
+
+struct queue_params admin_queue_params(const struct admin *admin)
+{
+    const struct introduction *introduction = &admin->params.introduction;
+
+    return (struct queue_params){
+        .transport = admin->params.transport,
+        .endpoint = &admin->params.endpoint,
+        .control = admin->params.loop,
+        .owner = admin->params.loop,
+        .silence_limit =
+            introduction->keep_alive ? introduction->keep_alive : introduction->step_timeout,
+        .memory[QUEUE_MEMORY_SETUP] = {admin->memory, admin->memory_size},
+    };
+}
+
+/* A host name has to be looked up first, which a short limit would never allow. */
+static uint64_t time_to_reach(const struct admin_params *params)
+{
+    const char *address = params->endpoint.traddr;
+    bool numeric = strchr(address, ':') || address[strspn(address, "0123456789.")] == '\0';
+
+    return numeric && params->reach_timeout ? params->reach_timeout
+                                            : params->introduction.step_timeout;
+}
+
+static void open_queue(struct admin *admin)
+{
+    static const struct queue_events events = {queue_is_connected, queue_is_broken,
+                                               queue_is_stopped};
+    struct queue_params params = admin_queue_params(admin);
+    struct failure failure = {.kind = FAILURE_NETWORK};
+
+    params.depth = ADMIN_DEPTH;
+    params.events = &events;
+    params.context = admin;
+    deadline_start(&admin->deadline, time_to_reach(&admin->params));
+    if (queue_open(&params, &admin->queue, &failure.cause))
+        admin_fail(admin, &failure);
+}
+
+int admin_start(struct admin *admin, const struct admin_params *params)
+{
+    size_t size =
+        sizeof(struct admin_memory) + (size_t)(params->io_queues + 1) * HANDSHAKE_BUFFER_SIZE;
+    struct admin_memory *memory = pages_allocate(size);
+
+    if (!memory)
+        return -ENOMEM;
+    *admin = (struct admin){.params = *params, .memory = memory, .memory_size = size};
+    deadline_init(&admin->deadline, params->loop, connect_expired);
+    timer_init(&admin->poll, NULL);
+    timer_init(&admin->keep_alive.timer, NULL);
+    task_init(&admin->report_failure, report_failure);
+    task_init(&admin->stop, stop_queue);
+    task_init(&admin->close, close_queue);
+    task_init(&admin->closed, report_closed);
+    open_queue(admin);
+    return 0;
+}
+
+void admin_stop(struct admin *admin, bool graceful)
+{
+    if (admin->state >= ADMIN_SHUTTING_DOWN)
+        return;
+    if (graceful && admin->state == ADMIN_ENABLED)
+        admin_shut_down(admin);
+    else
+        admin_set_state(admin, ADMIN_STOPPING);
+}
+
+void admin_done(struct admin *admin)
+{
+    explicit_bzero(admin->memory, admin->memory_size);
+    pages_free(admin->memory, admin->memory_size);
+    explicit_bzero(admin, sizeof(*admin));
+}

@@ -1,0 +1,260 @@
+/* Follows referrals from the first discovery controller, and merges what all of them list. */
+#include "fabric/nvme/discovery.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "fabric/nvme/discovery_source.h"
+
+#define CONTROLLERS_MAX 32
+#define LIST_RETRY_DELAY SEC
+
+struct member {
+    struct discovery_source source;
+    struct discovery *discovery;
+    struct link link;
+    bool tried; /* it has been read, or has failed */
+};
+
+struct discovery {
+    struct discovery_params params;
+    struct loops loops;
+    struct link members; /* the first controller, then the referrals */
+    struct link leaving;
+    struct timer review;
+    bool overflowed; /* at the last review, so it has been reported */
+    bool stopping;
+};
+
+static struct member *member_at(struct link *link)
+{
+    return container_of(link, struct member, link);
+}
+
+static void review_in(struct discovery *discovery, uint64_t delay)
+{
+    struct loop *loop = discovery->loops.control;
+
+    loop_timer_by(loop, &discovery->review, loop_now(loop) + delay);
+}
+
+static void source_read(struct discovery_source *source)
+{
+    struct member *member = container_of(source, struct member, source);
+
+    member->tried = true;
+    review_in(member->discovery, 0);
+}
+
+static void source_failed(struct discovery_source *source, const struct failure *failure)
+{
+    struct member *member = container_of(source, struct member, source);
+    const struct discovery_params *params = &member->discovery->params;
+
+    member->tried = true;
+    if (!params->persistent)
+        review_in(member->discovery, 0);
+    params->events->failed(params->context, &source->endpoint, failure->kind, &failure->cause);
+}
+
+static void source_stopped(struct discovery_source *source)
+{
+    struct member *member = container_of(source, struct member, source);
+    struct discovery *discovery = member->discovery;
+
+    list_remove(&member->link);
+    free(member);
+    if (!discovery->stopping || !list_empty(&discovery->leaving))
+        return;
+    discovery->params.events->stopped(discovery->params.context);
+    explicit_bzero(discovery, sizeof(*discovery));
+    free(discovery);
+}
+
+static struct member *add_member(struct discovery *discovery, const struct endpoint *endpoint)
+{
+    static const struct source_events events = {source_read, source_failed, source_stopped};
+    struct member *member = calloc(1, sizeof(*member));
+
+    if (!member)
+        return NULL;
+    member->discovery = discovery;
+    list_append(&discovery->members, &member->link);
+    source_start(&member->source, &discovery->params, endpoint, &events);
+    return member;
+}
+
+static void dismiss(struct discovery *discovery, struct link *members)
+{
+    list_each_safe (at, members) {
+        list_move(&discovery->leaving, at);
+        source_stop(&member_at(at)->source);
+    }
+}
+
+static struct member *find_member(struct link *members, const struct endpoint *endpoint)
+{
+    list_each (at, members)
+        if (endpoint_same_path(&member_at(at)->source.endpoint, endpoint))
+            return member_at(at);
+    return NULL;
+}
+
+/*
+ * Rebuilds the membership breadth first, so that controllers that only refer to each other drop
+ * out. Returns a referral that could not be followed, if any.
+ */
+static const struct endpoint *follow_referrals(struct discovery *discovery)
+{
+    const struct endpoint *left_out = NULL;
+    struct link unreached;
+    unsigned count = 1;
+
+    list_take_all(&unreached, &discovery->members);
+    list_move(&discovery->members, unreached.next);
+    list_each (at, &discovery->members) {
+        const struct discovery_listing *listing = &member_at(at)->source.listing;
+
+        for (size_t i = 0; i < listing->count; i++) {
+            const struct endpoint *endpoint = &listing->records[i].entry.endpoint;
+            struct member *member;
+
+            if (listing->records[i].kind != RECORD_REFERRAL ||
+                find_member(&discovery->members, endpoint))
+                continue;
+            member = find_member(&unreached, endpoint);
+            if (count == CONTROLLERS_MAX || (!member && !add_member(discovery, endpoint))) {
+                left_out = endpoint;
+                continue;
+            }
+            if (member)
+                list_move(&discovery->members, &member->link);
+            count++;
+        }
+    }
+    dismiss(discovery, &unreached);
+    return left_out;
+}
+
+static int compare_paths(const struct discovery_entry *a, const struct discovery_entry *b)
+{
+    const char *texts[][2] = {
+        {a->subsystem, b->subsystem},
+        {transport_kind_name(a->endpoint.transport), transport_kind_name(b->endpoint.transport)},
+        {a->endpoint.traddr, b->endpoint.traddr},
+        {a->endpoint.trsvcid, b->endpoint.trsvcid},
+        {a->endpoint.host_traddr, b->endpoint.host_traddr},
+        {a->endpoint.host_iface, b->endpoint.host_iface},
+    };
+    int order = 0;
+
+    for (size_t i = 0; i < ARRAY_SIZE(texts) && order == 0; i++)
+        order = strcmp(texts[i][0], texts[i][1]);
+    return order;
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+    const struct discovery_entry *a = left;
+    const struct discovery_entry *b = right;
+    int order = compare_paths(a, b);
+
+    return order ? order : a->port_id - b->port_id;
+}
+
+static struct discovery_entry *merge(struct discovery *discovery, size_t *ret_count)
+{
+    struct discovery_entry *entries;
+    size_t room = 1;
+    size_t count = 0;
+    size_t unique = 0;
+
+    list_each (at, &discovery->members)
+        room += member_at(at)->source.listing.count;
+    entries = calloc(room, sizeof(*entries));
+    if (!entries)
+        return NULL;
+    list_each (at, &discovery->members) {
+        const struct discovery_listing *listing = &member_at(at)->source.listing;
+
+        for (size_t i = 0; i < listing->count; i++)
+            if (listing->records[i].kind == RECORD_SUBSYSTEM)
+                entries[count++] = listing->records[i].entry;
+    }
+    qsort(entries, count, sizeof(*entries), compare_entries);
+    for (size_t i = 0; i < count; i++)
+        if (unique == 0 || compare_paths(&entries[unique - 1], &entries[i]) != 0)
+            entries[unique++] = entries[i];
+    *ret_count = unique;
+    return entries;
+}
+
+static void report_overflow(const struct discovery_params *params, const struct endpoint *endpoint)
+{
+    struct failure failure;
+
+    failure_set(&failure, FAILURE_PROTOCOL,
+                "no room to follow this referral: at most %d discovery controllers are used; "
+                "remove some referrals, or list the paths by hand",
+                CONTROLLERS_MAX);
+    params->events->failed(params->context, endpoint, failure.kind, &failure.cause);
+}
+
+static void review(struct timer *timer)
+{
+    struct discovery *discovery = container_of(timer, struct discovery, review);
+    const struct discovery_params *params = &discovery->params;
+    const struct endpoint *left_out = follow_referrals(discovery);
+    bool all_tried = true;
+    bool complete = !left_out;
+    struct discovery_entry *entries;
+    size_t count;
+
+    if (left_out && !discovery->overflowed)
+        report_overflow(params, left_out);
+    discovery->overflowed = left_out != NULL;
+    list_each (at, &discovery->members) {
+        all_tried = all_tried && member_at(at)->tried;
+        complete = complete && member_at(at)->source.has_listing;
+    }
+    if (discovery->stopping || (!params->persistent && !all_tried))
+        return;
+    entries = merge(discovery, &count);
+    if (!entries) {
+        review_in(discovery, LIST_RETRY_DELAY);
+        return;
+    }
+    params->events->listed(params->context, entries, count, complete);
+    free(entries);
+    if (!params->persistent)
+        discovery_stop(discovery);
+}
+
+int discovery_start(const struct discovery_params *params, struct discovery **ret_discovery)
+{
+    struct discovery *discovery = calloc(1, sizeof(*discovery));
+
+    if (!discovery)
+        return -ENOMEM;
+    discovery->params = *params;
+    discovery->loops.control = params->loops->control;
+    discovery->params.loops = &discovery->loops;
+    list_init(&discovery->members);
+    list_init(&discovery->leaving);
+    timer_init(&discovery->review, review);
+    if (!add_member(discovery, &params->endpoint)) {
+        explicit_bzero(discovery, sizeof(*discovery));
+        free(discovery);
+        return -ENOMEM;
+    }
+    *ret_discovery = discovery;
+    return 0;
+}
+
+void discovery_stop(struct discovery *discovery)
+{
+    discovery->stopping = true;
+    timer_stop(&discovery->review);
+    dismiss(discovery, &discovery->members);
+}

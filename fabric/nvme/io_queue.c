@@ -1,0 +1,163 @@
+#include "fabric/nvme/io_queue.h"
+
+static void set_state(struct io_queue *io, enum io_queue_state state)
+{
+    assert(state > io->state);
+    io->state = state;
+    deadline_stop(&io->deadline);
+}
+
+/* On the worker. */
+
+static void handshake_finished(struct handshake *handshake, const struct failure *failure)
+{
+    struct io_queue *io = container_of(handshake, struct io_queue, handshake);
+
+    io->failure = failure;
+    loop_post(io->queue->params.control, &io->report);
+}
+
+static void start(struct task *task)
+{
+    struct io_queue *io = container_of(task, struct io_queue, start);
+    const struct admin *admin = io->params.admin;
+
+    queue_start(io->queue);
+    handshake_start(&io->handshake, &admin->params.introduction, io->queue,
+                    admin->memory->handshakes[io->queue->params.qid], handshake_finished);
+}
+
+static void announce(struct task *task)
+{
+    struct io_queue *io = container_of(task, struct io_queue, announce);
+
+    io->announced = true;
+    io->params.user->queue_up(io->params.user_context, io->params.worker, io->queue);
+}
+
+static void stop(struct task *task)
+{
+    struct io_queue *io = container_of(task, struct io_queue, stop);
+
+    handshake_cancel(&io->handshake);
+    if (io->announced)
+        io->params.user->queue_down(io->params.user_context, io->params.worker);
+    queue_stop(io->queue);
+}
+
+static void queue_is_stopped(void *context, struct queue *queue)
+{
+    struct io_queue *io = context;
+
+    (void)queue;
+    handshake_release(&io->handshake, &io->close);
+}
+
+/* On the control loop. */
+
+static void queue_is_connected(void *context, struct queue *queue)
+{
+    struct io_queue *io = context;
+
+    (void)queue;
+    set_state(io, IO_QUEUE_STARTED);
+    loop_post(io->params.loop, &io->start);
+}
+
+static void queue_is_broken(void *context, struct queue *queue, const struct cause *cause)
+{
+    struct io_queue *io = context;
+
+    (void)queue;
+    if (io->state != IO_QUEUE_STOPPING)
+        admin_fail(io->params.admin, &(struct failure){FAILURE_NETWORK, *cause});
+}
+
+static void connect_expired(struct deadline *deadline)
+{
+    struct io_queue *io = container_of(deadline, struct io_queue, deadline);
+    struct failure failure;
+
+    failure_set(&failure, FAILURE_NETWORK,
+                "the target took the admin connection but no I/O connection within %g s; check "
+                "the link and the target's limit on connections",
+                deadline_seconds(deadline));
+    admin_fail(io->params.admin, &failure);
+}
+
+static void report(struct task *task)
+{
+    struct io_queue *io = container_of(task, struct io_queue, report);
+
+    if (io->state == IO_QUEUE_STOPPING)
+        return;
+    if (io->failure)
+        admin_fail(io->params.admin, io->failure);
+    else
+        io->params.events->ready(io);
+}
+
+static void close_queue(struct task *task)
+{
+    struct io_queue *io = container_of(task, struct io_queue, close);
+
+    queue_close(io->queue, &io->closed);
+    io->queue = NULL;
+}
+
+static void report_closed(struct task *task)
+{
+    struct io_queue *io = container_of(task, struct io_queue, closed);
+
+    io->params.events->closed(io);
+}
+
+int io_queue_open(struct io_queue *io, const struct io_queue_params *params, struct cause *cause)
+{
+    static const struct queue_events events = {queue_is_connected, queue_is_broken,
+                                               queue_is_stopped};
+    const struct admin *admin = params->admin;
+    struct queue_params queue = admin_queue_params(admin);
+    int error;
+
+    *io = (struct io_queue){.params = *params};
+    deadline_init(&io->deadline, admin->params.loop, connect_expired);
+    task_init(&io->report, report);
+    task_init(&io->close, close_queue);
+    task_init(&io->closed, report_closed);
+    task_init(&io->start, start);
+    task_init(&io->announce, announce);
+    task_init(&io->stop, stop);
+
+    queue.owner = params->loop;
+    queue.admin = admin->queue;
+    queue.qid = (uint16_t)(params->worker + 1);
+    queue.cntlid = admin->controller.cntlid;
+    queue.depth = params->depth;
+    queue.in_capsule_max =
+        identify_in_capsule_max(&admin->controller, admin->params.endpoint.transport);
+    queue.memory[QUEUE_MEMORY_IO] = params->memory;
+    queue.events = &events;
+    queue.context = io;
+    error = queue_open(&queue, &io->queue, cause);
+    if (!error)
+        deadline_start(&io->deadline, admin->params.introduction.step_timeout);
+    return error;
+}
+
+void io_queue_announce(struct io_queue *io)
+{
+    assert(io->state == IO_QUEUE_STARTED);
+    loop_post(io->params.loop, &io->announce);
+}
+
+void io_queue_stop(struct io_queue *io)
+{
+    bool started = io->state == IO_QUEUE_STARTED;
+
+    set_state(io, IO_QUEUE_STOPPING);
+    if (started)
+        loop_post(io->params.loop, &io->stop);
+    else
+        close_queue(&io->close);
+}

@@ -1,0 +1,288 @@
+#include "fabric/rdma/qp_io.h"
+
+#include <stdlib.h>
+
+#include "fabric/nvme/capsule.h"
+#include "fabric/rdma/cq_poller.h"
+
+#define BATCH 32U
+#define UNSIGNALLED_MAX 16U
+/* Marks a send's wr_id; the rest is its number. A failed completion's opcode means nothing. */
+#define SEND_ID (UINT64_C(1) << 63)
+
+struct request {
+    struct link link; /* on `unsent`, then on `in_flight` unless it went inline */
+    struct command *command;
+    uint64_t send_number; /* 0 until posted */
+    bool answered;
+    struct cqe answer;
+};
+
+struct traffic {
+    struct queue *queue;
+    struct pair *pair;
+    struct lookout lookout;
+    struct task flush;
+
+    struct link unsent;
+    struct link in_flight; /* the adapter may still read these; oldest first */
+    /* Sends are numbered from 1 and finish in order, so a completion covers all before it. */
+    uint64_t last_posted;
+    uint64_t last_signalled;
+    uint64_t last_finished;
+
+    unsigned spent_count;
+    uint16_t spent_receives[QUEUE_DEPTH_MAX];
+    struct request requests[]; /* by slot */
+};
+
+static const struct ibv_mr *region_of(const struct pair *pair, const struct command *command)
+{
+    for (unsigned i = QUEUE_MEMORIES; i-- > 0;) {
+        const struct memory_region *region = &pair->regions[i];
+        size_t offset = (uintptr_t)command->data - (uintptr_t)region->base;
+
+        if (offset < region->size && command->length <= region->size - offset)
+            return pair->holding.mrs[i];
+    }
+    abort(); /* the caller broke the contract of `data` */
+}
+
+static bool fits_in_capsule(const struct traffic *traffic, const struct command *command)
+{
+    const struct queue_params *params = &traffic->queue->params;
+
+    return command->direction == DATA_TO_TARGET && command->length <= params->in_capsule_max &&
+           params->qid != 0 && command->sqe.opcode != OPCODE_FABRICS &&
+           traffic->pair->can_carry_data;
+}
+
+static void describe_send(struct traffic *traffic, struct request *request,
+                          struct ibv_send_wr *send, struct ibv_sge pieces[PAIR_SEND_PIECES])
+{
+    const struct pair *pair = traffic->pair;
+    const struct command *command = request->command;
+    struct sqe *sqe = &pair->commands[request - traffic->requests];
+    uint32_t size = sizeof(*sqe);
+
+    request->send_number = ++traffic->last_posted;
+    *sqe = command->sqe;
+    pieces[0] = (struct ibv_sge){(uintptr_t)sqe, size, pair->capsule_mr->lkey};
+    *send = (struct ibv_send_wr){.wr_id = SEND_ID | request->send_number,
+                                 .sg_list = pieces,
+                                 .num_sge = 1,
+                                 .opcode = IBV_WR_SEND};
+    if (command->direction == DATA_NONE || command->length == 0) {
+        sqe->sgl = sgl_keyed(NULL, 0, 0);
+    } else if (fits_in_capsule(traffic, command)) {
+        sqe->sgl = sgl_plain(SGL_IN_CAPSULE, command->length);
+        pieces[send->num_sge++] = (struct ibv_sge){(uintptr_t)command->data, command->length,
+                                                   region_of(pair, command)->lkey};
+        size += command->length;
+    } else {
+        sqe->sgl = sgl_keyed(command->data, command->length, region_of(pair, command)->rkey);
+    }
+    if (size <= pair->inline_max)
+        send->send_flags = IBV_SEND_INLINE;
+    else
+        list_append(&traffic->in_flight, &request->link);
+}
+
+static bool can_send(const struct traffic *traffic)
+{
+    return !list_empty(&traffic->unsent) &&
+           traffic->last_posted - traffic->last_finished < traffic->pair->send_capacity;
+}
+
+static int post_sends(struct traffic *traffic)
+{
+    uint64_t run_max = min_u64(UNSIGNALLED_MAX, traffic->pair->send_capacity / 2);
+    struct ibv_sge pieces[BATCH][PAIR_SEND_PIECES];
+    struct ibv_send_wr sends[BATCH];
+    struct ibv_send_wr *refused;
+    bool all_inline = true;
+    unsigned count = 0;
+
+    do {
+        struct request *request = container_of(list_pop(&traffic->unsent), struct request, link);
+
+        describe_send(traffic, request, &sends[count], pieces[count]);
+        all_inline &= sends[count].send_flags == IBV_SEND_INLINE;
+        if (count > 0)
+            sends[count - 1].next = &sends[count];
+    } while (++count < BATCH && can_send(traffic));
+    if (!all_inline || traffic->last_posted - traffic->last_signalled >= run_max) {
+        sends[count - 1].send_flags |= IBV_SEND_SIGNALED;
+        traffic->last_signalled = traffic->last_posted;
+    }
+    return ibv_post_send(traffic->pair->qp, sends, &refused);
+}
+
+static int post_receives(struct traffic *traffic)
+{
+    unsigned count = (unsigned)min_u64(traffic->spent_count, BATCH);
+    struct ibv_recv_wr receives[BATCH];
+    struct ibv_recv_wr *refused;
+    struct ibv_sge pieces[BATCH];
+
+    for (unsigned i = 0; i < count; i++) {
+        pair_describe_receive(traffic->pair, traffic->spent_receives[--traffic->spent_count],
+                              &receives[i], &pieces[i]);
+        if (i > 0)
+            receives[i - 1].next = &receives[i];
+    }
+    return ibv_post_recv(traffic->pair->qp, receives, &refused);
+}
+
+/* Receives go first, so that no answer can find the receive queue empty. */
+static void flush(struct task *task)
+{
+    struct traffic *traffic = container_of(task, struct traffic, flush);
+    int error = 0;
+
+    if (queue_has_failed(traffic->queue))
+        return;
+    while (!error && traffic->spent_count > 0)
+        error = post_receives(traffic);
+    while (!error && can_send(traffic))
+        error = post_sends(traffic);
+    if (error)
+        queue_fail(traffic->queue, -EIO,
+                   "the RDMA device refused a request: %s; see the kernel's log",
+                   strerror(abs(error)));
+}
+
+void traffic_send(struct traffic *traffic, struct command *command)
+{
+    struct request *request = &traffic->requests[queue_slot_of(le16toh(command->sqe.cid))];
+
+    request->command = command;
+    request->send_number = 0;
+    request->answered = false;
+    list_append(&traffic->unsent, &request->link);
+    loop_defer(traffic->queue->params.owner, &traffic->flush);
+}
+
+static void handle_sent(struct traffic *traffic, uint64_t number)
+{
+    traffic->last_finished = number;
+    while (!list_empty(&traffic->in_flight)) {
+        struct request *request = container_of(traffic->in_flight.next, struct request, link);
+
+        if (request->send_number > number)
+            break;
+        list_remove(&request->link);
+        if (request->answered)
+            queue_complete(traffic->queue, request->command, &request->answer, COMMAND_ANSWERED);
+    }
+    if (!list_empty(&traffic->unsent))
+        loop_defer(traffic->queue->params.owner, &traffic->flush);
+}
+
+static void handle_response(struct traffic *traffic, const struct ibv_wc *completion)
+{
+    struct queue *queue = traffic->queue;
+    struct cqe cqe = traffic->pair->responses[completion->wr_id];
+    struct request *request;
+
+    /* Reposted with the next send: until then, the others cover every outstanding command. */
+    traffic->spent_receives[traffic->spent_count++] = (uint16_t)completion->wr_id;
+    if (completion->opcode != IBV_WC_RECV || completion->byte_len != sizeof(cqe)) {
+        queue_fail(queue, -EPROTO,
+                   "the target sent %u bytes that are not a completion" BREACH_REMEDY,
+                   completion->byte_len);
+        return;
+    }
+    if (!capsule_match(queue, &cqe))
+        return;
+    request = &traffic->requests[queue_slot_of(le16toh(cqe.cid))];
+    if (request->answered || request->send_number == 0) {
+        queue_fail(queue, -EPROTO, "the target answered command %#x %s" BREACH_REMEDY,
+                   le16toh(cqe.cid), request->answered ? "twice" : "before it was sent");
+    } else if (list_linked(&request->link)) {
+        /* If the acknowledgement was lost, the adapter will read the data again to resend it. */
+        request->answered = true;
+        request->answer = cqe;
+    } else {
+        queue_complete(queue, request->command, &cqe, COMMAND_ANSWERED);
+    }
+}
+
+static void handle_error(struct queue *queue, const struct ibv_wc *completion)
+{
+    switch (completion->status) {
+    case IBV_WC_RETRY_EXC_ERR:
+        queue_fail(queue, -ETIMEDOUT,
+                   "the target stopped acknowledging (RDMA retries exceeded); check the link and, "
+                   "if only large I/O fails, that both ends and every switch agree on the MTU");
+        break;
+    case IBV_WC_WR_FLUSH_ERR:
+        queue_fail(queue, -ECONNRESET,
+                   "the RDMA connection broke; the kernel's log or the target's may say why");
+        break;
+    case IBV_WC_LOC_LEN_ERR:
+        queue_fail(queue, -EPROTO,
+                   "the target sent a message too long to be a completion" BREACH_REMEDY);
+        break;
+    case IBV_WC_REM_INV_REQ_ERR:
+        queue_fail(queue, -EPROTO,
+                   "the target's adapter refused a command as invalid; check its in-capsule data "
+                   "size and that both ends agree on the MTU");
+        break;
+    default:
+        queue_fail(queue, -EIO,
+                   "an RDMA %s failed: %s (vendor code %#x); see the kernel's log and the target's",
+                   completion->wr_id & SEND_ID ? "send" : "receive",
+                   ibv_wc_status_str(completion->status), completion->vendor_err);
+    }
+}
+
+/* Ends, because nothing is posted from in here. */
+static int drain(struct lookout *lookout)
+{
+    struct traffic *traffic = container_of(lookout, struct traffic, lookout);
+    struct ibv_wc completions[BATCH];
+    int count;
+
+    do {
+        count = ibv_poll_cq(traffic->pair->cq, BATCH, completions);
+        for (int i = 0; i < count && !queue_has_failed(traffic->queue); i++) {
+            const struct ibv_wc *completion = &completions[i];
+
+            if (completion->status != IBV_WC_SUCCESS)
+                handle_error(traffic->queue, completion);
+            else if (completion->wr_id & SEND_ID)
+                handle_sent(traffic, completion->wr_id & ~SEND_ID);
+            else
+                handle_response(traffic, completion);
+        }
+    } while (count == BATCH);
+    return count < 0 ? -EIO : 0;
+}
+
+struct traffic *traffic_create(struct queue *queue, struct pair *pair)
+{
+    struct traffic *traffic =
+        calloc(1, sizeof(*traffic) + queue->params.depth * sizeof(struct request));
+
+    if (!traffic)
+        return NULL;
+    traffic->queue = queue;
+    traffic->pair = pair;
+    lookout_init(&traffic->lookout, queue, pair, drain);
+    task_init(&traffic->flush, flush);
+    list_init(&traffic->unsent);
+    list_init(&traffic->in_flight);
+    return traffic;
+}
+
+void traffic_start(struct traffic *traffic)
+{
+    lookout_start(&traffic->lookout);
+}
+
+void traffic_stop(struct traffic *traffic)
+{
+    loop_cancel(traffic->queue->params.owner, &traffic->flush);
+    lookout_stop(&traffic->lookout);
+}
