@@ -18,8 +18,8 @@
 #define COMMAND_DELETE_ASYNC 0x14
 #define NO_DEVICE UINT32_MAX
 
-#define PATIENCE (60 * SEC)
-#define DELETE_PATIENCE (3 * SEC)
+#define TIMEOUT (60 * SEC)
+#define DELETE_TIMEOUT (3 * SEC)
 
 struct command {
     uint32_t opcode;
@@ -27,12 +27,12 @@ struct command {
     uint64_t argument;
     void *payload;
     uint16_t size;
-    uint64_t patience; /* 0 for the default */
+    uint64_t timeout; /* 0 for the default */
 };
 
-static int await_result(struct io_uring *ring, uint64_t patience)
+static int await_result(struct io_uring *ring, uint64_t timeout)
 {
-    uint64_t deadline = monotonic_now() + patience;
+    uint64_t deadline = monotonic_now() + timeout;
     struct __kernel_timespec slice = {.tv_sec = 1};
     struct io_uring_cqe *cqe = NULL;
 
@@ -67,7 +67,7 @@ static int exchange(struct io_uring *ring, int fd, const struct command *command
     memcpy((char *)sqe + offsetof(struct io_uring_sqe, cmd), &header, sizeof(header));
     result = io_uring_submit(ring);
     if (result >= 0)
-        result = await_result(ring, command->patience ? command->patience : PATIENCE);
+        result = await_result(ring, command->timeout ? command->timeout : TIMEOUT);
     if (result == -ETIMEDOUT)
         return result; /* NOLINT(clang-analyzer-unix.Malloc) */
     if (command->size)
@@ -215,7 +215,7 @@ int driver_delete(unsigned number)
         return 0;
     /* Older kernels delete the device at once too, but then wait for its last user. */
     error = run((struct command){
-        .opcode = DRIVER_ORDER(UBLK_CMD_DEL_DEV), .number = number, .patience = DELETE_PATIENCE});
+        .opcode = DRIVER_ORDER(UBLK_CMD_DEL_DEV), .number = number, .timeout = DELETE_TIMEOUT});
     snprintf(path, sizeof(path), "/sys/class/ublk-char/ublkc%u", number);
     return error == -ETIMEDOUT && access(path, F_OK) < 0 ? 0 : error;
 }

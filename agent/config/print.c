@@ -31,7 +31,7 @@ static void print_mirror_stalls(const struct volume_config *volume, FILE *out)
     }
     fputs("# While only the local copy is complete:\n", out);
     print_stall("the local disk goes silent",
-                max_u64(volume->volume.no_path_timeout, LOCAL_PATIENCE_LEAST), ", then I/O fails",
+                max_u64(volume->volume.no_path_timeout, LOCAL_TIMEOUT_LEAST), ", then I/O fails",
                 out);
     fputs("# While only the remote copy is complete:\n", out);
 }

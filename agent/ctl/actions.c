@@ -22,7 +22,7 @@ static struct query query_for(const struct invocation *invocation)
     return (struct query){
         .runtime_dir = invocation->runtime_dir,
         .request = invocation->request,
-        .patience = invocation->command->patience,
+        .timeout = invocation->command->timeout,
     };
 }
 
@@ -86,8 +86,8 @@ json_object *run_wait(const struct invocation *invocation, struct cause *cause)
 
     for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
         /* Even the last look gives the daemon time to answer. */
-        uint64_t patience = now + STATUS_PATIENCE > deadline ? SEC : STATUS_PATIENCE;
-        json_object *status = client_status(invocation->runtime_dir, volume, patience, cause);
+        uint64_t timeout = now + STATUS_TIMEOUT > deadline ? SEC : STATUS_TIMEOUT;
+        json_object *status = client_status(invocation->runtime_dir, volume, timeout, cause);
 
         if (status && condition_holds(status, request, cause))
             return status;

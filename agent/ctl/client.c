@@ -36,8 +36,8 @@ static int explain_connect(int error, const char *path, struct cause *cause)
 static int connect_to_daemon(const struct query *query, struct cause *cause)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    uint64_t patience = max_u64(min_u64(query->patience, STATUS_PATIENCE), MSEC);
-    struct timeval limit = {(time_t)(patience / SEC), (suseconds_t)(patience % SEC / USEC)};
+    uint64_t timeout = max_u64(min_u64(query->timeout, STATUS_TIMEOUT), MSEC);
+    struct timeval limit = {(time_t)(timeout / SEC), (suseconds_t)(timeout % SEC / USEC)};
 
     if (strlen(query->runtime_dir) + sizeof("/" CONTROL_SOCKET) > sizeof(address.sun_path))
         return cause_set(
@@ -88,13 +88,13 @@ static int await_input(int fd, const struct query *query, uint64_t deadline, str
     return cause_set(cause, -ETIMEDOUT,
                      "nvpathd did not answer within %s, and may still act on the request. It may "
                      "be stopped or stuck; see its log",
-                     duration_text(query->patience).text);
+                     duration_text(query->timeout).text);
 }
 
 static json_object *receive(int fd, json_tokener *tokener, const struct query *query,
                             struct cause *cause)
 {
-    uint64_t deadline = time_after(monotonic_now(), query->patience);
+    uint64_t deadline = time_after(monotonic_now(), query->timeout);
     char data[16384];
 
     for (size_t total = 0; total < ANSWER_MAX;) {
@@ -150,13 +150,13 @@ json_object *client_ask(const struct query *query, struct cause *cause)
     return answer;
 }
 
-json_object *client_status(const char *runtime_dir, const char *volume, uint64_t patience,
+json_object *client_status(const char *runtime_dir, const char *volume, uint64_t timeout,
                            struct cause *cause)
 {
     struct query query = {
         .runtime_dir = runtime_dir,
         .request = json_object_new_object(),
-        .patience = patience,
+        .timeout = timeout,
     };
 
     field_add_text(query.request, "command", "status");

@@ -6,12 +6,12 @@
 #include "fabric/base/cause.h"
 #include "policy/units.h"
 
-#define STATUS_PATIENCE (10 * SEC)
+#define STATUS_TIMEOUT (10 * SEC)
 
 struct query {
     const char *runtime_dir;
     json_object *request;
-    uint64_t patience;              /* or NEVER */
+    uint64_t timeout;               /* or NEVER */
     void (*waiting)(void *context); /* optional; once a second until the answer comes */
     void *context;
 };
@@ -22,5 +22,5 @@ struct query {
  */
 json_object *client_ask(const struct query *query, struct cause *cause);
 /* `volume` may be NULL. */
-json_object *client_status(const char *runtime_dir, const char *volume, uint64_t patience,
+json_object *client_status(const char *runtime_dir, const char *volume, uint64_t timeout,
                            struct cause *cause);

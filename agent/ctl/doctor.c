@@ -12,7 +12,7 @@
 #include "agent/ctl/doctor/findings.h"
 #include "agent/ctl/show.h"
 
-#define DAEMON_PATIENCE (3 * SEC)
+#define DAEMON_TIMEOUT (3 * SEC)
 #define SAMPLE_MIN (100 * MSEC)
 #define TEXT_COLUMN 10
 
@@ -28,7 +28,7 @@ json_object *run_doctor(const struct invocation *invocation, struct cause *cause
                       : DOCTOR_DEFAULT_SAMPLE,
     };
     json_object *status =
-        client_status(invocation->runtime_dir, NULL, DAEMON_PATIENCE, &request.status_trouble);
+        client_status(invocation->runtime_dir, NULL, DAEMON_TIMEOUT, &request.status_trouble);
 
     if (get_flag(status, "ok"))
         request.status = status;

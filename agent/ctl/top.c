@@ -13,7 +13,7 @@
 #include "agent/runtime/thread.h"
 
 #define INTERVAL_MIN (100 * MSEC)
-#define LIVE_PATIENCE (2 * SEC) /* keys wait for as long */
+#define LIVE_TIMEOUT (2 * SEC) /* keys wait for as long */
 #define EVENT_HEADING_ROWS 2
 #define EVENTS_KEPT 3 /* on the screen, even if volumes must scroll for them */
 #define PLAIN_EVENTS 10
@@ -45,14 +45,14 @@ int check_top(const struct invocation *invocation, struct cause *cause)
 json_object *run_top_once(const struct invocation *invocation, struct cause *cause)
 {
     return client_status(invocation->runtime_dir, get_optional_text(invocation->request, "volume"),
-                         STATUS_PATIENCE, cause);
+                         STATUS_TIMEOUT, cause);
 }
 
-static void refresh(struct top *top, uint64_t patience)
+static void refresh(struct top *top, uint64_t timeout)
 {
     json_object *status = client_status(top->invocation->runtime_dir,
                                         get_optional_text(top->invocation->request, "volume"),
-                                        patience, &top->problem);
+                                        timeout, &top->problem);
 
     if (status && !get_flag(status, "ok")) {
         cause_set(&top->problem, -ENOENT, "%s", get_text(status, "error"));
@@ -177,7 +177,7 @@ static int watch_live(struct top *top)
             break;
         scroll(top, event);
         if (monotonic_now() >= due)
-            refresh(top, LIVE_PATIENCE);
+            refresh(top, LIVE_TIMEOUT);
     }
     terminal_close();
     return 0;
@@ -192,7 +192,7 @@ static int watch_plain(struct top *top, struct screen *screen)
         if (top->frames_left == 0 || fflush(screen->out) != 0)
             return top->trend.status ? 0 : top->problem.error;
         pause_for(top->interval);
-        refresh(top, STATUS_PATIENCE);
+        refresh(top, STATUS_TIMEOUT);
         fputc('\n', screen->out);
     }
 }
@@ -207,7 +207,7 @@ int run_top(const struct invocation *invocation, struct screen *screen)
         .frames_left = max_u64(get_number(request, "count"), 1),
     };
 
-    refresh(&top, live ? LIVE_PATIENCE : STATUS_PATIENCE);
+    refresh(&top, live ? LIVE_TIMEOUT : STATUS_TIMEOUT);
 
     /* A daemon that is away is waited for; a wrong name or a lack of permission is not. */
     int error = top.trend.status ? 0 : top.problem.error;

@@ -16,8 +16,8 @@
 struct volume_command {
     const char *name;
     void (*paths)(struct path_set *set, struct call *call);
-    void (*keeper)(struct keeper *keeper, struct call *call);
-    void (*guard)(struct guard *guard, struct call *call);
+    void (*manager)(struct mirror_manager *manager, struct call *call);
+    void (*latmon)(struct latency_monitor *latmon, struct call *call);
     /* Also for a volume that has failed. `in_use` is NULL unless its device is. */
     void (*service)(struct service *service, struct call *call, const struct cause *in_use);
     bool asks_device_use;
@@ -26,19 +26,19 @@ struct volume_command {
 static void detach(struct service *service, struct call *call, const struct cause *in_use);
 
 static const struct volume_command volume_commands[] = {
-    {"path-drain", .paths = steering_call_drain},
-    {"path-restore", .paths = steering_call_restore},
-    {"path-priority", .paths = steering_call_priority},
-    {"mirror-init", .keeper = keeper_call_init, .asks_device_use = true},
-    {"mirror-verify", .keeper = keeper_call_verify, .asks_device_use = true},
-    {"mirror-retire", .keeper = keeper_call_retire},
-    {"mirror-accept", .keeper = keeper_call_accept, .asks_device_use = true},
-    {"rollback", .guard = guard_call_rollback},
-    {"rollforward", .guard = guard_call_rollforward},
-    {"maintenance", .guard = guard_call_maintenance},
-    {"baseline-show", .guard = guard_call_baseline_show},
-    {"baseline-learn", .guard = guard_call_baseline_learn},
-    {"report", .guard = guard_call_report},
+    {"path-drain", .paths = path_admin_call_drain},
+    {"path-restore", .paths = path_admin_call_restore},
+    {"path-priority", .paths = path_admin_call_priority},
+    {"mirror-init", .manager = manager_call_init, .asks_device_use = true},
+    {"mirror-verify", .manager = manager_call_verify, .asks_device_use = true},
+    {"mirror-retire", .manager = manager_call_retire},
+    {"mirror-accept", .manager = manager_call_accept, .asks_device_use = true},
+    {"rollback", .latmon = latmon_call_rollback},
+    {"rollforward", .latmon = latmon_call_rollforward},
+    {"maintenance", .latmon = latmon_call_maintenance},
+    {"baseline-show", .latmon = latmon_call_baseline_show},
+    {"baseline-learn", .latmon = latmon_call_baseline_learn},
+    {"report", .latmon = latmon_call_report},
     {"detach", .service = detach, .asks_device_use = true},
     {"rebind", .service = rebind_call, .asks_device_use = true},
 };
@@ -123,10 +123,10 @@ static void run(struct service *service, const struct volume_command *command, s
         fail_not_running(service, call);
     else if (command->paths)
         command->paths(&service->paths, call);
-    else if (command->keeper)
-        command->keeper(service->keeper, call);
+    else if (command->manager)
+        command->manager(service->manager, call);
     else
-        command->guard(service->guard, call);
+        command->latmon(service->latmon, call);
 }
 
 static void on_detached(void *context, const struct cause *cause)

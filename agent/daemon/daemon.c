@@ -17,7 +17,7 @@
 /* Each step of stopping has its own deadline; this is for a hung disk or kernel. */
 #define STOP_TIMEOUT (30 * SEC)
 /* For jobs that no volume waits for, such as telling udev of a mirror or reading a NIC. */
-#define LAST_JOBS_PATIENCE SEC
+#define LAST_JOBS_TIMEOUT SEC
 
 static struct loop *control_loop(const struct daemon *daemon)
 {
@@ -83,7 +83,7 @@ static void on_service_stopped(struct site *site, const struct service *service)
     const struct volume_config *config = config_find_volume(daemon->config, service->config.name);
 
     if (config && !daemon->stopping)
-        start_if_free(daemon, config, service->hold != HOLD_NONE);
+        start_if_free(daemon, config, service->detachment != NOT_DETACHED);
     /* A reload starts the new volumes itself, once all the old ones have let go of their disks. */
     if (list_empty(&daemon->reloads))
         daemon_start_missing(daemon);
@@ -205,7 +205,7 @@ static void close_daemon(struct daemon *daemon)
         if (daemon->signals[i])
             event_free(daemon->signals[i]);
     }
-    news_stop(&daemon->news);
+    hotplug_stop(&daemon->hotplug);
     monitoring_close(daemon);
     timer_stop(&daemon->watchdog);
     transports_free(daemon->site.fabric.transports);
@@ -233,7 +233,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
     int error;
 
     list_init(&daemon.site.services);
-    list_init(&daemon.site.connect_line);
+    list_init(&daemon.site.connect_queue);
     list_init(&daemon.reloads);
     task_init(&daemon.announce, on_announce);
     timer_init(&daemon.watchdog, on_watchdog);
@@ -245,7 +245,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
                   config->volume_count ? ""
                                        : " No volume is configured: add one to nvpath.conf, then "
                                          "run 'nvpathctl reload'.");
-        news_start(&daemon.news, &daemon.site);
+        hotplug_start(&daemon.hotplug, &daemon.site);
         daemon_start_missing(&daemon);
         start_watchdog(&daemon);
         /* Not held back by any volume: whoever needs one waits for its device. */
@@ -253,7 +253,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
         on_site_changed(&daemon.site);
         runtime_run(daemon.runtime);
         timer_stop(&daemon.stop_deadline);
-        runtime_finish_jobs(daemon.runtime, LAST_JOBS_PATIENCE);
+        runtime_finish_jobs(daemon.runtime, LAST_JOBS_TIMEOUT);
     }
     close_daemon(&daemon);
     return error;

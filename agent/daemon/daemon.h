@@ -23,7 +23,7 @@ struct daemon {
     struct placement placement;
     struct runtime *runtime;
     struct site site;
-    struct news news;
+    struct hotplug hotplug;
     struct control_server *control;
     struct metrics *metrics;
     struct event *signals[3];

@@ -71,7 +71,8 @@ static void fail_if_lost(struct member *member, const void *context)
 
 static void on_address_lost(void *context, unsigned interface, const union address *address)
 {
-    each_member(((struct news *)context)->site, fail_if_lost, &(struct loss){interface, address});
+    each_member(((struct hotplug *)context)->site, fail_if_lost,
+                &(struct loss){interface, address});
 }
 
 static void on_link_lost(void *context, unsigned interface)
@@ -92,63 +93,65 @@ static void reconnect_if_unreachable(struct member *member, const void *context)
 
 static void on_reconnect(struct timer *timer)
 {
-    struct news *news = container_of(timer, struct news, reconnect);
+    struct hotplug *hotplug = container_of(timer, struct hotplug, reconnect);
 
-    news->reconnected_at = loop_now(news->site->fabric.loops->control);
-    each_member(news->site, reconnect_if_unreachable, NULL);
+    hotplug->reconnected_at = loop_now(hotplug->site->fabric.loops->control);
+    each_member(hotplug->site, reconnect_if_unreachable, NULL);
 }
 
 static void on_network_gained(void *context)
 {
-    struct news *news = context;
-    struct loop *loop = news->site->fabric.loops->control;
+    struct hotplug *hotplug = context;
+    struct loop *loop = hotplug->site->fabric.loops->control;
 
-    loop_timer_by(loop, &news->reconnect,
-                  max_u64(loop_now(loop) + RECONNECT_SETTLE, news->reconnected_at + RECONNECT_GAP));
+    loop_timer_by(
+        loop, &hotplug->reconnect,
+        max_u64(loop_now(loop) + RECONNECT_SETTLE, hotplug->reconnected_at + RECONNECT_GAP));
 }
 
 static void on_look(struct timer *timer)
 {
-    struct news *news = container_of(timer, struct news, look);
+    struct hotplug *hotplug = container_of(timer, struct hotplug, look);
 
-    news->looked_at = loop_now(news->site->fabric.loops->control);
-    list_each (at, &news->site->services) {
+    hotplug->looked_at = loop_now(hotplug->site->fabric.loops->control);
+    list_each (at, &hotplug->site->services) {
         struct service *service = container_of(at, struct service, link);
 
         if (service_is_running(service))
-            keeper_look_again(service->keeper);
+            manager_look_again(service->manager);
     }
 }
 
 static void on_disk_gained(void *context)
 {
-    struct news *news = context;
+    struct hotplug *hotplug = context;
 
-    loop_timer_by(news->site->fabric.loops->control, &news->look, news->looked_at + LOOK_GAP);
+    loop_timer_by(hotplug->site->fabric.loops->control, &hotplug->look,
+                  hotplug->looked_at + LOOK_GAP);
 }
 
-void news_start(struct news *news, struct site *site)
+void hotplug_start(struct hotplug *hotplug, struct site *site)
 {
-    static const struct monitor_events events = {on_link_lost, on_address_lost, on_network_gained,
+    static const struct netlink_events events = {on_link_lost, on_address_lost, on_network_gained,
                                                  on_disk_gained};
     struct cause cause;
 
-    *news = (struct news){.site = site};
-    timer_init(&news->reconnect, on_reconnect);
-    timer_init(&news->look, on_look);
-    if (monitor_start(site->fabric.loops->control, &events, news, &news->monitor, &cause) < 0)
+    *hotplug = (struct hotplug){.site = site};
+    timer_init(&hotplug->reconnect, on_reconnect);
+    timer_init(&hotplug->look, on_look);
+    if (netlink_start(site->fabric.loops->control, &events, hotplug, &hotplug->netlink, &cause) < 0)
         log_event(LOG_EVENT_PROBLEM, NULL, NULL, "Only timers will notice a lost link. %s",
                   cause.text);
 }
 
-void news_stop(struct news *news)
+void hotplug_stop(struct hotplug *hotplug)
 {
-    if (!news->monitor)
+    if (!hotplug->netlink)
         return;
-    timer_stop(&news->reconnect);
-    timer_stop(&news->look);
-    monitor_free(news->monitor);
-    news->monitor = NULL;
+    timer_stop(&hotplug->reconnect);
+    timer_stop(&hotplug->look);
+    netlink_free(hotplug->netlink);
+    hotplug->netlink = NULL;
 }
 
 static void locate_work(struct job *job)
@@ -179,7 +182,7 @@ static void on_located(struct task *task)
     free(locating);
 }
 
-void news_locate(struct site *site, struct member *member)
+void hotplug_locate(struct site *site, struct member *member)
 {
     struct locating *locating = malloc(sizeof(*locating));
 
@@ -200,7 +203,7 @@ static void on_announced(struct task *task)
     free(container_of(task, struct announcement, job.done));
 }
 
-void news_announce_mirror(struct site *site, const char *disk)
+void hotplug_announce_mirror(struct site *site, const char *disk)
 {
     size_t size = strlen(disk) + 1;
     struct announcement *announcement = malloc(sizeof(*announcement) + size);

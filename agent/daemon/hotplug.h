@@ -4,9 +4,9 @@
 #include "agent/daemon/netlink.h"
 #include "agent/daemon/service.h"
 
-struct news {
+struct hotplug {
     struct site *site;
-    struct monitor *monitor;
+    struct netlink *netlink;
     struct timer reconnect;
     uint64_t reconnected_at;
     struct timer look;
@@ -14,11 +14,11 @@ struct news {
 };
 
 /* A failure is only logged, since the timers still work. */
-void news_start(struct news *news, struct site *site);
+void hotplug_start(struct hotplug *hotplug, struct site *site);
 /* Also for one that is zeroed and was never started. */
-void news_stop(struct news *news);
+void hotplug_stop(struct hotplug *hotplug);
 
 /* A path has connected: finds out in the background which interface and address it depends on. */
-void news_locate(struct site *site, struct member *member);
+void hotplug_locate(struct site *site, struct member *member);
 /* A disk has become a mirror: has udev withdraw the links that name its contents. */
-void news_announce_mirror(struct site *site, const char *disk);
+void hotplug_announce_mirror(struct site *site, const char *disk);

@@ -13,9 +13,9 @@
 #define BATCH 32
 #define DATAGRAM_MAX (32 * KIB)
 
-struct monitor {
+struct netlink {
     struct loop *loop;
-    const struct monitor_events *events;
+    const struct netlink_events *events;
     void *context;
     struct mnl_socket *netlink;
     struct watch netlink_watch;
@@ -25,7 +25,7 @@ struct monitor {
     _Alignas(struct nlmsghdr) char datagram[DATAGRAM_MAX];
 };
 
-static void read_link(const struct nlmsghdr *message, const struct monitor_events *events,
+static void read_link(const struct nlmsghdr *message, const struct netlink_events *events,
                       void *context)
 {
     const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
@@ -51,7 +51,7 @@ static int find_local_address(const struct nlattr *attribute, void *data)
     return MNL_CB_OK;
 }
 
-static void read_lost_address(const struct nlmsghdr *message, const struct monitor_events *events,
+static void read_lost_address(const struct nlmsghdr *message, const struct netlink_events *events,
                               void *context)
 {
     const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
@@ -73,7 +73,7 @@ static void read_lost_address(const struct nlmsghdr *message, const struct monit
     events->address_lost(context, header->ifa_index, &address);
 }
 
-void monitor_read_datagram(const void *data, size_t size, const struct monitor_events *events,
+void netlink_read_datagram(const void *data, size_t size, const struct netlink_events *events,
                            void *context)
 {
     int left = (int)size;
@@ -93,17 +93,17 @@ void monitor_read_datagram(const void *data, size_t size, const struct monitor_e
 
 static void on_netlink(struct watch *watch, unsigned ready)
 {
-    struct monitor *monitor = container_of(watch, struct monitor, netlink_watch);
+    struct netlink *netlink = container_of(watch, struct netlink, netlink_watch);
 
     (void)ready;
     for (unsigned i = 0; i < BATCH; i++) {
-        ssize_t size = mnl_socket_recvfrom(monitor->netlink, monitor->datagram, DATAGRAM_MAX);
+        ssize_t size = mnl_socket_recvfrom(netlink->netlink, netlink->datagram, DATAGRAM_MAX);
 
         if (size > 0)
-            monitor_read_datagram(monitor->datagram, (size_t)size, monitor->events,
-                                  monitor->context);
+            netlink_read_datagram(netlink->datagram, (size_t)size, netlink->events,
+                                  netlink->context);
         else if (size < 0 && (errno == ENOBUFS || errno == ENOSPC))
-            monitor->events->network_gained(monitor->context); /* the news that was lost may be */
+            netlink->events->network_gained(netlink->context); /* the news that was lost may be */
         else
             return;
     }
@@ -124,97 +124,97 @@ static bool is_synthetic_change(struct udev_device *device)
 /* Removals need nothing from here: rtnetlink, the RDMA stack and failing I/O report them. */
 static void on_devices(struct watch *watch, unsigned ready)
 {
-    struct monitor *monitor = container_of(watch, struct monitor, devices_watch);
+    struct netlink *netlink = container_of(watch, struct netlink, devices_watch);
     struct udev_device *device;
 
     (void)ready;
-    for (unsigned i = 0; i < BATCH && (device = udev_monitor_receive_device(monitor->devices));
+    for (unsigned i = 0; i < BATCH && (device = udev_monitor_receive_device(netlink->devices));
          i++) {
         bool present =
             !is(udev_device_get_action(device), "remove") && !is_synthetic_change(device);
 
         if (present && is(udev_device_get_subsystem(device), "block"))
-            monitor->events->disk_gained(monitor->context);
+            netlink->events->disk_gained(netlink->context);
         else if (present)
-            monitor->events->network_gained(monitor->context);
+            netlink->events->network_gained(netlink->context);
         udev_device_unref(device);
     }
 }
 
-static int start_watching(struct monitor *monitor, struct watch *watch, int fd,
+static int start_watching(struct netlink *netlink, struct watch *watch, int fd,
                           void (*ready)(struct watch *watch, unsigned events))
 {
     *watch = (struct watch){.fd = fd, .ready = ready};
-    return loop_watch(monitor->loop, watch, POLLIN);
+    return loop_watch(netlink->loop, watch, POLLIN);
 }
 
-static int open_netlink(struct monitor *monitor)
+static int open_netlink(struct netlink *netlink)
 {
     const unsigned groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
                             RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
 
-    monitor->netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (!monitor->netlink || mnl_socket_bind(monitor->netlink, groups, MNL_SOCKET_AUTOPID) < 0)
+    netlink->netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (!netlink->netlink || mnl_socket_bind(netlink->netlink, groups, MNL_SOCKET_AUTOPID) < 0)
         return -errno;
-    return start_watching(monitor, &monitor->netlink_watch, mnl_socket_get_fd(monitor->netlink),
+    return start_watching(netlink, &netlink->netlink_watch, mnl_socket_get_fd(netlink->netlink),
                           on_netlink);
 }
 
-static int open_udev(struct monitor *monitor)
+static int open_udev(struct netlink *netlink)
 {
     static const char *const subsystems[] = {"net", "infiniband", "infiniband_verbs", "block"};
     int error = 0;
 
-    monitor->udev = udev_new();
-    monitor->devices = monitor->udev ? udev_monitor_new_from_netlink(monitor->udev, "udev") : NULL;
-    if (!monitor->devices)
+    netlink->udev = udev_new();
+    netlink->devices = netlink->udev ? udev_monitor_new_from_netlink(netlink->udev, "udev") : NULL;
+    if (!netlink->devices)
         return -errno;
     for (size_t i = 0; i < ARRAY_SIZE(subsystems) && error >= 0; i++)
         error =
-            udev_monitor_filter_add_match_subsystem_devtype(monitor->devices, subsystems[i], NULL);
+            udev_monitor_filter_add_match_subsystem_devtype(netlink->devices, subsystems[i], NULL);
     if (error >= 0)
-        error = udev_monitor_enable_receiving(monitor->devices);
+        error = udev_monitor_enable_receiving(netlink->devices);
     return error < 0 ? error
-                     : start_watching(monitor, &monitor->devices_watch,
-                                      udev_monitor_get_fd(monitor->devices), on_devices);
+                     : start_watching(netlink, &netlink->devices_watch,
+                                      udev_monitor_get_fd(netlink->devices), on_devices);
 }
 
-int monitor_start(struct loop *loop, const struct monitor_events *events, void *context,
-                  struct monitor **ret_monitor, struct cause *cause)
+int netlink_start(struct loop *loop, const struct netlink_events *events, void *context,
+                  struct netlink **ret_netlink, struct cause *cause)
 {
-    struct monitor *monitor = calloc(1, sizeof(*monitor));
+    struct netlink *netlink = calloc(1, sizeof(*netlink));
     int error = -ENOMEM;
 
-    if (monitor) {
-        monitor->loop = loop;
-        monitor->events = events;
-        monitor->context = context;
-        error = open_netlink(monitor);
+    if (netlink) {
+        netlink->loop = loop;
+        netlink->events = events;
+        netlink->context = context;
+        error = open_netlink(netlink);
     }
     if (error == 0)
-        error = open_udev(monitor);
+        error = open_udev(netlink);
     if (error < 0) {
-        monitor_free(monitor);
+        netlink_free(netlink);
         return cause_set(cause, error,
                          "Cannot listen for link and device events: %s. Let nvpathd use AF_NETLINK "
                          "sockets.",
                          strerror(-error));
     }
-    *ret_monitor = monitor;
+    *ret_netlink = netlink;
     return 0;
 }
 
-void monitor_free(struct monitor *monitor)
+void netlink_free(struct netlink *netlink)
 {
-    if (!monitor)
+    if (!netlink)
         return;
-    if (monitor->netlink_watch.ready)
-        (void)loop_watch(monitor->loop, &monitor->netlink_watch, 0);
-    if (monitor->devices_watch.ready)
-        (void)loop_watch(monitor->loop, &monitor->devices_watch, 0);
-    if (monitor->netlink)
-        mnl_socket_close(monitor->netlink);
-    udev_monitor_unref(monitor->devices);
-    udev_unref(monitor->udev);
-    free(monitor);
+    if (netlink->netlink_watch.ready)
+        (void)loop_watch(netlink->loop, &netlink->netlink_watch, 0);
+    if (netlink->devices_watch.ready)
+        (void)loop_watch(netlink->loop, &netlink->devices_watch, 0);
+    if (netlink->netlink)
+        mnl_socket_close(netlink->netlink);
+    udev_monitor_unref(netlink->devices);
+    udev_unref(netlink->udev);
+    free(netlink);
 }

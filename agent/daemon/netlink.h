@@ -11,9 +11,9 @@
 #include "fabric/base/loop.h"
 #include "fabric/nvme/address.h"
 
-struct monitor;
+struct netlink;
 
-struct monitor_events {
+struct netlink_events {
     /* It is down, has no carrier or is gone. This may be said more than once. */
     void (*link_lost)(void *context, unsigned interface);
     void (*address_lost)(void *context, unsigned interface, const union address *address);
@@ -23,10 +23,10 @@ struct monitor_events {
     void (*disk_gained)(void *context);
 };
 
-int monitor_start(struct loop *loop, const struct monitor_events *events, void *context,
-                  struct monitor **ret_monitor, struct cause *cause);
-void monitor_free(struct monitor *monitor);
+int netlink_start(struct loop *loop, const struct netlink_events *events, void *context,
+                  struct netlink **ret_netlink, struct cause *cause);
+void netlink_free(struct netlink *netlink);
 
 /* Reports what one rtnetlink datagram says. */
-void monitor_read_datagram(const void *data, size_t size, const struct monitor_events *events,
+void netlink_read_datagram(const void *data, size_t size, const struct netlink_events *events,
                            void *context);

@@ -79,7 +79,7 @@ static void steer(struct path_set *set, struct member *member, uint64_t now)
               drained ? "drained" : "no longer drained");
 }
 
-void steering_apply(struct path_set *set)
+void path_admin_apply(struct path_set *set)
 {
     struct loop *loop = set->fabric->loops->control;
     uint64_t now = wall_clock();
@@ -94,15 +94,15 @@ void steering_apply(struct path_set *set)
 
 static void on_expiry(struct timer *timer)
 {
-    steering_apply(container_of(timer, struct path_set, expiry));
+    path_admin_apply(container_of(timer, struct path_set, expiry));
 }
 
-void steering_init(struct path_set *set)
+void path_admin_init(struct path_set *set)
 {
     timer_init(&set->expiry, on_expiry);
 }
 
-int steering_open(struct path_set *set, const char *directory, struct cause *cause)
+int path_admin_open(struct path_set *set, const char *directory, struct cause *cause)
 {
     char path[PATH_MAX];
     int error = join_path(path, directory, OVERRIDES_FILE, cause);
@@ -193,7 +193,7 @@ static void commit(struct path_set *set, const struct member *member, struct cal
     time_t seconds = (time_t)(until / SEC);
     struct tm parts;
 
-    steering_apply(set);
+    path_admin_apply(set);
     if (!answer) {
         save(set, NULL, NULL);
         call_fail(call, "nvpathd is out of memory. Check 'nvpathctl status'.");
@@ -212,7 +212,7 @@ static uint64_t requested_end(const struct call *call)
     return time_after(wall_clock(), call_number(call, "for", NEVER));
 }
 
-void steering_call_drain(struct path_set *set, struct call *call)
+void path_admin_call_drain(struct path_set *set, struct call *call)
 {
     struct member *member = named_member(set, call);
     struct override *override;
@@ -236,7 +236,7 @@ void steering_call_drain(struct path_set *set, struct call *call)
     commit(set, member, call, "is drained", override->drained_until);
 }
 
-void steering_call_restore(struct path_set *set, struct call *call)
+void path_admin_call_restore(struct path_set *set, struct call *call)
 {
     struct member *member = named_member(set, call);
     struct override *override = member ? edit(set, member, call) : NULL;
@@ -255,7 +255,7 @@ void steering_call_restore(struct path_set *set, struct call *call)
     commit(set, member, call, "is restored", end);
 }
 
-void steering_call_priority(struct path_set *set, struct call *call)
+void path_admin_call_priority(struct path_set *set, struct call *call)
 {
     uint64_t priority = call_number(call, "priority", NEVER);
     struct override *override;

@@ -4,12 +4,12 @@
 #include "agent/daemon/path_set.h"
 #include "agent/runtime/call.h"
 
-void steering_init(struct path_set *set);
+void path_admin_init(struct path_set *set);
 /* The volume is bound: commands are accepted from now on, and saved in `directory`. */
-int steering_open(struct path_set *set, const char *directory, struct cause *cause);
+int path_admin_open(struct path_set *set, const char *directory, struct cause *cause);
 /* Gives every path the priority and drain that it should have now. */
-void steering_apply(struct path_set *set);
+void path_admin_apply(struct path_set *set);
 
-void steering_call_drain(struct path_set *set, struct call *call);
-void steering_call_restore(struct path_set *set, struct call *call);
-void steering_call_priority(struct path_set *set, struct call *call);
+void path_admin_call_drain(struct path_set *set, struct call *call);
+void path_admin_call_restore(struct path_set *set, struct call *call);
+void path_admin_call_priority(struct path_set *set, struct call *call);

@@ -174,7 +174,7 @@ static void review(struct path_set *set)
         log_event(LOG_EVENT_PROBLEM, set->config->name, NULL,
                   "Cannot add a path: %s. Run 'nvpathctl reload' to try again.", strerror(-error));
     set->overflowed = error == -E2BIG;
-    steering_apply(set);
+    path_admin_apply(set);
 }
 
 static void on_review(struct task *task)
@@ -343,7 +343,7 @@ void path_set_start(struct path_set *set)
     list_init(&set->leaving);
     task_init(&set->review, on_review);
     task_init(&set->saver_closed, on_saver_closed);
-    steering_init(set);
+    path_admin_init(set);
     path_set_configure(set);
 }
 

@@ -67,7 +67,7 @@ void placement_start(struct placement *placement, const struct config *config, u
     placement->chosen = placement->allowed;
     placement->follows_nics = CPU_COUNT(&config->agent.cpus) == 0;
     if (placement->follows_nics)
-        numa_near_paths(&nic_this_host, config, NUMA_PATIENCE, &near);
+        numa_near_paths(&nic_this_host, config, NUMA_TIMEOUT, &near);
     else
         numa_near_cpus(nic_this_host.sysfs, &config->agent.cpus, &near);
     move_near(placement, &near, "");

@@ -102,7 +102,7 @@ static bool has_mirror(const struct service *service)
     struct mirror_status status;
     struct offer offer;
 
-    keeper_offer(service->keeper, &offer);
+    manager_offer(service->manager, &offer);
     return mirror_status(service->volume, &status) || offer.state == OFFER_REFUSED ||
            offer.state == OFFER_PENDING;
 }

@@ -157,7 +157,7 @@ static void on_loaded(struct task *task)
         lock_arena(service);
         if (service_build_engine(service, &cause) < 0 ||
             (service->bound &&
-             steering_open(&service->paths, service->binding.directory, &cause) < 0))
+             path_admin_open(&service->paths, service->binding.directory, &cause) < 0))
             service_fail(service, &cause);
         else
             service_offload(service, publish_work, on_published);
@@ -169,14 +169,14 @@ static void open_bound(struct service *service)
     const struct binding *binding = &service->binding;
     struct cause cause;
 
-    if (steering_open(&service->paths, binding->directory, &cause) < 0) {
+    if (path_admin_open(&service->paths, binding->directory, &cause) < 0) {
         service_fail(service, &cause);
         return;
     }
     service->problem = (struct cause){0};
     volume_set_limits(service->volume, binding->disk.max_transfer, binding->disk.max_zero > 0);
-    keeper_open(service->keeper, binding->directory, &binding->disk);
-    guard_open(service->guard, binding->directory);
+    manager_open(service->manager, binding->directory, &binding->disk);
+    latmon_open(service->latmon, binding->directory);
     service_set_state(service, SERVICE_WAITING);
 }
 
@@ -268,14 +268,14 @@ static void await_disk(struct service *service)
         bind_disk(service, shown);
 }
 
-static void update_hold(struct service *service, enum offer_state offer)
+static void update_detachment(struct service *service, enum offer_state offer)
 {
-    if (service->hold == HOLD_NONE)
+    if (service->detachment == NOT_DETACHED)
         return;
     if (offer == OFFER_READY)
-        service->hold = HOLD_UNTIL_RENEWED;
-    else if (offer != OFFER_PENDING || service->hold == HOLD_UNTIL_RENEWED)
-        service->hold = HOLD_NONE;
+        service->detachment = DETACHED_UNTIL_RENEWED;
+    else if (offer != OFFER_PENDING || service->detachment == DETACHED_UNTIL_RENEWED)
+        service->detachment = NOT_DETACHED;
 }
 
 static void await_offer(struct service *service)
@@ -283,7 +283,7 @@ static void await_offer(struct service *service)
     struct offer offer;
     struct cause cause;
 
-    keeper_offer(service->keeper, &offer);
+    manager_offer(service->manager, &offer);
     if (offer.block_size < service->binding.disk.block_size) {
         cause_set(&cause, -EINVAL,
                   "The namespace now has %u-byte blocks, and cannot take the volume's of %u. "
@@ -292,8 +292,8 @@ static void await_offer(struct service *service)
         service_fail(service, &cause);
         return;
     }
-    update_hold(service, offer.state);
-    if (offer.state != OFFER_READY || service->hold != HOLD_NONE || !service->arena_locked)
+    update_detachment(service, offer.state);
+    if (offer.state != OFFER_READY || service->detachment != NOT_DETACHED || !service->arena_locked)
         return;
     /* A new device that nothing can serve would hang whoever probes or mounts it. */
     if (!service->has_device && !path_set_has_usable(&service->paths, NULL) &&
@@ -331,7 +331,7 @@ int service_start(struct site *site, const struct volume_config *config, bool de
         return -ENOMEM;
     }
     service->site = site;
-    service->hold = detached ? HOLD_UNTIL_SETTLED : HOLD_NONE;
+    service->detachment = detached ? DETACHED_UNTIL_SETTLED : NOT_DETACHED;
     service->grace_end = NEVER;
     memcpy(service->binding.nqn, config->nqn, sizeof(service->binding.nqn));
     service->binding.nsid = config->nsid;
@@ -359,8 +359,8 @@ int service_configure(struct service *service, const struct volume_config *confi
         return 0;
     remote_configure(service->remote, &config->remote);
     volume_configure(service->volume, &config->volume);
-    keeper_configure(service->keeper, &service->config);
-    guard_configure(service->guard, &service->config);
+    manager_configure(service->manager, &service->config);
+    latmon_configure(service->latmon, &service->config);
     path_set_configure(&service->paths);
     return 0;
 }
@@ -368,19 +368,19 @@ int service_configure(struct service *service, const struct volume_config *confi
 void service_detach(struct service *service, enum device_fate fate, service_done_fn *done,
                     void *context)
 {
-    service->hold = HOLD_UNTIL_SETTLED;
+    service->detachment = DETACHED_UNTIL_SETTLED;
     service_stop(service, fate, done, context);
 }
 
 void service_rebind(struct service *service, service_done_fn *done, void *context)
 {
-    service->hold = HOLD_NONE;
+    service->detachment = NOT_DETACHED;
     service->rebinding = true;
     service_stop(service, DEVICE_REMOVE, done, context);
 }
 
 void service_attach(struct service *service)
 {
-    service->hold = HOLD_NONE;
+    service->detachment = NOT_DETACHED;
     service_poke(service);
 }

@@ -20,7 +20,7 @@ enum service_state {
     SERVICE_LOADING,    /* its saved state */
     SERVICE_CONNECTING, /* until the paths have shown the disk and its limits */
     SERVICE_BINDING,    /* saving which disk it is, and that writes may follow */
-    SERVICE_WAITING,    /* for the keeper, for a copy that can serve, or for the operator */
+    SERVICE_WAITING,    /* for the mirror manager, for a copy that can serve, or for the operator */
     SERVICE_EXPORTING,
     SERVICE_READY,
     SERVICE_FAILED,
@@ -29,10 +29,10 @@ enum service_state {
 };
 
 /* `detach` keeps a volume unexported until a reload, or until a `mirror` command renews it. */
-enum hold {
-    HOLD_NONE,
-    HOLD_UNTIL_SETTLED, /* the keeper has not yet made its first offer */
-    HOLD_UNTIL_RENEWED,
+enum detachment {
+    NOT_DETACHED,
+    DETACHED_UNTIL_SETTLED, /* the mirror manager has not yet made its first offer */
+    DETACHED_UNTIL_RENEWED,
 };
 
 enum stop_step {
@@ -41,7 +41,7 @@ enum stop_step {
     STOP_DEVICE,
     STOP_VOLUME,
     STOP_REMOTE,
-    STOP_KEEPERS,
+    STOP_MANAGERS,
     STOP_SAVE,
     STOP_DONE,
 };
@@ -61,7 +61,7 @@ struct site {
     const char *state_dir;
     const char *runtime_dir;
     struct link services;
-    struct link connect_line;
+    struct link connect_queue;
     struct nic_watch *nics;
     void (*changed)(struct site *site); /* a service has changed state */
     /* It is off the list, and is freed on return. */
@@ -89,7 +89,7 @@ struct service {
     struct site *site;
     struct volume_config config;
     enum service_state state;
-    enum hold hold;
+    enum detachment detachment;
     struct cause problem; /* why it has failed, or cannot save its binding */
 
     struct binding binding;
@@ -108,9 +108,9 @@ struct service {
     struct fence_file fences;
     struct remote *remote;
     struct volume *volume;
-    struct keeper *keeper;
-    struct guard *guard;
-    struct path_set paths; /* started along with the guard */
+    struct mirror_manager *manager;
+    struct latency_monitor *latmon;
+    struct path_set paths; /* started along with the latency monitor */
     struct export *export;
     bool export_running;
 
@@ -124,8 +124,8 @@ struct service {
     bool rebinding; /* the stop ends by releasing the binding */
     struct cause stop_problem;
     struct task paths_closed;
-    struct task keeper_closed;
-    struct task guard_closed;
+    struct task manager_closed;
+    struct task latmon_closed;
     service_done_fn *stop_done;
     void *stop_context;
 };
@@ -149,8 +149,9 @@ void service_detach(struct service *service, enum device_fate fate, service_done
 /* The same, and the volume then starts again with whichever disk the target shows. */
 void service_rebind(struct service *service, service_done_fn *done, void *context);
 
-/* Whether it has a remote, a volume, a keeper, a guard and paths, all of which take calls. */
+/* Whether it has a remote, a volume, a mirror manager, a latency monitor and paths, all of which
+ * take calls. */
 static inline bool service_is_running(const struct service *service)
 {
-    return service->guard && service->state != SERVICE_STOPPING;
+    return service->latmon && service->state != SERVICE_STOPPING;
 }

@@ -31,12 +31,12 @@ static void on_started(void *context, const struct cause *cause)
         return;
     }
     if (service->has_device && service->config.mirror)
-        news_announce_mirror(service->site, service->config.mirror);
+        hotplug_announce_mirror(service->site, service->config.mirror);
     service->device = *export_info(service->export);
     service->has_device = true;
     if (service->state != SERVICE_EXPORTING)
         return;
-    keeper_note_exported(service->keeper);
+    manager_note_exported(service->manager);
     service_set_state(service, SERVICE_READY);
     log_event(LOG_EVENT_VOLUME_READY, service->config.name, NULL, "%s/%s (%s) is %s.",
               EXPORT_LINK_DIRECTORY, service->config.name, export_device(service->export),

@@ -1,4 +1,5 @@
-/* Builds a service's remote, volume, keeper, guard and paths, and passes news between them. */
+/* Builds a service's remote, volume, mirror manager, latency monitor and paths, and passes news
+ * between them. */
 #include <string.h>
 
 #include "agent/daemon/hotplug.h"
@@ -28,7 +29,7 @@ static void on_path_event(void *context, struct path *path, enum path_event even
     log_path_event(service->config.name, member->config.name, &status, event, remote.usable_paths,
                    service->bound ? advice.text : NULL, nic_note(service, member, note));
     if (event == PATH_EVENT_UP)
-        news_locate(service->site, member);
+        hotplug_locate(service->site, member);
     path_set_look_again(&service->paths);
     service_poke(service);
 }
@@ -88,12 +89,12 @@ static void on_volume_event(void *context, enum volume_event event, const char *
         (void)snprintf(noted, sizeof(noted), "%s%s", text, nic_note(service, NULL, note));
         text = noted;
     }
-    if (service->keeper)
-        keeper_volume_event(service->keeper, event, text);
+    if (service->manager)
+        manager_volume_event(service->manager, event, text);
     /* A paused device is served first, since udev's work would delay it. */
     if (event == VOLUME_READY && service->config.mirror &&
         (!service->has_device || service->state == SERVICE_READY))
-        news_announce_mirror(service->site, service->config.mirror);
+        hotplug_announce_mirror(service->site, service->config.mirror);
     service_poke(service);
 }
 
@@ -124,7 +125,7 @@ static int create_remote(struct service *service)
     const struct fabric_access *fabric = &service->site->fabric;
     struct remote_params params = {
         .loops = fabric->loops,
-        .connect_line = &service->site->connect_line,
+        .connect_queue = &service->site->connect_queue,
         .arena = service->arena,
         .host = fabric->host,
         .nsid = service->config.nsid,
@@ -163,10 +164,10 @@ static int create_volume(struct service *service)
     return volume_create(&params, &service->volume);
 }
 
-static int create_keeper(struct service *service)
+static int create_manager(struct service *service)
 {
-    static const struct keeper_events events = {on_offer_changed, service_device_use};
-    const struct keeper_params params = {
+    static const struct manager_events events = {on_offer_changed, service_device_use};
+    const struct manager_params params = {
         .loops = service->site->fabric.loops,
         .volume = service->volume,
         .remote = service->remote,
@@ -176,29 +177,29 @@ static int create_keeper(struct service *service)
         .context = service,
     };
 
-    return keeper_create(&params, &service->keeper);
+    return manager_create(&params, &service->manager);
 }
 
-static int create_guard(struct service *service)
+static int create_latmon(struct service *service)
 {
-    const struct guard_params params = {
+    const struct latmon_params params = {
         .loops = service->site->fabric.loops,
         .volume = service->volume,
         .remote = service->remote,
-        .last_verify = keeper_last_verify(service->keeper),
+        .last_verify = manager_last_verify(service->manager),
         .config = &service->config,
         .describe_paths = describe_paths,
         .paths_impaired = paths_impaired,
         .context = service,
     };
 
-    return guard_create(&params, &service->guard);
+    return latmon_create(&params, &service->latmon);
 }
 
 int service_build_engine(struct service *service, struct cause *cause)
 {
-    static int (*const steps[])(struct service *) = {create_remote, create_volume, create_keeper,
-                                                     create_guard};
+    static int (*const steps[])(struct service *) = {create_remote, create_volume, create_manager,
+                                                     create_latmon};
 
     for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
         int error = steps[i](service);

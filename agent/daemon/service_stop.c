@@ -18,10 +18,10 @@ static void check_use(struct service *service)
 
 static void stop_volume(struct service *service)
 {
-    if (service->guard)
-        guard_stop(service->guard);
-    if (service->keeper)
-        keeper_stop(service->keeper);
+    if (service->latmon)
+        latmon_stop(service->latmon);
+    if (service->manager)
+        manager_stop(service->manager);
     if (service->volume) {
         service->pending++;
         volume_stop(service->volume);
@@ -35,7 +35,7 @@ static void on_paths_closed(struct task *task)
 
 static void stop_remote(struct service *service)
 {
-    if (service->guard) {
+    if (service->latmon) {
         service->pending++;
         task_init(&service->paths_closed, on_paths_closed);
         path_set_close(&service->paths, &service->paths_closed);
@@ -46,29 +46,29 @@ static void stop_remote(struct service *service)
     }
 }
 
-static void on_keeper_closed(struct task *task)
+static void on_manager_closed(struct task *task)
 {
-    service_step_done(container_of(task, struct service, keeper_closed));
+    service_step_done(container_of(task, struct service, manager_closed));
 }
 
-static void on_guard_closed(struct task *task)
+static void on_latmon_closed(struct task *task)
 {
-    service_step_done(container_of(task, struct service, guard_closed));
+    service_step_done(container_of(task, struct service, latmon_closed));
 }
 
-static void close_keepers(struct service *service)
+static void close_managers(struct service *service)
 {
-    if (service->guard) {
+    if (service->latmon) {
         service->pending++;
-        task_init(&service->guard_closed, on_guard_closed);
-        guard_close(service->guard, &service->guard_closed);
-        service->guard = NULL;
+        task_init(&service->latmon_closed, on_latmon_closed);
+        latmon_close(service->latmon, &service->latmon_closed);
+        service->latmon = NULL;
     }
-    if (service->keeper) {
+    if (service->manager) {
         service->pending++;
-        task_init(&service->keeper_closed, on_keeper_closed);
-        keeper_close(service->keeper, &service->keeper_closed);
-        service->keeper = NULL;
+        task_init(&service->manager_closed, on_manager_closed);
+        manager_close(service->manager, &service->manager_closed);
+        service->manager = NULL;
     }
 }
 
@@ -168,9 +168,9 @@ static void finish(struct service *service)
 void service_continue_stopping(struct service *service)
 {
     static void (*const steps[])(struct service *) = {
-        [STOP_CHECK_USE] = check_use,   [STOP_DEVICE] = service_release_device,
-        [STOP_VOLUME] = stop_volume,    [STOP_REMOTE] = stop_remote,
-        [STOP_KEEPERS] = close_keepers, [STOP_SAVE] = save_binding,
+        [STOP_CHECK_USE] = check_use,     [STOP_DEVICE] = service_release_device,
+        [STOP_VOLUME] = stop_volume,      [STOP_REMOTE] = stop_remote,
+        [STOP_MANAGERS] = close_managers, [STOP_SAVE] = save_binding,
     };
 
     while (service->pending == 0) {

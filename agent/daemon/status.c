@@ -138,14 +138,14 @@ static void explain_not_ready(const struct service *service, char reason[REASON_
     const char *text = "starting";
 
     if (service->state == SERVICE_WAITING)
-        keeper_offer(service->keeper, &offer);
+        manager_offer(service->manager, &offer);
     if (service->state == SERVICE_STOPPING) {
         text = "stopping";
     } else if (service->problem.error < 0) {
         text = service->problem.text;
     } else if (offer.state != OFFER_READY) {
         text = offer.reason;
-    } else if (service->hold != HOLD_NONE) {
+    } else if (service->detachment != NOT_DETACHED) {
         text = "detached; 'nvpathctl reload' exports it again";
     } else if (service->state != SERVICE_EXPORTING && service_is_running(service) &&
                !path_set_has_usable(&service->paths, NULL)) {
@@ -216,10 +216,10 @@ static json_object *load_status(const struct service *service)
 {
     json_object *object = json_object_new_object();
     struct volume_incidents incidents = {0};
-    struct guard_load load = {0};
+    struct latmon_load load = {0};
 
     if (service_is_running(service)) {
-        guard_load(service->guard, &load);
+        latmon_load(service->latmon, &load);
         volume_incidents(service->volume, &incidents);
     }
     field_add_number(object, "iops", load.iops);
@@ -249,7 +249,7 @@ static void settle_health(json_object *volume)
 json_object *service_status(const struct service *service)
 {
     bool running = service_is_running(service);
-    bool detached = service->hold != HOLD_NONE && service->state < SERVICE_FAILED;
+    bool detached = service->detachment != NOT_DETACHED && service->state < SERVICE_FAILED;
     json_object *object = json_object_new_object();
     struct remote_status remote = {0};
     struct mirror_status mirror;
@@ -275,8 +275,8 @@ json_object *service_status(const struct service *service)
     field_add_number(object, "early_retries", remote.early_retries);
     field_add_number(object, "failovers", remote.failovers);
     json_object_object_add(object, "io", load_status(service));
-    json_object_object_add(object, "mirror", running ? keeper_status(service->keeper) : NULL);
-    json_object_object_add(object, "rollback", running ? guard_status(service->guard) : NULL);
+    json_object_object_add(object, "mirror", running ? manager_status(service->manager) : NULL);
+    json_object_object_add(object, "rollback", running ? latmon_status(service->latmon) : NULL);
     json_object_object_add(object, "discovery",
                            running ? discovery_status(&service->paths) : json_object_new_array());
     json_object_object_add(object, "paths",

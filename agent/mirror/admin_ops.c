@@ -13,7 +13,7 @@ static int check_open(const struct volume *volume, struct cause *cause)
         return cause_set(cause, -ESHUTDOWN, "the volume is stopping");
     if (!volume->mirror)
         return cause_set(cause, -ENOENT, "the volume has no mirror; see `nvpathctl mirror init`");
-    if (volume->mirror->order.kind != ORDER_NONE)
+    if (volume->mirror->admin_op.kind != ADMIN_OP_NONE)
         return cause_set(cause, -EBUSY, "another mirror command is under way; try again");
     return 0;
 }
@@ -29,10 +29,10 @@ static int check_serving(const struct volume *volume, struct cause *cause)
     return cause_set(cause, -EAGAIN, "%s", status.reason);
 }
 
-static void place(struct mirror *mirror, enum order_kind kind, enum side side, mirror_done_fn *done,
-                  void *context)
+static void place(struct mirror *mirror, enum admin_op_kind kind, enum side side,
+                  mirror_done_fn *done, void *context)
 {
-    mirror->order = (struct order){
+    mirror->admin_op = (struct admin_op){
         .kind = kind,
         .side = side,
         .deadline = loop_now(mirror->loop) + QUIET_TIMEOUT,
@@ -45,9 +45,9 @@ static void place(struct mirror *mirror, enum order_kind kind, enum side side, m
 
 static void finish(struct mirror *mirror, const struct cause *cause)
 {
-    mirror->order.kind = ORDER_NONE;
+    mirror->admin_op.kind = ADMIN_OP_NONE;
     mirror_poke(mirror);
-    completion_run(&mirror->order.completion, cause);
+    completion_run(&mirror->admin_op.completion, cause);
 }
 
 static const struct cause *commit_failure(const struct mirror *mirror, struct cause *cause)
@@ -74,8 +74,8 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
         return error;
     intent_mark_missed(volume->mirror, (struct extent){0, binding->size});
     recovery_take_local(volume->mirror, OUTSIDE_WRITES_NONE);
-    place(volume->mirror, ORDER_INIT, source, done, context);
-    volume->mirror->order.staged = true;
+    place(volume->mirror, ADMIN_OP_INIT, source, done, context);
+    volume->mirror->admin_op.staged = true;
     return 0;
 }
 
@@ -90,7 +90,7 @@ int mirror_accept(struct volume *volume, enum side side, mirror_done_fn *done, v
         return cause_set(cause, -ENOENT, "the mirror has been retired");
     if (!mirror_has(volume->mirror, side))
         return cause_set(cause, -ENODEV, "the local disk is missing; put it back first");
-    place(volume->mirror, ORDER_ACCEPT, side, done, context);
+    place(volume->mirror, ADMIN_OP_ACCEPT, side, done, context);
     return 0;
 }
 
@@ -122,7 +122,7 @@ int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, st
                                                    : "wait until it is in sync");
     if (check_settled(mirror, cause) < 0)
         return cause->error;
-    place(mirror, ORDER_RETIRE, SIDE_REMOTE, done, context);
+    place(mirror, ADMIN_OP_RETIRE, SIDE_REMOTE, done, context);
     return 0;
 }
 
@@ -135,7 +135,7 @@ int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *contex
         return error;
     if (!volume->mirror->saved.rolled_back && !volume->mirror->rollback.done)
         return cause_set(cause, -EALREADY, "the volume is not rolled back");
-    place(volume->mirror, ORDER_ROLLFORWARD, SIDE_REMOTE, done, context);
+    place(volume->mirror, ADMIN_OP_ROLLFORWARD, SIDE_REMOTE, done, context);
     return 0;
 }
 
@@ -211,7 +211,7 @@ static void rollback_step(struct mirror *mirror)
         return;
     } else if (check_local_copy(mirror, &cause) < 0) {
         completion_run(&mirror->rollback, &cause);
-    } else if (mirror->order.kind != ORDER_NONE) {
+    } else if (mirror->admin_op.kind != ADMIN_OP_NONE) {
         cause_set(&cause, -ECANCELED, "another command called the rollback off");
         completion_run(&mirror->rollback, &cause);
     } else if ((mirror->saved.complete & SIDE_BIT(SIDE_LOCAL)) && commit_is_current(mirror)) {
@@ -223,23 +223,23 @@ static void rollback_step(struct mirror *mirror)
 static bool is_quiet(const struct mirror *mirror)
 {
     return mirror->resync.state == SYNC_IDLE && mirror->resync.copies_running == 0 &&
-           !mirror->checkpoint.running && !mirror->verification.chore.running &&
-           !mirror->verification.recheck.running && !mirror->comparison.chore.running &&
+           !mirror->checkpoint.running && !mirror->verification.bg_io.running &&
+           !mirror->verification.recheck.running && !mirror->comparison.bg_io.running &&
            VOLUME_COUNT(mirror->volume, trailers) == 0;
 }
 
-/* Returns whether the order is now in `wanted`. */
+/* Returns whether the operation is now in `wanted`. */
 static bool stage(struct mirror *mirror, struct cause *cause)
 {
     struct metadata *wanted = &mirror->wanted;
-    enum side side = mirror->order.side;
+    enum side side = mirror->admin_op.side;
 
     if (mirror->committing || mirror->map_busy || mirror->resync.state == SYNC_COMMITTING ||
         mirror->rollback.done)
         return false;
-    if (mirror->order.kind == ORDER_ROLLFORWARD) {
+    if (mirror->admin_op.kind == ADMIN_OP_ROLLFORWARD) {
         wanted->rolled_back = false;
-    } else if (mirror->order.kind == ORDER_RETIRE) {
+    } else if (mirror->admin_op.kind == ADMIN_OP_RETIRE) {
         if (!(wanted->complete & mirror->saved.complete & SIDE_BIT(SIDE_REMOTE))) {
             cause_set(cause, -EBUSY, "the remote copy has just been demoted");
             return false;
@@ -267,20 +267,20 @@ static bool stage(struct mirror *mirror, struct cause *cause)
         regions_set(mirror, wanted->intent, (struct extent){0, wanted->binding.size}, true);
     }
     mirror->must_commit = true;
-    mirror->order.commit_failures = mirror->link.commit_failures;
+    mirror->admin_op.commit_failures = mirror->link.commit_failures;
     return true;
 }
 
-static void tell_workers(struct roll_call *call, unsigned worker)
+static void tell_workers(struct each_worker *call, unsigned worker)
 {
-    struct mirror *mirror = container_of(call, struct mirror, roll_call);
+    struct mirror *mirror = container_of(call, struct mirror, each_worker);
 
-    volume_lane_abort_chores(&mirror->volume->lanes[worker], true);
+    volume_channel_abort_bg_ios(&mirror->volume->channels[worker], true);
 }
 
-static void workers_told(struct roll_call *call)
+static void workers_told(struct each_worker *call)
 {
-    struct mirror *mirror = container_of(call, struct mirror, roll_call);
+    struct mirror *mirror = container_of(call, struct mirror, each_worker);
 
     mirror->release = RELEASE_WAITING;
     mirror_poke(mirror);
@@ -290,12 +290,12 @@ static void start_release(struct mirror *mirror)
 {
     mirror->release = RELEASE_ASKING;
     verify_abandon(mirror, "the mirror was retired");
-    roll_call_start(&mirror->roll_call, mirror->volume->params.loops, tell_workers, workers_told);
+    for_each_worker(&mirror->each_worker, mirror->volume->params.loops, tell_workers, workers_told);
 }
 
-bool orders_release(struct mirror *mirror)
+bool admin_ops_release(struct mirror *mirror)
 {
-    struct completion completion = mirror->order.completion;
+    struct completion completion = mirror->admin_op.completion;
     struct cause cause;
     bool failed = !mirror->saved.retired;
 
@@ -303,11 +303,11 @@ bool orders_release(struct mirror *mirror)
         start_release(mirror);
     if (mirror->release != RELEASE_WAITING)
         return false;
-    if (mirror->volume->mirror_chores > 0 || VOLUME_COUNT(mirror->volume, mirror_users) > 0) {
-        if (mirror->order.kind == ORDER_NONE)
+    if (mirror->volume->mirror_bg_ios > 0 || VOLUME_COUNT(mirror->volume, mirror_users) > 0) {
+        if (mirror->admin_op.kind == ADMIN_OP_NONE)
             return false;
         mirror_reached(mirror, loop_now(mirror->loop) + QUIET_POLL);
-        if (loop_now(mirror->loop) >= mirror->order.deadline) {
+        if (loop_now(mirror->loop) >= mirror->admin_op.deadline) {
             cause_set(&cause, -EBUSY,
                       "the mirror is retired, but its disk has not answered some I/O and cannot "
                       "be let go; repeat the command once it has");
@@ -316,7 +316,7 @@ bool orders_release(struct mirror *mirror)
         return false;
     }
     /* Only a command may take the mirror away: its owner has a disk to close afterwards. */
-    if (mirror->order.kind == ORDER_NONE)
+    if (mirror->admin_op.kind == ADMIN_OP_NONE)
         return false;
     if (failed)
         commit_failure(mirror, &cause);
@@ -325,13 +325,13 @@ bool orders_release(struct mirror *mirror)
     return true;
 }
 
-static void order_recorded(struct mirror *mirror)
+static void admin_op_recorded(struct mirror *mirror)
 {
-    if (mirror->order.kind == ORDER_ACCEPT) {
+    if (mirror->admin_op.kind == ADMIN_OP_ACCEPT) {
         mirror->remote_faulted = false;
         mirror_publish(mirror);
         mirror->link.conflict = false;
-    } else if (mirror->order.kind == ORDER_ROLLFORWARD) {
+    } else if (mirror->admin_op.kind == ADMIN_OP_ROLLFORWARD) {
         mirror->resync.resume_at = 0;
         mirror_tell(mirror, VOLUME_ROLLED_FORWARD,
                     "the remote copy is catching up, and serves again once it has");
@@ -339,7 +339,7 @@ static void order_recorded(struct mirror *mirror)
     finish(mirror, NULL);
 }
 
-void orders_end_accept(struct mirror *mirror, bool recorded)
+void admin_ops_end_accept(struct mirror *mirror, bool recorded)
 {
     const struct metadata *before = &mirror->before_accept;
     struct metadata *wanted = &mirror->wanted;
@@ -360,40 +360,40 @@ void orders_end_accept(struct mirror *mirror, bool recorded)
     memcpy(wanted->intent, before->intent, sizeof(wanted->intent));
 }
 
-static void order_step(struct mirror *mirror)
+static void admin_op_step(struct mirror *mirror)
 {
-    struct order *order = &mirror->order;
+    struct admin_op *admin_op = &mirror->admin_op;
     struct cause cause = {0};
 
-    if (!order->staged) {
-        order->staged = stage(mirror, &cause);
-        if (order->staged)
+    if (!admin_op->staged) {
+        admin_op->staged = stage(mirror, &cause);
+        if (admin_op->staged)
             return;
-        if (loop_now(mirror->loop) >= order->deadline)
+        if (loop_now(mirror->loop) >= admin_op->deadline)
             cause_set(&cause, -EBUSY, "a copy still has I/O that it does not answer; try again");
         if (cause.error)
             finish(mirror, &cause);
         else
             mirror_reached(mirror, loop_now(mirror->loop) + QUIET_POLL);
-    } else if (mirror->link.commit_failures != order->commit_failures) {
-        if (order->kind == ORDER_INIT)
+    } else if (mirror->link.commit_failures != admin_op->commit_failures) {
+        if (admin_op->kind == ADMIN_OP_INIT)
             start_release(mirror);
         else
             finish(mirror, commit_failure(mirror, &cause));
-    } else if (commit_is_current(mirror) && order->kind != ORDER_RETIRE) {
-        order_recorded(mirror);
+    } else if (commit_is_current(mirror) && admin_op->kind != ADMIN_OP_RETIRE) {
+        admin_op_recorded(mirror);
     }
 }
 
-void orders_step(struct mirror *mirror)
+void admin_ops_step(struct mirror *mirror)
 {
     if (mirror->rollback.done)
         rollback_step(mirror);
-    if (mirror->order.kind != ORDER_NONE && mirror->release == RELEASE_NOT)
-        order_step(mirror);
+    if (mirror->admin_op.kind != ADMIN_OP_NONE && mirror->release == RELEASE_NOT)
+        admin_op_step(mirror);
 }
 
-void orders_abandon(struct mirror *mirror)
+void admin_ops_abandon(struct mirror *mirror)
 {
     struct cause cause;
 

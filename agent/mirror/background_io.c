@@ -25,36 +25,36 @@ static bool is_last_piece(const struct transfer *transfer)
 /* The timeout is for telling a silent copy, so each step of a repair gets its own. */
 static void restart_clock(struct transfer *transfer, uint64_t now)
 {
-    transfer->due = time_after(now, transfer->chore->timeout);
+    transfer->due = time_after(now, transfer->bg_io->timeout);
 }
 
-static unsigned sides_read(const struct chore *chore)
+static unsigned sides_read(const struct background_io *bg_io)
 {
-    if (chore->kind == CHORE_FLUSH)
+    if (bg_io->kind == BG_IO_FLUSH)
         return 0;
-    return chore->kind == CHORE_COMPARE ? BOTH_SIDES : SIDE_BIT(chore->side);
+    return bg_io->kind == BG_IO_COMPARE ? BOTH_SIDES : SIDE_BIT(bg_io->side);
 }
 
 static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_t now)
 {
-    const struct chore *chore = transfer->chore;
+    const struct background_io *bg_io = transfer->bg_io;
 
     transfer->sent = 0;
     transfer->succeeded = 0;
     for (enum side side = 0; side < SIDES; side++)
-        if (sides_read(chore) & SIDE_BIT(side))
-            leg_send(transfer, side, IO_READ, side == chore->side ? source_flags : 0,
+        if (sides_read(bg_io) & SIDE_BIT(side))
+            leg_send(transfer, side, IO_READ, side == bg_io->side ? source_flags : 0,
                      current_piece(transfer), &transfer->buffers[side], now);
 }
 
 static void read_piece(struct transfer *transfer, uint64_t now)
 {
-    send_reads(transfer, transfer->chore->kind == CHORE_READ ? 0 : IO_SETTLED, now);
+    send_reads(transfer, transfer->bg_io->kind == BG_IO_READ ? 0 : IO_SETTLED, now);
 }
 
 static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
 {
-    enum side source = transfer->chore->side;
+    enum side source = transfer->bg_io->side;
 
     transfer_owe(transfer, SIDE_BIT(other_side(source)));
     leg_send(transfer, other_side(source), IO_WRITE, flags, current_piece(transfer),
@@ -63,20 +63,20 @@ static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
 
 static void begin(struct transfer *transfer, uint64_t now)
 {
-    struct chore *chore = transfer->chore;
+    struct background_io *bg_io = transfer->bg_io;
     struct extent extent = transfer->range.extent;
     bool dirty = transfer->in_table && dirty_within(&transfer->mirror->dirty, extent);
 
-    if (chore->kind == CHORE_FLUSH) {
-        leg_send(transfer, chore->side, IO_FLUSH, 0, extent, NULL, now);
-    } else if (transfer->range.trailed || (chore->kind == CHORE_COMPARE && dirty)) {
+    if (bg_io->kind == BG_IO_FLUSH) {
+        leg_send(transfer, bg_io->side, IO_FLUSH, 0, extent, NULL, now);
+    } else if (transfer->range.trailed || (bg_io->kind == BG_IO_COMPARE && dirty)) {
         transfer_answer(transfer, -EBUSY);
-    } else if (chore->kind == CHORE_COPY && !dirty) {
+    } else if (bg_io->kind == BG_IO_COPY && !dirty) {
         transfer_answer(transfer, 0);
     } else {
-        if (chore->kind == CHORE_COPY) {
+        if (bg_io->kind == BG_IO_COPY) {
             /* Before reading: whatever is written after this marks the chunks again. */
-            transfer_owe(transfer, SIDE_BIT(other_side(chore->side)));
+            transfer_owe(transfer, SIDE_BIT(other_side(bg_io->side)));
             dirty_clear(&transfer->mirror->dirty, extent);
         }
         restart_clock(transfer, now); /* the wait for the range was no copy's silence */
@@ -86,7 +86,7 @@ static void begin(struct transfer *transfer, uint64_t now)
 
 static void count_differences(struct transfer *transfer)
 {
-    struct chore *chore = transfer->chore;
+    struct background_io *bg_io = transfer->bg_io;
     struct extent piece = current_piece(transfer);
     const char *remote = transfer->buffers[SIDE_REMOTE]->data;
     const char *local = transfer->buffers[SIDE_LOCAL]->data;
@@ -94,27 +94,27 @@ static void count_differences(struct transfer *transfer)
     for (uint64_t at = 0; at < piece.length; at += COMPARE_UNIT) {
         if (memcmp(remote + at, local + at, COMPARE_UNIT) == 0)
             continue;
-        if (chore->differing_bytes == 0)
-            chore->first_difference = piece.offset + at;
-        chore->differing_bytes += COMPARE_UNIT;
+        if (bg_io->differing_bytes == 0)
+            bg_io->first_difference = piece.offset + at;
+        bg_io->differing_bytes += COMPARE_UNIT;
     }
 }
 
 /* Returns whether it has sent a write. */
 static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
 {
-    struct chore *chore = transfer->chore;
-    const void *data = transfer->buffers[chore->side]->data;
+    struct background_io *bg_io = transfer->bg_io;
+    const void *data = transfer->buffers[bg_io->side]->data;
     uint64_t length = current_piece(transfer).length;
 
-    if (chore->kind == CHORE_READ) {
-        if (chore->data)
-            memcpy((char *)chore->data + transfer->progress, data, length);
+    if (bg_io->kind == BG_IO_READ) {
+        if (bg_io->data)
+            memcpy((char *)bg_io->data + transfer->progress, data, length);
         else
-            chore->checksum = crc64_ecma_refl(chore->checksum, data, length);
+            bg_io->checksum = crc64_ecma_refl(bg_io->checksum, data, length);
         return false;
     }
-    if (chore->kind == CHORE_COPY) {
+    if (bg_io->kind == BG_IO_COPY) {
         write_piece(transfer, 0, now);
         /* The application need not wait for the slower copy. */
         if (is_last_piece(transfer))
@@ -124,7 +124,7 @@ static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
     if (!differs)
         return false;
     count_differences(transfer);
-    if (!chore->repair)
+    if (!bg_io->repair)
         return false;
     restart_clock(transfer, now);
     write_piece(transfer, IO_FUA, now);
@@ -133,15 +133,15 @@ static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
 
 static void fail(struct transfer *transfer, unsigned culprits, int error)
 {
-    struct chore *chore = transfer->chore;
+    struct background_io *bg_io = transfer->bg_io;
 
-    chore->culprit = first_side(culprits);
-    transfer_answer(transfer, error ? error : transfer->legs[chore->culprit].error);
+    bg_io->culprit = first_side(culprits);
+    transfer_answer(transfer, error ? error : transfer->legs[bg_io->culprit].error);
 }
 
 static bool has_written(const struct transfer *transfer)
 {
-    enum side destination = other_side(transfer->chore->side);
+    enum side destination = other_side(transfer->bg_io->side);
 
     return (transfer->sent & SIDE_BIT(destination)) &&
            transfer->legs[destination].io.op == IO_WRITE;
@@ -160,7 +160,7 @@ static bool has_read_a_difference(const struct transfer *transfer)
  */
 static bool needs_flush(const struct transfer *transfer, bool differs)
 {
-    enum side side = transfer->chore->side;
+    enum side side = transfer->bg_io->side;
     const struct leg *source = &transfer->legs[side];
 
     if (!(transfer->sent & SIDE_BIT(side)) || !(source->io.flags & IO_SETTLED) ||
@@ -173,26 +173,27 @@ static bool needs_flush(const struct transfer *transfer, bool differs)
 static void flush_source(struct transfer *transfer, uint64_t now)
 {
     restart_clock(transfer, now);
-    transfer->chore->flushing = true;
+    transfer->bg_io->flushing = true;
     transfer->sent = 0;
     transfer->succeeded = 0;
-    leg_send(transfer, transfer->chore->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
+    leg_send(transfer, transfer->bg_io->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
 }
 
-/* The local flush cannot be called back. The chore outlasts it, but holds up no write for it. */
+/* The local flush cannot be called back. The background I/O outlasts it, but holds up no write for
+ * it. */
 static void await_local_flush(struct transfer *transfer, uint64_t now)
 {
-    struct volume_lane *lane = transfer->lane;
+    struct volume_channel *channel = transfer->channel;
 
-    if (transfer->in_table && range_is_wanted(&lane->volume->ranges, &transfer->range))
+    if (transfer->in_table && range_is_wanted(&channel->volume->ranges, &transfer->range))
         transfer_leave_table(transfer);
     restart_clock(transfer, now);
-    loop_timer_by(lane->loop, &lane->timer, transfer->due);
+    loop_timer_by(channel->loop, &channel->timer, transfer->due);
 }
 
 static void read_again(struct transfer *transfer, uint64_t now)
 {
-    transfer->chore->flushing = false;
+    transfer->bg_io->flushing = false;
     restart_clock(transfer, now);
     if (transfer->in_table)
         send_reads(transfer, 0, now);
@@ -214,7 +215,7 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
 
     if (needs_flush(transfer, differs)) {
         if (differs && !may_differ(transfer))
-            transfer->chore->saw_difference = true;
+            transfer->bg_io->saw_difference = true;
         flush_source(transfer, now);
         return;
     }
@@ -226,7 +227,7 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
         transfer_answer(transfer, -ECANCELED);
         return;
     }
-    if (transfer->chore->flushing) {
+    if (transfer->bg_io->flushing) {
         read_again(transfer, now);
         return;
     }
@@ -234,14 +235,14 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
         transfer_answer(transfer, -EBUSY);
         return;
     }
-    if (transfer->chore->kind != CHORE_FLUSH && !has_written(transfer) &&
+    if (transfer->bg_io->kind != BG_IO_FLUSH && !has_written(transfer) &&
         use_piece(transfer, differs, now))
         return;
     if (is_last_piece(transfer)) {
         transfer_answer(transfer, 0);
         return;
     }
-    if (transfer->chore->kind == CHORE_COMPARE)
+    if (transfer->bg_io->kind == BG_IO_COMPARE)
         transfer->owed = 0;
     transfer->progress += current_piece(transfer).length;
     /* If the next piece cannot even start, the copy still counts as missed. */
@@ -251,15 +252,15 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
 
 static void advance(struct transfer *transfer, uint64_t now)
 {
-    const struct chore *chore = transfer->chore;
-    struct volume_lane *lane = transfer->lane;
+    const struct background_io *bg_io = transfer->bg_io;
+    struct volume_channel *channel = transfer->channel;
 
-    loop_timer_by(lane->loop, &lane->timer, transfer->due);
+    loop_timer_by(channel->loop, &channel->timer, transfer->due);
     if (transfer->phase == TRANSFER_ENTERED)
         begin(transfer, now);
     else if (transfer->phase == TRANSFER_SENT && !transfer->pending)
         continue_with_legs_done(transfer, now);
-    else if (now >= transfer->due && chore->flushing && chore->side == SIDE_LOCAL)
+    else if (now >= transfer->due && bg_io->flushing && bg_io->side == SIDE_LOCAL)
         await_local_flush(transfer, now);
     else if (now >= transfer->due)
         fail(transfer, transfer->pending, transfer->pending ? -ETIMEDOUT : -EBUSY);
@@ -267,63 +268,63 @@ static void advance(struct transfer *transfer, uint64_t now)
 
 static void start_on_worker(struct task *task)
 {
-    struct chore *chore = container_of(task, struct chore, start);
-    struct volume_lane *lane = &chore->volume->lanes[0];
-    uint64_t now = loop_now(lane->loop);
-    unsigned buffers = (unsigned)__builtin_popcount(sides_read(chore));
+    struct background_io *bg_io = container_of(task, struct background_io, start);
+    struct volume_channel *channel = &bg_io->volume->channels[0];
+    uint64_t now = loop_now(channel->loop);
+    unsigned buffers = (unsigned)__builtin_popcount(sides_read(bg_io));
     struct transfer *transfer;
 
-    if (lane->background_buffers < buffers) {
-        chore->error = -EBUSY;
-        loop_post(chore->volume->params.loops->control, &chore->finish);
+    if (channel->background_buffers < buffers) {
+        bg_io->error = -EBUSY;
+        loop_post(bg_io->volume->params.loops->control, &bg_io->finish);
         return;
     }
-    transfer = transfer_take(lane, chore->extent, advance);
-    transfer->chore = chore;
-    lane->background_buffers -= buffers;
+    transfer = transfer_take(channel, bg_io->extent, advance);
+    transfer->bg_io = bg_io;
+    channel->background_buffers -= buffers;
     for (enum side side = 0; side < SIDES; side++)
         transfer->buffers[side] =
-            sides_read(chore) & SIDE_BIT(side) ? buffer_take(lane->pool) : NULL;
+            sides_read(bg_io) & SIDE_BIT(side) ? buffer_take(channel->pool) : NULL;
     restart_clock(transfer, now);
-    transfer->piece_size = chore->volume->max_transfer;
-    if (chore->of_mirror)
+    transfer->piece_size = bg_io->volume->max_transfer;
+    if (bg_io->of_mirror)
         transfer_join_mirror(transfer);
-    if (chore->kind == CHORE_COPY || chore->kind == CHORE_COMPARE)
+    if (bg_io->kind == BG_IO_COPY || bg_io->kind == BG_IO_COMPARE)
         transfer_enter(transfer);
     advance(transfer, now);
 }
 
-void chore_return_buffers(struct transfer *transfer)
+void bg_io_return_buffers(struct transfer *transfer)
 {
     for (enum side side = 0; side < SIDES; side++) {
         if (!transfer->buffers[side])
             continue;
         buffer_release(transfer->buffers[side]);
-        transfer->lane->background_buffers++;
+        transfer->channel->background_buffers++;
     }
 }
 
 static void finish_on_control(struct task *task)
 {
-    struct chore *chore = container_of(task, struct chore, finish);
-    struct volume *volume = chore->volume;
+    struct background_io *bg_io = container_of(task, struct background_io, finish);
+    struct volume *volume = bg_io->volume;
 
-    chore->running = false;
-    chore->flushing = false;
-    volume->chores--;
-    volume->mirror_chores -= chore->of_mirror;
-    chore->done(chore);
+    bg_io->running = false;
+    bg_io->flushing = false;
+    volume->bg_ios--;
+    volume->mirror_bg_ios -= bg_io->of_mirror;
+    bg_io->done(bg_io);
 }
 
-void chore_start(struct volume *volume, struct chore *chore)
+void bg_io_start(struct volume *volume, struct background_io *bg_io)
 {
-    chore->volume = volume;
-    chore->running = true;
-    chore->started = loop_now(volume->params.loops->control);
-    chore->differing_bytes = 0;
-    volume->chores++;
-    volume->mirror_chores += chore->of_mirror;
-    task_init(&chore->start, start_on_worker);
-    task_init(&chore->finish, finish_on_control);
-    loop_post(volume->lanes[0].loop, &chore->start);
+    bg_io->volume = volume;
+    bg_io->running = true;
+    bg_io->started = loop_now(volume->params.loops->control);
+    bg_io->differing_bytes = 0;
+    volume->bg_ios++;
+    volume->mirror_bg_ios += bg_io->of_mirror;
+    task_init(&bg_io->start, start_on_worker);
+    task_init(&bg_io->finish, finish_on_control);
+    loop_post(volume->channels[0].loop, &bg_io->start);
 }

@@ -4,66 +4,66 @@
 
 #include "agent/mirror/data_path.h"
 
-void volume_lane_answer(struct volume_lane *lane, struct request *request, int error)
+void volume_channel_answer(struct volume_channel *channel, struct request *request, int error)
 {
     /* An attempt that still has the buffer has a credit too, which pays for the new one. */
     if (buffer_is_shared(request->buffer))
-        buffer_replace(&request->buffer, buffer_take(lane->pool));
+        buffer_replace(&request->buffer, buffer_take(channel->pool));
     request->error = error;
-    list_append(&lane->finished, &request->link);
-    loop_defer(lane->loop, &lane->deliver);
+    list_append(&channel->finished, &request->link);
+    loop_defer(channel->loop, &channel->deliver);
 }
 
-void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
-                          int error)
+void volume_channel_report_fault(struct volume_channel *channel, enum side side, enum fault fault,
+                                 int error)
 {
-    struct volume *volume = lane->volume;
+    struct volume *volume = channel->volume;
 
-    if (lane->closed)
+    if (channel->closed)
         return;
-    volume->link->complaints[side][complaint] = error;
+    volume->link->faults[side][fault] = error;
     loop_post(volume->params.loops->control, &volume->link->attention);
 }
 
 void volume_submit(struct volume *volume, unsigned worker, struct request *request)
 {
-    struct volume_lane *lane = &volume->lanes[worker];
+    struct volume_channel *channel = &volume->channels[worker];
 
-    request->arrived = loop_now(lane->loop);
-    counter_add(&lane->requests, 1);
+    request->arrived = loop_now(channel->loop);
+    counter_add(&channel->requests, 1);
     if (volume->failing) {
-        incident_note_failure(lane, request, NULL, -EIO);
-        volume_lane_answer(lane, request, -EIO);
+        incident_note_failure(channel, request, NULL, -EIO);
+        volume_channel_answer(channel, request, -EIO);
     } else {
-        request_start(lane, request, request->arrived);
+        request_start(channel, request, request->arrived);
     }
 }
 
-static void record(struct volume_lane *lane, const struct request *request, uint64_t now)
+static void record(struct volume_channel *channel, const struct request *request, uint64_t now)
 {
     bool write = request->op == IO_WRITE;
 
     if (request->error) {
-        counter_add(&lane->errors, 1);
+        counter_add(&channel->errors, 1);
     } else if (write || request->op == IO_READ) {
-        counter_add(write ? &lane->bytes_written : &lane->bytes_read, request->length);
+        counter_add(write ? &channel->bytes_written : &channel->bytes_read, request->length);
         live_histogram_record(
-            &lane->latency[LATENCY_APPLICATION][io_class_of(write, request->length)],
+            &channel->latency[LATENCY_APPLICATION][io_class_of(write, request->length)],
             now - request->arrived);
     }
 }
 
-static void deliver(struct volume_lane *lane)
+static void deliver(struct volume_channel *channel)
 {
-    uint64_t now = loop_now(lane->loop);
+    uint64_t now = loop_now(channel->loop);
     struct link due;
 
-    list_take_all(&due, &lane->finished);
+    list_take_all(&due, &channel->finished);
     while (!list_empty(&due)) {
         struct request *request = container_of(list_pop(&due), struct request, link);
 
-        record(lane, request, now);
-        counter_add(&lane->requests, UINT64_MAX);
+        record(channel, request, now);
+        counter_add(&channel->requests, UINT64_MAX);
         request->done(request, request->error);
     }
 }
@@ -80,36 +80,36 @@ static void visit_transfers(struct link *transfers, void (*visit)(struct transfe
 
 static void advance(struct transfer *transfer)
 {
-    if (transfer->request && transfer->lane->volume->failing)
+    if (transfer->request && transfer->channel->volume->failing)
         transfer_answer(transfer, -EIO);
     else
-        transfer->advance(transfer, loop_now(transfer->lane->loop));
+        transfer->advance(transfer, loop_now(transfer->channel->loop));
 }
 
-static void review(struct volume_lane *lane)
+static void review(struct volume_channel *channel)
 {
-    if (lane->closed)
+    if (channel->closed)
         return;
-    visit_transfers(&lane->trailing, transfer_review_trailing);
-    visit_transfers(&lane->active, advance);
-    deliver(lane);
+    visit_transfers(&channel->trailing, transfer_review_trailing);
+    visit_transfers(&channel->active, advance);
+    deliver(channel);
 }
 
-static void abort_chore(struct transfer *transfer)
+static void abort_bg_io(struct transfer *transfer)
 {
-    if (transfer->chore)
+    if (transfer->bg_io)
         transfer_answer(transfer, -ECANCELED);
 }
 
-static void abort_mirror_chore(struct transfer *transfer)
+static void abort_mirror_bg_io(struct transfer *transfer)
 {
     if (transfer->mirror)
-        abort_chore(transfer);
+        abort_bg_io(transfer);
 }
 
-void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only)
+void volume_channel_abort_bg_ios(struct volume_channel *channel, bool of_mirror_only)
 {
-    visit_transfers(&lane->active, of_mirror_only ? abort_mirror_chore : abort_chore);
+    visit_transfers(&channel->active, of_mirror_only ? abort_mirror_bg_io : abort_bg_io);
 }
 
 static void give_up_request(struct transfer *transfer)
@@ -118,24 +118,24 @@ static void give_up_request(struct transfer *transfer)
         transfer_answer(transfer, -ESHUTDOWN);
 }
 
-void volume_lane_drop_requests(struct volume_lane *lane)
+void volume_channel_drop_requests(struct volume_channel *channel)
 {
-    visit_transfers(&lane->active, give_up_request);
-    list_init(&lane->finished);
+    visit_transfers(&channel->active, give_up_request);
+    list_init(&channel->finished);
 }
 
-void volume_lane_close(struct volume_lane *lane)
+void volume_channel_close(struct volume_channel *channel)
 {
-    lane->closed = true;
-    timer_stop(&lane->timer);
-    stall_watch_close(lane);
-    loop_cancel(lane->loop, &lane->deliver);
+    channel->closed = true;
+    timer_stop(&channel->timer);
+    stall_watch_close(channel);
+    loop_cancel(channel->loop, &channel->deliver);
 }
 
-void volume_wake_lanes(struct volume *volume)
+void volume_wake_channels(struct volume *volume)
 {
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
-        loop_post(volume->lanes[i].loop, &volume->lanes[i].wake);
+        loop_post(volume->channels[i].loop, &volume->channels[i].wake);
 }
 
 uint64_t volume_count(const struct volume *volume, size_t member_offset)
@@ -143,49 +143,49 @@ uint64_t volume_count(const struct volume *volume, size_t member_offset)
     uint64_t total = 0;
 
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
-        total += *(const _Atomic uint64_t *)((const char *)&volume->lanes[i] + member_offset);
+        total += *(const _Atomic uint64_t *)((const char *)&volume->channels[i] + member_offset);
     return total;
 }
 
 static void on_timer(struct timer *timer)
 {
-    review(container_of(timer, struct volume_lane, timer));
+    review(container_of(timer, struct volume_channel, timer));
 }
 
 static void on_wake(struct task *task)
 {
-    review(container_of(task, struct volume_lane, wake));
+    review(container_of(task, struct volume_channel, wake));
 }
 
 static void on_deliver(struct task *task)
 {
-    deliver(container_of(task, struct volume_lane, deliver));
+    deliver(container_of(task, struct volume_channel, deliver));
 }
 
-int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker)
+int volume_channel_init(struct volume_channel *channel, struct volume *volume, unsigned worker)
 {
     const struct buffer_arena *arena = volume->params.arena;
-    size_t count = transfers_per_lane(volume);
+    size_t count = transfers_per_channel(volume);
 
-    lane->volume = volume;
-    lane->worker = worker;
-    lane->loop = volume->params.loops->workers[worker];
-    lane->pool = &arena->pools[worker];
-    lane->transfers = calloc_lines(count, sizeof(*lane->transfers));
-    if (!lane->transfers)
+    channel->volume = volume;
+    channel->worker = worker;
+    channel->loop = volume->params.loops->workers[worker];
+    channel->pool = &arena->pools[worker];
+    channel->transfers = calloc_lines(count, sizeof(*channel->transfers));
+    if (!channel->transfers)
         return -ENOMEM;
-    lane->disk_credits = arena->credits;
-    lane->background_buffers = BACKGROUND_BUFFERS;
-    list_init(&lane->unused);
-    list_init(&lane->active);
-    list_init(&lane->trailing);
-    list_init(&lane->awaiting_credit);
-    list_init(&lane->finished);
+    channel->disk_credits = arena->credits;
+    channel->background_buffers = BACKGROUND_BUFFERS;
+    list_init(&channel->unused);
+    list_init(&channel->active);
+    list_init(&channel->trailing);
+    list_init(&channel->awaiting_credit);
+    list_init(&channel->finished);
     for (size_t i = 0; i < count; i++)
-        transfer_init(&lane->transfers[i], lane);
-    timer_init(&lane->timer, on_timer);
-    task_init(&lane->wake, on_wake);
-    task_init(&lane->deliver, on_deliver);
-    stall_watch_init(&lane->stall_watch);
+        transfer_init(&channel->transfers[i], channel);
+    timer_init(&channel->timer, on_timer);
+    task_init(&channel->wake, on_wake);
+    task_init(&channel->deliver, on_deliver);
+    stall_watch_init(&channel->stall_watch);
     return 0;
 }

@@ -19,7 +19,7 @@ static void set_step(struct mirror *mirror, enum closing_step step)
 
 void mirror_close(struct mirror *mirror, bool drained)
 {
-    orders_abandon(mirror);
+    admin_ops_abandon(mirror);
     mirror->commit_error = 0; /* one more try, without waiting for the next retry */
     if (mirror->saved.retired || mirror->wanted.retired || mirror->release != RELEASE_NOT ||
         mirror->recovery.due || mirror->wanted.doubt.restored || !drained ||
@@ -34,35 +34,35 @@ void mirror_close(struct mirror *mirror, bool drained)
     }
     for (enum side side = 0; side < SIDES; side++)
         if (mirror_has(mirror, side))
-            mirror_start_chore(mirror, &mirror->closing_flushes[side], CHORE_FLUSH, side,
+            mirror_start_bg_io(mirror, &mirror->closing_flushes[side], BG_IO_FLUSH, side,
                                (struct extent){0}, STEP_TIMEOUT);
     set_step(mirror, CLOSING_FLUSH);
 }
 
-static void fingerprint_flushed(struct chore *chore)
+static void fingerprint_flushed(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
-    enum side side = chore->side;
+    struct mirror *mirror = bg_io->volume->mirror;
+    enum side side = bg_io->side;
     const struct fingerprinter *taken = &mirror->fingerprinters[side];
 
     mirror_poke(mirror);
-    if (chore->error)
+    if (bg_io->error)
         return;
     mirror->wanted.fingerprints[side] = taken->ends;
-    mirror->wanted.samples[side] = taken->chore.error ? (struct samples){0} : taken->samples;
+    mirror->wanted.samples[side] = taken->bg_io.error ? (struct samples){0} : taken->samples;
     mirror->wanted.fingerprinted |= SIDE_BIT(side);
 }
 
-static void fingerprint_taken(struct chore *chore)
+static void fingerprint_taken(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
-    struct chore *flush = &mirror->closing_flushes[chore->side];
+    struct mirror *mirror = bg_io->volume->mirror;
+    struct background_io *flush = &mirror->closing_flushes[bg_io->side];
 
-    if (!fingerprint_finished(chore) || !mirror->fingerprinters[chore->side].has_ends)
+    if (!fingerprint_finished(bg_io) || !mirror->fingerprinters[bg_io->side].has_ends)
         return;
     /* An abandoned write may have reached the cache since the first flush, and been read. */
     flush->done = fingerprint_flushed;
-    mirror_start_chore(mirror, flush, CHORE_FLUSH, chore->side, (struct extent){0}, STEP_TIMEOUT);
+    mirror_start_bg_io(mirror, flush, BG_IO_FLUSH, bg_io->side, (struct extent){0}, STEP_TIMEOUT);
 }
 
 static void note_lost_cache(struct mirror *mirror, enum side side)
@@ -147,7 +147,7 @@ static void after_fingerprints(struct mirror *mirror)
 
 void closing_step(struct mirror *mirror)
 {
-    if (mirror->closing == CLOSING_NOT || mirror->volume->mirror_chores > 0 || mirror->map_busy ||
+    if (mirror->closing == CLOSING_NOT || mirror->volume->mirror_bg_ios > 0 || mirror->map_busy ||
         mirror->committing || mirror->release == RELEASE_ASKING)
         return;
     if (mirror->closing == CLOSING_FLUSH) {

@@ -72,7 +72,7 @@ static void take_back(struct mirror *mirror, int error)
     mirror->commit_error = error;
     intent_arm(mirror);
     mirror->link.commit_failures++;
-    volume_wake_lanes(mirror->volume);
+    volume_wake_channels(mirror->volume);
 }
 
 static void record_written(struct task *task)
@@ -86,7 +86,7 @@ static void record_written(struct task *task)
                     "written again; never restore an older backup of it");
     mirror->store->replaced = false;
     if (mirror->accepting)
-        orders_end_accept(mirror, mirror->job_error == 0);
+        admin_ops_end_accept(mirror, mirror->job_error == 0);
     if (mirror->job_error)
         take_back(mirror, mirror->job_error);
     else

@@ -16,12 +16,13 @@ void conflict_step(struct mirror *mirror)
 {
     struct cause reason;
 
-    if (!mirror->link.conflict || mirror->wanted.conflict || mirror->order.kind == ORDER_ACCEPT)
+    if (!mirror->link.conflict || mirror->wanted.conflict ||
+        mirror->admin_op.kind == ADMIN_OP_ACCEPT)
         return;
     mirror->wanted.conflict = true;
     conflict_explain(&reason);
     mirror_tell(mirror, VOLUME_RESERVED, "%s", reason.text);
     verify_abandon(mirror, "another host has reserved the namespace");
     if (mirror->volume->state < VOLUME_CLOSING)
-        volume_wake_lanes(mirror->volume);
+        volume_wake_channels(mirror->volume);
 }

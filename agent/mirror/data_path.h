@@ -1,6 +1,7 @@
 /*
- * The workers' half of a volume. Each request, and each chore of the mirror's, becomes a transfer
- * with up to one leg on each copy. A transfer outlives its answer while a leg is still under way.
+ * The workers' half of a volume. Each request, and each background I/O of the mirror's, becomes a
+ * transfer with up to one leg on each copy. A transfer outlives its answer while a leg is still
+ * under way.
  */
 #pragma once
 
@@ -13,7 +14,7 @@
 #include "fabric/base/speed.h"
 
 #define COPIES_AT_ONCE 4 /* of a resync */
-#define FLUSH_CHORES_MOST 8
+#define FLUSH_BG_IOS_MOST 8
 
 /* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
 enum mode_flag {
@@ -24,12 +25,12 @@ enum mode_flag {
 };
 
 /* What a worker has against a copy. */
-enum complaint {
-    COMPLAINT_ERROR,      /* a change or a flush failed */
-    COMPLAINT_UNREADABLE, /* a read failed that the other copy served */
-    COMPLAINT_SILENT,
-    COMPLAINT_MISSED, /* through no fault of its own, such as a fence */
-    COMPLAINTS,
+enum fault {
+    FAULT_ERROR,      /* a change or a flush failed */
+    FAULT_UNREADABLE, /* a read failed that the other copy served */
+    FAULT_SILENT,
+    FAULT_MISSED, /* through no fault of its own, such as a fence */
+    FAULTS,
 };
 
 struct recent_write {
@@ -47,14 +48,14 @@ struct recent_writes {
 struct mirror_link {
     struct dirty_map dirty;
     struct tracking *tracking;
-    struct tracking_slot *slots; /* one for each transfer of each lane */
+    struct tracking_slot *slots; /* one for each transfer of each channel */
     struct recent_writes *recent;
     unsigned region_shift;
     _Atomic uint64_t armed[INTENT_WORDS];     /* regions durably marked, and staying so */
     _Atomic uint64_t requested[INTENT_WORDS]; /* regions that a change waits for */
     atomic_bool touched[INTENT_REGIONS_MAX];
     atomic_uint commit_failures;
-    atomic_int complaints[SIDES][COMPLAINTS]; /* a negative errno each, or 0 */
+    atomic_int faults[SIDES][FAULTS]; /* a negative errno each, or 0 */
     _Atomic uint64_t unreadable_offset;
     atomic_uint doubted;  /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
     atomic_bool conflict; /* the remote is reserved against this host */
@@ -66,7 +67,7 @@ struct mirror_link {
 struct leg {
     struct copy_io io;
     struct transfer *transfer;
-    struct buffer **owners; /* the request's or the chore's */
+    struct buffer **owners; /* the request's or the background I/O's */
     struct buffer *held;    /* by an I/O on a plain disk */
     struct link waiting;    /* for a credit of that disk */
     bool measured;
@@ -82,11 +83,11 @@ enum transfer_phase {
 
 struct transfer {
     struct link link;
-    struct volume_lane *lane;
+    struct volume_channel *channel;
     /* Takes the next step, whatever has happened since the last. */
     void (*advance)(struct transfer *transfer, uint64_t now);
     struct request *request;
-    struct chore *chore;
+    struct background_io *bg_io;
     struct mirror_link *mirror; /* NULL if there was none at the start */
     enum transfer_phase phase;
     struct range range;
@@ -95,9 +96,9 @@ struct transfer {
     unsigned commit_failures;
     unsigned losses;
     uint64_t due;
-    uint64_t progress; /* a chore's bytes */
+    uint64_t progress; /* a background I/O's bytes */
     uint32_t piece_size;
-    struct buffer *buffers[SIDES]; /* a chore's */
+    struct buffer *buffers[SIDES]; /* a background I/O's */
 
     /* SIDE_BITs. */
     unsigned sent;
@@ -107,7 +108,7 @@ struct transfer {
     struct leg legs[SIDES];
 };
 
-struct volume_lane {
+struct volume_channel {
     _Alignas(CACHE_LINE) struct volume *volume;
     unsigned worker;
     struct loop *loop;
@@ -121,7 +122,7 @@ struct volume_lane {
     struct link finished; /* requests whose `done` is due */
     unsigned disk_credits;
     struct link awaiting_credit; /* legs */
-    unsigned background_buffers; /* left for chores */
+    unsigned background_buffers; /* left for background I/Os */
     struct transfer *zeroing;    /* the one large zero that is on the copies */
     uint64_t zeroed_at;          /* when the last one succeeded */
 
@@ -140,21 +141,21 @@ struct volume_lane {
     struct live_histogram latency[LATENCY_SOURCES][IO_CLASSES];
     struct stall_watch stall_watch;
 };
-ASSERT_WHOLE_LINES(struct volume_lane);
+ASSERT_WHOLE_LINES(struct volume_channel);
 
-enum chore_kind {
-    CHORE_READ,    /* `side` into `data`, or else into `checksum` */
-    CHORE_FLUSH,   /* `side` */
-    CHORE_COPY,    /* dirty chunks, from `side` to the other */
-    CHORE_COMPARE, /* with `repair`, from `side` to the other; `side` is flushed first */
+enum bg_io_kind {
+    BG_IO_READ,    /* `side` into `data`, or else into `checksum` */
+    BG_IO_FLUSH,   /* `side` */
+    BG_IO_COPY,    /* dirty chunks, from `side` to the other */
+    BG_IO_COMPARE, /* with `repair`, from `side` to the other; `side` is flushed first */
 };
 
 /*
  * Background I/O that the control loop hands to worker 0. -EBUSY means "not now": the blocks are
  * fenced or in use, or too much else is under way.
  */
-struct chore {
-    enum chore_kind kind;
+struct background_io {
+    enum bg_io_kind kind;
     enum side side;
     struct extent extent;
     uint64_t timeout;
@@ -162,7 +163,7 @@ struct chore {
     bool of_mirror; /* else it needs none, and is on the remote */
     bool probe;     /* of the local disk: its latency counts */
     void *data;
-    void (*done)(struct chore *chore);
+    void (*done)(struct background_io *bg_io);
 
     bool running;
     atomic_bool flushing;       /* `side`, before reading it again */
@@ -189,12 +190,13 @@ enum volume_state {
 
 struct volume {
     struct volume_params params;
-    struct volume_lane *lanes;
+    struct volume_channel *channels;
     struct copy *copies[SIDES];
     struct mirror_link *link; /* set before MODE_MIRRORED is */
     atomic_uint mode;
     _Atomic uint64_t mirror_timeout;
-    _Atomic uint64_t patience; /* the longest that a request waits for anything but the remote */
+    _Atomic uint64_t
+        request_timeout; /* the longest that a request waits for anything but the remote */
     _Atomic uint32_t max_transfer;
     atomic_bool can_zero;
     atomic_bool failing;
@@ -204,13 +206,13 @@ struct volume {
     _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
     struct mirror_host *host;
-    unsigned chores;
-    unsigned mirror_chores;
+    unsigned bg_ios;
+    unsigned mirror_bg_ios;
     unsigned peeks;
     uint64_t drain_until;
     struct timer stop_timer;
-    struct roll_call roll_call;
-    struct chore last_flush;
+    struct each_worker each_worker;
+    struct background_io last_flush;
     struct incidents incidents;
 
     struct range_table ranges;
@@ -218,12 +220,13 @@ struct volume {
 /* Workers read the first part for every I/O, and the control loop writes the second. */
 ASSERT_OWN_LINES(struct volume, params, state);
 
-/* Each request's and chore's, as many that the remote is cancelling, and those left on a disk. */
-static inline unsigned transfers_per_lane(const struct volume *volume)
+/* Each request's and background I/O's, as many that the remote is cancelling, and those left on a
+ * disk. */
+static inline unsigned transfers_per_channel(const struct volume *volume)
 {
     const struct buffer_arena *arena = volume->params.arena;
 
-    return 2 * (arena->depth + BACKGROUND_BUFFERS + FLUSH_CHORES_MOST) + arena->credits;
+    return 2 * (arena->depth + BACKGROUND_BUFFERS + FLUSH_BG_IOS_MOST) + arena->credits;
 }
 
 /* The application's next flush fails. */
@@ -246,23 +249,23 @@ static inline bool is_reserved(const struct transfer *transfer)
     return transfer->mirror && transfer->mirror->conflict;
 }
 
-/* lane.c */
-/* Only while the mode has MODE_MIRRORED, or one of the lane's transfers has the mirror. */
-void volume_lane_complain(struct volume_lane *lane, enum side side, enum complaint complaint,
-                          int error);
-int volume_lane_init(struct volume_lane *lane, struct volume *volume, unsigned worker);
-void volume_lane_answer(struct volume_lane *lane, struct request *request, int error);
-void volume_lane_abort_chores(struct volume_lane *lane, bool of_mirror_only);
-void volume_lane_drop_requests(struct volume_lane *lane);
-void volume_lane_close(struct volume_lane *lane);
-void volume_wake_lanes(struct volume *volume);
-/* Sums one of the lanes' counters. */
+/* channel.c */
+/* Only while the mode has MODE_MIRRORED, or one of the channel's transfers has the mirror. */
+void volume_channel_report_fault(struct volume_channel *channel, enum side side, enum fault fault,
+                                 int error);
+int volume_channel_init(struct volume_channel *channel, struct volume *volume, unsigned worker);
+void volume_channel_answer(struct volume_channel *channel, struct request *request, int error);
+void volume_channel_abort_bg_ios(struct volume_channel *channel, bool of_mirror_only);
+void volume_channel_drop_requests(struct volume_channel *channel);
+void volume_channel_close(struct volume_channel *channel);
+void volume_wake_channels(struct volume *volume);
+/* Sums one of the channels' counters. */
 uint64_t volume_count(const struct volume *volume, size_t member_offset);
-#define VOLUME_COUNT(volume, member) volume_count(volume, offsetof(struct volume_lane, member))
+#define VOLUME_COUNT(volume, member) volume_count(volume, offsetof(struct volume_channel, member))
 
 /* transfer.c */
-void transfer_init(struct transfer *transfer, struct volume_lane *lane);
-struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+void transfer_init(struct transfer *transfer, struct volume_channel *channel);
+struct transfer *transfer_take(struct volume_channel *channel, struct extent extent,
                                void (*advance)(struct transfer *transfer, uint64_t now));
 /* Into the range table. Its phase says whether it has to wait there. */
 void transfer_enter(struct transfer *transfer);
@@ -271,8 +274,7 @@ void transfer_join_mirror(struct transfer *transfer);
 unsigned transfer_mode(struct transfer *transfer);
 /* Before it changes a copy or the dirty map: its range is dirty unless these succeed. */
 void transfer_owe(struct transfer *transfer, unsigned sides);
-void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
-                       int error);
+void transfer_report_fault(struct transfer *transfer, enum side side, enum fault fault, int error);
 /* The error of a leg that has failed. */
 int transfer_error(const struct transfer *transfer);
 void transfer_leave_table(struct transfer *transfer);
@@ -283,16 +285,16 @@ void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
 
 /* leg.c */
 void leg_init(struct leg *leg, struct transfer *transfer);
-/* `buffer` is where the request or chore keeps its own. */
+/* `buffer` is where the request or background I/O keeps its own. */
 void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
               struct extent extent, struct buffer **buffer, uint64_t now);
 /* Nothing more is sent for it. What a disk already has stays pending until it ends. */
 void leg_cancel(struct transfer *transfer, enum side side);
 
 /* request.c */
-void request_start(struct volume_lane *lane, struct request *request, uint64_t now);
+void request_start(struct volume_channel *channel, struct request *request, uint64_t now);
 
-/* chore.c */
-void chore_return_buffers(struct transfer *transfer);
+/* background_io.c */
+void bg_io_return_buffers(struct transfer *transfer);
 /* On the control loop. */
-void chore_start(struct volume *volume, struct chore *chore);
+void bg_io_start(struct volume *volume, struct background_io *bg_io);

@@ -66,21 +66,21 @@ void mirror_blame(struct mirror *mirror, enum side side, int error)
     }
 }
 
-static void hear(struct mirror *mirror, enum side side, enum complaint complaint, int error)
+static void hear(struct mirror *mirror, enum side side, enum fault fault, int error)
 {
     const struct copy *copy = mirror->volume->copies[side];
 
-    if (complaint == COMPLAINT_MISSED) {
+    if (fault == FAULT_MISSED) {
         mirror_demote(mirror, side,
                       error == -EBUSY ? "missed a write to blocks that are fenced"
                                       : "missed a write");
         return;
     }
     mirror_blame(mirror, side, error);
-    if (complaint == COMPLAINT_ERROR && copy && copy->volatile_cache)
+    if (fault == FAULT_ERROR && copy && copy->volatile_cache)
         intent_spoil(mirror);
     /* Writing the blocks again is what mends a bad sector. */
-    if (complaint == COMPLAINT_UNREADABLE && !(mirror->wanted.complete & SIDE_BIT(side)))
+    if (fault == FAULT_UNREADABLE && !(mirror->wanted.complete & SIDE_BIT(side)))
         intent_mark_missed(
             mirror, (struct extent){mirror->link.unreadable_offset, mirror->volume->max_transfer});
 }
@@ -100,19 +100,19 @@ static void settle_doubt(struct mirror *mirror, enum side side)
         return;
     mirror_publish(mirror); /* so that no read finds it complete and free of doubt */
     mirror->link.doubted &= ~SIDE_BIT(side);
-    volume_wake_lanes(mirror->volume);
+    volume_wake_channels(mirror->volume);
 }
 
 void demotion_step(struct mirror *mirror)
 {
     /* The gravest first, so that it gives the reason. */
-    for (enum complaint complaint = 0; complaint < COMPLAINTS; complaint++) {
+    for (enum fault fault = 0; fault < FAULTS; fault++) {
         for (enum side side = 0; side < SIDES; side++) {
-            atomic_int *slot = &mirror->link.complaints[side][complaint];
+            atomic_int *slot = &mirror->link.faults[side][fault];
             int error = *slot ? atomic_exchange(slot, 0) : 0;
 
             if (error)
-                hear(mirror, side, complaint, error);
+                hear(mirror, side, fault, error);
         }
     }
     for (enum side side = 0; side < SIDES; side++)

@@ -36,11 +36,11 @@ void doubt_note_changed(struct mirror *mirror, enum side side)
     mirror->changed_untold |= SIDE_BIT(side);
 }
 
-void doubt_note_difference(struct mirror *mirror, const struct chore *chore)
+void doubt_note_difference(struct mirror *mirror, const struct background_io *bg_io)
 {
-    regions_set(mirror, mirror->wanted.doubt.differing, chore->extent, true);
-    regions_set(mirror, mirror->verification.differing, chore->extent, true);
-    mirror->comparison.differing_bytes += chore->differing_bytes;
+    regions_set(mirror, mirror->wanted.doubt.differing, bg_io->extent, true);
+    regions_set(mirror, mirror->verification.differing, bg_io->extent, true);
+    mirror->comparison.differing_bytes += bg_io->differing_bytes;
 }
 
 static const char *remedy(const struct mirror *mirror)
@@ -50,14 +50,14 @@ static const char *remedy(const struct mirror *mirror)
     return "keep one copy with `nvpathctl mirror verify --repair --from local|remote`";
 }
 
-void doubt_ask(struct mirror *mirror, const struct chore *chore)
+void doubt_ask(struct mirror *mirror, const struct background_io *bg_io)
 {
     if (!doubt_has_differences(mirror))
         mirror_tell(mirror, VOLUME_MISMATCH,
                     "the copies differ at byte %" PRIu64
                     ", and nvpath is not known to have caused it; %s",
-                    chore->first_difference, remedy(mirror));
-    doubt_note_difference(mirror, chore);
+                    bg_io->first_difference, remedy(mirror));
+    doubt_note_difference(mirror, bg_io);
 }
 
 bool doubt_has_differences(const struct mirror *mirror)
@@ -140,7 +140,7 @@ static void finish_region(struct mirror *mirror, uint64_t offset)
     mirror->comparison.left.length = 0;
 }
 
-static void judge_difference(struct mirror *mirror, const struct chore *chore)
+static void judge_difference(struct mirror *mirror, const struct background_io *bg_io)
 {
     struct cause reason;
 
@@ -151,10 +151,10 @@ static void judge_difference(struct mirror *mirror, const struct chore *chore)
     } else if (recheck_is_due(mirror)) {
         mirror->comparison.retry_at = loop_now(mirror->loop) + SEC; /* it may be a late write */
     } else if (remote_is_right(mirror)) {
-        follow_remote(mirror, chore->first_difference);
+        follow_remote(mirror, bg_io->first_difference);
     } else {
-        doubt_ask(mirror, chore);
-        finish_region(mirror, chore->extent.offset);
+        doubt_ask(mirror, bg_io);
+        finish_region(mirror, bg_io->extent.offset);
     }
 }
 
@@ -169,42 +169,42 @@ static void pass(struct mirror *mirror, uint64_t end)
     region_set(mirror->wanted.doubt.differing, (end - 1) >> mirror->link.region_shift, false);
 }
 
-void doubt_note_failure(struct mirror *mirror, const struct chore *chore)
+void doubt_note_failure(struct mirror *mirror, const struct background_io *bg_io)
 {
-    if (chore->error == -EBUSY || chore->error == -ECANCELED)
+    if (bg_io->error == -EBUSY || bg_io->error == -ECANCELED)
         return;
-    if (mirror->resync.state == SYNC_COMPARING && chore->culprit == mirror->resync.behind)
+    if (mirror->resync.state == SYNC_COMPARING && bg_io->culprit == mirror->resync.behind)
         resync_back_off(mirror);
-    if (chore->error != -ETIMEDOUT)
-        cause_set(&mirror->comparison.trouble, chore->error,
+    if (bg_io->error != -ETIMEDOUT)
+        cause_set(&mirror->comparison.trouble, bg_io->error,
                   "the %s copy cannot be read at byte %" PRIu64 " to be compared",
-                  side_name(chore->culprit), chore->extent.offset);
+                  side_name(bg_io->culprit), bg_io->extent.offset);
 }
 
-static void piece_compared(struct chore *chore)
+static void piece_compared(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
     struct comparison *comparison = &mirror->comparison;
 
     mirror_poke(mirror);
     if (comparison->left.length == 0) /* it has been settled, or begun anew */
         return;
-    if (chore->error) {
-        comparison->retry_at = loop_now(mirror->loop) + (chore->error == -EBUSY ? BUSY_RETRY : SEC);
-        doubt_note_failure(mirror, chore);
+    if (bg_io->error) {
+        comparison->retry_at = loop_now(mirror->loop) + (bg_io->error == -EBUSY ? BUSY_RETRY : SEC);
+        doubt_note_failure(mirror, bg_io);
         return;
     }
     comparison->trouble.error = 0;
-    if (chore->differing_bytes)
-        judge_difference(mirror, chore);
+    if (bg_io->differing_bytes)
+        judge_difference(mirror, bg_io);
     else
-        pass(mirror, extent_end(chore->extent));
+        pass(mirror, extent_end(bg_io->extent));
 }
 
 bool doubt_can_be_settled(const struct mirror *mirror)
 {
     if (mirror->wanted.doubt.restored)
-        return mirror->volume->state == VOLUME_RUNNING && mirror->order.kind == ORDER_NONE &&
+        return mirror->volume->state == VOLUME_RUNNING && mirror->admin_op.kind == ADMIN_OP_NONE &&
                mirror_has(mirror, SIDE_LOCAL) && !mirror->wanted.changed;
     /* Catching up comes first: it is what gives the volume its second copy back. */
     return verify_can_compare(mirror) &&
@@ -225,8 +225,8 @@ static void continue_comparison(struct mirror *mirror)
         mirror_poke(mirror);
         return;
     }
-    comparison->chore.done = piece_compared;
-    verify_compare(mirror, &comparison->chore, piece, SIDE_REMOTE);
+    comparison->bg_io.done = piece_compared;
+    verify_compare(mirror, &comparison->bg_io, piece, SIDE_REMOTE);
 }
 
 static void tell_of_changes(struct mirror *mirror)
@@ -275,7 +275,7 @@ void doubt_step(struct mirror *mirror)
     /* Its regions stand in for the rechecks, and would be marked again as soon as compared. */
     if (recheck_overflows_record(mirror))
         return;
-    if (regions_any(doubt->unchecked) && !comparison->chore.running && !mirror->yielding &&
+    if (regions_any(doubt->unchecked) && !comparison->bg_io.running && !mirror->yielding &&
         !mirror->verification.status.running && doubt_can_be_settled(mirror) &&
         mirror_reached(mirror, comparison->retry_at))
         continue_comparison(mirror);

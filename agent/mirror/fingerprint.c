@@ -56,47 +56,47 @@ static struct extent span(const struct mirror *mirror, const struct fingerprinte
 }
 
 void fingerprint_start(struct mirror *mirror, enum side side, const struct samples *samples,
-                       uint64_t timeout, void (*done)(struct chore *chore))
+                       uint64_t timeout, void (*done)(struct background_io *bg_io))
 {
     struct fingerprinter *fingerprinter = &mirror->fingerprinters[side];
 
     fingerprinter->step = 0;
     fingerprinter->samples = *samples;
     fingerprinter->has_ends = false;
-    fingerprinter->chore.checksum = 0;
-    fingerprinter->chore.done = done;
-    mirror_start_chore(mirror, &fingerprinter->chore, CHORE_READ, side, span(mirror, fingerprinter),
+    fingerprinter->bg_io.checksum = 0;
+    fingerprinter->bg_io.done = done;
+    mirror_start_bg_io(mirror, &fingerprinter->bg_io, BG_IO_READ, side, span(mirror, fingerprinter),
                        timeout);
 }
 
-bool fingerprint_finished(struct chore *chore)
+bool fingerprint_finished(struct background_io *bg_io)
 {
-    struct fingerprinter *fingerprinter = container_of(chore, struct fingerprinter, chore);
-    struct mirror *mirror = chore->volume->mirror;
+    struct fingerprinter *fingerprinter = container_of(bg_io, struct fingerprinter, bg_io);
+    struct mirror *mirror = bg_io->volume->mirror;
     uint64_t now = loop_now(mirror->loop);
 
     mirror_poke(mirror);
-    if (chore->error)
+    if (bg_io->error)
         return true;
     if (++fingerprinter->step == ENDS) {
-        fingerprinter->ends = chore->checksum;
+        fingerprinter->ends = bg_io->checksum;
         fingerprinter->has_ends = true;
-        chore->checksum = 0;
+        bg_io->checksum = 0;
     }
     if (span(mirror, fingerprinter).length == 0) {
-        fingerprinter->samples.checksum = chore->checksum;
+        fingerprinter->samples.checksum = bg_io->checksum;
         return true;
     }
     /* A check that a stop or a retirement has overtaken must not start anything new. */
     if (mirror->saved.retired ||
         (mirror->volume->state != VOLUME_RUNNING && mirror->closing != CLOSING_FINGERPRINT)) {
-        chore->error = -ECANCELED;
+        bg_io->error = -ECANCELED;
         return true;
     }
     /* The samples share one timeout. */
-    if (fingerprinter->step > ENDS && chore->timeout != NEVER)
-        chore->timeout -= min_u64(chore->timeout, now - chore->started);
-    mirror_start_chore(mirror, chore, CHORE_READ, chore->side, span(mirror, fingerprinter),
-                       chore->timeout);
+    if (fingerprinter->step > ENDS && bg_io->timeout != NEVER)
+        bg_io->timeout -= min_u64(bg_io->timeout, now - bg_io->started);
+    mirror_start_bg_io(mirror, bg_io, BG_IO_READ, bg_io->side, span(mirror, fingerprinter),
+                       bg_io->timeout);
     return false;
 }

@@ -9,7 +9,7 @@
 #define INCIDENT_CAUSES_MAX 16 /* in one report; the rest are counted with the last */
 
 struct transfer;
-struct volume_lane;
+struct volume_channel;
 
 enum obstacle {
     OBSTACLE_REMOTE,
@@ -72,16 +72,16 @@ struct incidents {
 };
 
 /* incident_cause.c, on the workers. `transfer` is NULL for a request that has none. */
-struct incident incident_of(const struct volume_lane *lane, const struct request *request,
+struct incident incident_of(const struct volume_channel *channel, const struct request *request,
                             const struct transfer *transfer, int error);
 /* On any thread: a clause that says why. */
 void incident_explain(const struct incident_cause *cause, bool failed, char *text, size_t size);
 
 /* incident_watch.c, on the workers */
 void stall_watch_init(struct stall_watch *watch);
-void stall_watch_close(struct volume_lane *lane);
+void stall_watch_close(struct volume_channel *channel);
 /* Before the request is answered with `error`. */
-void incident_note_failure(struct volume_lane *lane, const struct request *request,
+void incident_note_failure(struct volume_channel *channel, const struct request *request,
                            const struct transfer *transfer, int error);
 
 /* incident_report.c, on the control loop */

@@ -13,8 +13,8 @@ static struct incident_cause because_of(enum obstacle obstacle)
 
 static struct incident_cause because_of_leg(const struct transfer *transfer, enum side side)
 {
-    const struct volume_lane *lane = transfer->lane;
-    struct copy *remote = lane->volume->copies[SIDE_REMOTE];
+    const struct volume_channel *channel = transfer->channel;
+    struct copy *remote = channel->volume->copies[SIDE_REMOTE];
     const struct leg *leg = &transfer->legs[side];
     bool pending = transfer->pending & SIDE_BIT(side);
     struct incident_cause cause = because_of(OBSTACLE_REMOTE);
@@ -25,13 +25,13 @@ static struct incident_cause because_of_leg(const struct transfer *transfer, enu
     if (!pending)
         cause.reason = leg->io.reason;
     else if (remote->ops->explain)
-        cause.reason = remote->ops->explain(remote, lane->worker, &leg->io);
+        cause.reason = remote->ops->explain(remote, channel->worker, &leg->io);
     return pending && cause.reason.kind == REASON_NONE ? because_of(OBSTACLE_DAEMON) : cause;
 }
 
 static struct incident_cause cause_once_sent(const struct transfer *transfer, int error)
 {
-    unsigned complete = transfer->lane->volume->mode & BOTH_SIDES;
+    unsigned complete = transfer->channel->volume->mode & BOTH_SIDES;
     unsigned failed = transfer->sent & ~transfer->pending & ~transfer->succeeded;
     unsigned lacking = complete & transfer->sent & ~transfer->succeeded;
     bool metadata_failed =
@@ -53,19 +53,19 @@ static struct incident_cause cause_once_sent(const struct transfer *transfer, in
         return because_of(OBSTACLE_CACHE_CHECK);
     /* Just after mirror-timeout, the wait has still been for the copy. */
     if (transfer->pending && !metadata_failed &&
-        loop_now(transfer->lane->loop) < transfer->due + STALL_TIME / 2)
+        loop_now(transfer->channel->loop) < transfer->due + STALL_TIME / 2)
         return because_of_leg(transfer, first_side(transfer->pending));
     /* One copy has it, so it waits for the other's demotion; or both, and it is a flush. */
     return because_of(lacking || metadata_failed || !error ? OBSTACLE_METADATA
                                                            : OBSTACLE_LOST_WRITES);
 }
 
-static struct incident_cause find_cause(const struct volume_lane *lane,
+static struct incident_cause find_cause(const struct volume_channel *channel,
                                         const struct transfer *transfer, int error)
 {
     if (error == -EBADE)
         return because_of(OBSTACLE_RESERVATION);
-    if (lane->volume->failing)
+    if (channel->volume->failing)
         return because_of(OBSTACLE_REMOVAL);
     if (!transfer)
         return because_of(OBSTACLE_DAEMON);
@@ -73,18 +73,18 @@ static struct incident_cause find_cause(const struct volume_lane *lane,
         return because_of(OBSTACLE_ORDER);
     if (transfer->sent)
         return cause_once_sent(transfer, error);
-    if (lane->zeroing && is_large_zero(transfer->request))
+    if (channel->zeroing && is_large_zero(transfer->request))
         return because_of(OBSTACLE_ZEROING);
     if (transfer->request->op != IO_READ)
         return because_of(OBSTACLE_METADATA);
     return because_of(OBSTACLE_CACHE_CHECK);
 }
 
-struct incident incident_of(const struct volume_lane *lane, const struct request *request,
+struct incident incident_of(const struct volume_channel *channel, const struct request *request,
                             const struct transfer *transfer, int error)
 {
     return (struct incident){
-        .cause = find_cause(lane, transfer, error),
+        .cause = find_cause(channel, transfer, error),
         .count = 1,
         .op = request->op,
         .offset = request->offset,

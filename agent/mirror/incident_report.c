@@ -60,7 +60,7 @@ static struct incident oldest_stalled(const struct volume *volume)
     uint64_t count = 0;
 
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++) {
-        const struct incident *own = &volume->lanes[i].stall_watch.oldest;
+        const struct incident *own = &volume->channels[i].stall_watch.oldest;
 
         count += own->count;
         if (own->count && own->arrived < oldest.arrived)
@@ -158,12 +158,13 @@ static void on_tick(struct timer *timer)
 
     plan_tick(volume);
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++) {
-        struct volume_lane *lane = &volume->lanes[i];
-        uint64_t bytes = lane->bytes_read + lane->bytes_written;
+        struct volume_channel *channel = &volume->channels[i];
+        uint64_t bytes = channel->bytes_read + channel->bytes_written;
 
-        if (volume->state < VOLUME_CLOSING && (lane->requests || bytes != lane->stall_watch.bytes))
-            loop_post(lane->loop, &lane->stall_watch.look);
-        lane->stall_watch.bytes = bytes;
+        if (volume->state < VOLUME_CLOSING &&
+            (channel->requests || bytes != channel->stall_watch.bytes))
+            loop_post(channel->loop, &channel->stall_watch.look);
+        channel->stall_watch.bytes = bytes;
     }
     report_if_due(volume);
 }

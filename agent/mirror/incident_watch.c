@@ -4,7 +4,7 @@
 #define STALL_POLL (100 * MSEC)
 
 struct look {
-    struct volume_lane *lane;
+    struct volume_channel *channel;
     uint64_t now;
     uint64_t next;
     struct incident oldest;
@@ -36,36 +36,36 @@ static void tell_control(struct volume *volume)
     loop_post(volume->params.loops->control, &volume->incidents.news);
 }
 
-void incident_note_failure(struct volume_lane *lane, const struct request *request,
+void incident_note_failure(struct volume_channel *channel, const struct request *request,
                            const struct transfer *transfer, int error)
 {
-    struct incidents *incidents = &lane->volume->incidents;
-    struct incident incident = incident_of(lane, request, transfer, error);
+    struct incidents *incidents = &channel->volume->incidents;
+    struct incident incident = incident_of(channel, request, transfer, error);
     bool first;
 
     pthread_mutex_lock(&incidents->lock);
     first = incidents->errors.unreported_count == 0;
     add(&incidents->errors, &incident);
     incidents->errors.latest = incident;
-    incidents->errors.latest_at = loop_now(lane->loop);
+    incidents->errors.latest_at = loop_now(channel->loop);
     pthread_mutex_unlock(&incidents->lock);
     if (first)
-        tell_control(lane->volume);
+        tell_control(channel->volume);
 }
 
 static void look_at(struct look *look, const struct request *request,
                     const struct transfer *transfer)
 {
-    const struct stall_watch *watch = &look->lane->stall_watch;
+    const struct stall_watch *watch = &look->channel->stall_watch;
     struct incident incident;
 
     if (request->arrived + STALL_TIME > look->now) {
         look->next = min_u64(look->next, request->arrived + STALL_TIME);
         return;
     }
-    incident = incident_of(look->lane, request, transfer, 0);
+    incident = incident_of(look->channel, request, transfer, 0);
     if (request->arrived > watch->counted_until) {
-        add(&look->lane->volume->incidents.stalls, &incident);
+        add(&look->channel->volume->incidents.stalls, &incident);
         look->has_news = true;
     } else if (incident.cause.obstacle == OBSTACLE_DAEMON) {
         incident.cause = watch->oldest.cause; /* the wait that was seen before has just ended */
@@ -79,42 +79,42 @@ static void look_at(struct look *look, const struct request *request,
 
 static void look_at_all(struct look *look)
 {
-    const struct volume_lane *lane = look->lane;
+    const struct volume_channel *channel = look->channel;
 
-    list_each (link, &lane->active) {
+    list_each (link, &channel->active) {
         const struct transfer *transfer = container_of(link, struct transfer, link);
 
         if (transfer->request)
             look_at(look, transfer->request, transfer);
     }
-    list_each (link, &lane->finished)
+    list_each (link, &channel->finished)
         look_at(look, container_of(link, struct request, link), NULL);
 }
 
 /* A worker that was held up takes its answers before it looks. Then only their latency tells. */
-static uint64_t count_unseen(struct volume_lane *lane)
+static uint64_t count_unseen(struct volume_channel *channel)
 {
-    struct stall_watch *watch = &lane->stall_watch;
+    struct stall_watch *watch = &channel->stall_watch;
     uint64_t known = watch->slow_answers + watch->oldest.count;
 
     watch->slow_answers = 0;
     for (unsigned kind = 0; kind < IO_CLASSES; kind++)
         for (unsigned i = histogram_bucket(STALL_TIME) + 1; i < HISTOGRAM_BUCKETS; i++)
-            watch->slow_answers += lane->latency[LATENCY_APPLICATION][kind].buckets[i];
+            watch->slow_answers += channel->latency[LATENCY_APPLICATION][kind].buckets[i];
     return watch->slow_answers > known ? watch->slow_answers - known : 0;
 }
 
-static void take_a_look(struct volume_lane *lane)
+static void take_a_look(struct volume_channel *channel)
 {
-    struct incidents *incidents = &lane->volume->incidents;
+    struct incidents *incidents = &channel->volume->incidents;
     struct incident_log *stalls = &incidents->stalls;
-    struct stall_watch *watch = &lane->stall_watch;
-    struct look look = {.lane = lane, .now = loop_now(lane->loop), .next = NEVER};
+    struct stall_watch *watch = &channel->stall_watch;
+    struct look look = {.channel = channel, .now = loop_now(channel->loop), .next = NEVER};
     uint64_t long_ago = look.now - min_u64(look.now, STALL_TIME);
     struct incident unseen = {
-        .cause.obstacle = OBSTACLE_DAEMON, .count = count_unseen(lane), .arrived = long_ago};
+        .cause.obstacle = OBSTACLE_DAEMON, .count = count_unseen(channel), .arrived = long_ago};
 
-    if (lane->closed)
+    if (channel->closed)
         return;
     pthread_mutex_lock(&incidents->lock);
     if (unseen.count) {
@@ -135,20 +135,20 @@ static void take_a_look(struct volume_lane *lane)
     pthread_mutex_unlock(&incidents->lock);
 
     watch->counted_until = long_ago;
-    loop_timer_set(lane->loop, &watch->timer,
+    loop_timer_set(channel->loop, &watch->timer,
                    look.oldest.count ? min_u64(look.next, look.now + STALL_POLL) : look.next);
     if (look.has_news)
-        tell_control(lane->volume);
+        tell_control(channel->volume);
 }
 
 static void on_look(struct task *task)
 {
-    take_a_look(container_of(task, struct volume_lane, stall_watch.look));
+    take_a_look(container_of(task, struct volume_channel, stall_watch.look));
 }
 
 static void on_timer(struct timer *timer)
 {
-    take_a_look(container_of(timer, struct volume_lane, stall_watch.timer));
+    take_a_look(container_of(timer, struct volume_channel, stall_watch.timer));
 }
 
 void stall_watch_init(struct stall_watch *watch)
@@ -157,8 +157,8 @@ void stall_watch_init(struct stall_watch *watch)
     timer_init(&watch->timer, on_timer);
 }
 
-void stall_watch_close(struct volume_lane *lane)
+void stall_watch_close(struct volume_channel *channel)
 {
-    timer_stop(&lane->stall_watch.timer);
-    loop_cancel(lane->loop, &lane->stall_watch.look);
+    timer_stop(&channel->stall_watch.timer);
+    loop_cancel(channel->loop, &channel->stall_watch.look);
 }

@@ -67,7 +67,7 @@ void intent_arm(struct mirror *mirror)
         mirror->link.armed[i] = armed;
     }
     if (gained)
-        volume_wake_lanes(mirror->volume);
+        volume_wake_channels(mirror->volume);
 }
 
 static void take_requests(struct mirror *mirror)
@@ -122,20 +122,20 @@ static void start_checkpoint(struct mirror *mirror)
     range_table_visit(&mirror->volume->ranges, keep_marked, mirror);
     keep_dirty_regions(mirror);
     if (!regions_any(checkpoint->clearing)) {
-        volume_wake_lanes(mirror->volume);
+        volume_wake_channels(mirror->volume);
         return;
     }
     checkpoint->running = true;
     /* The local flush cannot be called back, so giving up on it would only pile up more. */
     for (enum side side = 0; side < SIDES; side++)
-        mirror_start_chore(mirror, &checkpoint->flushes[side], CHORE_FLUSH, side,
+        mirror_start_bg_io(mirror, &checkpoint->flushes[side], BG_IO_FLUSH, side,
                            (struct extent){0}, side == SIDE_LOCAL ? NEVER : FLUSH_TIMEOUT);
 }
 
 static void finish_checkpoint(struct mirror *mirror)
 {
     struct checkpoint *checkpoint = &mirror->checkpoint;
-    const struct chore *flushes = checkpoint->flushes;
+    const struct background_io *flushes = checkpoint->flushes;
 
     if (flushes[SIDE_REMOTE].running || flushes[SIDE_LOCAL].running)
         return;
@@ -155,7 +155,7 @@ void intent_step(struct mirror *mirror)
     if (checkpoint->running)
         finish_checkpoint(mirror);
     if (!checkpoint->running && mirror->ready && both_written &&
-        mirror->volume->state == VOLUME_RUNNING && mirror->order.kind == ORDER_NONE &&
+        mirror->volume->state == VOLUME_RUNNING && mirror->admin_op.kind == ADMIN_OP_NONE &&
         mirror_reached(mirror, checkpoint->next))
         start_checkpoint(mirror);
 }

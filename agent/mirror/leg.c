@@ -5,13 +5,13 @@
 #include "agent/mirror/data_path.h"
 
 /* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
-#define FENCE_PATIENCE_DIVISOR 10
+#define FENCE_TIMEOUT_DIVISOR 10
 
-static uint64_t fence_patience(const struct volume *volume, unsigned mode)
+static uint64_t fence_timeout(const struct volume *volume, unsigned mode)
 {
     if (!(mode & SIDE_BIT(SIDE_LOCAL)))
         return NEVER;
-    return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_PATIENCE_DIVISOR : 0;
+    return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_TIMEOUT_DIVISOR : 0;
 }
 
 static enum side side_of(const struct leg *leg)
@@ -21,33 +21,33 @@ static enum side side_of(const struct leg *leg)
 
 static struct copy *copy_of(const struct leg *leg)
 {
-    return leg->transfer->lane->volume->copies[side_of(leg)];
+    return leg->transfer->channel->volume->copies[side_of(leg)];
 }
 
 static void start_on_disk(struct leg *leg)
 {
-    struct volume_lane *lane = leg->transfer->lane;
+    struct volume_channel *channel = leg->transfer->channel;
     struct copy *disk = copy_of(leg);
 
-    lane->disk_credits--;
+    channel->disk_credits--;
     if (io_has_buffer(leg->io.op))
         leg->held = buffer_for_attempt(*leg->owners, leg->io.op == IO_READ);
     leg->io.buffer = &leg->held;
-    disk->ops->submit(disk, lane->worker, &leg->io);
+    disk->ops->submit(disk, channel->worker, &leg->io);
 }
 
 static void end_on_disk(struct leg *leg, int error)
 {
-    struct volume_lane *lane = leg->transfer->lane;
+    struct volume_channel *channel = leg->transfer->channel;
 
     if (leg->owners && leg->io.op == IO_READ && error == 0)
         buffer_replace(leg->owners, leg->held);
     else if (leg->held)
         buffer_release(leg->held);
     leg->held = NULL;
-    lane->disk_credits++;
-    if (!list_empty(&lane->awaiting_credit))
-        start_on_disk(container_of(list_pop(&lane->awaiting_credit), struct leg, waiting));
+    channel->disk_credits++;
+    if (!list_empty(&channel->awaiting_credit))
+        start_on_disk(container_of(list_pop(&channel->awaiting_credit), struct leg, waiting));
 }
 
 static void record_latency(struct leg *leg, enum side side, int error, uint64_t now)
@@ -59,7 +59,7 @@ static void record_latency(struct leg *leg, enum side side, int error, uint64_t 
     if (leg->measured && (io->op == IO_READ || io->op == IO_WRITE) &&
         (error == 0 || error == -ECANCELED))
         live_histogram_record(
-            &leg->transfer->lane->latency[source][io_class_of(io->op == IO_WRITE, io->length)],
+            &leg->transfer->channel->latency[source][io_class_of(io->op == IO_WRITE, io->length)],
             now - io->submitted);
 }
 
@@ -67,7 +67,7 @@ static void leg_done(struct copy_io *io, int error)
 {
     struct leg *leg = container_of(io, struct leg, io);
     bool on_disk = io->buffer == &leg->held;
-    uint64_t now = on_disk ? loop_now(leg->transfer->lane->loop) : io->answered;
+    uint64_t now = on_disk ? loop_now(leg->transfer->channel->loop) : io->answered;
 
     if (on_disk)
         end_on_disk(leg, error);
@@ -79,29 +79,30 @@ static void leg_done(struct copy_io *io, int error)
 void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
               struct extent extent, struct buffer **buffer, uint64_t now)
 {
-    struct volume_lane *lane = transfer->lane;
+    struct volume_channel *channel = transfer->channel;
     struct leg *leg = &transfer->legs[side];
-    struct copy *copy = lane->volume->copies[side];
+    struct copy *copy = channel->volume->copies[side];
 
     leg->owners = buffer;
-    leg->measured = !transfer->chore || transfer->chore->probe;
+    leg->measured = !transfer->bg_io || transfer->bg_io->probe;
     leg->io.op = op;
-    leg->io.flags = flags | (transfer->chore ? IO_BACKGROUND : 0U);
+    leg->io.flags = flags | (transfer->bg_io ? IO_BACKGROUND : 0U);
     leg->io.offset = extent.offset;
     leg->io.length = (uint32_t)extent.length;
     leg->io.buffer = buffer;
     leg->io.submitted = now;
-    leg->io.fence_patience = transfer->chore ? 0 : fence_patience(lane->volume, lane->volume->mode);
+    leg->io.fence_timeout =
+        transfer->bg_io ? 0 : fence_timeout(channel->volume, channel->volume->mode);
     transfer->phase = TRANSFER_SENT;
     transfer->sent |= SIDE_BIT(side);
     transfer->pending |= SIDE_BIT(side);
     transfer->succeeded &= ~SIDE_BIT(side);
     if (copy->ops->cancel)
-        copy->ops->submit(copy, lane->worker, &leg->io);
-    else if (lane->disk_credits > 0)
+        copy->ops->submit(copy, channel->worker, &leg->io);
+    else if (channel->disk_credits > 0)
         start_on_disk(leg);
     else
-        list_append(&lane->awaiting_credit, &leg->waiting);
+        list_append(&channel->awaiting_credit, &leg->waiting);
 }
 
 void leg_cancel(struct transfer *transfer, enum side side)
@@ -111,7 +112,7 @@ void leg_cancel(struct transfer *transfer, enum side side)
 
     leg->owners = NULL;
     if (copy->ops->cancel) {
-        copy->ops->cancel(copy, transfer->lane->worker, &leg->io);
+        copy->ops->cancel(copy, transfer->channel->worker, &leg->io);
     } else if (list_linked(&leg->waiting)) {
         list_remove(&leg->waiting);
         leg->error = -ECANCELED;

@@ -20,16 +20,16 @@ void local_watch_distrust(struct mirror *mirror, int error)
                 mirror->local_trouble.text);
 }
 
-static void local_probe_done(struct chore *chore)
+static void local_probe_done(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
     uint64_t now = loop_now(mirror->loop);
 
     mirror->local_probe_at = now + LOCAL_PROBE_EVERY;
-    if (chore->error == 0 && now - chore->started <= chore->volume->mirror_timeout)
+    if (bg_io->error == 0 && now - bg_io->started <= bg_io->volume->mirror_timeout)
         mirror->good_local_probes++;
-    else if (chore->error && chore->error != -EBUSY && chore->error != -ECANCELED)
-        local_watch_distrust(mirror, chore->error);
+    else if (bg_io->error && bg_io->error != -EBUSY && bg_io->error != -ECANCELED)
+        local_watch_distrust(mirror, bg_io->error);
     mirror_poke(mirror);
 }
 
@@ -41,13 +41,13 @@ static bool can_probe(const struct mirror *mirror)
 
 static void start_probe(struct mirror *mirror)
 {
-    struct chore *probe = &mirror->local_probe;
+    struct background_io *probe = &mirror->local_probe;
     const struct mirror_binding *binding = &mirror->saved.binding;
     uint64_t block = loop_random(mirror->loop) % (binding->size / binding->block_size);
 
     probe->probe = true;
     probe->done = local_probe_done;
-    mirror_start_chore(mirror, probe, CHORE_READ, SIDE_LOCAL,
+    mirror_start_bg_io(mirror, probe, BG_IO_READ, SIDE_LOCAL,
                        (struct extent){block * binding->block_size, binding->block_size}, NEVER);
 }
 
@@ -58,7 +58,7 @@ static void start_probe(struct mirror *mirror)
 void local_watch_step(struct mirror *mirror)
 {
     struct volume *volume = mirror->volume;
-    const struct chore *probe = &mirror->local_probe;
+    const struct background_io *probe = &mirror->local_probe;
 
     if (!can_probe(mirror))
         return;

@@ -46,23 +46,23 @@ void mirror_yield(struct volume *volume, bool yielding)
     mirror_poke(mirror);
 }
 
-/* For a chore whose part needs no more than another step. */
-static void mirror_chore_done(struct chore *chore)
+/* For a background I/O whose part needs no more than another step. */
+static void mirror_bg_io_done(struct background_io *bg_io)
 {
-    mirror_poke(chore->volume->mirror);
+    mirror_poke(bg_io->volume->mirror);
 }
 
-void mirror_start_chore(struct mirror *mirror, struct chore *chore, enum chore_kind kind,
+void mirror_start_bg_io(struct mirror *mirror, struct background_io *bg_io, enum bg_io_kind kind,
                         enum side side, struct extent extent, uint64_t timeout)
 {
-    chore->kind = kind;
-    chore->side = side;
-    chore->extent = extent;
-    chore->timeout = timeout;
-    chore->of_mirror = true;
-    if (!chore->done)
-        chore->done = mirror_chore_done;
-    chore_start(mirror->volume, chore);
+    bg_io->kind = kind;
+    bg_io->side = side;
+    bg_io->extent = extent;
+    bg_io->timeout = timeout;
+    bg_io->of_mirror = true;
+    if (!bg_io->done)
+        bg_io->done = mirror_bg_io_done;
+    bg_io_start(mirror->volume, bg_io);
 }
 
 void mirror_tell(struct mirror *mirror, enum volume_event event, const char *format, ...)
@@ -107,7 +107,7 @@ void mirror_publish(struct mirror *mirror)
         mode |= MODE_FOLLOW | (resync_wants_promotion(mirror) ? MODE_AWAIT : 0U) |
                 (mirror->resync.state == SYNC_COMMITTING ? MODE_PROMOTING : 0U);
     if (atomic_exchange(&volume->mode, mode) != mode)
-        volume_wake_lanes(volume);
+        volume_wake_channels(volume);
 }
 
 static void step(struct mirror *mirror)
@@ -118,14 +118,14 @@ static void step(struct mirror *mirror)
     if (mirror->saved.retired || mirror->release != RELEASE_NOT) {
         resync_step(mirror);
         mirror_publish(mirror);
-        if (!orders_release(mirror))
+        if (!admin_ops_release(mirror))
             closing_step(mirror);
         return;
     }
     conflict_step(mirror);
     demotion_step(mirror);
     opening_step(mirror);
-    orders_step(mirror);
+    admin_ops_step(mirror);
     if (mirror->release != RELEASE_NOT)
         return;
     resync_step(mirror);
@@ -169,7 +169,7 @@ static int link_init(struct mirror_link *link, const struct volume *volume, uint
                      struct cause *cause)
 {
     unsigned workers = volume->params.loops->worker_count;
-    size_t slots = (size_t)workers * transfers_per_lane(volume);
+    size_t slots = (size_t)workers * transfers_per_channel(volume);
     void *memory = NULL;
 
     if (!volume->host)

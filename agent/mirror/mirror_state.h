@@ -13,9 +13,9 @@ enum sync_state {
     SYNC_PROBING,   /* waiting for the incomplete copy to answer in time */
     SYNC_COMPARING, /* it answers, but may hold another's data: see doubt.c */
     SYNC_COPYING,
-    /* Promotion. New writes are held from SYNC_HOLDING on. */
+    /* Promotion. New writes are held from SYNC_PAUSING on. */
     SYNC_PREFLUSHING,
-    SYNC_HOLDING,
+    SYNC_PAUSING,
     SYNC_FLUSHING,
     SYNC_COMMITTING,
 };
@@ -24,19 +24,19 @@ struct resync {
     enum sync_state state;
     enum side behind; /* the incomplete copy */
     bool needs_probe;
-    struct chore probe;
-    struct chore flush;
+    struct background_io probe;
+    struct background_io flush;
     bool flush_is_current; /* it was started in this state */
-    struct chore source_flush;
+    struct background_io source_flush;
     bool source_flushed;
-    struct chore copies[COPIES_AT_ONCE];
+    struct background_io copies[COPIES_AT_ONCE];
     unsigned copies_running;
     uint64_t bytes_running;
     uint64_t cursor;
     bool pass_blocked; /* something in this pass could not be copied yet */
     uint64_t resume_at;
     uint64_t promote_at;
-    uint64_t hold_until;
+    uint64_t pause_until;
     unsigned failures;
     unsigned failed_promotions;
     uint64_t last_failure;
@@ -50,17 +50,17 @@ struct completion {
     void *context;
 };
 
-enum order_kind {
-    ORDER_NONE,
-    ORDER_INIT,
-    ORDER_ACCEPT,
-    ORDER_ROLLFORWARD,
-    ORDER_RETIRE,
+enum admin_op_kind {
+    ADMIN_OP_NONE,
+    ADMIN_OP_INIT,
+    ADMIN_OP_ACCEPT,
+    ADMIN_OP_ROLLFORWARD,
+    ADMIN_OP_RETIRE,
 };
 
 /* An operator's command that ends with one update of the metadata. */
-struct order {
-    enum order_kind kind;
+struct admin_op {
+    enum admin_op_kind kind;
     enum side side;
     bool staged;
     uint64_t deadline;
@@ -69,7 +69,7 @@ struct order {
 };
 
 struct fingerprinter {
-    struct chore chore;
+    struct background_io bg_io;
     unsigned step;
     bool has_ends;
     uint64_t ends;
@@ -80,7 +80,7 @@ struct fingerprinter {
 struct verification {
     struct verify_status status;
     struct completion completion;
-    struct chore chore;
+    struct background_io bg_io;
     bool repair;
     enum side source;
     uint64_t retry_at;
@@ -92,12 +92,12 @@ struct verification {
     struct extent_set rechecks;
     struct extent rechecking;
     uint64_t recheck_at;
-    struct chore recheck;
+    struct background_io recheck;
 };
 
 /* The comparison that settles doubt. */
 struct comparison {
-    struct chore chore;
+    struct background_io bg_io;
     struct extent left; /* of the region in hand */
     uint64_t retry_at;
     uint64_t differing_bytes;
@@ -120,7 +120,7 @@ struct checkpoint {
     uint64_t clearing[INTENT_WORDS]; /* disarmed, and to be cleared once both copies are flushed */
     uint64_t last_touched[INTENT_REGIONS_MAX];
     uint64_t next;
-    struct chore flushes[SIDES];
+    struct background_io flushes[SIDES];
     bool running;
 };
 
@@ -172,14 +172,14 @@ struct mirror {
     struct resync resync;
     struct checkpoint checkpoint;
     struct verification verification;
-    struct order order;
+    struct admin_op admin_op;
     bool accepting; /* the commit under way is an accept's */
     struct metadata before_accept;
     struct completion rollback;
     uint64_t paced_until;
     bool yielding;
 
-    struct chore local_probe;
+    struct background_io local_probe;
     uint64_t local_probe_at;
     unsigned good_local_probes;
     bool local_failing;
@@ -188,9 +188,9 @@ struct mirror {
     struct cause local_trouble;
 
     enum closing_step closing;
-    struct chore closing_flushes[SIDES];
+    struct background_io closing_flushes[SIDES];
     enum release_step release;
-    struct roll_call roll_call;
+    struct each_worker each_worker;
 
     uint64_t copied_bytes;
     uint64_t demotions[SIDES];
@@ -222,7 +222,7 @@ void mirror_poke(struct mirror *mirror);
 bool mirror_reached(struct mirror *mirror, uint64_t moment);
 /* The rate cap: returns whether these bytes may go now. */
 bool mirror_pace(struct mirror *mirror, uint64_t bytes);
-void mirror_start_chore(struct mirror *mirror, struct chore *chore, enum chore_kind kind,
+void mirror_start_bg_io(struct mirror *mirror, struct background_io *bg_io, enum bg_io_kind kind,
                         enum side side, struct extent extent, uint64_t timeout);
 void mirror_tell(struct mirror *mirror, enum volume_event event, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -264,9 +264,10 @@ bool resync_is_done(const struct mirror *mirror);
 /* Once, when no write can start any more. */
 void fingerprint_choose_samples(const struct mirror *mirror, struct samples *ret_samples);
 void fingerprint_start(struct mirror *mirror, enum side side, const struct samples *samples,
-                       uint64_t timeout, void (*done)(struct chore *chore));
-/* From that `done`: returns whether the chore's error and the fingerprinter's results are final. */
-bool fingerprint_finished(struct chore *chore);
+                       uint64_t timeout, void (*done)(struct background_io *bg_io));
+/* From that `done`: returns whether the background I/O's error and the fingerprinter's results are
+ * final. */
+bool fingerprint_finished(struct background_io *bg_io);
 
 /* recovery.c */
 void recovery_begin(struct mirror *mirror, const struct mirror_past *past);
@@ -284,10 +285,10 @@ void doubt_everything(struct mirror *mirror);
 /* All but the rechecks. */
 void doubt_forget(struct mirror *mirror);
 void doubt_note_changed(struct mirror *mirror, enum side side);
-void doubt_note_failure(struct mirror *mirror, const struct chore *chore);
-/* Both leave the chore's difference to the operator. The second says so. */
-void doubt_note_difference(struct mirror *mirror, const struct chore *chore);
-void doubt_ask(struct mirror *mirror, const struct chore *chore);
+void doubt_note_failure(struct mirror *mirror, const struct background_io *bg_io);
+/* Both leave the background I/O's difference to the operator. The second says so. */
+void doubt_note_difference(struct mirror *mirror, const struct background_io *bg_io);
+void doubt_ask(struct mirror *mirror, const struct background_io *bg_io);
 bool doubt_exists(const struct mirror *mirror);
 bool doubt_has_differences(const struct mirror *mirror);
 bool doubt_can_be_settled(const struct mirror *mirror);
@@ -304,20 +305,20 @@ void opening_step(struct mirror *mirror);
 void mirror_close(struct mirror *mirror, bool drained);
 void closing_step(struct mirror *mirror);
 
-/* orders.c */
-void orders_step(struct mirror *mirror);
-void orders_end_accept(struct mirror *mirror, bool recorded);
-void orders_abandon(struct mirror *mirror);
+/* admin_ops.c */
+void admin_ops_step(struct mirror *mirror);
+void admin_ops_end_accept(struct mirror *mirror, bool recorded);
+void admin_ops_abandon(struct mirror *mirror);
 /* Returns whether the mirror has been freed. */
-bool orders_release(struct mirror *mirror);
+bool admin_ops_release(struct mirror *mirror);
 
 /* verify.c */
 /* Whether both copies answer, and chunks that are not dirty should be equal. */
 bool verify_can_compare(const struct mirror *mirror);
 /* Starts on the first piece of `left`, if the rate allows. `source` counts for a repair. */
-void verify_compare(struct mirror *mirror, struct chore *chore, struct extent left,
+void verify_compare(struct mirror *mirror, struct background_io *bg_io, struct extent left,
                     enum side source);
-void verify_note_failed_repair(struct mirror *mirror, const struct chore *chore);
+void verify_note_failed_repair(struct mirror *mirror, const struct background_io *bg_io);
 void verify_step(struct mirror *mirror);
 void verify_abandon(struct mirror *mirror, const char *why);
 

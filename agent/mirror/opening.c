@@ -9,15 +9,15 @@
 /* How long a complete copy that checks out waits for the other before it serves alone. */
 #define OTHER_COPY_GRACE (5 * SEC)
 
-static void fingerprint_checked(struct chore *chore)
+static void fingerprint_checked(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
-    enum side side = chore->side;
+    struct mirror *mirror = bg_io->volume->mirror;
+    enum side side = bg_io->side;
     struct fingerprinter *found = &mirror->fingerprinters[side];
 
-    if (!fingerprint_finished(chore) || !(mirror->wanted.fingerprinted & SIDE_BIT(side)))
+    if (!fingerprint_finished(bg_io) || !(mirror->wanted.fingerprinted & SIDE_BIT(side)))
         return;
-    if (chore->error)
+    if (bg_io->error)
         found->retry_at = loop_now(mirror->loop) + FINGERPRINT_RETRY;
     else if (found->ends == mirror->saved.fingerprints[side] &&
              (found->samples.extents[0].length == 0 ||
@@ -37,7 +37,7 @@ static void check_fingerprints(struct mirror *mirror)
         const struct fingerprinter *fingerprinter = &mirror->fingerprinters[side];
 
         if ((mirror->wanted.fingerprinted & ~mirror->wanted.changed & SIDE_BIT(side)) &&
-            mirror_has(mirror, side) && !fingerprinter->chore.running &&
+            mirror_has(mirror, side) && !fingerprinter->bg_io.running &&
             mirror_reached(mirror, fingerprinter->retry_at))
             fingerprint_start(
                 mirror, side, hurried && side == SIDE_REMOTE ? &none : &mirror->saved.samples[side],
@@ -70,7 +70,7 @@ static void go_on_without_the_other(struct mirror *mirror)
 void opening_step(struct mirror *mirror)
 {
     if (mirror->map_busy || mirror->volume->state != VOLUME_RUNNING ||
-        mirror->order.kind == ORDER_ACCEPT)
+        mirror->admin_op.kind == ADMIN_OP_ACCEPT)
         return;
     check_fingerprints(mirror);
     if (mirror->ready || mirror->wanted.doubt.restored || !recovery_finish(mirror))

@@ -8,7 +8,7 @@
 #define FENCED_RETRY (100 * MSEC)
 
 struct peek {
-    struct chore chore;
+    struct background_io bg_io;
     struct timer retry;
     uint64_t deadline;
     struct completion completion;
@@ -21,7 +21,7 @@ static void finish(struct peek *peek, int error)
 
     cause_set(&cause, error, "cannot read the remote: %s; see the paths in `nvpathctl status`",
               error == -EBUSY ? "it is still fenced" : strerror(-error));
-    peek->chore.volume->peeks--;
+    peek->bg_io.volume->peeks--;
     free(peek);
     completion_run(&completion, error ? &cause : NULL);
 }
@@ -29,26 +29,26 @@ static void finish(struct peek *peek, int error)
 static void retry(struct timer *timer)
 {
     struct peek *peek = container_of(timer, struct peek, retry);
-    struct volume *volume = peek->chore.volume;
+    struct volume *volume = peek->bg_io.volume;
     uint64_t now = loop_now(volume->params.loops->control);
 
     if (volume->state != VOLUME_RUNNING || now >= peek->deadline) {
         finish(peek, -EBUSY);
         return;
     }
-    peek->chore.timeout = peek->deadline - now;
-    chore_start(volume, &peek->chore);
+    peek->bg_io.timeout = peek->deadline - now;
+    bg_io_start(volume, &peek->bg_io);
 }
 
-static void read_done(struct chore *chore)
+static void read_done(struct background_io *bg_io)
 {
-    struct peek *peek = container_of(chore, struct peek, chore);
-    struct loop *control = chore->volume->params.loops->control;
+    struct peek *peek = container_of(bg_io, struct peek, bg_io);
+    struct loop *control = bg_io->volume->params.loops->control;
 
-    if (chore->error == -EBUSY)
+    if (bg_io->error == -EBUSY)
         loop_timer_set(control, &peek->retry, loop_now(control) + FENCED_RETRY);
     else
-        finish(peek, chore->error);
+        finish(peek, bg_io->error);
 }
 
 int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, void *data,
@@ -61,8 +61,8 @@ int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, vo
     peek = calloc(1, sizeof(*peek));
     if (!peek)
         return -ENOMEM;
-    peek->chore = (struct chore){
-        .kind = CHORE_READ,
+    peek->bg_io = (struct background_io){
+        .kind = BG_IO_READ,
         .side = SIDE_REMOTE,
         .extent = {offset, length},
         .timeout = timeout,
@@ -73,6 +73,6 @@ int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, vo
     peek->completion = (struct completion){done, context};
     timer_init(&peek->retry, retry);
     volume->peeks++;
-    chore_start(volume, &peek->chore);
+    bg_io_start(volume, &peek->bg_io);
     return 0;
 }

@@ -91,7 +91,7 @@ bool range_enter(struct range_table *table, struct range *range)
 
     pthread_mutex_lock(&table->lock);
     if (table->paused && !range->background) {
-        range->state = RANGE_HELD;
+        range->state = RANGE_PAUSED;
         list_append(&table->held, &range->link);
     } else {
         active = admit(table, range);
@@ -112,7 +112,7 @@ void range_leave(struct range_table *table, struct range *range)
 {
     pthread_mutex_lock(&table->lock);
     list_remove(&range->link);
-    if (range->state != RANGE_HELD) {
+    if (range->state != RANGE_PAUSED) {
         table->entries--;
         if (!list_empty(&table->waiting))
             grant_waiters(table, range->extent);

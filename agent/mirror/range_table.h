@@ -12,7 +12,7 @@
 
 enum range_state {
     RANGE_OUTSIDE,
-    RANGE_HELD, /* by a pause */
+    RANGE_PAUSED, /* by a pause */
     RANGE_WAITING,
     RANGE_ACTIVE,
     RANGE_TRAILING,

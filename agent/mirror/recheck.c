@@ -91,30 +91,30 @@ static void pass(struct extent *left, uint64_t end)
     *left = (struct extent){end, extent_end(*left) - end};
 }
 
-static void piece_rechecked(struct chore *chore)
+static void piece_rechecked(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
     struct verification *verification = &mirror->verification;
 
     mirror_poke(mirror);
-    verify_note_failed_repair(mirror, chore);
-    if (chore->differing_bytes && chore->repair)
-        tell_of_late_write(mirror, "at", chore->first_difference);
-    else if (chore->differing_bytes)
-        doubt_ask(mirror, chore);
-    if (chore->differing_bytes || chore->error == 0)
-        chore->saw_difference = false;
-    if (chore->error) {
+    verify_note_failed_repair(mirror, bg_io);
+    if (bg_io->differing_bytes && bg_io->repair)
+        tell_of_late_write(mirror, "at", bg_io->first_difference);
+    else if (bg_io->differing_bytes)
+        doubt_ask(mirror, bg_io);
+    if (bg_io->differing_bytes || bg_io->error == 0)
+        bg_io->saw_difference = false;
+    if (bg_io->error) {
         verification->recheck_at = loop_now(mirror->loop) + SEC;
-        doubt_note_failure(mirror, chore);
+        doubt_note_failure(mirror, bg_io);
         return;
     }
-    pass(&verification->rechecking, extent_end(chore->extent));
+    pass(&verification->rechecking, extent_end(bg_io->extent));
 }
 
 void recheck_mark_unrepaired(struct mirror *mirror)
 {
-    struct chore *recheck = &mirror->verification.recheck;
+    struct background_io *recheck = &mirror->verification.recheck;
 
     if (!atomic_exchange(&recheck->saw_difference, false) || !recheck->repair)
         return;

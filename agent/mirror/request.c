@@ -24,7 +24,7 @@ static bool copies_disagree(const struct transfer *transfer)
 /* The complete copies, but for one that may have lost its cache while the other has not. */
 static unsigned readable_sides(const struct transfer *transfer)
 {
-    const struct volume *volume = transfer->lane->volume;
+    const struct volume *volume = transfer->channel->volume;
     const struct copy *remote = volume->copies[SIDE_REMOTE];
     /* In this order: each of the three takes over before the one above it is withdrawn. */
     unsigned unproven = remote && remote->unproven ? SIDE_BIT(SIDE_REMOTE) : 0;
@@ -47,13 +47,13 @@ static bool reached(struct transfer *transfer, uint64_t moment, uint64_t now)
 {
     if (now >= moment)
         return true;
-    loop_timer_by(transfer->lane->loop, &transfer->lane->timer, moment);
+    loop_timer_by(transfer->channel->loop, &transfer->channel->timer, moment);
     return false;
 }
 
 static uint64_t last_moment(const struct transfer *transfer)
 {
-    return time_after(transfer->request->arrived, transfer->lane->volume->patience);
+    return time_after(transfer->request->arrived, transfer->channel->volume->request_timeout);
 }
 
 /* The remote has deadlines of its own. Any other wait ends here. */
@@ -66,7 +66,7 @@ static void keep_waiting(struct transfer *transfer, uint64_t now)
 
 static void start_clock(struct transfer *transfer, uint64_t now)
 {
-    transfer->due = copy_deadline(transfer->lane->volume, transfer->request, now);
+    transfer->due = copy_deadline(transfer->channel->volume, transfer->request, now);
     if (transfer->mirror)
         reached(transfer, transfer->due, now);
 }
@@ -91,12 +91,12 @@ static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
 
     if (transfer->pending & SIDE_BIT(SIDE_REMOTE)) {
         if (now >= transfer->due)
-            transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_SILENT, -ETIMEDOUT);
+            transfer_report_fault(transfer, SIDE_REMOTE, FAULT_SILENT, -ETIMEDOUT);
     } else if (error == -ETIMEDOUT) {
-        transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_SILENT, error);
+        transfer_report_fault(transfer, SIDE_REMOTE, FAULT_SILENT, error);
     } else if (error && error != -EBUSY) {
         transfer->mirror->unreadable_offset = transfer->range.extent.offset;
-        transfer_complain(transfer, SIDE_REMOTE, COMPLAINT_UNREADABLE, error);
+        transfer_report_fault(transfer, SIDE_REMOTE, FAULT_UNREADABLE, error);
     }
 }
 
@@ -181,7 +181,7 @@ static bool has_intent(struct transfer *transfer)
         }
     }
     if (!marked)
-        loop_post(transfer->lane->volume->params.loops->control, &mirror->attention);
+        loop_post(transfer->channel->volume->params.loops->control, &mirror->attention);
     return marked;
 }
 
@@ -200,13 +200,13 @@ static void wait_for_commit(struct transfer *transfer, uint64_t now)
  */
 static bool take_turn_to_zero(struct transfer *transfer)
 {
-    struct volume_lane *lane = transfer->lane;
+    struct volume_channel *channel = transfer->channel;
     struct request *request = transfer->request;
 
-    request->arrived = max_u64(request->arrived, lane->zeroed_at);
-    if (!lane->zeroing)
-        lane->zeroing = transfer;
-    return lane->zeroing == transfer;
+    request->arrived = max_u64(request->arrived, channel->zeroed_at);
+    if (!channel->zeroing)
+        channel->zeroing = transfer;
+    return channel->zeroing == transfer;
 }
 
 static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
@@ -232,7 +232,7 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
         if ((mode & MODE_FOLLOW) && !transfer->range.trailed)
             sides = BOTH_SIDES;
     }
-    transfer->losses = transfer->lane->volume->losses;
+    transfer->losses = transfer->channel->volume->losses;
     start_clock(transfer, now);
     send_change(transfer, sides, now);
     if (transfer->mirror)
@@ -242,7 +242,7 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
 /* Every flush that is under way fails with the one that reports a loss, as any may end first. */
 static bool must_report_loss(const struct transfer *transfer, uint64_t now)
 {
-    struct volume *volume = transfer->lane->volume;
+    struct volume *volume = transfer->channel->volume;
 
     if (!*volume->params.writes_lost)
         return transfer->request->arrived <= volume->loss_reported;
@@ -263,7 +263,7 @@ static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
 /* Every complete copy has it. */
 static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
-    struct volume *volume = transfer->lane->volume;
+    struct volume *volume = transfer->channel->volume;
 
     if (transfer->request->op == IO_FLUSH) {
         finish_flush(transfer, mode, now);
@@ -272,7 +272,7 @@ static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now
     if (transfer->pending && (mode & MODE_AWAIT) && transfer->in_table) {
         if (!reached(transfer, transfer->due, now))
             return;
-        transfer_complain(transfer, first_side(transfer->pending), COMPLAINT_SILENT, -ETIMEDOUT);
+        transfer_report_fault(transfer, first_side(transfer->pending), FAULT_SILENT, -ETIMEDOUT);
     }
     /* It may have been in a cache whose loss has been reported already. */
     if (transfer->losses != volume->losses && !(transfer->request->flags & IO_FUA))
@@ -284,9 +284,9 @@ static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now
 static void await_demotion(struct transfer *transfer, enum side side, uint64_t now)
 {
     if (!(transfer->pending & SIDE_BIT(side))) {
-        transfer_complain(transfer, side, COMPLAINT_MISSED, transfer->legs[side].error);
+        transfer_report_fault(transfer, side, FAULT_MISSED, transfer->legs[side].error);
     } else if (reached(transfer, transfer->due, now)) {
-        transfer_complain(transfer, side, COMPLAINT_SILENT, -ETIMEDOUT);
+        transfer_report_fault(transfer, side, FAULT_SILENT, -ETIMEDOUT);
     } else {
         return;
     }
@@ -331,10 +331,10 @@ static void advance_change(struct transfer *transfer, uint64_t now)
     }
 }
 
-void request_start(struct volume_lane *lane, struct request *request, uint64_t now)
+void request_start(struct volume_channel *channel, struct request *request, uint64_t now)
 {
     struct transfer *transfer =
-        transfer_take(lane, (struct extent){request->offset, request->length},
+        transfer_take(channel, (struct extent){request->offset, request->length},
                       request->op == IO_READ ? advance_read : advance_change);
 
     transfer->request = request;

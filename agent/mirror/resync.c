@@ -13,22 +13,22 @@
 #define RETRY_MOST (16 * SEC)
 #define FAILURES_FORGOTTEN_AFTER MINUTE
 #define BUSY_RETRY (50 * MSEC)
-#define HOLD_POLL MSEC
-#define CHUNKS_LEFT_FOR_HOLD 32
+#define PAUSE_POLL MSEC
+#define CHUNKS_LEFT_FOR_PAUSE 32
 #define PREFLUSH_TIMEOUT (30 * SEC)
 /* A rollback is for when the remote is slow, so it may hold writes for longer each time it tries.
  */
-#define ROLLBACK_HOLD_DOUBLINGS 3
+#define ROLLBACK_PAUSE_DOUBLINGS 3
 
-static bool holds_writes(enum sync_state state)
+static bool pauses_writes(enum sync_state state)
 {
-    return state >= SYNC_HOLDING;
+    return state >= SYNC_PAUSING;
 }
 
 static void set_state(struct mirror *mirror, enum sync_state state)
 {
     struct resync *resync = &mirror->resync;
-    bool held = holds_writes(resync->state);
+    bool held = pauses_writes(resync->state);
 
     /* Promotion only advances a step at a time; any state may be given up. */
     assert(state <= SYNC_COPYING || state == resync->state + 1);
@@ -36,9 +36,9 @@ static void set_state(struct mirror *mirror, enum sync_state state)
     resync->flush_is_current = false;
     /* Held writes must find the new mode when they wake. */
     mirror_publish(mirror);
-    if (holds_writes(state) && !held)
+    if (pauses_writes(state) && !held)
         range_table_pause(&mirror->volume->ranges);
-    else if (held && !holds_writes(state))
+    else if (held && !pauses_writes(state))
         range_table_resume(&mirror->volume->ranges);
     mirror_poke(mirror);
 }
@@ -140,46 +140,46 @@ static void start_copying(struct mirror *mirror)
         announce(mirror);
 }
 
-static void probe_done(struct chore *chore)
+static void probe_done(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
     struct resync *resync = &mirror->resync;
     uint64_t now = loop_now(mirror->loop);
 
     mirror_poke(mirror);
-    if (resync->state != SYNC_PROBING || chore->side != resync->behind)
+    if (resync->state != SYNC_PROBING || bg_io->side != resync->behind)
         return;
-    if (chore->error == 0 && now - chore->started <= chore->volume->mirror_timeout)
+    if (bg_io->error == 0 && now - bg_io->started <= bg_io->volume->mirror_timeout)
         start_copying(mirror);
     else
-        resync->resume_at = now + (chore->error && chore->error != -EBUSY ? SEC : BUSY_RETRY);
+        resync->resume_at = now + (bg_io->error && bg_io->error != -EBUSY ? SEC : BUSY_RETRY);
 }
 
-static void copy_done(struct chore *chore)
+static void copy_done(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
     struct resync *resync = &mirror->resync;
 
     resync->copies_running--;
-    resync->bytes_running -= chore->extent.length;
+    resync->bytes_running -= bg_io->extent.length;
     mirror_poke(mirror);
-    if (chore->error == 0) {
-        mirror->copied_bytes += chore->extent.length;
+    if (bg_io->error == 0) {
+        mirror->copied_bytes += bg_io->extent.length;
         return;
     }
     resync->pass_blocked = true;
-    if (chore->error == -EBUSY || chore->error == -ECANCELED || mirror->link.conflict ||
+    if (bg_io->error == -EBUSY || bg_io->error == -ECANCELED || mirror->link.conflict ||
         !resync_is_following(mirror))
         return;
-    mirror_blame(mirror, chore->culprit, chore->error);
+    mirror_blame(mirror, bg_io->culprit, bg_io->error);
     /* It may have been waiting for a flush, which has more time on its own. */
-    if (chore->error == -ETIMEDOUT && chore->culprit == chore->side)
+    if (bg_io->error == -ETIMEDOUT && bg_io->culprit == bg_io->side)
         resync->source_flushed = false;
     /* An unreadable chunk of the source stays dirty, and the rest is copied around it. */
-    if (chore->culprit == chore->side)
-        cause_set(&mirror->trouble, chore->error,
+    if (bg_io->culprit == bg_io->side)
+        cause_set(&mirror->trouble, bg_io->error,
                   "the %s copy cannot be read at byte %" PRIu64 " to be copied",
-                  side_name(chore->side), chore->extent.offset);
+                  side_name(bg_io->side), bg_io->extent.offset);
 }
 
 /* Returns whether the pass has reached the end and every copy of it is done. */
@@ -188,10 +188,11 @@ static bool continue_pass(struct mirror *mirror)
     struct resync *resync = &mirror->resync;
     struct volume *volume = mirror->volume;
 
-    for (struct chore *chore = resync->copies; chore < resync->copies + COPIES_AT_ONCE; chore++) {
+    for (struct background_io *bg_io = resync->copies; bg_io < resync->copies + COPIES_AT_ONCE;
+         bg_io++) {
         struct extent run = {0};
 
-        if (chore->running)
+        if (bg_io->running)
             continue;
         if (dirty_chunks(&mirror->link.dirty) > 0)
             run = dirty_next(&mirror->link.dirty, resync->cursor, volume->max_transfer);
@@ -203,18 +204,18 @@ static bool continue_pass(struct mirror *mirror)
         resync->cursor = extent_end(run);
         resync->copies_running++;
         resync->bytes_running += run.length;
-        chore->done = copy_done;
-        mirror_start_chore(mirror, chore, CHORE_COPY, other_side(resync->behind), run,
+        bg_io->done = copy_done;
+        mirror_start_bg_io(mirror, bg_io, BG_IO_COPY, other_side(resync->behind), run,
                            max_u64(4 * volume->mirror_timeout, SEC));
     }
     return false;
 }
 
-static void source_flush_done(struct chore *chore)
+static void source_flush_done(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
 
-    if (chore->error) {
+    if (bg_io->error) {
         mirror->resync.source_flushed = false;
         mirror->resync.resume_at = loop_now(mirror->loop) + RETRY_FIRST;
     }
@@ -231,7 +232,7 @@ static bool source_is_stable(struct mirror *mirror)
     if (!resync->source_flushed && !resync->source_flush.running) {
         resync->source_flushed = true;
         resync->source_flush.done = source_flush_done;
-        mirror_start_chore(mirror, &resync->source_flush, CHORE_FLUSH, SIDE_REMOTE,
+        mirror_start_bg_io(mirror, &resync->source_flush, BG_IO_FLUSH, SIDE_REMOTE,
                            (struct extent){0}, PREFLUSH_TIMEOUT);
     }
     return !resync->source_flush.running;
@@ -256,7 +257,7 @@ static void copy(struct mirror *mirror)
     if (!resync_wants_promotion(mirror)) {
         if (nothing_to_copy(mirror))
             announce_done(mirror);
-    } else if (!blocked && dirty_chunks(&mirror->link.dirty) <= CHUNKS_LEFT_FOR_HOLD &&
+    } else if (!blocked && dirty_chunks(&mirror->link.dirty) <= CHUNKS_LEFT_FOR_PAUSE &&
                VOLUME_COUNT(mirror->volume, trailers) == 0 && !may_have_copied_a_loss(mirror) &&
                loop_now(mirror->loop) >= resync->promote_at) {
         set_state(mirror, SYNC_PREFLUSHING);
@@ -286,7 +287,7 @@ static bool flushed(struct mirror *mirror)
         return false;
     if (!resync->flush_is_current) {
         resync->flush_is_current = true;
-        mirror_start_chore(mirror, &resync->flush, CHORE_FLUSH, resync->behind, (struct extent){0},
+        mirror_start_bg_io(mirror, &resync->flush, BG_IO_FLUSH, resync->behind, (struct extent){0},
                            PREFLUSH_TIMEOUT);
         return false;
     }
@@ -295,14 +296,14 @@ static bool flushed(struct mirror *mirror)
     return resync->flush.error == 0;
 }
 
-static void start_holding(struct mirror *mirror)
+static void start_pausing(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
     uint64_t doublings =
-        mirror->rollback.done ? min_u64(resync->failed_promotions, ROLLBACK_HOLD_DOUBLINGS) : 0;
+        mirror->rollback.done ? min_u64(resync->failed_promotions, ROLLBACK_PAUSE_DOUBLINGS) : 0;
 
-    resync->hold_until = loop_now(mirror->loop) + (mirror->volume->mirror_timeout << doublings);
-    set_state(mirror, SYNC_HOLDING);
+    resync->pause_until = loop_now(mirror->loop) + (mirror->volume->mirror_timeout << doublings);
+    set_state(mirror, SYNC_PAUSING);
 }
 
 static bool copies_are_equal(struct mirror *mirror)
@@ -312,7 +313,7 @@ static bool copies_are_equal(struct mirror *mirror)
            !may_have_copied_a_loss(mirror);
 }
 
-static void hold(struct mirror *mirror)
+static void drain_while_paused(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
 
@@ -325,12 +326,12 @@ static void hold(struct mirror *mirror)
             return;
         }
     }
-    mirror_reached(mirror, loop_now(mirror->loop) + HOLD_POLL);
+    mirror_reached(mirror, loop_now(mirror->loop) + PAUSE_POLL);
 }
 
 static void promote(struct mirror *mirror)
 {
-    /* A complaint that is still on its way would concern the time before the promotion. */
+    /* A fault that is still on its way would concern the time before the promotion. */
     demotion_step(mirror);
     if (mirror->resync.state != SYNC_FLUSHING || mirror->wanted.doubt.compare_first)
         return;
@@ -369,7 +370,7 @@ static bool may_touch_incomplete_copy(const struct mirror *mirror)
            saved->complete != BOTH_SIDES && wanted->complete == saved->complete &&
            !saved->rolled_back && !wanted->rolled_back && !wanted->retired &&
            saved->fingerprinted == 0 && wanted->changed == 0 && !mirror->link.conflict &&
-           mirror_has(mirror, SIDE_LOCAL) && mirror->order.kind != ORDER_ACCEPT;
+           mirror_has(mirror, SIDE_LOCAL) && mirror->admin_op.kind != ADMIN_OP_ACCEPT;
 }
 
 static void leave_idle(struct mirror *mirror)
@@ -391,7 +392,7 @@ static void probe(struct mirror *mirror)
         return;
     /* With no timeout: a copy that is away answers the moment it is back, and keeps one credit. */
     resync->probe.done = probe_done;
-    mirror_start_chore(mirror, &resync->probe, CHORE_READ, resync->behind,
+    mirror_start_bg_io(mirror, &resync->probe, BG_IO_READ, resync->behind,
                        (struct extent){0, mirror->saved.binding.block_size}, NEVER);
 }
 
@@ -414,7 +415,7 @@ void resync_step(struct mirror *mirror)
         set_state(mirror, SYNC_COMPARING);
     if (resync->state > SYNC_COPYING &&
         (!resync_wants_promotion(mirror) ||
-         (holds_writes(resync->state) && mirror_reached(mirror, resync->hold_until))))
+         (pauses_writes(resync->state) && mirror_reached(mirror, resync->pause_until))))
         give_up_promotion(mirror);
 
     if (resync->state == SYNC_IDLE)
@@ -426,9 +427,9 @@ void resync_step(struct mirror *mirror)
     else if (resync->state == SYNC_COPYING)
         copy(mirror);
     else if (resync->state == SYNC_PREFLUSHING && flushed(mirror))
-        start_holding(mirror);
-    else if (resync->state == SYNC_HOLDING)
-        hold(mirror);
+        start_pausing(mirror);
+    else if (resync->state == SYNC_PAUSING)
+        drain_while_paused(mirror);
     else if (resync->state == SYNC_FLUSHING && flushed(mirror))
         promote(mirror);
 }

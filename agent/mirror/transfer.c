@@ -10,14 +10,14 @@ static void count_down(_Atomic uint64_t *counter)
                           memory_order_release);
 }
 
-struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
+struct transfer *transfer_take(struct volume_channel *channel, struct extent extent,
                                void (*advance)(struct transfer *transfer, uint64_t now))
 {
-    struct transfer *transfer = container_of(lane->unused.next, struct transfer, link);
+    struct transfer *transfer = container_of(channel->unused.next, struct transfer, link);
 
-    assert(!list_empty(&lane->unused));
-    list_move(&lane->active, &transfer->link);
-    counter_add(&lane->transfers_in_use, 1);
+    assert(!list_empty(&channel->unused));
+    list_move(&channel->active, &transfer->link);
+    counter_add(&channel->transfers_in_use, 1);
     transfer->advance = advance;
     transfer->phase = TRANSFER_ENTERED;
     transfer->range.extent = extent;
@@ -31,9 +31,9 @@ struct transfer *transfer_take(struct volume_lane *lane, struct extent extent,
 
 void transfer_enter(struct transfer *transfer)
 {
-    transfer->range.background = transfer->chore != NULL;
+    transfer->range.background = transfer->bg_io != NULL;
     transfer->in_table = true;
-    if (!range_enter(&transfer->lane->volume->ranges, &transfer->range))
+    if (!range_enter(&transfer->channel->volume->ranges, &transfer->range))
         transfer->phase = TRANSFER_QUEUED;
 }
 
@@ -42,30 +42,29 @@ static void on_granted(struct task *task)
     struct transfer *transfer = container_of(task, struct transfer, range.granted);
 
     transfer->phase = TRANSFER_ENTERED;
-    transfer->advance(transfer, loop_now(transfer->lane->loop));
+    transfer->advance(transfer, loop_now(transfer->channel->loop));
 }
 
 void transfer_join_mirror(struct transfer *transfer)
 {
-    transfer->mirror = transfer->lane->volume->link;
+    transfer->mirror = transfer->channel->volume->link;
     transfer->commit_failures = transfer->mirror->commit_failures;
-    counter_add(&transfer->lane->mirror_users, 1);
+    counter_add(&transfer->channel->mirror_users, 1);
 }
 
 unsigned transfer_mode(struct transfer *transfer)
 {
-    unsigned mode = transfer->lane->volume->mode;
+    unsigned mode = transfer->channel->volume->mode;
 
     if ((mode & MODE_MIRRORED) && !transfer->mirror)
         transfer_join_mirror(transfer);
     return mode;
 }
 
-void transfer_complain(struct transfer *transfer, enum side side, enum complaint complaint,
-                       int error)
+void transfer_report_fault(struct transfer *transfer, enum side side, enum fault fault, int error)
 {
     if (transfer->mirror)
-        volume_lane_complain(transfer->lane, side, complaint, error);
+        volume_channel_report_fault(transfer->channel, side, fault, error);
 }
 
 int transfer_error(const struct transfer *transfer)
@@ -83,7 +82,7 @@ void transfer_owe(struct transfer *transfer, unsigned sides)
     transfer->owed = sides;
     tracking_slot_set(&transfer->mirror->slots[transfer->number], transfer->range.extent);
     if (request && request->op == IO_WRITE) {
-        struct recent_writes *recent = &transfer->mirror->recent[transfer->lane->worker];
+        struct recent_writes *recent = &transfer->mirror->recent[transfer->channel->worker];
 
         recent->writes[recent->next++ % SAMPLED_WRITES] =
             (struct recent_write){transfer->range.extent, request->arrived};
@@ -92,14 +91,14 @@ void transfer_owe(struct transfer *transfer, unsigned sides)
 
 void transfer_leave_table(struct transfer *transfer)
 {
-    struct volume *volume = transfer->lane->volume;
+    struct volume *volume = transfer->channel->volume;
     unsigned missed = transfer->owed & ~transfer->succeeded;
 
     if (missed) {
         dirty_mark(&transfer->mirror->dirty, transfer->range.extent);
         for (enum side side = 0; side < SIDES; side++)
             if (missed & volume->mode & SIDE_BIT(side))
-                transfer_complain(transfer, side, COMPLAINT_MISSED, -ECANCELED);
+                transfer_report_fault(transfer, side, FAULT_MISSED, -ECANCELED);
     }
     if (transfer->mirror)
         tracking_slot_clear(&transfer->mirror->slots[transfer->number]);
@@ -109,24 +108,24 @@ void transfer_leave_table(struct transfer *transfer)
 
 static void release(struct transfer *transfer)
 {
-    struct volume_lane *lane = transfer->lane;
+    struct volume_channel *channel = transfer->channel;
 
     if (transfer->in_table)
         transfer_leave_table(transfer);
     if (transfer->phase == TRANSFER_ANSWERED)
-        count_down(&lane->trailers);
-    list_move_to_front(&lane->unused, &transfer->link);
+        count_down(&channel->trailers);
+    list_move_to_front(&channel->unused, &transfer->link);
     if (transfer->mirror) {
-        count_down(&lane->mirror_users);
+        count_down(&channel->mirror_users);
         transfer->mirror = NULL;
     }
-    count_down(&lane->transfers_in_use);
+    count_down(&channel->transfers_in_use);
 }
 
 /* Others may go ahead once no complete copy can still be changed by it. */
 void transfer_review_trailing(struct transfer *transfer)
 {
-    struct volume *volume = transfer->lane->volume;
+    struct volume *volume = transfer->channel->volume;
 
     if (transfer->in_table && transfer->range.state == RANGE_ACTIVE &&
         !(transfer->pending & volume->mode))
@@ -143,11 +142,11 @@ static bool changes_nothing(const struct transfer *transfer)
 
 static void trail(struct transfer *transfer)
 {
-    struct volume_lane *lane = transfer->lane;
+    struct volume_channel *channel = transfer->channel;
 
     transfer->phase = TRANSFER_ANSWERED;
-    list_move(&lane->trailing, &transfer->link);
-    counter_add(&lane->trailers, 1);
+    list_move(&channel->trailing, &transfer->link);
+    counter_add(&channel->trailers, 1);
     if (transfer->in_table && changes_nothing(transfer))
         transfer_leave_table(transfer);
     transfer_review_trailing(transfer);
@@ -155,38 +154,38 @@ static void trail(struct transfer *transfer)
 
 void transfer_answer(struct transfer *transfer, int error)
 {
-    struct volume_lane *lane = transfer->lane;
+    struct volume_channel *channel = transfer->channel;
     struct request *request = transfer->request;
-    struct chore *chore = transfer->chore;
+    struct background_io *bg_io = transfer->bg_io;
     bool queued = transfer->phase == TRANSFER_QUEUED;
 
     /* A request that a stop drops is not answered: the next process gets it again. */
     if (unlikely(error) && request && error != -ESHUTDOWN)
-        incident_note_failure(lane, request, transfer, error);
+        incident_note_failure(channel, request, transfer, error);
     transfer->request = NULL;
-    transfer->chore = NULL;
-    if (lane->zeroing == transfer) {
-        lane->zeroing = NULL;
+    transfer->bg_io = NULL;
+    if (channel->zeroing == transfer) {
+        channel->zeroing = NULL;
         if (!error)
-            lane->zeroed_at = loop_now(lane->loop);
-        loop_post(lane->loop, &lane->wake);
+            channel->zeroed_at = loop_now(channel->loop);
+        loop_post(channel->loop, &channel->wake);
     }
     for (enum side side = 0; transfer->pending && side < SIDES; side++)
         if (transfer->pending & SIDE_BIT(side))
             leg_cancel(transfer, side);
-    if (chore)
-        chore_return_buffers(transfer);
+    if (bg_io)
+        bg_io_return_buffers(transfer);
     if (transfer->pending)
         trail(transfer);
     else
         release(transfer);
     if (queued)
-        loop_cancel(lane->loop, &transfer->range.granted);
+        loop_cancel(channel->loop, &transfer->range.granted);
     if (request) {
-        volume_lane_answer(lane, request, error);
+        volume_channel_answer(channel, request, error);
     } else {
-        chore->error = error;
-        loop_post(lane->volume->params.loops->control, &chore->finish);
+        bg_io->error = error;
+        loop_post(channel->volume->params.loops->control, &bg_io->finish);
     }
 }
 
@@ -194,19 +193,19 @@ static void report_failed_change(struct transfer *transfer, enum side side, int 
 {
     /* At once, or the next flush would vouch for what this one lost. */
     if (transfer->mirror && transfer->legs[side].io.op == IO_FLUSH &&
-        transfer->lane->volume->copies[side]->volatile_cache) {
+        transfer->channel->volume->copies[side]->volatile_cache) {
         transfer->mirror->tracking->flags &= ~(uint64_t)TRACKING_EXACT;
         transfer->mirror->doubted |= SIDE_BIT(side);
     }
-    transfer_complain(transfer, side, COMPLAINT_ERROR, error);
+    transfer_report_fault(transfer, side, FAULT_ERROR, error);
 }
 
 static void report_conflict(struct transfer *transfer)
 {
-    if (!transfer->mirror || transfer->lane->closed)
+    if (!transfer->mirror || transfer->channel->closed)
         return;
     transfer->mirror->conflict = true;
-    loop_post(transfer->lane->volume->params.loops->control, &transfer->mirror->attention);
+    loop_post(transfer->channel->volume->params.loops->control, &transfer->mirror->attention);
 }
 
 void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
@@ -230,15 +229,15 @@ void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
         release(transfer);
 }
 
-void transfer_init(struct transfer *transfer, struct volume_lane *lane)
+void transfer_init(struct transfer *transfer, struct volume_channel *channel)
 {
-    transfer->lane = lane;
-    transfer->number =
-        lane->worker * transfers_per_lane(lane->volume) + (unsigned)(transfer - lane->transfers);
-    transfer->range.loop = lane->loop;
+    transfer->channel = channel;
+    transfer->number = channel->worker * transfers_per_channel(channel->volume) +
+                       (unsigned)(transfer - channel->transfers);
+    transfer->range.loop = channel->loop;
     list_init(&transfer->range.link);
     task_init(&transfer->range.granted, on_granted);
     for (enum side side = 0; side < SIDES; side++)
         leg_init(&transfer->legs[side], transfer);
-    list_append(&lane->unused, &transfer->link);
+    list_append(&channel->unused, &transfer->link);
 }

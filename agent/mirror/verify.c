@@ -11,30 +11,31 @@
 bool verify_can_compare(const struct mirror *mirror)
 {
     return mirror->ready && mirror->volume->state == VOLUME_RUNNING && !mirror->wanted.conflict &&
-           mirror->order.kind == ORDER_NONE && mirror->wanted.complete == mirror->saved.complete &&
+           mirror->admin_op.kind == ADMIN_OP_NONE &&
+           mirror->wanted.complete == mirror->saved.complete &&
            (mirror->saved.complete == BOTH_SIDES || resync_is_following(mirror) ||
             mirror->resync.state == SYNC_COMPARING);
 }
 
 /* The application's writes wait for a comparison, so it gives up on a silent copy early. */
-void verify_compare(struct mirror *mirror, struct chore *chore, struct extent left,
+void verify_compare(struct mirror *mirror, struct background_io *bg_io, struct extent left,
                     enum side source)
 {
     struct volume *volume = mirror->volume;
     struct extent piece = {left.offset, min_u64(left.length, volume->max_transfer)};
 
     if (mirror_pace(mirror, piece.length))
-        mirror_start_chore(mirror, chore, CHORE_COMPARE, chore->repair ? source : SIDE_REMOTE,
+        mirror_start_bg_io(mirror, bg_io, BG_IO_COMPARE, bg_io->repair ? source : SIDE_REMOTE,
                            piece, volume->mirror_timeout);
 }
 
 /* A repair that failed has left its blocks dirty, and intent must be on record for those. */
-void verify_note_failed_repair(struct mirror *mirror, const struct chore *chore)
+void verify_note_failed_repair(struct mirror *mirror, const struct background_io *bg_io)
 {
-    if (!chore->error || !chore->repair || chore->differing_bytes == 0)
+    if (!bg_io->error || !bg_io->repair || bg_io->differing_bytes == 0)
         return;
-    mirror_demote(mirror, other_side(chore->side), "could not be repaired");
-    intent_mark_missed(mirror, chore->extent);
+    mirror_demote(mirror, other_side(bg_io->side), "could not be repaired");
+    intent_mark_missed(mirror, bg_io->extent);
 }
 
 void verify_abandon(struct mirror *mirror, const char *why)
@@ -50,42 +51,42 @@ void verify_abandon(struct mirror *mirror, const char *why)
     completion_run(&verification->completion, &cause);
 }
 
-static void piece_compared(struct chore *chore)
+static void piece_compared(struct background_io *bg_io)
 {
-    struct mirror *mirror = chore->volume->mirror;
+    struct mirror *mirror = bg_io->volume->mirror;
     struct verification *verification = &mirror->verification;
     struct verify_status *status = &verification->status;
     struct cause why;
 
     mirror_poke(mirror);
-    verify_note_failed_repair(mirror, chore);
+    verify_note_failed_repair(mirror, bg_io);
     if (!status->running)
         return;
     if (status->differing_bytes == 0)
-        status->first_difference = chore->differing_bytes ? chore->first_difference : 0;
-    status->differing_bytes += chore->differing_bytes;
-    if (chore->differing_bytes && !chore->repair)
-        doubt_note_difference(mirror, chore);
-    if (chore->error == 0) {
-        status->compared_bytes += chore->extent.length;
+        status->first_difference = bg_io->differing_bytes ? bg_io->first_difference : 0;
+    status->differing_bytes += bg_io->differing_bytes;
+    if (bg_io->differing_bytes && !bg_io->repair)
+        doubt_note_difference(mirror, bg_io);
+    if (bg_io->error == 0) {
+        status->compared_bytes += bg_io->extent.length;
         verification->last_progress = loop_now(mirror->loop);
-    } else if (chore->error == -EBUSY || chore->error == -ETIMEDOUT || chore->error == -ECANCELED) {
+    } else if (bg_io->error == -EBUSY || bg_io->error == -ETIMEDOUT || bg_io->error == -ECANCELED) {
         verification->retry_at =
-            loop_now(mirror->loop) + (chore->error == -EBUSY ? BUSY_RETRY : SEC);
+            loop_now(mirror->loop) + (bg_io->error == -EBUSY ? BUSY_RETRY : SEC);
     } else {
-        cause_set(&why, chore->error, "the %s copy failed (%s)", side_name(chore->culprit),
-                  strerror(-chore->error));
+        cause_set(&why, bg_io->error, "the %s copy failed (%s)", side_name(bg_io->culprit),
+                  strerror(-bg_io->error));
         verify_abandon(mirror, why.text);
     }
 }
 
 static const char *describe_stall(const struct mirror *mirror)
 {
-    const struct chore *chore = &mirror->verification.chore;
+    const struct background_io *bg_io = &mirror->verification.bg_io;
 
-    if (chore->flushing || mirror->verification.recheck.flushing)
+    if (bg_io->flushing || mirror->verification.recheck.flushing)
         return "a flush has taken a minute";
-    if (verify_can_compare(mirror) && !chore->running && chore->error == -EBUSY)
+    if (verify_can_compare(mirror) && !bg_io->running && bg_io->error == -EBUSY)
         return "for a minute the blocks were being written or fenced; try again under a lighter "
                "load";
     return "one copy has been away or behind for a minute";
@@ -119,11 +120,11 @@ static void continue_verify(struct mirror *mirror)
         return;
     } else if (mirror_reached(mirror, verification->last_progress + STALL_LIMIT)) {
         verify_abandon(mirror, describe_stall(mirror));
-    } else if (!verification->chore.running && !verification->recheck.flushing &&
+    } else if (!verification->bg_io.running && !verification->recheck.flushing &&
                verify_can_compare(mirror) && mirror_reached(mirror, verification->retry_at)) {
-        verification->chore.done = piece_compared;
-        verification->chore.repair = verification->repair;
-        verify_compare(mirror, &verification->chore, (struct extent){done, size - done},
+        verification->bg_io.done = piece_compared;
+        verification->bg_io.repair = verification->repair;
+        verify_compare(mirror, &verification->bg_io, (struct extent){done, size - done},
                        verification->source);
     }
 }
@@ -136,7 +137,7 @@ int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_d
 
     if (!mirror_status(volume, &status))
         return cause_set(cause, -ENOENT, "the volume has no mirror; see `nvpathctl mirror init`");
-    if (status.verify.running || mirror->verification.chore.running)
+    if (status.verify.running || mirror->verification.bg_io.running)
         return cause_set(cause, -EBUSY, "a comparison is already under way");
     if (!verify_can_compare(mirror) || status.initialising || mirror->wanted.doubt.compare_first)
         return cause_set(cause, -EAGAIN, "the copies are not expected to be equal yet: %s",

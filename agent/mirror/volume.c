@@ -25,7 +25,7 @@ void volume_configure(struct volume *volume, const struct volume_settings *setti
 {
     volume->params.settings = *settings;
     volume->mirror_timeout = settings->mirror_timeout;
-    volume->patience = max_u64(settings->no_path_timeout, LOCAL_PATIENCE_LEAST);
+    volume->request_timeout = max_u64(settings->no_path_timeout, LOCAL_TIMEOUT_LEAST);
     if (volume->mirror && volume->state == VOLUME_RUNNING)
         mirror_poke(volume->mirror);
 }
@@ -40,12 +40,12 @@ void volume_fail_requests(struct volume *volume)
 {
     volume->failing = true;
     if (volume->state < VOLUME_CLOSING)
-        volume_wake_lanes(volume);
+        volume_wake_channels(volume);
 }
 
-static struct volume *volume_of(struct roll_call *call)
+static struct volume *volume_of(struct each_worker *call)
 {
-    return container_of(call, struct volume, roll_call);
+    return container_of(call, struct volume, each_worker);
 }
 
 static void poll_stop(struct volume *volume)
@@ -54,27 +54,27 @@ static void poll_stop(struct volume *volume)
                    loop_now(control_of(volume)) + STOP_POLL);
 }
 
-static void abort_chores(struct roll_call *call, unsigned worker)
+static void abort_bg_ios(struct each_worker *call, unsigned worker)
 {
-    volume_lane_abort_chores(&volume_of(call)->lanes[worker], false);
+    volume_channel_abort_bg_ios(&volume_of(call)->channels[worker], false);
 }
 
-static void drop_requests(struct roll_call *call, unsigned worker)
+static void drop_requests(struct each_worker *call, unsigned worker)
 {
-    volume_lane_drop_requests(&volume_of(call)->lanes[worker]);
+    volume_channel_drop_requests(&volume_of(call)->channels[worker]);
 }
 
-static void close_lane(struct roll_call *call, unsigned worker)
+static void close_channel(struct each_worker *call, unsigned worker)
 {
-    volume_lane_close(&volume_of(call)->lanes[worker]);
+    volume_channel_close(&volume_of(call)->channels[worker]);
 }
 
-static void continue_stop(struct roll_call *call)
+static void continue_stop(struct each_worker *call)
 {
     poll_stop(volume_of(call));
 }
 
-static void report_stopped(struct roll_call *call)
+static void report_stopped(struct each_worker *call)
 {
     struct volume *volume = volume_of(call);
 
@@ -83,10 +83,10 @@ static void report_stopped(struct roll_call *call)
 }
 
 /* The controllers are about to go, and with them whatever they could not flush. */
-static void last_flush_done(struct chore *chore)
+static void last_flush_done(struct background_io *bg_io)
 {
-    if (chore->error && chore->volume->params.remote->volatile_cache)
-        volume_note_lost_writes(chore->volume);
+    if (bg_io->error && bg_io->volume->params.remote->volatile_cache)
+        volume_note_lost_writes(bg_io->volume);
 }
 
 static void start_saving(struct volume *volume)
@@ -96,18 +96,18 @@ static void start_saving(struct volume *volume)
         mirror_close(volume->mirror, VOLUME_COUNT(volume, requests) == 0);
         return;
     }
-    volume->last_flush = (struct chore){
-        .kind = CHORE_FLUSH,
+    volume->last_flush = (struct background_io){
+        .kind = BG_IO_FLUSH,
         .side = SIDE_REMOTE,
         .timeout = LAST_FLUSH_TIMEOUT,
         .done = last_flush_done,
     };
-    chore_start(volume, &volume->last_flush);
+    bg_io_start(volume, &volume->last_flush);
 }
 
 static bool is_saved(const struct volume *volume)
 {
-    return volume->chores == 0 && volume->peeks == 0 &&
+    return volume->bg_ios == 0 && volume->peeks == 0 &&
            (!volume->mirror || volume->mirror->closing == CLOSING_DONE);
 }
 
@@ -120,14 +120,14 @@ static void stop_step(struct timer *timer)
     if (volume->state == VOLUME_DRAINING &&
         (drained || loop_now(loops->control) >= volume->drain_until)) {
         set_state(volume, VOLUME_DROPPING);
-        roll_call_start(&volume->roll_call, loops, drop_requests, continue_stop);
+        for_each_worker(&volume->each_worker, loops, drop_requests, continue_stop);
         return;
     }
-    if (volume->state == VOLUME_DROPPING && volume->chores == 0)
+    if (volume->state == VOLUME_DROPPING && volume->bg_ios == 0)
         start_saving(volume);
     if (volume->state == VOLUME_SAVING && is_saved(volume)) {
         set_state(volume, VOLUME_CLOSING);
-        roll_call_start(&volume->roll_call, loops, close_lane, report_stopped);
+        for_each_worker(&volume->each_worker, loops, close_channel, report_stopped);
         return;
     }
     poll_stop(volume);
@@ -139,7 +139,7 @@ void volume_stop(struct volume *volume)
     volume->drain_until = loop_now(control_of(volume)) + DRAIN_TIMEOUT;
     if (volume->mirror)
         mirror_poke(volume->mirror);
-    roll_call_start(&volume->roll_call, volume->params.loops, abort_chores, continue_stop);
+    for_each_worker(&volume->each_worker, volume->params.loops, abort_bg_ios, continue_stop);
 }
 
 bool volume_is_idle(const struct volume *volume)
@@ -151,17 +151,17 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
 {
     unsigned workers = params->loops->worker_count;
     struct volume *volume = calloc_lines(1, sizeof(*volume));
-    struct volume_lane *lanes = calloc_lines(workers, sizeof(*lanes));
+    struct volume_channel *channels = calloc_lines(workers, sizeof(*channels));
     int error = 0;
 
-    if (!volume || !lanes) {
+    if (!volume || !channels) {
         free(volume);
-        free(lanes);
+        free(channels);
         return -ENOMEM;
     }
     *volume = (struct volume){
         .params = *params,
-        .lanes = lanes,
+        .channels = channels,
         .copies[SIDE_REMOTE] = params->remote,
         .mode = SIDE_BIT(SIDE_REMOTE),
     };
@@ -171,7 +171,7 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
     volume_configure(volume, &params->settings);
     volume_set_limits(volume, params->arena->buffer_size, true);
     for (unsigned i = 0; i < workers && !error; i++)
-        error = volume_lane_init(&lanes[i], volume, i);
+        error = volume_channel_init(&channels[i], volume, i);
     if (error) {
         volume_free(volume);
         return error;
@@ -187,10 +187,10 @@ void volume_free(struct volume *volume)
     if (volume->mirror)
         mirror_free(volume->mirror);
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
-        free(volume->lanes[i].transfers);
+        free(volume->channels[i].transfers);
     incidents_done(volume);
     range_table_done(&volume->ranges);
-    free(volume->lanes);
+    free(volume->channels);
     free(volume);
 }
 
@@ -200,7 +200,7 @@ void volume_stats(const struct volume *volume, struct volume_stats *ret_stats)
     for (unsigned i = 0; i < volume->params.loops->worker_count; i++)
         for (unsigned source = 0; source < LATENCY_SOURCES; source++)
             for (unsigned io_class = 0; io_class < IO_CLASSES; io_class++)
-                live_histogram_collect(&volume->lanes[i].latency[source][io_class],
+                live_histogram_collect(&volume->channels[i].latency[source][io_class],
                                        &ret_stats->latency[source][io_class]);
     ret_stats->bytes_read = VOLUME_COUNT(volume, bytes_read);
     ret_stats->bytes_written = VOLUME_COUNT(volume, bytes_written);

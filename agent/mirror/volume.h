@@ -65,7 +65,7 @@ struct volume_events {
 };
 
 /* However short `no_path_timeout` is, a local copy that is the only one gets this long. */
-#define LOCAL_PATIENCE_LEAST (30 * SEC)
+#define LOCAL_TIMEOUT_LEAST (30 * SEC)
 
 struct volume_settings {
     uint64_t mirror_timeout;

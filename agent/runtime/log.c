@@ -11,7 +11,7 @@
 #include "policy/units.h"
 
 #define QUEUE_LENGTH 256
-#define CLOSE_PATIENCE SEC
+#define CLOSE_TIMEOUT SEC
 
 #define LIMITS 128
 #define LIMIT_WINDOW (10 * SEC)
@@ -219,7 +219,7 @@ void log_close(void)
     pthread_cond_signal(&state.changed);
     pthread_mutex_unlock(&state.lock);
     if (open)
-        thread_join_within(state.writer, CLOSE_PATIENCE);
+        thread_join_within(state.writer, CLOSE_TIMEOUT);
 }
 
 void log_event(enum log_event event, const char *volume, const char *path, const char *format, ...)

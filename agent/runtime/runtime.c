@@ -261,9 +261,9 @@ void runtime_quit(struct runtime *runtime)
     runtime->quitting = true;
 }
 
-void runtime_finish_jobs(struct runtime *runtime, uint64_t patience)
+void runtime_finish_jobs(struct runtime *runtime, uint64_t timeout)
 {
-    uint64_t end = monotonic_now() + patience;
+    uint64_t end = monotonic_now() + timeout;
 
     /* In this order, since a job that ends becomes mail. */
     while ((!helpers_are_idle(runtime->helpers) || atomic_load(&runtime->control.has_mail)) &&

@@ -36,7 +36,7 @@ struct event_base *runtime_event_base(struct runtime *runtime);
 void runtime_run(struct runtime *runtime);
 void runtime_quit(struct runtime *runtime);
 /* Turns the control loop, deaf to descriptors and signals, until jobs are done or time is up. */
-void runtime_finish_jobs(struct runtime *runtime, uint64_t patience);
+void runtime_finish_jobs(struct runtime *runtime, uint64_t timeout);
 
 /*
  * For a watchdog, at a steady interval: returns a worker that has not turned since the previous

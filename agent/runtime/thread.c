@@ -35,9 +35,9 @@ int thread_start(pthread_t *ret_thread, const cpu_set_t *cpus, void *(*run)(void
     return -error;
 }
 
-bool thread_join_within(pthread_t thread, uint64_t patience)
+bool thread_join_within(pthread_t thread, uint64_t timeout)
 {
-    struct timespec deadline = timespec_of(monotonic_now() + patience);
+    struct timespec deadline = timespec_of(monotonic_now() + timeout);
 
     if (pthread_clockjoin_np(thread, NULL, CLOCK_MONOTONIC, &deadline) == 0)
         return true;

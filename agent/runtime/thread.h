@@ -10,7 +10,7 @@
 /* Starts a thread with all signals blocked. With `cpus` NULL it inherits the caller's. */
 int thread_start(pthread_t *ret_thread, const cpu_set_t *cpus, void *(*run)(void *), void *context);
 /* False, with the thread detached, if it has not ended in time. */
-bool thread_join_within(pthread_t thread, uint64_t patience);
+bool thread_join_within(pthread_t thread, uint64_t timeout);
 /* Moves every thread of the process to `cpus`. */
 int threads_confine(const cpu_set_t *cpus);
 /* Keeps this thread's allocations from waiting on writeback, which may depend on this thread. */

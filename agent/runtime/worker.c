@@ -16,7 +16,7 @@
 
 #define SUBMISSION_ENTRIES 512
 #define COMPLETION_ENTRIES 4096
-#define STOP_PATIENCE (3 * SEC)
+#define STOP_TIMEOUT (3 * SEC)
 
 /* From Linux 6.15. Without it, an idle worker is accounted as waiting for I/O. */
 #define FEATURE_NO_IOWAIT (1U << 17)
@@ -382,7 +382,7 @@ bool worker_stop(struct loop *loop)
 {
     atomic_store(&worker_of(loop)->stopping, true);
     worker_wake(loop);
-    return thread_join_within(worker_of(loop)->thread, STOP_PATIENCE);
+    return thread_join_within(worker_of(loop)->thread, STOP_TIMEOUT);
 }
 
 void worker_free(struct loop *loop)

@@ -14,9 +14,9 @@
 #include "agent/ublk/old_driver.h"
 
 #define RETRY_INTERVAL (5 * MSEC)
-#define EXIT_PATIENCE (5 * SEC)
+#define EXIT_TIMEOUT (5 * SEC)
 /* Some kernels notice that a daemon has gone only at the block layer's timeout of 30 s. */
-#define QUIESCE_PATIENCE (45 * SEC)
+#define QUIESCE_TIMEOUT (45 * SEC)
 
 static int explain_taken(struct cause *cause, unsigned number)
 {
@@ -39,7 +39,7 @@ static int open_once(unsigned number)
 
 static int open_channel(struct device *device, struct cause *cause)
 {
-    uint64_t deadline = monotonic_now() + EXIT_PATIENCE;
+    uint64_t deadline = monotonic_now() + EXIT_TIMEOUT;
 
     while ((device->fd = open_once(device->info.number)) < 0) {
         if (device->fd != -EBUSY)
@@ -289,8 +289,8 @@ static int await_previous_daemon(struct device *device, struct cause *cause)
             error = info.state == UBLK_S_DEV_LIVE ? -EBUSY : try_recovery(device, &needs_fetching);
         if (error != -EBUSY)
             return error ? driver_explain(cause, error, "recover", number) : 0;
-        if (waited > QUIESCE_PATIENCE || atomic_load(&device->give_up) ||
-            (waited > EXIT_PATIENCE && info.state == UBLK_S_DEV_LIVE && info.ublksrv_pid > 0 &&
+        if (waited > QUIESCE_TIMEOUT || atomic_load(&device->give_up) ||
+            (waited > EXIT_TIMEOUT && info.state == UBLK_S_DEV_LIVE && info.ublksrv_pid > 0 &&
              kill(info.ublksrv_pid, 0) == 0))
             return explain_taken(cause, number);
         thread_sleep(waited < SEC ? RETRY_INTERVAL : 10 * RETRY_INTERVAL);

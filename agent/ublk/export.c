@@ -11,7 +11,7 @@
 #include "agent/ublk/old_driver.h"
 #include "agent/ublk/queue.h"
 
-#define DRAIN_PATIENCE (30 * SEC)
+#define DRAIN_TIMEOUT (30 * SEC)
 
 enum export_state {
     EXPORT_CLAIMING,
@@ -47,7 +47,7 @@ enum export_goal {
 };
 
 /* A queue and its traffic with the control loop. */
-struct lane {
+struct channel {
     struct export_queue queue;
     struct export *export;
     struct task start;
@@ -66,8 +66,8 @@ struct export
     char *name;
     char path[32];
     struct device device;
-    struct lane *lanes;
-    unsigned lane_count; /* those started */
+    struct channel *channels;
+    unsigned channel_count; /* those started */
 
     enum export_state state;
     enum export_goal goal;
@@ -91,9 +91,9 @@ static void keep_first_cause(struct export *export, const struct cause *cause)
 }
 
 /* A worker's last touch of the export is under the lock, which export_free() takes too. */
-static void tell_control(struct lane *lane, atomic_bool *fact)
+static void tell_control(struct channel *channel, atomic_bool *fact)
 {
-    struct export *export = lane->export;
+    struct export *export = channel->export;
 
     pthread_mutex_lock(&export->news_lock);
     if (fact)
@@ -105,50 +105,50 @@ static void tell_control(struct lane *lane, atomic_bool *fact)
 
 static void on_fetching(struct export_queue *queue, int error)
 {
-    struct lane *lane = container_of(queue, struct lane, queue);
+    struct channel *channel = container_of(queue, struct channel, queue);
 
-    atomic_store(&lane->error, error);
-    tell_control(lane, &lane->fetching);
+    atomic_store(&channel->error, error);
+    tell_control(channel, &channel->fetching);
 }
 
 static void on_broken(struct export_queue *queue, int error)
 {
-    struct lane *lane = container_of(queue, struct lane, queue);
+    struct channel *channel = container_of(queue, struct channel, queue);
 
-    atomic_store(&lane->error, error);
-    tell_control(lane, NULL);
+    atomic_store(&channel->error, error);
+    tell_control(channel, NULL);
 }
 
 static void on_ended(struct export_queue *queue)
 {
-    struct lane *lane = container_of(queue, struct lane, queue);
+    struct channel *channel = container_of(queue, struct channel, queue);
 
-    tell_control(lane, &lane->ended);
+    tell_control(channel, &channel->ended);
 }
 
-static void start_lane(struct task *task)
+static void start_channel(struct task *task)
 {
-    struct lane *lane = container_of(task, struct lane, start);
+    struct channel *channel = container_of(task, struct channel, start);
 
-    export_queue_start(&lane->queue);
+    export_queue_start(&channel->queue);
 }
 
-static void pause_lane(struct task *task)
+static void pause_channel(struct task *task)
 {
-    struct lane *lane = container_of(task, struct lane, pause);
+    struct channel *channel = container_of(task, struct channel, pause);
 
-    export_queue_pause(&lane->queue);
-    tell_control(lane, &lane->paused);
+    export_queue_pause(&channel->queue);
+    tell_control(channel, &channel->paused);
 }
 
-static void start_lanes(struct export *export)
+static void start_channels(struct export *export)
 {
-    export->lane_count = export->device.info.queues;
-    for (unsigned i = 0; i < export->lane_count; i++) {
-        struct lane *lane = &export->lanes[i];
+    export->channel_count = export->device.info.queues;
+    for (unsigned i = 0; i < export->channel_count; i++) {
+        struct channel *channel = &export->channels[i];
 
-        *lane = (struct lane){.export = export};
-        lane->queue = (struct export_queue){
+        *channel = (struct channel){.export = export};
+        channel->queue = (struct export_queue){
             .loop = export->params.loops->workers[i],
             .index = i,
             .device = &export->device,
@@ -158,9 +158,9 @@ static void start_lanes(struct export *export)
             .broken = on_broken,
             .ended = on_ended,
         };
-        task_init(&lane->start, start_lane);
-        task_init(&lane->pause, pause_lane);
-        loop_post(lane->queue.loop, &lane->start);
+        task_init(&channel->start, start_channel);
+        task_init(&channel->pause, pause_channel);
+        loop_post(channel->queue.loop, &channel->start);
     }
 }
 
@@ -171,18 +171,18 @@ struct survey {
     int error;
 };
 
-static struct survey survey_lanes(const struct export *export)
+static struct survey survey_channels(const struct export *export)
 {
     struct survey survey = {true, true, true, 0};
 
-    for (unsigned i = 0; i < export->lane_count; i++) {
-        struct lane *lane = &export->lanes[i];
+    for (unsigned i = 0; i < export->channel_count; i++) {
+        struct channel *channel = &export->channels[i];
 
-        survey.all_fetching &= atomic_load(&lane->fetching);
-        survey.all_paused &= atomic_load(&lane->paused);
-        survey.all_ended &= atomic_load(&lane->ended);
+        survey.all_fetching &= atomic_load(&channel->fetching);
+        survey.all_paused &= atomic_load(&channel->paused);
+        survey.all_ended &= atomic_load(&channel->ended);
         if (!survey.error)
-            survey.error = atomic_load(&lane->error);
+            survey.error = atomic_load(&channel->error);
     }
     return survey;
 }
@@ -301,7 +301,7 @@ static void report_lost(struct export *export, int error)
 static void on_news(struct task *task)
 {
     struct export *export = container_of(task, struct export, news);
-    struct survey survey = survey_lanes(export);
+    struct survey survey = survey_channels(export);
 
     switch (export->state) {
     case EXPORT_FETCHING:
@@ -370,7 +370,7 @@ static void set_state(struct export *export, enum export_state state)
     switch (state) {
     case EXPORT_FETCHING:
         snprintf(export->path, sizeof(export->path), "/dev/ublkb%u", export->device.info.number);
-        start_lanes(export);
+        start_channels(export);
         break;
     case EXPORT_SERVING:
         loop_post(control, &export->news);
@@ -378,11 +378,11 @@ static void set_state(struct export *export, enum export_state state)
             export->params.events->started(export->params.context, NULL);
         break;
     case EXPORT_PAUSING:
-        for (unsigned i = 0; i < export->lane_count; i++)
-            loop_post(export->lanes[i].queue.loop, &export->lanes[i].pause);
+        for (unsigned i = 0; i < export->channel_count; i++)
+            loop_post(export->channels[i].queue.loop, &export->channels[i].pause);
         break;
     case EXPORT_DRAINING:
-        loop_timer_set(control, &export->deadline, loop_now(control) + DRAIN_PATIENCE);
+        loop_timer_set(control, &export->deadline, loop_now(control) + DRAIN_TIMEOUT);
         loop_post(control, &export->news);
         break;
     case EXPORT_FINISHED:
@@ -414,8 +414,8 @@ int export_start(const struct export_params *params, struct export **ret_export)
     task_init(&export->news, on_news);
     timer_init(&export->deadline, on_drain_overdue);
     export->name = strdup(params->name);
-    export->lanes = calloc_lines(params->loops->worker_count, sizeof(struct lane));
-    if (!export->name || !export->lanes) {
+    export->channels = calloc_lines(params->loops->worker_count, sizeof(struct channel));
+    if (!export->name || !export->channels) {
         export_free(export);
         return -ENOMEM;
     }
@@ -444,7 +444,7 @@ void export_remove(struct export *export)
 
 bool export_is_idle(const struct export *export)
 {
-    return export->state == EXPORT_FINISHED && survey_lanes(export).all_ended;
+    return export->state == EXPORT_FINISHED && survey_channels(export).all_ended;
 }
 
 void export_free(struct export *export)
@@ -454,10 +454,10 @@ void export_free(struct export *export)
     pthread_mutex_lock(&export->news_lock);
     pthread_mutex_unlock(&export->news_lock);
     pthread_mutex_destroy(&export->news_lock);
-    for (unsigned i = 0; i < export->lane_count; i++)
-        export_queue_done(&export->lanes[i].queue);
+    for (unsigned i = 0; i < export->channel_count; i++)
+        export_queue_done(&export->channels[i].queue);
     device_close(&export->device);
-    free(export->lanes);
+    free(export->channels);
     free(export->name);
     free(export);
 }

@@ -17,7 +17,7 @@
 #include "agent/runtime/thread.h"
 
 #define TIMEOUT_MS "1000"
-#define SCRIPT_PATIENCE_MS 2000
+#define SCRIPT_TIMEOUT_MS 2000
 
 /* 6.15 has no feature to tell it by. This one, from 6.16, gives away a backported driver. */
 #define FEATURE_QUIESCE (UINT64_C(1) << 12)
@@ -91,7 +91,7 @@ int old_driver_hasten_recovery(const struct export_info *info)
         waitpid(shell, NULL, 0);
         finished.fd = ends[0];
         /* If it is still waiting for a request, it will finish by itself. */
-        if (poll(&finished, 1, SCRIPT_PATIENCE_MS) > 0 && !is_hastened(info->number))
+        if (poll(&finished, 1, SCRIPT_TIMEOUT_MS) > 0 && !is_hastened(info->number))
             error = -EACCES;
     }
     close(ends[0]);

@@ -16,7 +16,7 @@ static void fill_pool(struct buffer_arena *arena, unsigned worker)
 
         buffer->data = (char *)arena->memory.base + index * arena->buffer_size;
         buffer->pool = pool;
-        buffer_release(buffer_hold(buffer));
+        buffer_release(buffer_ref(buffer));
     }
 }
 
@@ -65,7 +65,7 @@ struct buffer *buffer_take(struct buffer_pool *pool)
     assert(buffer);
     pool->free = buffer->next_free;
     pool->free_count--;
-    return buffer_hold(buffer);
+    return buffer_ref(buffer);
 }
 
 void buffer_recycle(struct buffer *buffer)

@@ -68,7 +68,7 @@ void buffer_recycle(struct buffer *buffer);
 /* Whether anyone besides the caller can still touch it. */
 bool buffer_is_shared(const struct buffer *buffer);
 
-static inline struct buffer *buffer_hold(struct buffer *buffer)
+static inline struct buffer *buffer_ref(struct buffer *buffer)
 {
     buffer->references++;
     return buffer;
@@ -85,7 +85,7 @@ static inline void buffer_release(struct buffer *buffer)
 /* For an attempt that has its credit. A read gets a buffer that no other attempt can touch. */
 static inline struct buffer *buffer_for_attempt(struct buffer *owners, bool read)
 {
-    return read && buffer_is_shared(owners) ? buffer_take(owners->pool) : buffer_hold(owners);
+    return read && buffer_is_shared(owners) ? buffer_take(owners->pool) : buffer_ref(owners);
 }
 
 /* Gives up the reference at `*slot`, and puts the caller's there. */

@@ -68,7 +68,7 @@ struct copy_io {
     uint64_t submitted; /* the worker's clock, which the caller has just read */
     uint64_t answered;  /* remote only: that clock when it ended */
     /* Remote only: how long to wait for fenced blocks before failing with -EBUSY, or NEVER. */
-    uint64_t fence_patience;
+    uint64_t fence_timeout;
     /*
      * Runs once, on the submitting worker, and never from inside submit() or cancel(). -EBADE is a
      * reservation conflict.

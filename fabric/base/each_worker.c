@@ -2,15 +2,15 @@
 
 static void finish(struct task *task)
 {
-    struct roll_call *call = container_of(task, struct roll_call, finish);
+    struct each_worker *call = container_of(task, struct each_worker, finish);
 
     call->done(call);
 }
 
 static void visit_worker(struct task *task)
 {
-    struct roll_call_visit *visit = container_of(task, struct roll_call_visit, task);
-    struct roll_call *call = visit->call;
+    struct each_worker_visit *visit = container_of(task, struct each_worker_visit, task);
+    struct each_worker *call = visit->call;
 
     if (call->on_worker)
         call->on_worker(call, (unsigned)(visit - call->visits));
@@ -18,9 +18,9 @@ static void visit_worker(struct task *task)
         loop_post(call->loops->control, &call->finish);
 }
 
-void roll_call_start(struct roll_call *call, const struct loops *loops,
-                     void (*on_worker)(struct roll_call *call, unsigned worker),
-                     void (*done)(struct roll_call *call))
+void for_each_worker(struct each_worker *call, const struct loops *loops,
+                     void (*on_worker)(struct each_worker *call, unsigned worker),
+                     void (*done)(struct each_worker *call))
 {
     call->loops = loops;
     call->on_worker = on_worker;

@@ -7,97 +7,97 @@
 /* With early retries off, a path can still be found suspect. */
 #define FLOOR_WITHOUT_RETRIES (10 * MSEC)
 
-uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class)
+uint64_t channel_late_limit(const struct channel *channel, unsigned latency_class)
 {
-    uint64_t floor = atomic_load_explicit(&lane->remote->retry_floor, memory_order_relaxed);
+    uint64_t floor = atomic_load_explicit(&channel->remote->retry_floor, memory_order_relaxed);
 
-    return lateness_limit(&lane->lateness[latency_class],
+    return lateness_limit(&channel->lateness[latency_class],
                           floor == NEVER ? FLOOR_WITHOUT_RETRIES : floor);
 }
 
-size_t lane_operation_count(const struct buffer_arena *arena)
+size_t channel_operation_count(const struct buffer_arena *arena)
 {
     /* Enough for every request, and for the fences of several lost connections besides. */
     return 4 * ((size_t)arena->depth + arena->credits + BACKGROUND_BUFFERS);
 }
 
-void lane_request_review(struct lane *lane)
+void channel_request_review(struct channel *channel)
 {
-    loop_defer(lane->loop, &lane->review);
+    loop_defer(channel->loop, &channel->review);
 }
 
-void lane_return_credit(struct lane *lane, struct attempt *attempt)
+void channel_return_credit(struct channel *channel, struct attempt *attempt)
 {
     if (!attempt->buffer)
         return;
     buffer_release(attempt->buffer);
     attempt->buffer = NULL;
-    if (lane->credits++ == 0)
-        lane_request_review(lane);
+    if (channel->credits++ == 0)
+        channel_request_review(channel);
 }
 
-void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason)
+void channel_answer(struct channel *channel, struct copy_io *io, int error, struct io_reason reason)
 {
     io->state = NULL;
     io->reason = reason;
     io->scratch[SCRATCH_ERROR] = (uint64_t)-error;
-    list_append(&lane->finished, &io->link);
-    loop_defer(lane->loop, &lane->deliver);
+    list_append(&channel->finished, &io->link);
+    loop_defer(channel->loop, &channel->deliver);
 }
 
-void lane_deliver(struct lane *lane)
+void channel_deliver(struct channel *channel)
 {
-    while (!list_empty(&lane->finished)) {
-        struct copy_io *io = container_of(list_pop(&lane->finished), struct copy_io, link);
+    while (!list_empty(&channel->finished)) {
+        struct copy_io *io = container_of(list_pop(&channel->finished), struct copy_io, link);
 
         io->done(io, -(int)io->scratch[SCRATCH_ERROR]);
     }
 }
 
-static struct operation *take_operation(struct lane *lane)
+static struct operation *take_operation(struct channel *channel)
 {
-    return container_of(list_pop(&lane->unused), struct operation, link);
+    return container_of(list_pop(&channel->unused), struct operation, link);
 }
 
-void lane_admit_starved(struct lane *lane)
+void channel_admit_starved(struct channel *channel)
 {
-    while (!list_empty(&lane->starved) && !list_empty(&lane->unused)) {
-        struct copy_io *io = container_of(list_pop(&lane->starved), struct copy_io, link);
+    while (!list_empty(&channel->starved) && !list_empty(&channel->unused)) {
+        struct copy_io *io = container_of(list_pop(&channel->starved), struct copy_io, link);
 
-        operation_start(take_operation(lane), io, loop_now(lane->loop));
+        operation_start(take_operation(channel), io, loop_now(channel->loop));
     }
 }
 
 static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
 {
-    struct lane *lane = &container_of(copy, struct remote, copy)->lanes[worker];
+    struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
     uint64_t now = io->submitted;
 
-    lane->last_request = now;
+    channel->last_request = now;
     io->answered = now;
-    if (lane->stopped) {
-        lane_answer(lane, io, -ESHUTDOWN, (struct io_reason){.kind = REASON_NO_PATH});
-    } else if (list_empty(&lane->unused)) {
-        io->state = lane;
+    if (channel->stopped) {
+        channel_answer(channel, io, -ESHUTDOWN, (struct io_reason){.kind = REASON_NO_PATH});
+    } else if (list_empty(&channel->unused)) {
+        io->state = channel;
         io->scratch[SCRATCH_STARVED_AT] = now;
-        list_append(&lane->starved, &io->link);
-        lane_request_review(lane);
+        list_append(&channel->starved, &io->link);
+        channel_request_review(channel);
     } else {
-        operation_start(take_operation(lane), io, now);
+        operation_start(take_operation(channel), io, now);
     }
 }
 
-static struct io_reason explain_starved(const struct lane *lane)
+static struct io_reason explain_starved(const struct channel *channel)
 {
-    return (struct io_reason){.kind = lane->pathless_since ? REASON_NO_PATH : REASON_QUEUE_FULL};
+    return (struct io_reason){.kind = channel->pathless_since ? REASON_NO_PATH : REASON_QUEUE_FULL};
 }
 
-void lane_give_up(struct lane *lane, struct copy_io *io, int error)
+void channel_give_up(struct channel *channel, struct copy_io *io, int error)
 {
-    if (io->state == lane) {
+    if (io->state == channel) {
         list_remove(&io->link);
-        io->answered = loop_now(lane->loop);
-        lane_answer(lane, io, error, explain_starved(lane));
+        io->answered = loop_now(channel->loop);
+        channel_answer(channel, io, error, explain_starved(channel));
     } else if (io->state) {
         operation_finish(io->state, error);
     }
@@ -105,19 +105,19 @@ void lane_give_up(struct lane *lane, struct copy_io *io, int error)
 
 static void cancel(struct copy *copy, unsigned worker, struct copy_io *io)
 {
-    struct lane *lane = &container_of(copy, struct remote, copy)->lanes[worker];
+    struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
 
-    lane_give_up(lane, io, -ECANCELED);
-    lane_request_review(lane);
+    channel_give_up(channel, io, -ECANCELED);
+    channel_request_review(channel);
 }
 
 static struct io_reason explain(struct copy *copy, unsigned worker, const struct copy_io *io)
 {
-    struct lane *lane = &container_of(copy, struct remote, copy)->lanes[worker];
+    struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
 
-    if (io->state == lane)
-        return explain_starved(lane);
-    return io->state ? operation_explain(io->state, loop_now(lane->loop)) : io->reason;
+    if (io->state == channel)
+        return explain_starved(channel);
+    return io->state ? operation_explain(io->state, loop_now(channel->loop)) : io->reason;
 }
 
 const struct copy_ops remote_copy_ops = {
@@ -139,61 +139,61 @@ static void start_holds(struct link *operations, const struct path *path, uint64
 }
 
 /* The last queue of the path's association has stopped, so the target's clock is running. */
-void lane_path_stopped(struct lane *lane, const struct path *path)
+void channel_path_stopped(struct channel *channel, const struct path *path)
 {
-    uint64_t now = loop_now(lane->loop);
+    uint64_t now = loop_now(channel->loop);
 
-    start_holds(&lane->waiting, path, now);
-    start_holds(&lane->flying, path, now);
-    start_holds(&lane->lingering, path, now);
-    lane_request_review(lane);
+    start_holds(&channel->waiting, path, now);
+    start_holds(&channel->flying, path, now);
+    start_holds(&channel->lingering, path, now);
+    channel_request_review(channel);
 }
 
-void lane_stop(struct lane *lane)
+void channel_stop(struct channel *channel)
 {
-    lane->stopped = true;
-    list_each_safe (link, &lane->starved)
-        lane_give_up(lane, container_of(link, struct copy_io, link), -ESHUTDOWN);
-    list_each_safe (link, &lane->waiting)
+    channel->stopped = true;
+    list_each_safe (link, &channel->starved)
+        channel_give_up(channel, container_of(link, struct copy_io, link), -ESHUTDOWN);
+    list_each_safe (link, &channel->waiting)
         operation_finish(container_of(link, struct operation, link), -ESHUTDOWN);
-    list_each_safe (link, &lane->flying)
+    list_each_safe (link, &channel->flying)
         operation_finish(container_of(link, struct operation, link), -ESHUTDOWN);
 }
 
-void lane_finish(struct lane *lane)
+void channel_finish(struct channel *channel)
 {
-    lane_deliver(lane);
-    timer_stop(&lane->timer);
-    loop_cancel(lane->loop, &lane->deliver);
-    loop_cancel(lane->loop, &lane->review);
+    channel_deliver(channel);
+    timer_stop(&channel->timer);
+    loop_cancel(channel->loop, &channel->deliver);
+    loop_cancel(channel->loop, &channel->review);
 }
 
 static void on_timer(struct timer *timer)
 {
-    lane_review(container_of(timer, struct lane, timer));
+    channel_review(container_of(timer, struct channel, timer));
 }
 
 static void on_wake(struct task *task)
 {
-    lane_review(container_of(task, struct lane, wake));
+    channel_review(container_of(task, struct channel, wake));
 }
 
 static void on_review(struct task *task)
 {
-    lane_review(container_of(task, struct lane, review));
+    channel_review(container_of(task, struct channel, review));
 }
 
 static void on_deliver(struct task *task)
 {
-    lane_deliver(container_of(task, struct lane, deliver));
+    channel_deliver(container_of(task, struct channel, deliver));
 }
 
-int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
+int channel_init(struct channel *channel, struct remote *remote, unsigned worker)
 {
     const struct buffer_arena *arena = remote->params.arena;
-    size_t count = lane_operation_count(arena);
+    size_t count = channel_operation_count(arena);
 
-    *lane = (struct lane){
+    *channel = (struct channel){
         .remote = remote,
         .loop = remote->params.loops->workers[worker],
         .pool = &arena->pools[worker],
@@ -203,23 +203,23 @@ int lane_init(struct lane *lane, struct remote *remote, unsigned worker)
         .budget = retry_budget_full(arena->depth),
         .pathless_since = remote->created,
     };
-    if (!lane->operations)
+    if (!channel->operations)
         return -ENOMEM;
-    list_init(&lane->routes);
-    list_init(&lane->unused);
-    list_init(&lane->waiting);
-    list_init(&lane->flying);
-    list_init(&lane->lingering);
-    list_init(&lane->starved);
-    list_init(&lane->finished);
+    list_init(&channel->routes);
+    list_init(&channel->unused);
+    list_init(&channel->waiting);
+    list_init(&channel->flying);
+    list_init(&channel->lingering);
+    list_init(&channel->starved);
+    list_init(&channel->finished);
     for (size_t i = 0; i < count; i++) {
-        lane->operations[i].lane = lane;
-        lane->operations[i].note = &remote->fence.writes[worker * count + i];
-        list_append(&lane->unused, &lane->operations[i].link);
+        channel->operations[i].channel = channel;
+        channel->operations[i].note = &remote->fence.writes[worker * count + i];
+        list_append(&channel->unused, &channel->operations[i].link);
     }
-    timer_init(&lane->timer, on_timer);
-    task_init(&lane->wake, on_wake);
-    task_init(&lane->review, on_review);
-    task_init(&lane->deliver, on_deliver);
+    timer_init(&channel->timer, on_timer);
+    task_init(&channel->wake, on_wake);
+    task_init(&channel->review, on_review);
+    task_init(&channel->deliver, on_deliver);
     return 0;
 }

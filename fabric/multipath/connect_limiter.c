@@ -1,38 +1,38 @@
 #include "fabric/multipath/connect_limiter.h"
 
-static bool are_rivals(const struct turn *a, const struct turn *b)
+static bool ids_clash(const struct connect_slot *a, const struct connect_slot *b)
 {
     return endpoint_same_path(a->endpoint, b->endpoint);
 }
 
-bool turn_take(struct link *line, struct turn *turn)
+bool connect_slot_take(struct link *line, struct connect_slot *turn)
 {
     unsigned connecting = 0;
 
     if (list_linked(&turn->link))
         return turn->granted;
     list_each (link, line) {
-        const struct turn *other = container_of(link, struct turn, link);
+        const struct connect_slot *other = container_of(link, struct connect_slot, link);
 
-        connecting += other->granted && are_rivals(other, turn);
+        connecting += other->granted && ids_clash(other, turn);
     }
     list_append(line, &turn->link);
-    turn->granted = connecting < TURNS_AT_ONCE;
+    turn->granted = connecting < CONNECTS_AT_ONCE;
     return turn->granted;
 }
 
-struct turn *turn_end(struct link *line, struct turn *turn)
+struct connect_slot *connect_slot_end(struct link *line, struct connect_slot *turn)
 {
-    struct turn *next = NULL;
+    struct connect_slot *next = NULL;
 
     list_remove(&turn->link);
     if (!turn->granted)
         return NULL;
     turn->granted = false;
     list_each (link, line) {
-        struct turn *other = container_of(link, struct turn, link);
+        struct connect_slot *other = container_of(link, struct connect_slot, link);
 
-        if (!other->granted && are_rivals(other, turn) &&
+        if (!other->granted && ids_clash(other, turn) &&
             (!next || other->failures < next->failures))
             next = other;
     }

@@ -9,16 +9,16 @@
 #include "fabric/nvme/endpoint.h"
 
 /* More than one, so that a subsystem that hangs holds up no other. */
-#define TURNS_AT_ONCE 2
+#define CONNECTS_AT_ONCE 2
 
-struct turn {
-    struct link link; /* in the line, from turn_take() to turn_end() */
+struct connect_slot {
+    struct link link; /* in the line, from connect_slot_take() to connect_slot_end() */
     const struct endpoint *endpoint;
     unsigned failures; /* the fewest go first */
     bool granted;
 };
 
 /* Returns whether it may connect now. If not, it waits in `line`. May be called again. */
-bool turn_take(struct link *line, struct turn *turn);
+bool connect_slot_take(struct link *line, struct connect_slot *turn);
 /* Ends a turn or a wait, if there is one. Returns who may now connect in its place, or NULL. */
-struct turn *turn_end(struct link *line, struct turn *turn);
+struct connect_slot *connect_slot_end(struct link *line, struct connect_slot *turn);

@@ -1,5 +1,5 @@
 /*
- * Everything in a lane that waits is looked at here, on one timer: late attempts, waiting
+ * Everything in a channel that waits is looked at here, on one timer: late attempts, waiting
  * requests and lingering fences. A healthy request never touches a timer of its own.
  */
 #include <errno.h>
@@ -10,54 +10,54 @@
 #define OVERDUE_WITHOUT_PATH (100 * MSEC)
 
 /* The longest that a request waits while some path seems to work. */
-static uint64_t last_moment(const struct lane *lane, uint64_t started)
+static uint64_t last_moment(const struct channel *channel, uint64_t started)
 {
-    const struct remote *remote = lane->remote;
-    uint64_t patience = max_u64(remote->no_path_timeout, remote->io_timeout);
+    const struct remote *remote = channel->remote;
+    uint64_t timeout = max_u64(remote->no_path_timeout, remote->io_timeout);
 
-    return time_after(time_after(started, patience), remote->hold);
+    return time_after(time_after(started, timeout), remote->hold);
 }
 
-static void note_overdue(struct lane *lane, const struct operation *operation, uint64_t now)
+static void note_overdue(struct channel *channel, const struct operation *operation, uint64_t now)
 {
-    if (!(operation->flags & IO_BACKGROUND) && lane->overdue_since == 0)
-        lane->overdue_since = now;
+    if (!(operation->flags & IO_BACKGROUND) && channel->overdue_since == 0)
+        channel->overdue_since = now;
 }
 
 /* A path that only has the end of its rest to wait for is there. */
-static void note_paths(struct lane *lane, uint64_t now)
+static void note_paths(struct channel *channel, uint64_t now)
 {
-    if (route_exists(lane, 0, NEVER))
-        lane->pathless_since = 0;
-    else if (lane->pathless_since == 0)
-        lane->pathless_since = now;
+    if (route_exists(channel, 0, NEVER))
+        channel->pathless_since = 0;
+    else if (channel->pathless_since == 0)
+        channel->pathless_since = now;
 }
 
 static uint64_t review_waiting(struct operation *operation, uint64_t now)
 {
-    struct lane *lane = operation->lane;
-    uint64_t due = last_moment(lane, operation->started);
+    struct channel *channel = operation->channel;
+    uint64_t due = last_moment(channel, operation->started);
 
     operation_dispatch(operation, now);
     if (!operation->io || operation->flying > 0)
         return NEVER;
-    if (lane->pathless_since)
-        due = min_u64(due, time_after(lane->pathless_since, lane->remote->no_path_timeout));
+    if (channel->pathless_since)
+        due = min_u64(due, time_after(channel->pathless_since, channel->remote->no_path_timeout));
     if (now >= due) {
         operation_finish(operation, -ETIMEDOUT);
         return NEVER;
     }
     if (!operation->admitted) {
-        uint64_t out_of_patience = time_after(operation->started, operation->io->fence_patience);
+        uint64_t out_of_timeout = time_after(operation->started, operation->io->fence_timeout);
 
-        if (now < out_of_patience)
-            return min_u64(due, out_of_patience);
+        if (now < out_of_timeout)
+            return min_u64(due, out_of_timeout);
         operation_finish(operation, -EBUSY);
         return NEVER;
     }
-    if (lane->pathless_since) {
+    if (channel->pathless_since) {
         if (now >= operation->started + OVERDUE_WITHOUT_PATH)
-            note_overdue(lane, operation, now);
+            note_overdue(channel, operation, now);
         else
             due = min_u64(due, operation->started + OVERDUE_WITHOUT_PATH);
     }
@@ -66,15 +66,15 @@ static uint64_t review_waiting(struct operation *operation, uint64_t now)
 
 static uint64_t review_flying(struct operation *operation, uint64_t now)
 {
-    struct lane *lane = operation->lane;
-    uint64_t due = last_moment(lane, operation->started);
+    struct channel *channel = operation->channel;
+    uint64_t due = last_moment(channel, operation->started);
 
     if (now >= due) {
         operation_finish(operation, -ETIMEDOUT);
         return NEVER;
     }
     if (now >= operation->late_at) {
-        note_overdue(lane, operation, now);
+        note_overdue(channel, operation, now);
         operation_retry_early(operation, now);
     }
     if (now < operation->late_at)
@@ -83,16 +83,16 @@ static uint64_t review_flying(struct operation *operation, uint64_t now)
     return min_u64(due, now + max_u64(MSEC, (now - operation->started) / 2));
 }
 
-static uint64_t review_starved(struct lane *lane, uint64_t now)
+static uint64_t review_starved(struct channel *channel, uint64_t now)
 {
-    lane_admit_starved(lane);
-    while (!list_empty(&lane->starved)) {
-        struct copy_io *io = container_of(lane->starved.next, struct copy_io, link);
-        uint64_t due = last_moment(lane, io->scratch[SCRATCH_STARVED_AT]);
+    channel_admit_starved(channel);
+    while (!list_empty(&channel->starved)) {
+        struct copy_io *io = container_of(channel->starved.next, struct copy_io, link);
+        uint64_t due = last_moment(channel, io->scratch[SCRATCH_STARVED_AT]);
 
         if (now < due)
             return due;
-        lane_give_up(lane, io, -ETIMEDOUT);
+        channel_give_up(channel, io, -ETIMEDOUT);
     }
     return NEVER;
 }
@@ -111,21 +111,21 @@ static uint64_t review_each(struct link *operations,
     return due;
 }
 
-void lane_review(struct lane *lane)
+void channel_review(struct channel *channel)
 {
-    uint64_t now = loop_now(lane->loop);
+    uint64_t now = loop_now(channel->loop);
     uint64_t due = NEVER;
 
-    if (lane->stopped)
+    if (channel->stopped)
         return;
-    list_each (link, &lane->routes)
+    list_each (link, &channel->routes)
         due = min_u64(due, route_review(container_of(link, struct route, link), now));
-    note_paths(lane, now);
-    due = min_u64(due, review_each(&lane->lingering, operation_retire, now));
-    due = min_u64(due, review_each(&lane->flying, review_flying, now));
-    due = min_u64(due, review_each(&lane->waiting, review_waiting, now));
-    due = min_u64(due, review_starved(lane, now));
-    if (list_empty(&lane->flying) && list_empty(&lane->waiting))
-        lane->overdue_since = 0;
-    loop_timer_by(lane->loop, &lane->timer, due);
+    note_paths(channel, now);
+    due = min_u64(due, review_each(&channel->lingering, operation_retire, now));
+    due = min_u64(due, review_each(&channel->flying, review_flying, now));
+    due = min_u64(due, review_each(&channel->waiting, review_waiting, now));
+    due = min_u64(due, review_starved(channel, now));
+    if (list_empty(&channel->flying) && list_empty(&channel->waiting))
+        channel->overdue_since = 0;
+    loop_timer_by(channel->loop, &channel->timer, due);
 }

@@ -1,5 +1,5 @@
 /*
- * The parts of a remote. The control loop owns the remote and its paths. Worker k owns lane k,
+ * The parts of a remote. The control loop owns the remote and its paths. Worker k owns channel k,
  * and route k of every path. Fields that cross threads are atomic.
  *
  * A request becomes an operation, which sends one attempt, or several if the first is late or
@@ -25,7 +25,7 @@
 /* Flushes, zeroes and discards share one more class. */
 #define DATALESS_CLASS IO_CLASSES
 
-/* Uses of copy_io.scratch. Its `state` is the operation, or the lane while starved of one. */
+/* Uses of copy_io.scratch. Its `state` is the operation, or the channel while starved of one. */
 enum {
     SCRATCH_ERROR,
     SCRATCH_STARVED_AT
@@ -59,8 +59,8 @@ struct handover {
 };
 
 struct operation {
-    struct link link; /* in one of its lane's lists */
-    struct lane *lane;
+    struct link link; /* in one of its channel's lists */
+    struct channel *channel;
     struct copy_io *io; /* NULL once answered */
     enum io_op op;
     unsigned flags;
@@ -95,9 +95,9 @@ struct cache_ledger {
 ASSERT_WHOLE_LINES(struct cache_ledger);
 
 struct route {
-    _Alignas(CACHE_LINE) struct link link; /* in its lane, while the queue is up */
+    _Alignas(CACHE_LINE) struct link link; /* in its channel, while the queue is up */
     struct path *path;
-    struct lane *lane;
+    struct channel *channel;
     struct queue *queue;
     struct link attempts;
     unsigned overdue;
@@ -125,7 +125,7 @@ struct route {
 };
 ASSERT_WHOLE_LINES(struct route);
 
-struct lane {
+struct channel {
     _Alignas(CACHE_LINE) struct remote *remote;
     struct loop *loop;
     struct buffer_pool *pool;
@@ -156,7 +156,7 @@ struct lane {
     struct task deliver;
     _Atomic uint64_t overdue_since;
 };
-ASSERT_WHOLE_LINES(struct lane);
+ASSERT_WHOLE_LINES(struct channel);
 
 /* Why a live path is being emptied of writes, so that disconnecting it needs no fence. */
 enum departure {
@@ -166,7 +166,7 @@ enum departure {
 };
 
 /* Another path's association, whose controller ID this path was also given. */
-struct rival {
+struct id_clash {
     uint64_t path; /* its slot's bit, or 0 */
     uint64_t connected;
     unsigned scans;
@@ -191,14 +191,14 @@ struct path {
     struct controller_group *controllers;
     struct controller_info info;
     bool informed; /* `info` is from this association */
-    struct rival rival;
+    struct id_clash id_clash;
     uint64_t questioned_at; /* when another path last came up beside it */
     bool tried;
     enum failure_kind failure_kind;
     struct cause failure;
     unsigned failures; /* in a row */
     unsigned connects; /* attempts since it was last live */
-    struct turn turn;
+    struct connect_slot turn;
     uint64_t connect_started;
     uint64_t times_live;
     struct flap_record flaps;
@@ -209,7 +209,7 @@ struct path {
     struct task queues_up;
     struct task refresh;
     struct task reset;
-    struct roll_call roll_call;
+    struct each_worker each_worker;
 
     /* What has been announced. */
     bool told_live;
@@ -243,7 +243,7 @@ struct path {
 
 enum remote_state {
     REMOTE_RUNNING,
-    REMOTE_STOPPING_LANES,
+    REMOTE_STOPPING_CHANNELS,
     REMOTE_STOPPING_PATHS,
     REMOTE_FINISHING,
 };
@@ -251,7 +251,7 @@ enum remote_state {
 struct remote {
     struct copy copy;
     struct remote_params params;
-    struct lane *lanes;
+    struct channel *channels;
     struct fence fence;
 
     _Atomic uint64_t no_path_timeout;
@@ -277,7 +277,7 @@ struct remote {
     struct task review;
     struct timer review_timer;
     struct timer inherited_timer;
-    struct roll_call roll_call;
+    struct each_worker each_worker;
 };
 
 static inline uint64_t path_bit(const struct path *path)
@@ -315,7 +315,7 @@ static inline bool command_succeeded(const struct command *command)
 }
 
 /* remote.c */
-void remote_wake_lanes(struct remote *remote);
+void remote_wake_channels(struct remote *remote);
 /* From any thread: has the control loop look at every path, and announce what changed. */
 void remote_request_review(struct remote *remote);
 int remote_admit(struct remote *remote, const struct controller_info *info, struct cause *cause);
@@ -332,28 +332,29 @@ void remote_decide_uses(struct remote *remote);
 void remote_review_paths(struct remote *remote);
 void path_add_counts(const struct path *path, uint64_t *commands, uint64_t *early_retries);
 
-/* kinship.c */
-int kinship_check(struct path *path, const struct controller_info *info, struct cause *cause);
+/* subsystem_check.c */
+int subsystem_check(struct path *path, const struct controller_info *info, struct cause *cause);
 
-/* lane.c */
+/* channel.c */
 extern const struct copy_ops remote_copy_ops;
-uint64_t lane_late_limit(const struct lane *lane, unsigned latency_class);
-size_t lane_operation_count(const struct buffer_arena *arena);
-int lane_init(struct lane *lane, struct remote *remote, unsigned worker);
-void lane_stop(struct lane *lane);
-void lane_finish(struct lane *lane);
-void lane_path_stopped(struct lane *lane, const struct path *path);
-void lane_request_review(struct lane *lane);
-void lane_answer(struct lane *lane, struct copy_io *io, int error, struct io_reason reason);
+uint64_t channel_late_limit(const struct channel *channel, unsigned latency_class);
+size_t channel_operation_count(const struct buffer_arena *arena);
+int channel_init(struct channel *channel, struct remote *remote, unsigned worker);
+void channel_stop(struct channel *channel);
+void channel_finish(struct channel *channel);
+void channel_path_stopped(struct channel *channel, const struct path *path);
+void channel_request_review(struct channel *channel);
+void channel_answer(struct channel *channel, struct copy_io *io, int error,
+                    struct io_reason reason);
 /* Calls `done` for what has been answered. Not from inside a call of the volume's. */
-void lane_deliver(struct lane *lane);
+void channel_deliver(struct channel *channel);
 /* The attempt has no more use for its buffer, if it has one. */
-void lane_return_credit(struct lane *lane, struct attempt *attempt);
-void lane_admit_starved(struct lane *lane);
-void lane_give_up(struct lane *lane, struct copy_io *io, int error);
+void channel_return_credit(struct channel *channel, struct attempt *attempt);
+void channel_admit_starved(struct channel *channel);
+void channel_give_up(struct channel *channel, struct copy_io *io, int error);
 
 /* deadlines.c */
-void lane_review(struct lane *lane);
+void channel_review(struct channel *channel);
 
 /* operation.c */
 void operation_start(struct operation *operation, struct copy_io *io, uint64_t now);
@@ -370,11 +371,11 @@ uint64_t operation_retire(struct operation *operation, uint64_t now);
 void route_up(struct route *route, struct queue *queue);
 void route_down(struct route *route);
 /* The best route with room, of a rank below `worst`, that is not among the slots `except`. */
-struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now);
+struct route *route_choose(struct channel *channel, uint64_t except, uint32_t worst, uint64_t now);
 /* The same for a first attempt: small requests that arrive together leave together. */
-struct route *route_choose_for_batch(struct lane *lane, uint64_t length, uint64_t now);
+struct route *route_choose_for_batch(struct channel *channel, uint64_t length, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
-bool route_exists(struct lane *lane, uint64_t except, uint64_t now);
+bool route_exists(struct channel *channel, uint64_t except, uint64_t now);
 void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
 uint64_t route_review(struct route *route, uint64_t now);

@@ -18,8 +18,8 @@ static bool may_still_land(const struct operation *operation, uint64_t now)
 
 uint64_t operation_retire(struct operation *operation, uint64_t now)
 {
-    struct lane *lane = operation->lane;
-    struct remote *remote = lane->remote;
+    struct channel *channel = operation->channel;
+    struct remote *remote = channel->remote;
 
     if (may_still_land(operation, now))
         return operation->flying > 0 || operation->lost_paths ? NEVER : operation->safe_at;
@@ -31,7 +31,7 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     }
     if (list_linked(&operation->link) && io_changes_data(operation->op)) {
         fence_lower(&remote->fence, &operation->fence, operation->safe_at != 0);
-        remote_wake_lanes(remote);
+        remote_wake_channels(remote);
         remote_request_review(remote);
     }
     operation->errors = 0;
@@ -42,28 +42,28 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     operation->handover.path = 0;
     operation->safe_at = 0;
     /* To the front: the operation that was used last is the one in the cache. */
-    list_move_to_front(&lane->unused, &operation->link);
-    if (!list_empty(&lane->starved))
-        lane_request_review(lane);
+    list_move_to_front(&channel->unused, &operation->link);
+    if (!list_empty(&channel->starved))
+        channel_request_review(channel);
     return NEVER;
 }
 
 static void finish_at(struct operation *operation, int error, struct io_reason reason, uint64_t now)
 {
-    struct lane *lane = operation->lane;
+    struct channel *channel = operation->channel;
 
     list_remove(&operation->link);
     operation->fence.settled = error == 0;
     write_through_abandon(operation);
     if (may_still_land(operation, now)) {
-        list_append(&lane->lingering, &operation->link);
+        list_append(&channel->lingering, &operation->link);
         if (io_changes_data(operation->op))
-            fence_raise(&lane->remote->fence, &operation->fence);
+            fence_raise(&channel->remote->fence, &operation->fence);
     }
     operation->io->answered = now;
-    lane_answer(lane, operation->io, error, reason);
+    channel_answer(channel, operation->io, error, reason);
     operation->io = NULL;
-    loop_timer_by(lane->loop, &lane->timer, operation_retire(operation, now));
+    loop_timer_by(channel->loop, &channel->timer, operation_retire(operation, now));
 }
 
 struct io_reason operation_explain(const struct operation *operation, uint64_t now)
@@ -71,7 +71,7 @@ struct io_reason operation_explain(const struct operation *operation, uint64_t n
     if (operation->flying > 0)
         return (struct io_reason){.kind = REASON_UNANSWERED};
     /* Before the fence, whose end would not help. */
-    if (!route_exists(operation->lane, 0, now))
+    if (!route_exists(operation->channel, 0, now))
         return (struct io_reason){.kind = REASON_NO_PATH};
     if (!operation->admitted)
         return (struct io_reason){.kind = REASON_FENCED};
@@ -82,7 +82,7 @@ struct io_reason operation_explain(const struct operation *operation, uint64_t n
 
 void operation_finish(struct operation *operation, int error)
 {
-    uint64_t now = loop_now(operation->lane->loop);
+    uint64_t now = loop_now(operation->channel->loop);
 
     finish_at(operation, error, operation_explain(operation, now), now);
 }
@@ -98,59 +98,59 @@ static struct attempt *unused_attempt(struct operation *operation)
 
 static bool has_credit(const struct operation *operation)
 {
-    return operation->lane->credits > 0 || !io_has_buffer(operation->op);
+    return operation->channel->credits > 0 || !io_has_buffer(operation->op);
 }
 
 static struct attempt *send_attempt(struct operation *operation, struct route *route, uint64_t now)
 {
-    struct lane *lane = operation->lane;
+    struct channel *channel = operation->channel;
     struct attempt *attempt = unused_attempt(operation);
-    uint64_t limit = lane_late_limit(lane, operation->latency_class);
+    uint64_t limit = channel_late_limit(channel, operation->latency_class);
 
     attempt->operation = operation;
     if (io_has_buffer(operation->op)) {
-        lane->credits--;
+        channel->credits--;
         attempt->buffer = buffer_for_attempt(*operation->io->buffer, operation->op == IO_READ);
     }
     operation->flying++;
     operation->late_at = now + limit;
-    list_move(&lane->flying, &operation->link);
+    list_move(&channel->flying, &operation->link);
     counter_add(&route->commands, 1);
     command_prepare(attempt, route->path, operation->op, operation->flags, operation->fence.extent);
     route_send(route, attempt, limit, now);
     return attempt;
 }
 
-static void wait_in_lane(struct operation *operation)
+static void wait_in_channel(struct operation *operation)
 {
     if (list_linked(&operation->link))
         return;
-    list_append(&operation->lane->waiting, &operation->link);
-    lane_request_review(operation->lane);
+    list_append(&operation->channel->waiting, &operation->link);
+    channel_request_review(operation->channel);
 }
 
 /* A path that said "try again" gets its delay, but the request need not wait for that path. */
 static struct route *choose_route(const struct operation *operation, uint64_t now)
 {
-    struct lane *lane = operation->lane;
+    struct channel *channel = operation->channel;
     uint64_t tried = operation->busy_paths;
     struct route *route;
 
     if (!tried)
-        return route_choose_for_batch(lane, operation->fence.extent.length, now);
+        return route_choose_for_batch(channel, operation->fence.extent.length, now);
     /* The last try is kept for a path that has not failed, even one that is late or full. */
-    if (operation->errors >= ERRORS_MAX && route_exists(lane, tried, now))
-        return route_choose(lane, tried, RANK_UNUSABLE, now);
-    route = route_choose(lane, tried, RANK_SILENT, now);
+    if (operation->errors >= ERRORS_MAX && route_exists(channel, tried, now))
+        return route_choose(channel, tried, RANK_UNUSABLE, now);
+    route = route_choose(channel, tried, RANK_SILENT, now);
     if (route || now < operation->not_before)
         return route;
-    route = route_choose(lane, tried & ~operation->next_path, RANK_UNUSABLE, now);
-    return route ? route : route_choose(lane, 0, RANK_UNUSABLE, now);
+    route = route_choose(channel, tried & ~operation->next_path, RANK_UNUSABLE, now);
+    return route ? route : route_choose(channel, 0, RANK_UNUSABLE, now);
 }
 
 static void finish_flush(struct operation *operation, uint64_t now)
 {
-    struct remote *remote = operation->lane->remote;
+    struct remote *remote = operation->channel->remote;
     /* Forgiving one loss must not hide another that is yet to be reported. */
     bool untold = remote->cache_loss_untold;
     /* The loss is the application's to hear of, so the agent's own flush leaves it standing. */
@@ -167,30 +167,30 @@ static void finish_flush(struct operation *operation, uint64_t now)
  * Writes that FUA alone made durable are on no ledger. They get their Flush all the same, unless
  * it would have to wait for a path.
  */
-static bool can_flush_fua_writes(struct lane *lane, uint64_t now)
+static bool can_flush_fua_writes(struct channel *channel, uint64_t now)
 {
     uint64_t others = 0;
 
-    list_each (link, &lane->routes) {
+    list_each (link, &channel->routes) {
         const struct path *path = container_of(link, struct route, link)->path;
 
         if (!path->volatile_cache || !path->honours_fua ||
-            !writes_through(path, lane->forced_flags))
+            !writes_through(path, channel->forced_flags))
             others |= path_bit(path);
     }
-    return route_exists(lane, others, now);
+    return route_exists(channel, others, now);
 }
 
 /* Visits, one after another, every controller that holds unflushed writes. */
 static void dispatch_flush(struct operation *operation, uint64_t now)
 {
-    struct lane *lane = operation->lane;
-    struct cache_ledger *ledger = &lane->remote->cache;
+    struct channel *channel = operation->channel;
+    struct cache_ledger *ledger = &channel->remote->cache;
     struct route *route = NULL;
     bool pays_first = operation->handover.path && !operation->handover.paid && ledger_owes(ledger);
 
     operation->handover.paid = !pays_first;
-    list_each (link, &lane->routes) {
+    list_each (link, &channel->routes) {
         struct route *candidate = container_of(link, struct route, link);
         struct path *path = candidate->path;
 
@@ -203,7 +203,7 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
     }
     operation->paying = !route;
     if (operation->paying) {
-        if (!ledger_owes(ledger) && !can_flush_fua_writes(lane, now)) {
+        if (!ledger_owes(ledger) && !can_flush_fua_writes(channel, now)) {
             finish_flush(operation, now);
             return;
         }
@@ -216,13 +216,13 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
 
         send_attempt(operation, route, now)->covers = covers;
     } else {
-        wait_in_lane(operation);
+        wait_in_channel(operation);
     }
 }
 
 static bool pass_fence(struct operation *operation)
 {
-    struct fence *fence = &operation->lane->remote->fence;
+    struct fence *fence = &operation->channel->remote->fence;
     struct extent extent = operation->fence.extent;
 
     if (operation->admitted)
@@ -246,7 +246,7 @@ void operation_dispatch(struct operation *operation, uint64_t now)
     }
     if (pass_fence(operation)) {
         /* Only now: a change is on the ledger before its fence is lowered. */
-        if ((operation->flags & IO_SETTLED) && ledger_owes(&operation->lane->remote->cache)) {
+        if ((operation->flags & IO_SETTLED) && ledger_owes(&operation->channel->remote->cache)) {
             finish_at(operation, -EAGAIN, NO_REASON, now);
             return;
         }
@@ -257,7 +257,7 @@ void operation_dispatch(struct operation *operation, uint64_t now)
     else if (route && has_credit(operation))
         send_attempt(operation, route, now);
     else
-        wait_in_lane(operation);
+        wait_in_channel(operation);
 }
 
 void operation_start(struct operation *operation, struct copy_io *io, uint64_t now)
@@ -267,7 +267,7 @@ void operation_start(struct operation *operation, struct copy_io *io, uint64_t n
     io->state = operation;
     operation->io = io;
     operation->op = io->op;
-    operation->flags = io->flags | operation->lane->forced_flags;
+    operation->flags = io->flags | operation->channel->forced_flags;
     operation->latency_class =
         has_data ? io_class_of(io->op == IO_WRITE, io->length) : DATALESS_CLASS;
     operation->fence.extent = (struct extent){io->offset, io->length};
@@ -284,14 +284,14 @@ static bool is_tied_to_its_path(const struct operation *operation)
 
 void operation_retry_early(struct operation *operation, uint64_t now)
 {
-    struct lane *lane = operation->lane;
+    struct channel *channel = operation->channel;
     struct route *late = NULL;
     struct route *other;
-    uint64_t covers = lane->remote->cache.written;
+    uint64_t covers = channel->remote->cache.written;
     uint64_t taken = now < operation->not_before ? operation->busy_paths : 0;
 
     if (is_tied_to_its_path(operation) || operation->flying == ATTEMPTS_MAX ||
-        lane->remote->retry_floor == NEVER || !retry_budget_allows(&lane->budget) ||
+        channel->remote->retry_floor == NEVER || !retry_budget_allows(&channel->budget) ||
         !has_credit(operation))
         return;
     for (unsigned i = 0; i < ATTEMPTS_MAX; i++) {
@@ -300,10 +300,10 @@ void operation_retry_early(struct operation *operation, uint64_t now)
             taken |= path_bit(late->path);
         }
     }
-    other = route_choose(lane, taken, RANK_SILENT, now);
+    other = route_choose(channel, taken, RANK_SILENT, now);
     if (!late || !other)
         return;
-    retry_budget_spend(&lane->budget);
+    retry_budget_spend(&channel->budget);
     counter_add(&late->early_retries, 1);
     send_attempt(operation, other, now)->covers = covers;
 }
@@ -332,11 +332,11 @@ static void flush_answered(struct attempt *attempt, struct route *route, uint64_
 static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
-    struct lane *lane = operation->lane;
+    struct channel *channel = operation->channel;
 
-    retry_budget_earn(&lane->budget);
-    atomic_store_explicit(&lane->overdue_since, 0, memory_order_relaxed);
-    lateness_observe(&lane->lateness[operation->latency_class], now - attempt->sent);
+    retry_budget_earn(&channel->budget);
+    atomic_store_explicit(&channel->overdue_since, 0, memory_order_relaxed);
+    lateness_observe(&channel->lateness[operation->latency_class], now - attempt->sent);
     if (operation->op == IO_FLUSH)
         flush_answered(attempt, route, now);
     else
@@ -441,7 +441,7 @@ static void fail(struct attempt *attempt, struct route *route, uint64_t now)
 void operation_attempt_done(struct attempt *attempt, struct route *route, uint64_t now)
 {
     struct operation *operation = attempt->operation;
-    struct lane *lane = operation->lane;
+    struct channel *channel = operation->channel;
 
     if (zeroing_continue(attempt, route, now) || write_through_continue(attempt, route, now))
         return;
@@ -449,12 +449,12 @@ void operation_attempt_done(struct attempt *attempt, struct route *route, uint64
     account_attempt(attempt, route, now);
     /* The winner of a read hands its buffer to the request. */
     if (operation->io && operation->op == IO_READ && command_succeeded(&attempt->command))
-        buffer_replace(operation->io->buffer, buffer_hold(attempt->buffer));
-    lane_return_credit(lane, attempt);
+        buffer_replace(operation->io->buffer, buffer_ref(attempt->buffer));
+    channel_return_credit(channel, attempt);
     if (!operation->io) {
         if (now - attempt->sent > 2 * (attempt->late_at - attempt->sent))
             health_blame(&route->health, now);
-        loop_timer_by(lane->loop, &lane->timer, operation_retire(operation, now));
+        loop_timer_by(channel->loop, &channel->timer, operation_retire(operation, now));
     } else if (command_succeeded(&attempt->command)) {
         succeed(attempt, route, now);
     } else {

@@ -52,21 +52,21 @@ static void publish(struct path *path)
     path->rank = current_rank(path);
     /* After the rank: a worker that sees this sends nothing more. */
     path->leaving = path->state == PATH_LIVE && path->departure != DEPARTURE_NONE;
-    remote_wake_lanes(path->remote);
+    remote_wake_channels(path->remote);
     remote_request_review(path->remote);
 }
 
 static bool may_connect(struct path *path)
 {
-    struct link *line = path->remote->params.connect_line;
+    struct link *line = path->remote->params.connect_queue;
 
     path->turn.failures = path->failures;
-    return !line || turn_take(line, &path->turn);
+    return !line || connect_slot_take(line, &path->turn);
 }
 
 static void pass_turn_on(struct path *path)
 {
-    struct turn *next = turn_end(path->remote->params.connect_line, &path->turn);
+    struct connect_slot *next = connect_slot_end(path->remote->params.connect_queue, &path->turn);
 
     if (next)
         loop_timer_set(control_of(path), &container_of(next, struct path, turn)->timer, 0);
@@ -165,9 +165,9 @@ static void on_updated(void *context, const struct controller_info *info)
 
     if (!path_is_connected(path))
         return;
-    if (kinship_check(path, info, &cause) < 0) {
+    if (subsystem_check(path, info, &cause) < 0) {
         /* Short of proof, the other path may be one that is about to fail: so retry soon. */
-        drop(path, path->rival.proven ? FAILURE_IDENTITY : FAILURE_NETWORK, &cause);
+        drop(path, path->id_clash.proven ? FAILURE_IDENTITY : FAILURE_NETWORK, &cause);
         return;
     }
     if (!path->informed) {
@@ -238,11 +238,11 @@ static void on_failed(void *context, enum failure_kind kind, const struct cause 
     drop(path, kind, known ? &path->reset_cause : cause);
 }
 
-static void start_holds(struct roll_call *call, unsigned worker)
+static void start_holds(struct each_worker *call, unsigned worker)
 {
-    struct path *path = container_of(call, struct path, roll_call);
+    struct path *path = container_of(call, struct path, each_worker);
 
-    lane_path_stopped(&path->remote->lanes[worker], path);
+    channel_path_stopped(&path->remote->channels[worker], path);
 }
 
 static bool is_unwanted(const struct path *path)
@@ -250,9 +250,9 @@ static bool is_unwanted(const struct path *path)
     return path->departure == DEPARTURE_REMOVAL || path->remote->state != REMOTE_RUNNING;
 }
 
-static void holds_started(struct roll_call *call)
+static void holds_started(struct each_worker *call)
 {
-    struct path *path = container_of(call, struct path, roll_call);
+    struct path *path = container_of(call, struct path, each_worker);
 
     if (is_unwanted(path)) {
         set_state(path, PATH_STOPPED);
@@ -267,7 +267,7 @@ static void on_stopped(void *context)
     struct path *path = context;
 
     path->controllers = NULL;
-    roll_call_start(&path->roll_call, path->remote->params.loops, start_holds, holds_started);
+    for_each_worker(&path->each_worker, path->remote->params.loops, start_holds, holds_started);
 }
 
 static void start_connecting(struct path *path)
@@ -462,7 +462,7 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
         return -ENOMEM;
     }
     for (unsigned i = 0; i < workers; i++) {
-        path->routes[i] = (struct route){.path = path, .lane = &remote->lanes[i]};
+        path->routes[i] = (struct route){.path = path, .channel = &remote->channels[i]};
         list_init(&path->routes[i].link);
         list_init(&path->routes[i].attempts);
         list_init(&path->routes[i].flushing);

@@ -17,10 +17,10 @@ static void set_state(struct remote *remote, enum remote_state state)
     remote->state = state;
 }
 
-void remote_wake_lanes(struct remote *remote)
+void remote_wake_channels(struct remote *remote)
 {
     for (unsigned i = 0; i < remote->params.loops->worker_count; i++)
-        loop_post(remote->lanes[i].loop, &remote->lanes[i].wake);
+        loop_post(remote->channels[i].loop, &remote->channels[i].wake);
 }
 
 void remote_request_review(struct remote *remote)
@@ -157,18 +157,18 @@ static void release_inherited(struct timer *timer)
 
     remote->cache.written++; /* what has landed meanwhile may be in the cache */
     fence_release_inherited(&remote->fence);
-    remote_wake_lanes(remote);
+    remote_wake_channels(remote);
     remote_request_review(remote);
 }
 
-static void finish_lane(struct roll_call *call, unsigned worker)
+static void finish_channel(struct each_worker *call, unsigned worker)
 {
-    lane_finish(&container_of(call, struct remote, roll_call)->lanes[worker]);
+    channel_finish(&container_of(call, struct remote, each_worker)->channels[worker]);
 }
 
-static void report_stopped(struct roll_call *call)
+static void report_stopped(struct each_worker *call)
 {
-    struct remote *remote = container_of(call, struct remote, roll_call);
+    struct remote *remote = container_of(call, struct remote, each_worker);
 
     loop_cancel(control_of(remote), &remote->review);
     timer_stop(&remote->review_timer);
@@ -220,7 +220,7 @@ static void review(struct task *task)
         report_news(remote);
     if (reap_paths(remote) && remote->state == REMOTE_STOPPING_PATHS) {
         set_state(remote, REMOTE_FINISHING);
-        roll_call_start(&remote->roll_call, remote->params.loops, finish_lane, report_stopped);
+        for_each_worker(&remote->each_worker, remote->params.loops, finish_channel, report_stopped);
     }
 }
 
@@ -229,14 +229,14 @@ static void review_later(struct timer *timer)
     remote_request_review(container_of(timer, struct remote, review_timer));
 }
 
-static void stop_lane(struct roll_call *call, unsigned worker)
+static void stop_channel(struct each_worker *call, unsigned worker)
 {
-    lane_stop(&container_of(call, struct remote, roll_call)->lanes[worker]);
+    channel_stop(&container_of(call, struct remote, each_worker)->channels[worker]);
 }
 
-static void stop_paths(struct roll_call *call)
+static void stop_paths(struct each_worker *call)
 {
-    struct remote *remote = container_of(call, struct remote, roll_call);
+    struct remote *remote = container_of(call, struct remote, each_worker);
 
     set_state(remote, REMOTE_STOPPING_PATHS);
     list_each (link, &remote->paths)
@@ -246,9 +246,9 @@ static void stop_paths(struct roll_call *call)
 
 void remote_stop(struct remote *remote)
 {
-    set_state(remote, REMOTE_STOPPING_LANES);
+    set_state(remote, REMOTE_STOPPING_CHANNELS);
     timer_stop(&remote->inherited_timer);
-    roll_call_start(&remote->roll_call, remote->params.loops, stop_lane, stop_paths);
+    for_each_worker(&remote->each_worker, remote->params.loops, stop_channel, stop_paths);
 }
 
 bool remote_is_quiet(const struct remote *remote)
@@ -269,24 +269,24 @@ void remote_configure(struct remote *remote, const struct remote_settings *setti
     if (remote->state != REMOTE_RUNNING)
         return;
     apply_settings(remote, settings);
-    remote_wake_lanes(remote);
+    remote_wake_channels(remote);
 }
 
 size_t remote_fence_size(const struct loops *loops, const struct buffer_arena *arena)
 {
-    return fence_file_size(loops->worker_count * lane_operation_count(arena));
+    return fence_file_size(loops->worker_count * channel_operation_count(arena));
 }
 
-static int create_lanes(struct remote *remote)
+static int create_channels(struct remote *remote)
 {
     unsigned workers = remote->params.loops->worker_count;
     int error = 0;
 
-    remote->lanes = calloc_lines(workers, sizeof(struct lane));
-    if (!remote->lanes)
+    remote->channels = calloc_lines(workers, sizeof(struct channel));
+    if (!remote->channels)
         return -ENOMEM;
     for (unsigned i = 0; i < workers; i++)
-        if (lane_init(&remote->lanes[i], remote, i) < 0)
+        if (channel_init(&remote->channels[i], remote, i) < 0)
             error = -ENOMEM;
     return error;
 }
@@ -294,7 +294,7 @@ static int create_lanes(struct remote *remote)
 int remote_create(const struct remote_params *params, struct remote **ret_remote)
 {
     struct remote *remote = calloc_lines(1, sizeof(*remote));
-    size_t slots = params->loops->worker_count * lane_operation_count(params->arena);
+    size_t slots = params->loops->worker_count * channel_operation_count(params->arena);
 
     if (!remote)
         return -ENOMEM;
@@ -310,7 +310,7 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
     timer_init(&remote->inherited_timer, release_inherited);
     if (fence_init(&remote->fence, params->fence_memory, slots, params->previous_fences,
                    params->previous_fences_size, params->known_quiet) < 0 ||
-        create_lanes(remote) < 0) {
+        create_channels(remote) < 0) {
         remote_free(remote);
         return -ENOMEM;
     }
@@ -327,10 +327,10 @@ void remote_free(struct remote *remote)
         return;
     list_each_safe (link, &remote->paths)
         path_free(container_of(link, struct path, link));
-    for (unsigned i = 0; remote->lanes && i < remote->params.loops->worker_count; i++)
-        free(remote->lanes[i].operations);
+    for (unsigned i = 0; remote->channels && i < remote->params.loops->worker_count; i++)
+        free(remote->channels[i].operations);
     fence_done(&remote->fence);
-    free(remote->lanes);
+    free(remote->channels);
     explicit_bzero(&remote->params.settings, sizeof(remote->params.settings));
     free(remote);
 }
@@ -370,7 +370,7 @@ void remote_status(struct remote *remote, struct remote_status *ret_status)
     remote_decide_uses(remote); /* which counts the failovers */
     status.failovers = remote->failovers;
     for (unsigned i = 0; i < remote->params.loops->worker_count; i++) {
-        uint64_t since = remote->lanes[i].overdue_since;
+        uint64_t since = remote->channels[i].overdue_since;
 
         if (since && (status.overdue_since == 0 || since < status.overdue_since))
             status.overdue_since = since;

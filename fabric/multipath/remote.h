@@ -137,7 +137,7 @@ struct remote_settings {
 struct remote_params {
     const struct loops *loops;
     struct transport *transports[TRANSPORT_KINDS];
-    struct link *connect_line; /* optional, and shared by all remotes: see turns.h */
+    struct link *connect_queue; /* optional, and shared by all remotes: see connect_limiter.h */
     struct buffer_arena *arena;
     struct host_identity host;
     char subsystem[NQN_SIZE];

@@ -23,17 +23,17 @@ void route_up(struct route *route, struct queue *queue)
     route->own_sent_at = 0;
     route->has_left = false;
     show_health(route);
-    list_append(&route->lane->routes, &route->link);
+    list_append(&route->channel->routes, &route->link);
 }
 
 void route_down(struct route *route)
 {
     list_remove(&route->link);
     route->queue = NULL;
-    route->lane->batch_route = NULL;
+    route->channel->batch_route = NULL;
     route->path->closing = true;
     cache_check_loss(route->path);
-    lane_request_review(route->lane);
+    channel_request_review(route->channel);
 }
 
 static uint32_t route_rank(const struct route *route, uint64_t now)
@@ -52,13 +52,13 @@ static uint32_t route_rank(const struct route *route, uint64_t now)
     return rank;
 }
 
-struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, uint64_t now)
+struct route *route_choose(struct channel *channel, uint64_t except, uint32_t worst, uint64_t now)
 {
     struct route *best = NULL;
     uint32_t best_rank = worst - 1;
     uint64_t best_wait = NEVER;
 
-    list_each (link, &lane->routes) {
+    list_each (link, &channel->routes) {
         struct route *route = container_of(link, struct route, link);
         uint32_t rank = route_rank(route, now);
         uint64_t wait;
@@ -80,24 +80,24 @@ struct route *route_choose(struct lane *lane, uint64_t except, uint32_t worst, u
     return best;
 }
 
-struct route *route_choose_for_batch(struct lane *lane, uint64_t length, uint64_t now)
+struct route *route_choose_for_batch(struct channel *channel, uint64_t length, uint64_t now)
 {
-    struct route *route = lane->batch_route;
+    struct route *route = channel->batch_route;
 
-    if (lane->batch_turn == lane->loop->turn && route && length <= SMALL_IO_MAX &&
-        route_rank(route, now) == lane->batch_rank && queue_has_room(route->queue))
+    if (channel->batch_turn == channel->loop->turn && route && length <= SMALL_IO_MAX &&
+        route_rank(route, now) == channel->batch_rank && queue_has_room(route->queue))
         return route;
-    route = route_choose(lane, 0, RANK_UNUSABLE, now);
-    lane->batch_turn = lane->loop->turn;
-    lane->batch_route = route;
-    lane->batch_rank = route ? route_rank(route, now) : RANK_UNUSABLE;
+    route = route_choose(channel, 0, RANK_UNUSABLE, now);
+    channel->batch_turn = channel->loop->turn;
+    channel->batch_route = route;
+    channel->batch_rank = route ? route_rank(route, now) : RANK_UNUSABLE;
     return route;
 }
 
 /* Whether a usable one does, with room or without. */
-bool route_exists(struct lane *lane, uint64_t except, uint64_t now)
+bool route_exists(struct channel *channel, uint64_t except, uint64_t now)
 {
-    list_each (link, &lane->routes) {
+    list_each (link, &channel->routes) {
         const struct route *route = container_of(link, struct route, link);
 
         if (!(except & path_bit(route->path)) && route_rank(route, now) < RANK_UNUSABLE)
@@ -125,13 +125,13 @@ static void route_count_change(struct route *route, int step)
 static void own_command_done(struct attempt *attempt, struct route *route, uint64_t now)
 {
     if (attempt->buffer) {
-        lane_return_credit(route->lane, attempt);
+        channel_return_credit(route->channel, attempt);
         if (command_blames_path(&attempt->command))
             route_rest(route, now);
     } else if (command_succeeded(&attempt->command)) {
         cache_note_flush(&route->path->cache, attempt->covers);
     }
-    lane_request_review(route->lane);
+    channel_request_review(route->channel);
 }
 
 static void record_latency(struct route *route, const struct operation *operation, uint64_t latency)
@@ -148,8 +148,8 @@ static void route_attempt_done(struct command *command)
 {
     struct attempt *attempt = container_of(command, struct attempt, command);
     struct route *route = attempt->route;
-    struct lane *lane = route->lane;
-    uint64_t now = loop_now(lane->loop);
+    struct channel *channel = route->channel;
+    uint64_t now = loop_now(channel->loop);
     bool succeeded = command_succeeded(command);
     bool path_worked =
         succeeded || (command->outcome == COMMAND_ANSWERED && !command_blames_path(command));
@@ -165,16 +165,16 @@ static void route_attempt_done(struct command *command)
     if (command->outcome == COMMAND_CORRUPT) {
         counter_add(&route->digest_errors, 1);
         health_late(&route->health); /* so that the retry takes another path */
-        lane_request_review(lane);
+        channel_request_review(channel);
     }
     if (path_worked)
         record_latency(route, attempt->operation, now - attempt->sent);
     /* A probe's media error says nothing against the path. */
     if (small_read && path_worked)
         health_sample(&route->health, now - attempt->sent, attempt->ahead, !attempt->late, now);
-    if (attempt->late || !list_empty(&lane->waiting) ||
+    if (attempt->late || !list_empty(&channel->waiting) ||
         atomic_load_explicit(&route->path->leaving, memory_order_relaxed))
-        lane_request_review(lane);
+        channel_request_review(channel);
 
     if (attempt->operation)
         operation_attempt_done(attempt, route, now);
@@ -183,7 +183,7 @@ static void route_attempt_done(struct command *command)
     else
         own_command_done(attempt, route, now);
     if (succeeded)
-        lane_deliver(lane);
+        channel_deliver(channel);
 }
 
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now)
@@ -197,7 +197,7 @@ void route_send(struct route *route, struct attempt *attempt, uint64_t limit, ui
     attempt->late = false;
     attempt->ahead = route->queue->outstanding;
     list_append(&route->attempts, &attempt->link);
-    loop_timer_by(route->lane->loop, &route->lane->timer, attempt->late_at);
+    loop_timer_by(route->channel->loop, &route->channel->timer, attempt->late_at);
     queue_submit(route->queue, &attempt->command);
 }
 
@@ -230,7 +230,7 @@ static uint64_t best_other_latency(const struct route *route, uint64_t now)
 {
     uint64_t best = NEVER;
 
-    list_each (link, &route->lane->routes) {
+    list_each (link, &route->channel->routes) {
         const struct route *other = container_of(link, struct route, link);
 
         if (other != route && other->health.latency && route_rank(other, now) < RANK_DEGRADED)
@@ -245,21 +245,21 @@ static void send_own(struct route *route, enum io_op op, unsigned latency_class,
 
     route->own_sent_at = now;
     command_prepare(&route->own, route->path, op, 0, first_block);
-    route_send(route, &route->own, lane_late_limit(route->lane, latency_class), now);
+    route_send(route, &route->own, channel_late_limit(route->channel, latency_class), now);
 }
 
 /* A good path is only probed to be compared with others, and only while there is I/O. */
 static bool wants_probes(const struct route *route, uint64_t last_heard)
 {
-    const struct link *routes = &route->lane->routes;
+    const struct link *routes = &route->channel->routes;
 
     return route->health.state != HEALTH_GOOD ||
-           (routes->next != routes->prev && route->lane->last_request > last_heard);
+           (routes->next != routes->prev && route->channel->last_request > last_heard);
 }
 
 static uint64_t probe(struct route *route, uint64_t now)
 {
-    struct lane *lane = route->lane;
+    struct channel *channel = route->channel;
     uint64_t last_heard = max_u64(route->health.sampled_at, route->own_sent_at);
     uint64_t interval = health_probe_interval(&route->health);
 
@@ -268,10 +268,10 @@ static uint64_t probe(struct route *route, uint64_t now)
         return NEVER;
     if (last_heard && now < last_heard + interval)
         return last_heard + interval;
-    if (!queue_has_room(route->queue) || lane->credits == 0)
+    if (!queue_has_room(route->queue) || channel->credits == 0)
         return now + interval;
-    lane->credits--;
-    route->own.buffer = buffer_take(lane->pool);
+    channel->credits--;
+    route->own.buffer = buffer_take(channel->pool);
     counter_add(&route->probes, 1);
     send_own(route, IO_READ, IO_SMALL_READ, now);
     return NEVER;

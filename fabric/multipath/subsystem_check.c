@@ -11,34 +11,35 @@ static bool may_be_same_disk(const struct controller_info *a, const struct contr
     return !a->namespace_known || !b->namespace_known || namespace_id_matches(&a->id, &b->id);
 }
 
-static bool is_rival(const struct path *path, const struct path *other)
+static bool has_clashing_id(const struct path *path, const struct path *other)
 {
-    return path->rival.path == path_bit(other) && path->rival.connected == other->connect_started;
+    return path->id_clash.path == path_bit(other) &&
+           path->id_clash.connected == other->connect_started;
 }
 
 /* The next connect may get another ID, so the clash is remembered. */
 static int check_controller_id(struct path *path, struct path *other,
                                const struct controller_info *info, struct cause *cause)
 {
-    struct rival *rival = &path->rival;
+    struct id_clash *id_clash = &path->id_clash;
 
-    if (!is_rival(path, other)) {
+    if (!has_clashing_id(path, other)) {
         if (other->info.cntlid != info->cntlid)
             return 0;
-        *rival = (struct rival){.path = path_bit(other),
-                                .connected = other->connect_started,
-                                .scans = other->info.scans};
-        cause_set(&rival->cause, -EEXIST,
+        *id_clash = (struct id_clash){.path = path_bit(other),
+                                      .connected = other->connect_started,
+                                      .scans = other->info.scans};
+        cause_set(&id_clash->cause, -EEXIST,
                   "controller ID %u is already that of path %s, so this may be another target with "
                   "a disk of its own; if both do serve one disk, give them separate ranges of "
                   "controller IDs and restart nvpathd",
                   info->cntlid, other->name);
         /* These may be the late answers of a controller that was gone before the other came. */
         if (info->alive_at < other->info.connected_at)
-            rival->path = 0;
+            id_clash->path = 0;
     }
     loop_post(path->remote->params.loops->control, &other->refresh);
-    *cause = rival->cause;
+    *cause = id_clash->cause;
     return cause->error;
 }
 
@@ -51,10 +52,10 @@ static void prove_clashes_with(struct path *path, const struct controller_info *
     list_each (link, &path->remote->paths) {
         struct path *other = container_of(link, struct path, link);
 
-        if (other->rival.proven || !is_rival(other, path))
+        if (other->id_clash.proven || !has_clashing_id(other, path))
             continue;
-        other->rival.proven = info->scans - other->rival.scans >= 2;
-        if (!other->rival.proven && info->scans != path->info.scans)
+        other->id_clash.proven = info->scans - other->id_clash.scans >= 2;
+        if (!other->id_clash.proven && info->scans != path->info.scans)
             loop_post(path->remote->params.loops->control, &path->refresh);
     }
 }
@@ -72,10 +73,10 @@ static int check_sharing(const struct path *other, const struct controller_info 
 }
 
 /* Before `info` becomes the path's. A disk that is plainly another is left to remote_admit(). */
-int kinship_check(struct path *path, const struct controller_info *info, struct cause *cause)
+int subsystem_check(struct path *path, const struct controller_info *info, struct cause *cause)
 {
-    if (path->rival.proven) {
-        *cause = path->rival.cause;
+    if (path->id_clash.proven) {
+        *cause = path->id_clash.cause;
         return cause->error;
     }
     prove_clashes_with(path, info);

@@ -39,8 +39,8 @@ static void flush_waiting(struct route *route, uint64_t now)
     first = container_of(route->unflushed.next, struct attempt, link);
     list_take_all(&route->flushing, &route->unflushed);
     command_prepare(&route->flush, route->path, IO_FLUSH, 0, (struct extent){0});
-    route_send(route, &route->flush, lane_late_limit(route->lane, first->operation->latency_class),
-               now);
+    route_send(route, &route->flush,
+               channel_late_limit(route->channel, first->operation->latency_class), now);
 }
 
 bool write_through_continue(struct attempt *attempt, struct route *route, uint64_t now)
@@ -50,7 +50,7 @@ bool write_through_continue(struct attempt *attempt, struct route *route, uint64
     if (!attempt->changes_data || !operation->io || !command_succeeded(&attempt->command) ||
         !needs_flush_after(route->path, operation))
         return false;
-    lane_return_credit(route->lane, attempt);
+    channel_return_credit(route->channel, attempt);
     attempt->changes_data = false; /* it has landed, so it needs no fence */
     attempt->awaits_flush = true;
     attempt->route = route;

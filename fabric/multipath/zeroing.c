@@ -76,7 +76,7 @@ bool zeroing_continue(struct attempt *attempt, struct route *route, uint64_t now
     struct operation *operation = attempt->operation;
     struct command *command = &attempt->command;
     struct path *path = route->path;
-    uint64_t limit = lane_late_limit(route->lane, DATALESS_CLASS);
+    uint64_t limit = channel_late_limit(route->channel, DATALESS_CLASS);
 
     if (!attempt->changes_data || operation->op == IO_WRITE || !operation->io)
         return false;
@@ -99,7 +99,8 @@ bool zeroing_continue(struct attempt *attempt, struct route *route, uint64_t now
     }
     zeroing_prepare(attempt, path);
     if (command->sqe.opcode == nvme_cmd_write)
-        limit = max_u64(limit, lane_late_limit(route->lane, io_class_of(true, attempt->piece)));
+        limit =
+            max_u64(limit, channel_late_limit(route->channel, io_class_of(true, attempt->piece)));
     operation->late_at = now + limit;
     route_send(route, attempt, limit, now);
     return true;

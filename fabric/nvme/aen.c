@@ -27,78 +27,77 @@ static uint32_t event_of(uint64_t result)
     }
 }
 
-static uint64_t next_in_burst(struct notices *notices, uint64_t now)
+static uint64_t next_in_burst(struct aen *aen, uint64_t now)
 {
-    if (now - notices->burst_start >= BURST_PERIOD) {
-        notices->burst_start = now;
-        notices->burst_count = 0;
+    if (now - aen->burst_start >= BURST_PERIOD) {
+        aen->burst_start = now;
+        aen->burst_count = 0;
     }
-    return ++notices->burst_count < BURST_MAX ? now : notices->burst_start + BURST_PERIOD;
+    return ++aen->burst_count < BURST_MAX ? now : aen->burst_start + BURST_PERIOD;
 }
 
 static void answered(struct admin_request *request)
 {
-    struct notices *notices = container_of(request, struct notices, request);
-    struct loop *loop = notices->admin->params.loop;
+    struct aen *aen = container_of(request, struct aen, request);
+    struct loop *loop = aen->admin->params.loop;
     uint64_t due = loop_now(loop);
     uint32_t events;
 
     if (request->command.status) {
         /* Anything may have been missed, so a target that always fails these ends up polled. */
-        events = notices->subscribed;
-        due += backoff_delay(RETRY_FIRST, RETRY_MOST, notices->errors++, loop_random(loop));
+        events = aen->subscribed;
+        due += backoff_delay(RETRY_FIRST, RETRY_MOST, aen->errors++, loop_random(loop));
     } else {
         events = event_of(request->command.result);
-        notices->errors = 0;
-        due = next_in_burst(notices, due);
+        aen->errors = 0;
+        due = next_in_burst(aen, due);
     }
-    loop_timer_set(loop, &notices->repost, due);
+    loop_timer_set(loop, &aen->repost, due);
     if (events)
-        notices->noticed(notices, events);
+        aen->noticed(aen, events);
 }
 
 static void post(struct timer *timer)
 {
-    struct notices *notices = container_of(timer, struct notices, repost);
+    struct aen *aen = container_of(timer, struct aen, repost);
 
-    admin_submit(notices->admin, &notices->request, "an event request", command_async_event(),
-                 NEVER, answered);
+    admin_submit(aen->admin, &aen->request, "an event request", command_async_event(), NEVER,
+                 answered);
 }
 
 static void subscribed(struct admin_request *request)
 {
-    struct notices *notices = container_of(request, struct notices, request);
+    struct aen *aen = container_of(request, struct aen, request);
 
     if (request->command.status)
-        notices->subscribed = 0;
+        aen->subscribed = 0;
     else
-        post(&notices->repost);
-    notices->started(notices);
+        post(&aen->repost);
+    aen->started(aen);
 }
 
-void notices_init(struct notices *notices, struct admin *admin,
-                  void (*started)(struct notices *notices),
-                  void (*noticed)(struct notices *notices, uint32_t events))
+void aen_init(struct aen *aen, struct admin *admin, void (*started)(struct aen *aen),
+              void (*noticed)(struct aen *aen, uint32_t events))
 {
-    *notices = (struct notices){.admin = admin, .started = started, .noticed = noticed};
-    timer_init(&notices->repost, post);
+    *aen = (struct aen){.admin = admin, .started = started, .noticed = noticed};
+    timer_init(&aen->repost, post);
 }
 
-void notices_start(struct notices *notices, uint32_t wanted)
+void aen_start(struct aen *aen, uint32_t wanted)
 {
-    struct admin *admin = notices->admin;
+    struct admin *admin = aen->admin;
 
     /* Linux refuses the whole request if it names an event that was not offered. */
-    notices->subscribed = wanted & admin->controller.events;
-    if (notices->subscribed)
-        admin_submit(admin, &notices->request, "Set Features (events)",
-                     command_set_feature(NVME_FEAT_FID_ASYNC_EVENT, notices->subscribed, NULL, 0),
+    aen->subscribed = wanted & admin->controller.events;
+    if (aen->subscribed)
+        admin_submit(admin, &aen->request, "Set Features (events)",
+                     command_set_feature(NVME_FEAT_FID_ASYNC_EVENT, aen->subscribed, NULL, 0),
                      admin->params.introduction.step_timeout, subscribed);
     else
-        notices->started(notices);
+        aen->started(aen);
 }
 
-void notices_stop(struct notices *notices)
+void aen_stop(struct aen *aen)
 {
-    timer_stop(&notices->repost);
+    timer_stop(&aen->repost);
 }

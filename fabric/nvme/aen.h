@@ -4,7 +4,7 @@
 #include "fabric/nvme/admin.h"
 
 /* Sets of events are NVME_CTRL_OAES_* bits. */
-struct notices {
+struct aen {
     struct admin *admin;
     struct admin_request request;
     struct timer repost;
@@ -12,14 +12,13 @@ struct notices {
     unsigned errors;     /* in a row */
     uint64_t burst_start;
     unsigned burst_count;
-    void (*started)(struct notices *notices);
-    void (*noticed)(struct notices *notices, uint32_t events);
+    void (*started)(struct aen *aen);
+    void (*noticed)(struct aen *aen, uint32_t events);
 };
 
-void notices_init(struct notices *notices, struct admin *admin,
-                  void (*started)(struct notices *notices),
-                  void (*noticed)(struct notices *notices, uint32_t events));
+void aen_init(struct aen *aen, struct admin *admin, void (*started)(struct aen *aen),
+              void (*noticed)(struct aen *aen, uint32_t events));
 /* `started` follows, perhaps at once; whatever changes after it is noticed. */
-void notices_start(struct notices *notices, uint32_t wanted);
+void aen_start(struct aen *aen, uint32_t wanted);
 /* Along with admin_stop(). */
-void notices_stop(struct notices *notices);
+void aen_stop(struct aen *aen);

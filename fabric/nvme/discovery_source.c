@@ -101,7 +101,7 @@ static void finish_reading(struct discovery_source *source)
     source->partial = (struct discovery_listing){0};
     source->has_listing = true;
     source->last_cause = (struct cause){0};
-    if (source->notices.subscribed) {
+    if (source->aen.subscribed) {
         set_state(source, SOURCE_WATCHING, source->outdated ? REREAD_DELAY : NEVER);
     } else {
         source->failures = 0;
@@ -190,9 +190,9 @@ static void header_read(struct admin_request *request)
 
 /* The connection. */
 
-static void noticed(struct notices *notices, uint32_t events)
+static void noticed(struct aen *aen, uint32_t events)
 {
-    struct discovery_source *source = source_of(notices->admin);
+    struct discovery_source *source = source_of(aen->admin);
     struct loop *loop = loop_of(source);
 
     (void)events;
@@ -201,16 +201,16 @@ static void noticed(struct notices *notices, uint32_t events)
         loop_timer_by(loop, &source->timer, loop_now(loop) + REREAD_DELAY);
 }
 
-static void subscribed(struct notices *notices)
+static void subscribed(struct aen *aen)
 {
-    begin_reading(source_of(notices->admin));
+    begin_reading(source_of(aen->admin));
 }
 
 static void admin_ready(struct admin *admin)
 {
     bool stays = admin->params.introduction.keep_alive != 0;
 
-    notices_start(&source_of(admin)->notices, stays ? (uint32_t)NVME_CTRL_OAES_DL : 0);
+    aen_start(&source_of(admin)->aen, stays ? (uint32_t)NVME_CTRL_OAES_DL : 0);
 }
 
 static void admin_failed(struct admin *admin, const struct failure *failure)
@@ -234,7 +234,7 @@ static void admin_closed(struct admin *admin)
 {
     struct discovery_source *source = source_of(admin);
 
-    notices_stop(&source->notices);
+    aen_stop(&source->aen);
     admin_done(admin);
     clear_listing(&source->partial);
     if (source->state == SOURCE_STOPPING)
@@ -275,7 +275,7 @@ static void connect_now(struct discovery_source *source)
 {
     struct failure failure;
 
-    notices_init(&source->notices, &source->admin, subscribed, noticed);
+    aen_init(&source->aen, &source->admin, subscribed, noticed);
     if (start_admin(source, &failure)) {
         set_state(source, SOURCE_WAITING,
                   source->params->persistent ? next_backoff(source) : NEVER);

@@ -50,7 +50,7 @@ struct discovery_source {
     bool without_keep_alive; /* the next connection, since one with it was refused */
 
     struct admin admin;
-    struct notices notices;
+    struct aen aen;
     struct admin_request request;
 
     struct discovery_header header; /* of the log being read */

@@ -121,7 +121,7 @@ static uint64_t time_to_next_scan(const struct namespace_watch *watch, enum ana_
         return SCAN_GAP;
     if (!is_usable(state))
         return POLL_UNUSABLE;
-    if (watch->change_log_unread || (watch->notices.subscribed & needed) != needed)
+    if (watch->change_log_unread || (watch->aen.subscribed & needed) != needed)
         return POLL_WITHOUT_EVENTS;
     return NEVER;
 }
@@ -267,9 +267,9 @@ void namespace_watch_refresh(struct namespace_watch *watch)
         loop_timer_by(watch->admin->params.loop, &watch->next_scan, watch->last_scan + SCAN_GAP);
 }
 
-static void noticed(struct notices *notices, uint32_t events)
+static void noticed(struct aen *aen, uint32_t events)
 {
-    struct namespace_watch *watch = container_of(notices, struct namespace_watch, notices);
+    struct namespace_watch *watch = container_of(aen, struct namespace_watch, aen);
 
     if (events & NVME_CTRL_OAES_NA) {
         watch->change_log_unread = true;
@@ -278,9 +278,9 @@ static void noticed(struct notices *notices, uint32_t events)
     namespace_watch_refresh(watch);
 }
 
-static void subscribed(struct notices *notices)
+static void subscribed(struct aen *aen)
 {
-    struct namespace_watch *watch = container_of(notices, struct namespace_watch, notices);
+    struct namespace_watch *watch = container_of(aen, struct namespace_watch, aen);
 
     if (watch->state != SCAN_STOPPED)
         scan(&watch->next_scan);
@@ -291,19 +291,19 @@ void namespace_watch_init(struct namespace_watch *watch, struct admin *admin, ui
                                           const struct controller_info *info))
 {
     *watch = (struct namespace_watch){.admin = admin, .nsid = nsid, .updated = updated};
-    notices_init(&watch->notices, admin, subscribed, noticed);
+    aen_init(&watch->aen, admin, subscribed, noticed);
     timer_init(&watch->next_scan, scan);
 }
 
 void namespace_watch_start(struct namespace_watch *watch)
 {
     watch->timeout = watch->admin->params.introduction.step_timeout;
-    notices_start(&watch->notices, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
+    aen_start(&watch->aen, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
 }
 
 void namespace_watch_stop(struct namespace_watch *watch)
 {
     if (watch->state != SCAN_STOPPED)
         set_state(watch, SCAN_STOPPED);
-    notices_stop(&watch->notices);
+    aen_stop(&watch->aen);
 }

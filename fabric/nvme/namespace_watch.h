@@ -18,7 +18,7 @@ struct namespace_watch {
     void (*updated)(struct namespace_watch *watch, const struct controller_info *info);
 
     enum scan_state state;
-    struct notices notices;
+    struct aen aen;
     struct admin_request request;
     struct timer next_scan;
     uint64_t timeout;        /* of each command */

@@ -10,10 +10,10 @@
 /* A target that is short of receives is slow, not gone. */
 #define RNR_RETRY_FOR_EVER 7
 
-static void advance(struct dial *dial, enum dial_state state)
+static void advance(struct cm_connect *cm_connect, enum cm_connect_state state)
 {
-    assert(state == dial->state + 1);
-    dial->state = state;
+    assert(state == cm_connect->state + 1);
+    cm_connect->state = state;
 }
 
 static bool host_has_devices(void)
@@ -46,34 +46,35 @@ static int explain_no_channel(int error, struct cause *cause)
                      strerror(-error));
 }
 
-static int explain(const struct dial *dial, int error, struct cause *cause)
+static int explain(const struct cm_connect *cm_connect, int error, struct cause *cause)
 {
-    bool has_source = dial->route.source.any.sa_family != AF_UNSPEC;
+    bool has_source = cm_connect->route.source.any.sa_family != AF_UNSPEC;
     char text[ADDRESS_TEXT_SIZE];
 
     if (error != -ENODEV)
-        return route_explain(&dial->route, error < 0 ? error : -EHOSTUNREACH, cause);
+        return route_explain(&cm_connect->route, error < 0 ? error : -EHOSTUNREACH, cause);
     if (!host_has_devices())
         return explain_no_device(cause);
-    return cause_set(cause, error,
-                     "the interface that %s %s has no RDMA device; see `rdma link` for those that "
-                     "do, or use transport=tcp",
-                     has_source ? "has" : "leads to",
-                     address_format(has_source ? &dial->route.source : &dial->route.target, text));
+    return cause_set(
+        cause, error,
+        "the interface that %s %s has no RDMA device; see `rdma link` for those that "
+        "do, or use transport=tcp",
+        has_source ? "has" : "leads to",
+        address_format(has_source ? &cm_connect->route.source : &cm_connect->route.target, text));
 }
 
-static int explain_event(const struct dial *dial, const struct rdma_cm_event *event,
+static int explain_event(const struct cm_connect *cm_connect, const struct rdma_cm_event *event,
                          struct cause *cause)
 {
     const struct rdma_conn_param *reply = &event->param.conn;
     char target[ADDRESS_TEXT_SIZE];
     int error;
 
-    address_format(&dial->route.target, target);
+    address_format(&cm_connect->route.target, target);
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_CONNECT_ERROR:
-        return explain(dial, event->status, cause);
+        return explain(cm_connect, event->status, cause);
     case RDMA_CM_EVENT_ROUTE_ERROR:
         return cause_set(cause, -ENETUNREACH,
                          "the fabric has no RDMA path to %s; check the port with `rdma link` and, "
@@ -86,7 +87,7 @@ static int explain_event(const struct dial *dial, const struct rdma_cm_event *ev
                          target);
     case RDMA_CM_EVENT_REJECTED:
         error = cm_parse_reject(event->status, reply->private_data, reply->private_data_len, cause);
-        return error == -ECONNREFUSED ? route_explain(&dial->route, error, cause) : error;
+        return error == -ECONNREFUSED ? route_explain(&cm_connect->route, error, cause) : error;
     case RDMA_CM_EVENT_DISCONNECTED:
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         return cause_set(cause, -ECONNRESET,
@@ -103,52 +104,56 @@ static int explain_event(const struct dial *dial, const struct rdma_cm_event *ev
     }
 }
 
-static int set_option(struct dial *dial, int name, uint8_t value)
+static int set_option(struct cm_connect *cm_connect, int name, uint8_t value)
 {
-    return rdma_set_option(dial->id, RDMA_OPTION_ID, name, &value, sizeof(value));
+    return rdma_set_option(cm_connect->id, RDMA_OPTION_ID, name, &value, sizeof(value));
 }
 
-static int resolve_address(struct dial *dial, struct cause *cause)
+static int resolve_address(struct cm_connect *cm_connect, struct cause *cause)
 {
-    struct ip_route *route = &dial->route;
+    struct ip_route *route = &cm_connect->route;
 
-    dial->channel = rdma_create_event_channel();
-    if (!dial->channel)
+    cm_connect->channel = rdma_create_event_channel();
+    if (!cm_connect->channel)
         return explain_no_channel(errno ? -errno : -ENODEV, cause);
-    if (set_nonblocking(dial->channel->fd) ||
-        rdma_create_id(dial->channel, &dial->id, NULL, RDMA_PS_TCP) ||
-        (dial->tos >= 0 && set_option(dial, RDMA_OPTION_ID_TOS, (uint8_t)dial->tos)) ||
-        set_option(dial, RDMA_OPTION_ID_ACK_TIMEOUT, cm_retries(dial->silence_limit).ack_timeout) ||
-        rdma_resolve_addr(dial->id, route->source.any.sa_family ? &route->source.any : NULL,
+    if (set_nonblocking(cm_connect->channel->fd) ||
+        rdma_create_id(cm_connect->channel, &cm_connect->id, NULL, RDMA_PS_TCP) ||
+        (cm_connect->tos >= 0 &&
+         set_option(cm_connect, RDMA_OPTION_ID_TOS, (uint8_t)cm_connect->tos)) ||
+        set_option(cm_connect, RDMA_OPTION_ID_ACK_TIMEOUT,
+                   cm_retries(cm_connect->silence_limit).ack_timeout) ||
+        rdma_resolve_addr(cm_connect->id, route->source.any.sa_family ? &route->source.any : NULL,
                           &route->target.any, RESOLVE_TIMEOUT_MS))
-        return explain(dial, -errno, cause);
-    advance(dial, DIAL_AWAITING_ADDRESS);
+        return explain(cm_connect, -errno, cause);
+    advance(cm_connect, CM_CONNECT_AWAITING_ADDRESS);
     return 0;
 }
 
-static int note_address(struct dial *dial, struct cause *cause)
+static int note_address(struct cm_connect *cm_connect, struct cause *cause)
 {
-    if (!dial->id->verbs)
-        return explain(dial, -ENODEV, cause);
-    memcpy(&dial->route.source, rdma_get_local_addr(dial->id), sizeof(dial->route.source));
-    address_set_port(&dial->route.source, 0);
-    if (address_needs_scope(&dial->route.source) && dial->route.interface)
-        dial->route.source.v6.sin6_scope_id = dial->route.interface;
-    advance(dial, DIAL_HAS_DEVICE);
+    if (!cm_connect->id->verbs)
+        return explain(cm_connect, -ENODEV, cause);
+    memcpy(&cm_connect->route.source, rdma_get_local_addr(cm_connect->id),
+           sizeof(cm_connect->route.source));
+    address_set_port(&cm_connect->route.source, 0);
+    if (address_needs_scope(&cm_connect->route.source) && cm_connect->route.interface)
+        cm_connect->route.source.v6.sin6_scope_id = cm_connect->route.interface;
+    advance(cm_connect, CM_CONNECT_HAS_DEVICE);
     return 0;
 }
 
-static int resolve_route(struct dial *dial, struct device *device, struct cause *cause)
+static int resolve_route(struct cm_connect *cm_connect, struct device *device, struct cause *cause)
 {
-    if (device_prepare(device, dial->id, cause))
+    if (device_prepare(device, cm_connect->id, cause))
         return cause->error;
-    if (rdma_resolve_route(dial->id, RESOLVE_TIMEOUT_MS))
-        return explain(dial, -errno, cause);
-    advance(dial, DIAL_AWAITING_ROUTE);
+    if (rdma_resolve_route(cm_connect->id, RESOLVE_TIMEOUT_MS))
+        return explain(cm_connect, -errno, cause);
+    advance(cm_connect, CM_CONNECT_AWAITING_ROUTE);
     return 0;
 }
 
-static int request_connection(struct dial *dial, struct device_user *user, struct cause *cause)
+static int request_connection(struct cm_connect *cm_connect, struct device_user *user,
+                              struct cause *cause)
 {
     struct cm_request request;
     struct rdma_conn_param parameters = {
@@ -156,84 +161,90 @@ static int request_connection(struct dial *dial, struct device_user *user, struc
         .private_data_len = sizeof(request),
         .responder_resources = RDMA_MAX_RESP_RES,
         .flow_control = 1,
-        .retry_count = cm_retries(dial->silence_limit).count,
+        .retry_count = cm_retries(cm_connect->silence_limit).count,
         .rnr_retry_count = RNR_RETRY_FOR_EVER,
     };
 
-    if (pair_create(&dial->pair, dial->id, user, cause))
+    if (pair_create(&cm_connect->pair, cm_connect->id, user, cause))
         return cause->error;
-    request = cm_request(dial->pair.qid, dial->cntlid, dial->pair.depth);
-    if (rdma_connect(dial->id, &parameters))
-        return explain(dial, -errno, cause);
-    advance(dial, DIAL_AWAITING_ACCEPT);
+    request = cm_request(cm_connect->pair.qid, cm_connect->cntlid, cm_connect->pair.depth);
+    if (rdma_connect(cm_connect->id, &parameters))
+        return explain(cm_connect, -errno, cause);
+    advance(cm_connect, CM_CONNECT_AWAITING_ACCEPT);
     return 0;
 }
 
-static int note_accept(struct dial *dial, const struct rdma_conn_param *reply, struct cause *cause)
+static int note_accept(struct cm_connect *cm_connect, const struct rdma_conn_param *reply,
+                       struct cause *cause)
 {
-    dial->accepted_depth = dial->pair.depth;
-    if (cm_parse_accept(reply->private_data, reply->private_data_len, &dial->accepted_depth, cause))
+    cm_connect->accepted_depth = cm_connect->pair.depth;
+    if (cm_parse_accept(reply->private_data, reply->private_data_len, &cm_connect->accepted_depth,
+                        cause))
         return cause->error;
     /* Or else librdmacm could modify it for an event while another thread destroys it. */
-    dial->id->qp = NULL;
-    advance(dial, DIAL_ESTABLISHED);
+    cm_connect->id->qp = NULL;
+    advance(cm_connect, CM_CONNECT_ESTABLISHED);
     return 0;
 }
 
-static int take_event(struct dial *dial, struct device_user *user, struct cause *cause)
+static int take_event(struct cm_connect *cm_connect, struct device_user *user, struct cause *cause)
 {
     struct rdma_cm_event *event;
     int error;
 
     errno = 0;
-    if (rdma_get_cm_event(dial->channel, &event))
-        return errno == EAGAIN || errno == EINTR ? 0 : route_explain(&dial->route, -errno, cause);
+    if (rdma_get_cm_event(cm_connect->channel, &event))
+        return errno == EAGAIN || errno == EINTR ? 0
+                                                 : route_explain(&cm_connect->route, -errno, cause);
     /* librdmacm reports a failure of its own as -1, which would read as EPERM. */
     if (event->status == -1 && errno)
         event->status = -errno;
-    if (dial->state == DIAL_AWAITING_ADDRESS && event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
-        error = note_address(dial, cause);
-    else if (dial->state == DIAL_AWAITING_ROUTE && event->event == RDMA_CM_EVENT_ROUTE_RESOLVED)
-        error = request_connection(dial, user, cause);
-    else if (dial->state == DIAL_AWAITING_ACCEPT && event->event == RDMA_CM_EVENT_ESTABLISHED)
-        error = note_accept(dial, &event->param.conn, cause);
+    if (cm_connect->state == CM_CONNECT_AWAITING_ADDRESS &&
+        event->event == RDMA_CM_EVENT_ADDR_RESOLVED)
+        error = note_address(cm_connect, cause);
+    else if (cm_connect->state == CM_CONNECT_AWAITING_ROUTE &&
+             event->event == RDMA_CM_EVENT_ROUTE_RESOLVED)
+        error = request_connection(cm_connect, user, cause);
+    else if (cm_connect->state == CM_CONNECT_AWAITING_ACCEPT &&
+             event->event == RDMA_CM_EVENT_ESTABLISHED)
+        error = note_accept(cm_connect, &event->param.conn, cause);
     else
-        error = explain_event(dial, event, cause);
+        error = explain_event(cm_connect, event, cause);
     rdma_ack_cm_event(event);
     return error;
 }
 
-int dial_step(struct dial *dial, struct device_user *user, struct cause *cause)
+int cm_connect_step(struct cm_connect *cm_connect, struct device_user *user, struct cause *cause)
 {
-    if (dial->state == DIAL_NEW)
-        return resolve_address(dial, cause);
-    if (dial->state == DIAL_HAS_DEVICE)
-        return resolve_route(dial, user->device, cause);
-    return take_event(dial, user, cause);
+    if (cm_connect->state == CM_CONNECT_NEW)
+        return resolve_address(cm_connect, cause);
+    if (cm_connect->state == CM_CONNECT_HAS_DEVICE)
+        return resolve_route(cm_connect, user->device, cause);
+    return take_event(cm_connect, user, cause);
 }
 
-int dial_check(struct dial *dial, struct cause *cause)
+int cm_connect_check(struct cm_connect *cm_connect, struct cause *cause)
 {
-    assert(dial->state == DIAL_ESTABLISHED);
-    return take_event(dial, NULL, cause);
+    assert(cm_connect->state == CM_CONNECT_ESTABLISHED);
+    return take_event(cm_connect, NULL, cause);
 }
 
-void dial_hang_up(struct dial *dial, struct device *device)
+void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device)
 {
     struct cause ignored;
 
     /* Even an attempt given up this early has opened the device, which must then be followed. */
-    if (device && dial->state == DIAL_HAS_DEVICE)
-        device_prepare(device, dial->id, &ignored);
-    pair_abort(&dial->pair, dial->id);
-    pair_release_regions(&dial->pair);
+    if (device && cm_connect->state == CM_CONNECT_HAS_DEVICE)
+        device_prepare(device, cm_connect->id, &ignored);
+    pair_abort(&cm_connect->pair, cm_connect->id);
+    pair_release_regions(&cm_connect->pair);
 }
 
-void dial_destroy(struct dial *dial)
+void cm_connect_destroy(struct cm_connect *cm_connect)
 {
-    pair_destroy(&dial->pair, dial->id);
-    if (dial->id)
-        rdma_destroy_id(dial->id);
-    if (dial->channel)
-        rdma_destroy_event_channel(dial->channel);
+    pair_destroy(&cm_connect->pair, cm_connect->id);
+    if (cm_connect->id)
+        rdma_destroy_id(cm_connect->id);
+    if (cm_connect->channel)
+        rdma_destroy_event_channel(cm_connect->channel);
 }

@@ -7,33 +7,33 @@
 #include "fabric/nvme/resolve.h"
 #include "fabric/rdma/pair.h"
 
-enum dial_state {
-    DIAL_NEW,
-    DIAL_AWAITING_ADDRESS,
-    DIAL_HAS_DEVICE, /* the caller joins the device before the next step */
-    DIAL_AWAITING_ROUTE,
-    DIAL_AWAITING_ACCEPT,
-    DIAL_ESTABLISHED,
+enum cm_connect_state {
+    CM_CONNECT_NEW,
+    CM_CONNECT_AWAITING_ADDRESS,
+    CM_CONNECT_HAS_DEVICE, /* the caller joins the device before the next step */
+    CM_CONNECT_AWAITING_ROUTE,
+    CM_CONNECT_AWAITING_ACCEPT,
+    CM_CONNECT_ESTABLISHED,
 };
 
-struct dial {
+struct cm_connect {
     struct ip_route route;
     int tos;
     uint16_t cntlid;
     uint64_t silence_limit;
 
-    enum dial_state state;
+    enum cm_connect_state state;
     struct rdma_event_channel *channel; /* readable when an AWAITING state can take a step */
     struct rdma_cm_id *id;
     struct pair pair;
     uint16_t accepted_depth;
 };
 
-int dial_step(struct dial *dial, struct device_user *user, struct cause *cause);
+int cm_connect_step(struct cm_connect *cm_connect, struct device_user *user, struct cause *cause);
 /* Ends the connection and lets go of the queue's memory regions. */
-void dial_hang_up(struct dial *dial, struct device *device);
+void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device);
 /* Frees the rest, which may take as long as pair_destroy(). */
-void dial_destroy(struct dial *dial);
+void cm_connect_destroy(struct cm_connect *cm_connect);
 /* Fast, once established: returns 0 if the channel had no event, for any event ends a connection.
  */
-int dial_check(struct dial *dial, struct cause *cause);
+int cm_connect_check(struct cm_connect *cm_connect, struct cause *cause);

@@ -8,36 +8,36 @@
 
 #define EVENTS_PER_ACK 1024U
 
-static void fail_on(struct lookout *lookout, int error)
+static void fail_on(struct cq_poller *cq_poller, int error)
 {
     if (error)
-        queue_fail(lookout->queue, -EIO,
+        queue_fail(cq_poller->queue, -EIO,
                    "the RDMA device stopped delivering completions; see the kernel's log");
 }
 
-static int look(struct lookout *lookout)
+static int look(struct cq_poller *cq_poller)
 {
-    struct loop *loop = lookout->queue->params.owner;
+    struct loop *loop = cq_poller->queue->params.owner;
 
     /* Armed before draining, or a completion in between would wake nobody. */
     if (loop->spinning)
-        loop_timer_set(loop, &lookout->next_look, loop_now(loop) + 1);
-    else if (ibv_req_notify_cq(lookout->pair->cq, 0))
+        loop_timer_set(loop, &cq_poller->next_look, loop_now(loop) + 1);
+    else if (ibv_req_notify_cq(cq_poller->pair->cq, 0))
         return -EIO;
-    return lookout->drain(lookout);
+    return cq_poller->drain(cq_poller);
 }
 
 static void look_is_due(struct timer *timer)
 {
-    struct lookout *lookout = container_of(timer, struct lookout, next_look);
+    struct cq_poller *cq_poller = container_of(timer, struct cq_poller, next_look);
 
-    if (!queue_has_failed(lookout->queue))
-        fail_on(lookout, look(lookout));
+    if (!queue_has_failed(cq_poller->queue))
+        fail_on(cq_poller, look(cq_poller));
 }
 
-static int take_event(struct lookout *lookout, unsigned events)
+static int take_event(struct cq_poller *cq_poller, unsigned events)
 {
-    struct pair *pair = lookout->pair;
+    struct pair *pair = cq_poller->pair;
     struct ibv_cq *cq;
     void *context;
 
@@ -47,37 +47,38 @@ static int take_event(struct lookout *lookout, unsigned events)
         ibv_ack_cq_events(cq, EVENTS_PER_ACK);
         pair->unacknowledged_events = 0;
     }
-    return look(lookout);
+    return look(cq_poller);
 }
 
 static void channel_ready(struct watch *watch, unsigned events)
 {
-    struct lookout *lookout = container_of(watch, struct lookout, watch);
+    struct cq_poller *cq_poller = container_of(watch, struct cq_poller, watch);
 
-    fail_on(lookout, take_event(lookout, events));
-    if (queue_has_failed(lookout->queue))
-        lookout_stop(lookout);
+    fail_on(cq_poller, take_event(cq_poller, events));
+    if (queue_has_failed(cq_poller->queue))
+        cq_poller_stop(cq_poller);
 }
 
-void lookout_init(struct lookout *lookout, struct queue *queue, struct pair *pair,
-                  int (*drain)(struct lookout *lookout))
+void cq_poller_init(struct cq_poller *cq_poller, struct queue *queue, struct pair *pair,
+                    int (*drain)(struct cq_poller *cq_poller))
 {
-    *lookout = (struct lookout){.queue = queue, .pair = pair, .drain = drain};
-    timer_init(&lookout->next_look, look_is_due);
+    *cq_poller = (struct cq_poller){.queue = queue, .pair = pair, .drain = drain};
+    timer_init(&cq_poller->next_look, look_is_due);
 }
 
-void lookout_start(struct lookout *lookout)
+void cq_poller_start(struct cq_poller *cq_poller)
 {
     int error;
 
-    lookout->watch = (struct watch){.fd = lookout->pair->channel->fd, .ready = channel_ready};
-    error = loop_watch(lookout->queue->params.owner, &lookout->watch, POLLIN);
+    cq_poller->watch = (struct watch){.fd = cq_poller->pair->channel->fd, .ready = channel_ready};
+    error = loop_watch(cq_poller->queue->params.owner, &cq_poller->watch, POLLIN);
     if (error)
-        queue_fail(lookout->queue, error, "cannot wait for RDMA completions: %s", strerror(-error));
+        queue_fail(cq_poller->queue, error, "cannot wait for RDMA completions: %s",
+                   strerror(-error));
 }
 
-void lookout_stop(struct lookout *lookout)
+void cq_poller_stop(struct cq_poller *cq_poller)
 {
-    timer_stop(&lookout->next_look);
-    loop_watch(lookout->queue->params.owner, &lookout->watch, 0);
+    timer_stop(&cq_poller->next_look);
+    loop_watch(cq_poller->queue->params.owner, &cq_poller->watch, 0);
 }

@@ -7,17 +7,17 @@
 
 #include "fabric/rdma/pair.h"
 
-struct lookout {
+struct cq_poller {
     struct queue *queue;
     struct pair *pair;
     /* Reads the completion queue until it is empty. Returns 0 or a negative errno. */
-    int (*drain)(struct lookout *lookout);
+    int (*drain)(struct cq_poller *cq_poller);
 
     struct watch watch;
     struct timer next_look; /* set whenever the queue is not armed */
 };
 
-void lookout_init(struct lookout *lookout, struct queue *queue, struct pair *pair,
-                  int (*drain)(struct lookout *lookout));
-void lookout_start(struct lookout *lookout);
-void lookout_stop(struct lookout *lookout);
+void cq_poller_init(struct cq_poller *cq_poller, struct queue *queue, struct pair *pair,
+                    int (*drain)(struct cq_poller *cq_poller));
+void cq_poller_start(struct cq_poller *cq_poller);
+void cq_poller_stop(struct cq_poller *cq_poller);

@@ -43,7 +43,7 @@ static int register_memory(struct pair *pair, struct ibv_context *verbs, struct 
 {
     size_t size = pair->depth * (sizeof(struct sqe) + sizeof(struct cqe));
 
-    if (registry_hold(device_registry(device), verbs, pair->regions, &pair->holding, cause))
+    if (registry_ref(device_registry(device), verbs, pair->regions, &pair->holding, cause))
         return cause->error;
     pair->commands_size = size;
     pair->commands = pages_allocate(size);

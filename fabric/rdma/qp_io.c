@@ -21,7 +21,7 @@ struct request {
 struct traffic {
     struct queue *queue;
     struct pair *pair;
-    struct lookout lookout;
+    struct cq_poller cq_poller;
     struct task flush;
 
     struct link unsent;
@@ -152,7 +152,7 @@ static void flush(struct task *task)
                    strerror(abs(error)));
 }
 
-void traffic_send(struct traffic *traffic, struct command *command)
+void qp_io_send(struct traffic *traffic, struct command *command)
 {
     struct request *request = &traffic->requests[queue_slot_of(le16toh(command->sqe.cid))];
 
@@ -238,9 +238,9 @@ static void handle_error(struct queue *queue, const struct ibv_wc *completion)
 }
 
 /* Ends, because nothing is posted from in here. */
-static int drain(struct lookout *lookout)
+static int drain(struct cq_poller *cq_poller)
 {
-    struct traffic *traffic = container_of(lookout, struct traffic, lookout);
+    struct traffic *traffic = container_of(cq_poller, struct traffic, cq_poller);
     struct ibv_wc completions[BATCH];
     int count;
 
@@ -260,7 +260,7 @@ static int drain(struct lookout *lookout)
     return count < 0 ? -EIO : 0;
 }
 
-struct traffic *traffic_create(struct queue *queue, struct pair *pair)
+struct traffic *qp_io_create(struct queue *queue, struct pair *pair)
 {
     struct traffic *traffic =
         calloc(1, sizeof(*traffic) + queue->params.depth * sizeof(struct request));
@@ -269,20 +269,20 @@ struct traffic *traffic_create(struct queue *queue, struct pair *pair)
         return NULL;
     traffic->queue = queue;
     traffic->pair = pair;
-    lookout_init(&traffic->lookout, queue, pair, drain);
+    cq_poller_init(&traffic->cq_poller, queue, pair, drain);
     task_init(&traffic->flush, flush);
     list_init(&traffic->unsent);
     list_init(&traffic->in_flight);
     return traffic;
 }
 
-void traffic_start(struct traffic *traffic)
+void qp_io_start(struct traffic *traffic)
 {
-    lookout_start(&traffic->lookout);
+    cq_poller_start(&traffic->cq_poller);
 }
 
-void traffic_stop(struct traffic *traffic)
+void qp_io_stop(struct traffic *traffic)
 {
     loop_cancel(traffic->queue->params.owner, &traffic->flush);
-    lookout_stop(&traffic->lookout);
+    cq_poller_stop(&traffic->cq_poller);
 }

@@ -6,8 +6,8 @@
 struct traffic;
 
 /* On any thread. Good for a pair of at most the queue's present depth. Release it with free(). */
-struct traffic *traffic_create(struct queue *queue, struct pair *pair);
-void traffic_start(struct traffic *traffic);
-void traffic_send(struct traffic *traffic, struct command *command);
+struct traffic *qp_io_create(struct queue *queue, struct pair *pair);
+void qp_io_start(struct traffic *traffic);
+void qp_io_send(struct traffic *traffic, struct command *command);
 /* The pair is not touched again. */
-void traffic_stop(struct traffic *traffic);
+void qp_io_stop(struct traffic *traffic);

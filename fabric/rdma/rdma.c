@@ -14,7 +14,7 @@
 #include "fabric/rdma/qp_io.h"
 
 /* How long `closed` waits for the kernel to free a connection that is already harmless. */
-#define DESTROY_PATIENCE (100 * MSEC)
+#define DESTROY_TIMEOUT (100 * MSEC)
 
 struct rdma_transport {
     struct transport transport;
@@ -28,7 +28,7 @@ struct connection {
     struct rdma_transport *rdma;
     struct queue *queue; /* NULL once closed */
     struct task *closed; /* NULL once posted */
-    struct timer patience;
+    struct timer timeout;
     struct lookup lookup;
     struct device_user user;
     struct watch watch;
@@ -36,7 +36,7 @@ struct connection {
 
     struct job job;
     bool busy; /* `job` has `dial` and `cause` */
-    struct dial dial;
+    struct cm_connect cm_connect;
     struct cause cause;
 
     struct traffic *traffic;
@@ -74,7 +74,7 @@ static void hang_up(struct job *job)
 {
     struct connection *connection = container_of(job, struct connection, job);
 
-    dial_hang_up(&connection->dial, connection->user.device);
+    cm_connect_hang_up(&connection->cm_connect, connection->user.device);
 }
 
 static void release_transport(struct rdma_transport *rdma)
@@ -88,7 +88,7 @@ static void release_transport(struct rdma_transport *rdma)
 
 static void report_closed(struct timer *timer)
 {
-    struct connection *connection = container_of(timer, struct connection, patience);
+    struct connection *connection = container_of(timer, struct connection, timeout);
 
     timer_stop(timer);
     if (connection->closed)
@@ -98,7 +98,7 @@ static void report_closed(struct timer *timer)
 
 static void destroy(struct job *job)
 {
-    dial_destroy(&container_of(job, struct connection, job)->dial);
+    cm_connect_destroy(&container_of(job, struct connection, job)->cm_connect);
 }
 
 static void destroyed(struct task *task)
@@ -107,7 +107,7 @@ static void destroyed(struct task *task)
 
     if (connection->user.device)
         device_leave(&connection->user);
-    report_closed(&connection->patience);
+    report_closed(&connection->timeout);
     release_transport(connection->rdma);
     free(connection->traffic);
     free(connection);
@@ -119,8 +119,8 @@ static void hung_up(struct task *task)
     struct loop *control = connection->rdma->control;
 
     follow_device(connection);
-    timer_init(&connection->patience, report_closed);
-    loop_timer_set(control, &connection->patience, loop_now(control) + DESTROY_PATIENCE);
+    timer_init(&connection->timeout, report_closed);
+    loop_timer_set(control, &connection->timeout, loop_now(control) + DESTROY_TIMEOUT);
     loop_offload(control, &connection->job, destroy, destroyed);
 }
 
@@ -131,10 +131,10 @@ static void channel_ready(struct watch *watch, unsigned events)
     struct connection *connection = container_of(watch, struct connection, watch);
 
     (void)events;
-    if (connection->dial.state != DIAL_ESTABLISHED) {
+    if (connection->cm_connect.state != CM_CONNECT_ESTABLISHED) {
         unwatch(connection);
         start_step(connection);
-    } else if (dial_check(&connection->dial, &connection->cause)) {
+    } else if (cm_connect_check(&connection->cm_connect, &connection->cause)) {
         unwatch(connection);
         fail(connection, &connection->cause);
     }
@@ -144,7 +144,8 @@ static void await_event(struct connection *connection)
 {
     int error;
 
-    connection->watch = (struct watch){.fd = connection->dial.channel->fd, .ready = channel_ready};
+    connection->watch =
+        (struct watch){.fd = connection->cm_connect.channel->fd, .ready = channel_ready};
     error = loop_watch(connection->rdma->control, &connection->watch, POLLIN);
     connection->watching = !error;
     if (error)
@@ -155,29 +156,30 @@ static void step(struct job *job)
 {
     struct connection *connection = container_of(job, struct connection, job);
 
-    dial_step(&connection->dial, &connection->user, &connection->cause);
+    cm_connect_step(&connection->cm_connect, &connection->user, &connection->cause);
 }
 
 static void stepped(struct task *task)
 {
     struct connection *connection = container_of(task, struct connection, job.done);
     struct rdma_transport *rdma = connection->rdma;
-    struct dial *dial = &connection->dial;
+    struct cm_connect *cm_connect = &connection->cm_connect;
 
     connection->busy = false;
-    if (dial->state == DIAL_HAS_DEVICE && !connection->user.device)
-        device_join(&rdma->devices, rdma->control, dial->id, &connection->user, &connection->cause);
+    if (cm_connect->state == CM_CONNECT_HAS_DEVICE && !connection->user.device)
+        device_join(&rdma->devices, rdma->control, cm_connect->id, &connection->user,
+                    &connection->cause);
     follow_device(connection);
     if (!connection->queue) {
         loop_offload(rdma->control, &connection->job, hang_up, hung_up);
     } else if (connection->cause.error) {
         fail(connection, &connection->cause);
-    } else if (dial->state == DIAL_HAS_DEVICE) {
+    } else if (cm_connect->state == CM_CONNECT_HAS_DEVICE) {
         start_step(connection);
     } else {
         await_event(connection);
-        if (dial->state == DIAL_ESTABLISHED) {
-            connection->queue->params.depth = dial->accepted_depth;
+        if (cm_connect->state == CM_CONNECT_ESTABLISHED) {
+            connection->queue->params.depth = cm_connect->accepted_depth;
             queue_connected(connection->queue);
         }
     }
@@ -198,7 +200,7 @@ static void route_found(struct lookup *lookup, const struct ip_route *route,
         fail(connection, cause);
         return;
     }
-    connection->dial.route = *route;
+    connection->cm_connect.route = *route;
     start_step(connection);
 }
 
@@ -208,7 +210,7 @@ static int open_queue(struct queue *queue, struct cause *cause)
     struct connection *connection = calloc(1, sizeof(*connection));
 
     if (connection)
-        connection->traffic = traffic_create(queue, &connection->dial.pair);
+        connection->traffic = qp_io_create(queue, &connection->cm_connect.pair);
     if (!connection || !connection->traffic) {
         free(connection);
         return cause_set(cause, -ENOMEM, "out of memory for an RDMA connection");
@@ -219,16 +221,17 @@ static int open_queue(struct queue *queue, struct cause *cause)
     connection->queue = queue;
     connection->user.failed = device_failed;
     /* Copied, because the queue may be freed while a job runs. */
-    connection->dial = (struct dial){.tos = params->endpoint->tos,
-                                     .cntlid = params->cntlid,
-                                     .silence_limit = params->silence_limit,
-                                     .pair = {.depth = params->depth, .qid = params->qid}};
-    memcpy(connection->dial.pair.regions, params->memory, sizeof(params->memory));
+    connection->cm_connect =
+        (struct cm_connect){.tos = params->endpoint->tos,
+                            .cntlid = params->cntlid,
+                            .silence_limit = params->silence_limit,
+                            .pair = {.depth = params->depth, .qid = params->qid}};
+    memcpy(connection->cm_connect.pair.regions, params->memory, sizeof(params->memory));
     lookup_init(&connection->lookup, route_found);
     if (params->admin) {
         const struct connection *admin = params->admin->connection;
 
-        route_found(&connection->lookup, &admin->dial.route, cause);
+        route_found(&connection->lookup, &admin->cm_connect.route, cause);
     } else {
         lookup_start(&connection->rdma->resolver, &connection->lookup, params->endpoint);
     }
@@ -239,21 +242,21 @@ static void start_queue(struct queue *queue)
 {
     struct connection *connection = queue->connection;
 
-    traffic_start(connection->traffic);
+    qp_io_start(connection->traffic);
 }
 
 static void send_command(struct queue *queue, struct command *command)
 {
     struct connection *connection = queue->connection;
 
-    traffic_send(connection->traffic, command);
+    qp_io_send(connection->traffic, command);
 }
 
 static void abort_pair(struct job *job)
 {
     struct connection *connection = container_of(job, struct connection, stop_job);
 
-    pair_abort(&connection->dial.pair, connection->dial.id);
+    pair_abort(&connection->cm_connect.pair, connection->cm_connect.id);
 }
 
 static void pair_aborted(struct task *task)
@@ -266,7 +269,7 @@ static void stop_queue(struct queue *queue)
     struct connection *connection = queue->connection;
 
     atomic_store(&connection->stopping, true);
-    traffic_stop(connection->traffic);
+    qp_io_stop(connection->traffic);
     loop_offload(queue->params.owner, &connection->stop_job, abort_pair, pair_aborted);
 }
 

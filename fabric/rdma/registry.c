@@ -124,9 +124,9 @@ static int hold_regions(struct holding *holding, const struct memory_region regi
     return 0;
 }
 
-int registry_hold(struct registry *registry, struct ibv_context *verbs,
-                  const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
-                  struct cause *cause)
+int registry_ref(struct registry *registry, struct ibv_context *verbs,
+                 const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
+                 struct cause *cause)
 {
     int error;
 

@@ -33,9 +33,9 @@ void registry_done(struct registry *registry);
  * These three may be slow, and are for helper threads. The target may read and write the regions.
  * Release both parts even after a failure: the domain last, once nothing else is left in it.
  */
-int registry_hold(struct registry *registry, struct ibv_context *verbs,
-                  const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
-                  struct cause *cause);
+int registry_ref(struct registry *registry, struct ibv_context *verbs,
+                 const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
+                 struct cause *cause);
 void registry_release_regions(struct holding *holding);
 void registry_release_domain(struct holding *holding);
 

@@ -8,19 +8,19 @@
 
 void fuzz(struct input *input)
 {
-    guarded_start();
+    monitored_start();
     for (unsigned i = 0; i < LINES_MAX && input->left; i++) {
         struct input line = take_until(input, '\n');
         size_t size;
         char *request = take_rest(&line, &size);
 
         if (size)
-            guarded_ask(request, size);
+            monitored_ask(request, size);
         else
-            guarded_load(100 * USEC << i);
+            monitored_load(100 * USEC << i);
         free(request);
     }
-    guarded_stop();
+    monitored_stop();
 }
 
 void write_seeds(void)

@@ -71,7 +71,7 @@ static void await_status(bool (*holds)(json_object *volume))
 {
     for (;; thread_sleep(2 * MSEC)) {
         struct cause cause;
-        json_object *status = client_status(runtime_dir, NULL, STATUS_PATIENCE, &cause);
+        json_object *status = client_status(runtime_dir, NULL, STATUS_TIMEOUT, &cause);
         bool done = status && (!holds || holds(get_item(status, "volumes", 0)));
 
         json_object_put(status);

@@ -12,17 +12,17 @@
 
 static const struct {
     const char *name;
-    void (*handler)(struct guard *guard, struct call *call);
+    void (*handler)(struct latency_monitor *latmon, struct call *call);
 } handlers[] = {
-    {"rollback", guard_call_rollback},
-    {"rollforward", guard_call_rollforward},
-    {"maintenance", guard_call_maintenance},
-    {"baseline-show", guard_call_baseline_show},
-    {"baseline-learn", guard_call_baseline_learn},
-    {"report", guard_call_report},
+    {"rollback", latmon_call_rollback},
+    {"rollforward", latmon_call_rollforward},
+    {"maintenance", latmon_call_maintenance},
+    {"baseline-show", latmon_call_baseline_show},
+    {"baseline-learn", latmon_call_baseline_learn},
+    {"report", latmon_call_report},
 };
 
-static struct guard *guard;
+static struct latency_monitor *latmon;
 static const struct verify_record never_verified;
 static unsigned answers;
 
@@ -39,26 +39,26 @@ static int write_nowhere(struct store *store, const void *data, size_t size, uin
     return 0;
 }
 
-void guarded_start(void)
+void monitored_start(void)
 {
     static struct store store = {.read = read_blank, .write = write_nowhere};
     static const struct volume_config config = {
         .name = "data",
         .rollback = {.threshold = 0.3, .after = 2 * SEC, .window = SEC, .baseline_learn = 2 * SEC},
     };
-    struct guard_params params = {.loops = &fake.loops, .config = &config};
+    struct latmon_params params = {.loops = &fake.loops, .config = &config};
 
     fake_start();
     fake.store = &store;
     fake.mirrored = fake.has_local = true;
     fake.metadata.complete = BOTH_SIDES;
     params.last_verify = &never_verified;
-    REQUIRE(guard_create(&params, &guard) == 0);
-    guard_open(guard, scratch_path(""));
+    REQUIRE(latmon_create(&params, &latmon) == 0);
+    latmon_open(latmon, scratch_path(""));
     fake_run(0);
 }
 
-void guarded_load(uint64_t latency)
+void monitored_load(uint64_t latency)
 {
     for (unsigned i = 0; i < 200; i++) {
         histogram_record(&fake.stats.latency[LATENCY_APPLICATION][IO_SMALL_READ], latency);
@@ -81,14 +81,14 @@ static void dispatch(struct call *call)
 
     for (size_t i = 0; i < ARRAY_SIZE(handlers); i++) {
         if (strcmp(command, handlers[i].name) == 0) {
-            handlers[i].handler(guard, call);
+            handlers[i].handler(latmon, call);
             return;
         }
     }
     call_fail(call, "There is no command '%s'.", command); /* quoted raw, as the daemon does */
 }
 
-void guarded_ask(const char *request, size_t size)
+void monitored_ask(const char *request, size_t size)
 {
     struct cause cause = {0};
     struct call *call;
@@ -105,22 +105,22 @@ void guarded_ask(const char *request, size_t size)
 static void on_closed(struct task *task)
 {
     (void)task;
-    guard = NULL;
+    latmon = NULL;
 }
 
-void guarded_stop(void)
+void monitored_stop(void)
 {
-    static const char *const files[] = GUARDED_FILES;
-    json_object *status = guard_status(guard);
+    static const char *const files[] = MONITORED_FILES;
+    json_object *status = latmon_status(latmon);
     struct task closed;
 
     REQUIRE(*get_text(status, "reason"));
     json_object_put(status);
     task_init(&closed, on_closed);
-    guard_stop(guard);
-    guard_close(guard, &closed);
+    latmon_stop(latmon);
+    latmon_close(latmon, &closed);
     fake_run(0);
-    REQUIRE(!guard);
+    REQUIRE(!latmon);
     for (size_t i = 0; i < ARRAY_SIZE(files); i++)
         unlink(scratch_path(files[i]));
 }

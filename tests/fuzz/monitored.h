@@ -1,18 +1,18 @@
-/* A volume's guard over the fake engine. Its files are in the scratch folder. */
+/* A volume's latency monitor over the fake engine. Its files are in the scratch folder. */
 #pragma once
 
 #include "agent/monitor/latency/monitor.h"
 
-#define GUARDED_FILES                                                                              \
+#define MONITORED_FILES                                                                            \
     {                                                                                              \
         "baseline.json", "decisions.json", "history.bin"                                           \
     }
 
 /* Loads whichever of its files are there. */
-void guarded_start(void);
+void monitored_start(void);
 /* One second of reads at this latency. */
-void guarded_load(uint64_t latency);
+void monitored_load(uint64_t latency);
 /* Hands a request to its handler, and requires exactly one well-formed answer. */
-void guarded_ask(const char *request, size_t size);
+void monitored_ask(const char *request, size_t size);
 /* Requires that the status can be shown, and leaves no file behind. */
-void guarded_stop(void);
+void monitored_stop(void);

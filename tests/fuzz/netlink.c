@@ -43,14 +43,14 @@ static ssize_t answer(const void *request, size_t request_size, void *reply, siz
 
 void fuzz(struct input *input)
 {
-    static const struct monitor_events events = {on_link_lost, on_address_lost, on_network_gained,
+    static const struct netlink_events events = {on_link_lost, on_address_lost, on_network_gained,
                                                  NULL};
     struct dcb_facts facts;
 
     input->left -= input->left % NLMSG_ALIGNTO;
     datagram = take_rest(input, &datagram_size);
     news = 0;
-    monitor_read_datagram(datagram, datagram_size, &events, NULL);
+    netlink_read_datagram(datagram, datagram_size, &events, NULL);
     REQUIRE(news <= datagram_size / sizeof(struct nlmsghdr));
 
     dcb_gather(&(struct doctor_source){.netlink = answer}, "eth0", &facts);

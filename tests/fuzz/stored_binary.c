@@ -212,10 +212,10 @@ static void read_history(struct input *input, unsigned options)
     } else {
         require_history_round_trip(&history);
         scratch_write("history.bin", file, size);
-        guarded_start();
-        guarded_load(MSEC);
-        guarded_ask(report, strlen(report));
-        guarded_stop();
+        monitored_start();
+        monitored_load(MSEC);
+        monitored_ask(report, strlen(report));
+        monitored_stop();
     }
     free(file);
 }

@@ -108,17 +108,17 @@ static void read_host(void)
 }
 
 /* Whatever it made of its files, it goes on judging and answering. */
-static void run_guard(void)
+static void run_latmon(void)
 {
     static const char *const requests[] = {"{\"command\": \"baseline-show\"}",
                                            "{\"command\": \"report\"}"};
 
-    guarded_start();
+    monitored_start();
     for (unsigned i = 0; i < 4; i++)
-        guarded_load(MSEC);
+        monitored_load(MSEC);
     for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
-        guarded_ask(requests[i], strlen(requests[i]));
-    guarded_stop();
+        monitored_ask(requests[i], strlen(requests[i]));
+    monitored_stop();
 }
 
 static const struct {
@@ -139,8 +139,8 @@ static const struct {
     {RECORD_FILE, read_record, "tests/unit/samples/v1/mirror.json"},
     {"host.json", read_host,
      "{\"version\": 1, \"hostid\": \"6c1f5a0e-8f0b-4f6e-9d53-2b7a1c9e4d10\", \"machine\": \"\"}"},
-    {"baseline.json", run_guard, "tests/unit/samples/v1/baseline.json"},
-    {"decisions.json", run_guard,
+    {"baseline.json", run_latmon, "tests/unit/samples/v1/baseline.json"},
+    {"decisions.json", run_latmon,
      "{\"version\": 1, \"maintenance_end\": 4000000000, \"decisions\": [{\"time\": 1750000000, "
      "\"decision\": \"rollback\", \"threshold\": 0.3, \"windows\": [{}]}]}"},
 };

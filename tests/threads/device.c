@@ -12,14 +12,14 @@ static struct export
 {
     struct export_params params;
     struct export_info info;
-    struct roll_call start;
-    struct roll_call end; /* it finishes after the start */
+    struct each_worker start;
+    struct each_worker end; /* it finishes after the start */
 }
 only;
 
 enum device_user device_user;
 
-static void report_started(struct roll_call *call)
+static void report_started(struct each_worker *call)
 {
     (void)call;
     if (!only.end.done)
@@ -38,19 +38,19 @@ int export_start(const struct export_params *params, struct export **ret_export)
     };
     if (device_user == USED_BY_LOAD)
         load_start(params->loops, params->arena, params->volume, false);
-    roll_call_start(&only.start, params->loops, NULL, report_started);
+    for_each_worker(&only.start, params->loops, NULL, report_started);
     *ret_export = &only;
     return 0;
 }
 
-static void halt_worker(struct roll_call *call, unsigned worker)
+static void halt_worker(struct each_worker *call, unsigned worker)
 {
     (void)call;
     if (device_user == USED_BY_LOAD)
         load_halt(worker);
 }
 
-static void report_paused(struct roll_call *call)
+static void report_paused(struct each_worker *call)
 {
     (void)call;
     only.params.events->paused(only.params.context);
@@ -58,10 +58,10 @@ static void report_paused(struct roll_call *call)
 
 void export_pause(struct export *export)
 {
-    roll_call_start(&export->end, export->params.loops, halt_worker, report_paused);
+    for_each_worker(&export->end, export->params.loops, halt_worker, report_paused);
 }
 
-static void report_removed(struct roll_call *call)
+static void report_removed(struct each_worker *call)
 {
     (void)call;
     only.params.events->removed(only.params.context, NULL);
@@ -71,7 +71,7 @@ void export_remove(struct export *export)
 {
     if (device_user == USED_BY_LOAD)
         rig_fail("%s was removed while in use", export_device(export));
-    roll_call_start(&export->end, export->params.loops, NULL, report_removed);
+    for_each_worker(&export->end, export->params.loops, NULL, report_removed);
 }
 
 bool export_is_idle(const struct export *export)

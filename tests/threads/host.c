@@ -143,7 +143,7 @@ void host_turn_awaiting(const char *what, uint64_t since)
     struct path_status status;
 
     host_turn();
-    if (monotonic_now() - since < RIG_PATIENCE)
+    if (monotonic_now() - since < RIG_TIMEOUT)
         return;
     for (unsigned port = 0; port < RIG_PORTS; port++) {
         if (!host.paths[port])
@@ -316,13 +316,13 @@ void host_start(const struct host_plan *wanted)
     load_start(host.loops, arena, host.volume, plan.write_back);
 }
 
-static void halt_worker(struct roll_call *call, unsigned worker)
+static void halt_worker(struct each_worker *call, unsigned worker)
 {
     (void)call;
     under_way[worker] = load_halt(worker);
 }
 
-static void on_called(struct roll_call *call)
+static void on_called(struct each_worker *call)
 {
     (void)call;
     called = true;
@@ -330,11 +330,11 @@ static void on_called(struct roll_call *call)
 
 unsigned host_halt_load(void)
 {
-    static struct roll_call call;
+    static struct each_worker call;
     unsigned count = 0;
 
     called = false;
-    roll_call_start(&call, host.loops, halt_worker, on_called);
+    for_each_worker(&call, host.loops, halt_worker, on_called);
     AWAIT(called);
     for (unsigned worker = 0; worker < host.loops->worker_count; worker++)
         count += under_way[worker];

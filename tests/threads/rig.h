@@ -10,7 +10,7 @@
 #define RIG_PORTS 3U
 #define RIG_WORKERS_MAX 3U
 /* Only a hang takes this long. */
-#define RIG_PATIENCE (3 * MINUTE)
+#define RIG_TIMEOUT (3 * MINUTE)
 #define RIG_NQN "nqn.2025-09.example:threads"
 #define RIG_HOST_NQN "nqn.2025-09.example:host"
 /* A target that grants this makes fences short, while the host's own timeouts stay patient. */

@@ -193,7 +193,7 @@ void target_start(void)
 
 void target_stop(void)
 {
-    uint64_t deadline = monotonic_now() + RIG_PATIENCE;
+    uint64_t deadline = monotonic_now() + RIG_TIMEOUT;
 
     stopping = true;
     pthread_join(acceptor, NULL);

@@ -1,6 +1,7 @@
 /*
- * Stands in for the volume, the remote and the log under a keeper and a guard, on one loop with a
- * virtual clock. Files and disks are real, and live in a temporary working directory.
+ * Stands in for the volume, the remote and the log under a mirror manager and a latency monitor, on
+ * one loop with a virtual clock. Files and disks are real, and live in a temporary working
+ * directory.
  */
 #pragma once
 

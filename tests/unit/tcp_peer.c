@@ -16,7 +16,7 @@
 
 #include "agent/runtime/runtime.h"
 
-#define PATIENCE MINUTE
+#define TIMEOUT MINUTE
 #define DATA_PADDING 8U
 
 struct peer peer;
@@ -97,7 +97,7 @@ int peer_setup(void **state)
                    ntohs(address.sin_port));
     assert_int_equal(runtime_create(&(struct runtime_params){0}, &peer.runtime, &cause), 0);
     peer.loop = runtime_loops(peer.runtime)->control;
-    deadline = loop_now(peer.loop) + PATIENCE;
+    deadline = loop_now(peer.loop) + TIMEOUT;
     return tcp_transport_create(peer.loop, &peer.transport);
 }
 

@@ -14,28 +14,28 @@
 #define NORMAL (200 * USEC)
 #define SLOW (400 * USEC)
 
-static struct guard *guard;
+static struct latency_monitor *latmon;
 static const struct verify_record never_verified;
 static struct volume_config config;
 
 static void start(void)
 {
-    struct guard_params params = {.loops = &fake.loops, .config = &config};
+    struct latmon_params params = {.loops = &fake.loops, .config = &config};
     struct cause cause;
 
     fake_start();
     assert_int_equal(store_file_open("metadata", METADATA_BLOCK, NULL, &fake.store, &cause), 0);
     fake.mirrored = fake.has_local = true;
     params.last_verify = &never_verified;
-    assert_int_equal(guard_create(&params, &guard), 0);
-    guard_open(guard, ".");
+    assert_int_equal(latmon_create(&params, &latmon), 0);
+    latmon_open(latmon, ".");
     fake_run(0);
 }
 
 static void closed(struct task *task)
 {
     (void)task;
-    guard = NULL;
+    latmon = NULL;
 }
 
 static void stop(void)
@@ -43,9 +43,9 @@ static void stop(void)
     struct task task;
 
     task_init(&task, closed);
-    guard_close(guard, &task);
+    latmon_close(latmon, &task);
     fake_run(0);
-    assert_null(guard);
+    assert_null(latmon);
     store_file_close(fake.store);
 }
 
@@ -84,16 +84,16 @@ static void load(unsigned seconds, uint64_t latency)
     }
 }
 
-static json_object *call(void (*handler)(struct guard *, struct call *), const char *arguments,
-                         bool ok, const char *text)
+static json_object *call(void (*handler)(struct latency_monitor *, struct call *),
+                         const char *arguments, bool ok, const char *text)
 {
-    handler(guard, fake_call(arguments));
+    handler(latmon, fake_call(arguments));
     return fake_expect(ok, text);
 }
 
 static void expect_status(bool possible, const char *text)
 {
-    json_object *status = guard_status(guard);
+    json_object *status = latmon_status(latmon);
     const char *reason = json_object_get_string(json_object_object_get(status, "reason"));
 
     assert_int_equal(json_object_get_boolean(json_object_object_get(status, "possible")), possible);
@@ -112,12 +112,12 @@ static uint64_t number_at(json_object *object, const char *pointer)
 
 static void test_learning_and_evidence_survive_restarts(void **state)
 {
-    struct guard_load last;
+    struct latmon_load last;
     json_object *report;
 
     (void)state;
     load(6, NORMAL);
-    guard_load(guard, &last);
+    latmon_load(latmon, &last);
     assert_int_equal(last.iops, 200);
     expect_status(true, "still being learned");
     restart();
@@ -125,12 +125,12 @@ static void test_learning_and_evidence_survive_restarts(void **state)
     assert_int_equal(fake.logged[LOG_EVENT_BASELINE], 1);
     restart();
     expect_status(true, "armed");
-    call(guard_call_baseline_show, "", true, "small reads p99 199us");
+    call(latmon_call_baseline_show, "", true, "small reads p99 199us");
     load(20, SLOW);
     assert_int_equal(fake.logged[LOG_EVENT_ROLLBACK_PENDING], 1);
     expect_status(false, "already rolled back");
     restart();
-    report = call(guard_call_report, "", true, "no-go");
+    report = call(latmon_call_report, "", true, "no-go");
     assert_int_equal(number_at(report, "/rollbacks"), 1);
     assert_int_equal(number_at(report, "/latency/remote/count"), 30 * 200);
     assert_in_range(number_at(report, "/decisions/0/windows/6/small_read/p99_ns"), SLOW * 98 / 100,
@@ -141,12 +141,12 @@ static void test_maintenance_survives_a_restart(void **state)
 {
     (void)state;
     load(10, NORMAL);
-    call(guard_call_maintenance, "", false, "--for");
-    call(guard_call_maintenance, "\"for\":7200000000000", true, "for 2h");
+    call(latmon_call_maintenance, "", false, "--for");
+    call(latmon_call_maintenance, "\"for\":7200000000000", true, "for 2h");
     restart();
     load(20, SLOW);
     expect_status(true, "in maintenance");
-    call(guard_call_maintenance, "\"end\":true", true, "ended");
+    call(latmon_call_maintenance, "\"end\":true", true, "ended");
     load(7, SLOW);
     assert_true(fake.metadata.rolled_back);
 }
@@ -155,15 +155,15 @@ static void test_observe_and_by_hand(void **state)
 {
     (void)state;
     config.rollback.mode = ROLLBACK_OBSERVE;
-    guard_configure(guard, &config);
+    latmon_configure(latmon, &config);
     load(10, NORMAL);
     load(20, SLOW);
     assert_int_equal(fake.logged[LOG_EVENT_ROLLBACK_OBSERVED], 1);
     assert_false(fake.metadata.rolled_back);
     config.rollback.mode = ROLLBACK_AUTO;
-    guard_configure(guard, &config);
-    call(guard_call_rollback, "", true, "is rolled back");
-    call(guard_call_rollforward, "", true, "rolling forward");
+    latmon_configure(latmon, &config);
+    call(latmon_call_rollback, "", true, "is rolled back");
+    call(latmon_call_rollforward, "", true, "rolling forward");
     load(5, SLOW);
     assert_false(fake.metadata.rolled_back);
 }
@@ -177,7 +177,7 @@ static void test_a_missing_disk_is_announced_and_refused(void **state)
     assert_int_equal(fake.logged[LOG_EVENT_ROLLBACK_UNAVAILABLE], 1);
     assert_int_equal(fake.logged[LOG_EVENT_ROLLBACK_REFUSED], 1);
     expect_status(false, "missing");
-    call(guard_call_rollback, "", false, "missing");
+    call(latmon_call_rollback, "", false, "missing");
     fake.has_local = true;
     load(1, SLOW);
     assert_true(fake.metadata.rolled_back);
@@ -209,22 +209,22 @@ static void test_unreadable_files_are_set_aside(void **state)
     start();
     assert_int_equal(fake.logged[LOG_EVENT_PROBLEM], 3);
     assert_int_equal(access("decisions.json.unreadable", F_OK), 0);
-    call(guard_call_report, "", true, "no-go");
+    call(latmon_call_report, "", true, "no-go");
 }
 
 static void test_learning_during_a_breach_needs_force(void **state)
 {
     (void)state;
     load(10, NORMAL);
-    call(guard_call_baseline_learn, "\"for\":3000000000", true, "Learning");
+    call(latmon_call_baseline_learn, "\"for\":3000000000", true, "Learning");
     load(3, NORMAL);
     load(2, SLOW);
-    call(guard_call_baseline_learn, "\"for\":3000000000", false, "--force");
-    call(guard_call_baseline_show, "", true, "small reads p99 199us");
-    call(guard_call_baseline_learn, "\"for\":3000000000,\"force\":true", true, "Learning");
+    call(latmon_call_baseline_learn, "\"for\":3000000000", false, "--force");
+    call(latmon_call_baseline_show, "", true, "small reads p99 199us");
+    call(latmon_call_baseline_learn, "\"for\":3000000000,\"force\":true", true, "Learning");
     restart();
     load(10, SLOW);
-    call(guard_call_baseline_show, "", true, "small reads p99 397us");
+    call(latmon_call_baseline_show, "", true, "small reads p99 397us");
     assert_false(fake.metadata.rolled_back);
 }
 
@@ -250,7 +250,7 @@ static void test_stored_overloads_still_open(void **state)
     restart_with_sample("decisions.json");
     restart_with_sample("history.bin");
     restart();
-    report = call(guard_call_report, "", true, "no-go");
+    report = call(latmon_call_report, "", true, "no-go");
     assert_int_equal(number_at(report, "/overloads"), 20);
     assert_int_equal(number_at(report, "/remote_demotions"), 8);
     assert_string_equal(get_text(get_item(report, "decisions", 0), "decision"), "overloaded");
@@ -265,7 +265,7 @@ static void expect_in(const char *text, const char *part)
 
 static uint64_t status_number(const char *pointer)
 {
-    json_object *status = guard_status(guard);
+    json_object *status = latmon_status(latmon);
     uint64_t number = number_at(status, pointer);
 
     json_object_put(status);
@@ -274,7 +274,7 @@ static uint64_t status_number(const char *pointer)
 
 static void expect_rollback_cause(const char *text)
 {
-    json_object *status = guard_status(guard);
+    json_object *status = latmon_status(latmon);
 
     expect_in(get_text(get_member(status, "last"), "reason"), text);
     json_object_put(status);
@@ -292,7 +292,7 @@ static void test_a_rollbacks_time_and_cause_outlast_a_restart(void **state)
     fake.metadata.rolled_back = true;
     expect_rollback_cause("p99 for small reads is 397us");
     assert_true(status_number("/last/time") >= before);
-    call(guard_call_rollforward, "", true, "rolling forward");
+    call(latmon_call_rollforward, "", true, "rolling forward");
     assert_int_equal(status_number("/last"), 0);
 
     restart_with_sample("decisions.json");
@@ -312,7 +312,7 @@ static void test_the_report_counts_to_the_last_moment(void **state)
     restart();
     fake.demotions[SIDE_REMOTE] = 1;
     fake.incidents.stalls.count = 4;
-    report = call(guard_call_report, "", true, "no-go");
+    report = call(latmon_call_report, "", true, "no-go");
     assert_int_equal(number_at(report, "/remote_demotions"), 3);
     assert_int_equal(number_at(report, "/remote_faults"), 0);
     assert_int_equal(number_at(report, "/local_demotions"), 1);
@@ -327,20 +327,20 @@ static void test_a_rollback_in_doubt_goes_ahead_and_says_so(void **state)
 
     (void)state;
     fake.in_doubt = fake.conflict = true;
-    report = call(guard_call_report, "", true, "no-go");
+    report = call(latmon_call_report, "", true, "no-go");
     fake.conflict = false;
     expect_in(json_object_to_json_string(get_member(report, "reasons")), "has reserved");
     expect_in(json_object_to_json_string(get_member(report, "reasons")), "in doubt");
     expect_status(true, "the local copy is in doubt");
-    call(guard_call_rollback, "", true, doubt);
+    call(latmon_call_rollback, "", true, doubt);
     expect_in(fake.last_logged, doubt);
-    call(guard_call_rollforward, "", true, "rolling forward");
+    call(latmon_call_rollforward, "", true, "rolling forward");
     load(10, NORMAL);
     load(8, SLOW);
     assert_true(fake.metadata.rolled_back);
     expect_in(fake.last_logged, doubt);
     expect_rollback_cause(doubt);
-    report = call(guard_call_report, "", true, "no-go");
+    report = call(latmon_call_report, "", true, "no-go");
     assert_string_equal(get_text(get_item(report, "decisions", 2), "doubt"),
                         "in doubt: the host crashed");
 }
@@ -349,7 +349,7 @@ static void test_a_slow_remote_shows_in_maintenance(void **state)
 {
     (void)state;
     load(11, NORMAL);
-    call(guard_call_maintenance, "\"for\":7200000000000", true, "for 2h");
+    call(latmon_call_maintenance, "\"for\":7200000000000", true, "for 2h");
     assert_int_equal(status_number("/over_limit"), 0);
     load(2, SLOW);
     assert_int_equal(status_number("/breach_ns"), 0);

@@ -23,7 +23,7 @@
 #define RECORD "volumes/1/mirror.json"
 #define METADATA "volumes/1/mirror.meta"
 
-static struct keeper *keeper;
+static struct mirror_manager *manager;
 static struct volume_config config;
 static struct remote_disk remote;
 static enum device_use use;
@@ -42,25 +42,25 @@ static enum device_use device_use(void *context)
 static void closed(struct task *task)
 {
     (void)task;
-    keeper = NULL;
+    manager = NULL;
 }
 
 static void stop(void)
 {
     struct task task;
 
-    if (!keeper)
+    if (!manager)
         return;
     task_init(&task, closed);
-    keeper_close(keeper, &task);
+    manager_close(manager, &task);
     fake_run(0);
-    assert_null(keeper);
+    assert_null(manager);
 }
 
 static void restart(void)
 {
-    static const struct keeper_events events = {changed, device_use};
-    struct keeper_params params = {
+    static const struct manager_events events = {changed, device_use};
+    struct manager_params params = {
         .loops = &fake.loops, .config = &config, .runtime_dir = ".", .events = &events};
     struct phrase directory = phrase("volumes/%u", remote.id.uuid[0]);
 
@@ -68,8 +68,8 @@ static void restart(void)
     fake_start();
     (void)mkdir("volumes", 0700);
     (void)mkdir(directory.text, 0700);
-    assert_int_equal(keeper_create(&params, &keeper), 0);
-    keeper_open(keeper, directory.text, &remote);
+    assert_int_equal(manager_create(&params, &manager), 0);
+    manager_open(manager, directory.text, &remote);
     fake_run(0);
 }
 
@@ -96,13 +96,13 @@ static int teardown(void **state)
 
 static json_object *init(const char *arguments, bool ok, const char *text)
 {
-    keeper_call_init(keeper, fake_call(arguments));
+    manager_call_init(manager, fake_call(arguments));
     return fake_expect(ok, text);
 }
 
 static void accept_copy(const char *arguments, bool ok, const char *text)
 {
-    keeper_call_accept(keeper, fake_call(arguments));
+    manager_call_accept(manager, fake_call(arguments));
     fake_expect(ok, text);
 }
 
@@ -110,7 +110,7 @@ static struct offer offer(void)
 {
     struct offer result;
 
-    keeper_offer(keeper, &result);
+    manager_offer(manager, &result);
     return result;
 }
 
@@ -276,7 +276,7 @@ static void test_state_from_before_the_mirror(void **state)
 {
     (void)state;
     begin_anew(2 * REMOTE_SIZE, 512);
-    keeper_note_exported(keeper);
+    manager_note_exported(manager);
     put(DISK, 0, "new", 3);
     use = DEVICE_IN_USE;
     init(FROM_REMOTE, false, "data without a signature");
@@ -370,7 +370,7 @@ static void test_a_retired_mirror_is_free(void **state)
     (void)state;
     begin_anew(REMOTE_SIZE, 512);
     init(FROM_REMOTE, true, "Overwriting");
-    keeper_call_retire(keeper, fake_call(""));
+    manager_call_retire(manager, fake_call(""));
     fake_expect(true, "retired");
     remote.id.uuid[0] = 2;
     restart();

@@ -17,7 +17,7 @@
 #define REMOTE "\"side\":\"remote\""
 #define FORCE ",\"force\":true"
 
-static struct keeper *keeper;
+static struct mirror_manager *manager;
 static struct volume_config config;
 static enum device_use use;
 static bool withheld;
@@ -29,7 +29,7 @@ static void changed(void *context)
     struct offer offer;
 
     (void)context;
-    keeper_offer(keeper, &offer);
+    manager_offer(manager, &offer);
     withheld |= offer.state == OFFER_PENDING;
 }
 
@@ -41,8 +41,8 @@ static enum device_use device_use(void *context)
 
 static void start(char *mirror)
 {
-    static const struct keeper_events events = {changed, device_use};
-    struct keeper_params params = {
+    static const struct manager_events events = {changed, device_use};
+    struct manager_params params = {
         .loops = &fake.loops, .config = &config, .runtime_dir = ".", .events = &events};
     struct remote_disk disk = {
         .id.uuid = {namespace_number}, .size = REMOTE_SIZE, .block_size = remote_block_size};
@@ -50,15 +50,15 @@ static void start(char *mirror)
     fake_start();
     config.mirror = mirror;
     use = DEVICE_ABSENT;
-    assert_int_equal(keeper_create(&params, &keeper), 0);
-    keeper_open(keeper, ".", &disk);
+    assert_int_equal(manager_create(&params, &manager), 0);
+    manager_open(manager, ".", &disk);
     fake_run(0);
 }
 
 static void closed(struct task *task)
 {
     (void)task;
-    keeper = NULL;
+    manager = NULL;
 }
 
 static void stop(void)
@@ -66,9 +66,9 @@ static void stop(void)
     struct task task;
 
     task_init(&task, closed);
-    keeper_close(keeper, &task);
+    manager_close(manager, &task);
     fake_run(0);
-    assert_null(keeper);
+    assert_null(manager);
 }
 
 static void restart(char *mirror)
@@ -92,15 +92,15 @@ static int setup(void **state)
 
 static int teardown(void **state)
 {
-    if (keeper)
+    if (manager)
         stop();
     return fake_teardown(state);
 }
 
-static void call(void (*handler)(struct keeper *, struct call *), const char *arguments, bool ok,
-                 const char *text)
+static void call(void (*handler)(struct mirror_manager *, struct call *), const char *arguments,
+                 bool ok, const char *text)
 {
-    handler(keeper, fake_call(arguments));
+    handler(manager, fake_call(arguments));
     fake_expect(ok, text);
 }
 
@@ -108,7 +108,7 @@ static struct offer offer(void)
 {
     struct offer result;
 
-    keeper_offer(keeper, &result);
+    manager_offer(manager, &result);
     return result;
 }
 
@@ -124,7 +124,7 @@ static void expect_refusal(const char *text)
 static void adopt(void)
 {
     start("small");
-    call(keeper_call_init, FROM_LOCAL, true, "Overwriting 8 MiB of the remote");
+    call(manager_call_init, FROM_LOCAL, true, "Overwriting 8 MiB of the remote");
 }
 
 static void make_swap_area(const char *path)
@@ -142,14 +142,14 @@ static void test_a_new_volume_waits_for_init(void **state)
     (void)state;
     start("small");
     assert_int_equal(offer().state, OFFER_NEEDS_INIT);
-    call(keeper_call_init, "", false, "local or remote");
-    call(keeper_call_init, FROM_REMOTE, false, "smaller");
-    call(keeper_call_init, FROM_LOCAL ",\"dry_run\":true", true, "would overwrite 8 MiB");
+    call(manager_call_init, "", false, "local or remote");
+    call(manager_call_init, FROM_REMOTE, false, "smaller");
+    call(manager_call_init, FROM_LOCAL ",\"dry_run\":true", true, "would overwrite 8 MiB");
     assert_true(access("mirror.meta", F_OK) < 0 && access("mirror.json", F_OK) < 0);
-    call(keeper_call_init, FROM_LOCAL, true, "Overwriting");
+    call(manager_call_init, FROM_LOCAL, true, "Overwriting");
     assert_int_equal(offer().state, OFFER_READY);
     assert_int_equal(offer().size, REMOTE_SIZE / 2);
-    call(keeper_call_init, FROM_LOCAL, false, "already");
+    call(manager_call_init, FROM_LOCAL, false, "already");
 }
 
 static void test_a_signature_needs_force(void **state)
@@ -159,35 +159,35 @@ static void test_a_signature_needs_force(void **state)
     make_swap_area("large");
     remote_block_size = 64 * KIB;
     start("large");
-    call(keeper_call_init, FROM_LOCAL, false, "remote is smaller");
-    call(keeper_call_init, FROM_REMOTE, false, "swap");
+    call(manager_call_init, FROM_LOCAL, false, "remote is smaller");
+    call(manager_call_init, FROM_REMOTE, false, "swap");
     restart("small");
-    call(keeper_call_init, FROM_LOCAL FORCE, false, "block size");
+    call(manager_call_init, FROM_LOCAL FORCE, false, "block size");
     remote_block_size = 512;
     write_file("precious", "keep this", MIB);
     config.metadata = "precious";
     restart("small");
-    call(keeper_call_init, FROM_LOCAL, false, "swap");
-    call(keeper_call_init, FROM_LOCAL, false, "other data");
+    call(manager_call_init, FROM_LOCAL, false, "swap");
+    call(manager_call_init, FROM_LOCAL, false, "other data");
     assert_int_equal(offer().state, OFFER_NEEDS_INIT);
-    call(keeper_call_init, FROM_LOCAL FORCE, true, "Overwriting");
+    call(manager_call_init, FROM_LOCAL FORCE, true, "Overwriting");
 }
 
 static void test_an_exported_volume_stays_so(void **state)
 {
     (void)state;
     start(NULL);
-    assert_null(keeper_status(keeper));
-    keeper_note_exported(keeper);
+    assert_null(manager_status(manager));
+    manager_note_exported(manager);
     restart("small");
     assert_int_equal(offer().state, OFFER_READY);
     use = DEVICE_IDLE;
-    call(keeper_call_init, FROM_LOCAL FORCE, false, "only --from remote");
+    call(manager_call_init, FROM_LOCAL FORCE, false, "only --from remote");
     use = DEVICE_ABSENT;
     withheld = false;
-    call(keeper_call_init, FROM_LOCAL, false, "has served");
+    call(manager_call_init, FROM_LOCAL, false, "has served");
     assert_false(withheld);
-    call(keeper_call_init, FROM_LOCAL FORCE, true, "Overwriting");
+    call(manager_call_init, FROM_LOCAL FORCE, true, "Overwriting");
     assert_true(withheld);
 }
 
@@ -200,7 +200,7 @@ static void test_state_outranks_configuration(void **state)
     assert_true(fake.mirrored && fake.has_local);
     restart("large");
     assert_true(fake.mirrored && fake.has_local);
-    call(keeper_call_init, FROM_REMOTE FORCE, false, "needs a complete remote");
+    call(manager_call_init, FROM_REMOTE FORCE, false, "needs a complete remote");
     unlink("mirror.json");
     restart(NULL);
     expect_refusal("only the local copy is complete");
@@ -290,7 +290,7 @@ static void test_bad_metadata_is_refused(void **state)
     write_file("mirror.meta", "M", 0);
     restart("small");
     expect_refusal("truncated");
-    call(keeper_call_init, FROM_REMOTE FORCE, false, "truncated");
+    call(manager_call_init, FROM_REMOTE FORCE, false, "truncated");
     assert_int_equal(rename("kept", "mirror.meta"), 0);
     fake_run(MINUTE);
     assert_int_equal(offer().state, OFFER_READY);
@@ -315,7 +315,7 @@ static void test_an_init_that_a_stop_overtakes_keeps_its_files(void **state)
     (void)state;
     start("small");
     fake.stop_overtakes_init = true;
-    call(keeper_call_init, FROM_LOCAL, false, "stopping");
+    call(manager_call_init, FROM_LOCAL, false, "stopping");
     fake_set_complete(SIDE_BIT(SIDE_LOCAL)); /* the write that was under way */
     restart(NULL);
     assert_true(fake.mirrored && fake.has_local);
@@ -327,12 +327,12 @@ static void test_accept_without_metadata(void **state)
     adopt();
     unlink("mirror.meta");
     restart(NULL);
-    call(keeper_call_accept, LOCAL, false, "are lost");
-    call(keeper_call_accept, LOCAL FORCE, true, "Overwriting");
+    call(manager_call_accept, LOCAL, false, "are lost");
+    call(manager_call_accept, LOCAL FORCE, true, "Overwriting");
     assert_int_equal(fake.metadata.complete, SIDE_BIT(SIDE_LOCAL));
     unlink("mirror.meta");
     restart("small");
-    call(keeper_call_accept, REMOTE FORCE, true, "has no mirror");
+    call(manager_call_accept, REMOTE FORCE, true, "has no mirror");
     restart("small");
     assert_int_equal(offer().state, OFFER_READY);
     assert_int_equal(offer().size, REMOTE_SIZE / 2);
@@ -343,12 +343,12 @@ static void test_accept_spares_a_device_in_use(void **state)
     (void)state;
     adopt();
     use = DEVICE_IN_USE;
-    call(keeper_call_accept, REMOTE FORCE, false, "in use");
-    call(keeper_call_accept, LOCAL FORCE, true, "now serves");
+    call(manager_call_accept, REMOTE FORCE, false, "in use");
+    call(manager_call_accept, LOCAL FORCE, true, "now serves");
     unlink("small");
     restart("small");
-    call(keeper_call_accept, LOCAL FORCE, false, "cannot be used");
-    call(keeper_call_accept, REMOTE FORCE, true, "now serves");
+    call(manager_call_accept, LOCAL FORCE, false, "cannot be used");
+    call(manager_call_accept, REMOTE FORCE, true, "now serves");
     assert_int_equal(offer().state, OFFER_READY);
 }
 
@@ -356,21 +356,21 @@ static void test_verify_and_retire_are_remembered(void **state)
 {
     (void)state;
     adopt();
-    call(keeper_call_retire, "", false, "incomplete");
+    call(manager_call_retire, "", false, "incomplete");
     fake_set_complete(BOTH_SIDES);
-    call(keeper_call_verify, "", true, "equal");
+    call(manager_call_verify, "", true, "equal");
     restart("small");
-    assert_true(keeper_last_verify(keeper)->time > 0);
-    call(keeper_call_retire, "", true, "retired");
+    assert_true(manager_last_verify(manager)->time > 0);
+    call(manager_call_retire, "", true, "retired");
     restart("small");
     assert_false(fake.mirrored);
-    assert_null(keeper_status(keeper));
+    assert_null(manager_status(manager));
     assert_int_equal(offer().state, OFFER_READY);
     assert_int_equal(offer().size, REMOTE_SIZE / 2);
 }
 
 /* Returns whether the command was cut short. */
-static bool crash_in(void (*handler)(struct keeper *, struct call *), const char *arguments,
+static bool crash_in(void (*handler)(struct mirror_manager *, struct call *), const char *arguments,
                      char *mirror, unsigned jobs)
 {
     int status;
@@ -399,19 +399,19 @@ static void test_a_crash_at_each_step_of_init(void **state)
 
     (void)state;
     for (unsigned jobs = 1; crashed; jobs++) {
-        crashed = crash_in(keeper_call_init, FROM_LOCAL, "small", jobs);
+        crashed = crash_in(manager_call_init, FROM_LOCAL, "small", jobs);
         start("small");
         if (!fake.mirrored) {
             assert_int_equal(offer().state, OFFER_NEEDS_INIT);
-            call(keeper_call_init, FROM_LOCAL, true, "Overwriting");
+            call(manager_call_init, FROM_LOCAL, true, "Overwriting");
         }
         assert_true(fake.has_local && fake.metadata.complete == SIDE_BIT(SIDE_LOCAL));
         forget();
     }
 }
 
-static void crash_a_mirror(void (*handler)(struct keeper *, struct call *), const char *arguments,
-                           bool ends_mirrored)
+static void crash_a_mirror(void (*handler)(struct mirror_manager *, struct call *),
+                           const char *arguments, bool ends_mirrored)
 {
     bool crashed = true;
 
@@ -432,8 +432,8 @@ static void crash_a_mirror(void (*handler)(struct keeper *, struct call *), cons
 static void test_a_crash_at_each_step_of_replace_and_retire(void **state)
 {
     (void)state;
-    crash_a_mirror(keeper_call_init, FROM_REMOTE, true);
-    crash_a_mirror(keeper_call_retire, "", false);
+    crash_a_mirror(manager_call_init, FROM_REMOTE, true);
+    crash_a_mirror(manager_call_retire, "", false);
 }
 
 static void test_a_crash_in_recovery_never_exposes_the_remote(void **state)
@@ -445,7 +445,7 @@ static void test_a_crash_in_recovery_never_exposes_the_remote(void **state)
         adopt();
         stop();
         write_file("mirror.meta", "junk", MIB);
-        crashed = crash_in(keeper_call_accept, LOCAL FORCE, NULL, jobs);
+        crashed = crash_in(manager_call_accept, LOCAL FORCE, NULL, jobs);
         start(NULL);
         assert_true(fake.has_local || (crashed && offer().state == OFFER_REFUSED));
         forget();

@@ -73,7 +73,7 @@ static bool is_list(const cpu_set_t *cpus, const char *list)
     return CPU_EQUAL(cpus, &wanted);
 }
 
-static bool is_near_within(uint64_t patience, const char *volumes, const char *list)
+static bool is_near_within(uint64_t timeout, const char *volumes, const char *list)
 {
     struct config *config;
     struct cause cause;
@@ -81,7 +81,7 @@ static bool is_near_within(uint64_t patience, const char *volumes, const char *l
 
     put("nvpath.conf", volumes);
     assert_int_equal(config_load("nvpath.conf", &config, &cause), 0);
-    numa_near_paths(&source, config, patience, &near);
+    numa_near_paths(&source, config, timeout, &near);
     config_free(config);
     return is_list(&near, list);
 }

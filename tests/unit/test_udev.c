@@ -71,11 +71,11 @@ static void put_address(uint16_t type, unsigned char family, const char *address
 
 static void expect_news(const char *expected)
 {
-    static const struct monitor_events events = {on_link_lost, on_address_lost, on_gained, NULL};
+    static const struct netlink_events events = {on_link_lost, on_address_lost, on_gained, NULL};
     char text[256] = "";
     FILE *news = fmemopen(text, sizeof(text), "w");
 
-    monitor_read_datagram(datagram, datagram_size, &events, news);
+    netlink_read_datagram(datagram, datagram_size, &events, news);
     fclose(news);
     datagram_size = 0;
     assert_string_equal(text, expected);

@@ -10,7 +10,7 @@
 
 #define WORKER_NAME "nvpath-io"
 /* Longer than the daemon's at its start, since the daemon goes on looking afterwards. */
-#define SURVEY_PATIENCE (10 * SEC)
+#define SURVEY_TIMEOUT (10 * SEC)
 
 bool cpus_within(const cpu_set_t *cpus, const cpu_set_t *bounds)
 {
@@ -55,7 +55,7 @@ static void gather_configured_workers(const struct agent_config *agent, cpu_set_
 static void gather_default_workers(const struct nic_source *source, const struct config *config,
                                    cpu_set_t *workers)
 {
-    numa_near_paths(source, config, SURVEY_PATIENCE, workers);
+    numa_near_paths(source, config, SURVEY_TIMEOUT, workers);
     if ((unsigned)CPU_COUNT(workers) < config->agent.workers)
         CPU_ZERO(workers);
 }

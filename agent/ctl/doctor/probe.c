@@ -65,7 +65,7 @@ static void send_read(struct probe *probe)
     };
     probe->began = loop_now(probe->loops.control);
     loop_timer_set(probe->loops.control, &probe->deadline,
-                   time_after(probe->began, probe->patience));
+                   time_after(probe->began, probe->timeout));
     if (queue_has_room(probe->queue))
         queue_submit(probe->queue, &probe->command);
 }
@@ -111,7 +111,7 @@ static void read_expired(struct timer *timer)
     struct probe *probe = container_of(timer, struct probe, deadline);
 
     cause_set(&current_reads(probe)->trouble, -ETIMEDOUT, "no answer within %s",
-              duration_text(probe->patience).text);
+              duration_text(probe->timeout).text);
     finish(probe);
 }
 
@@ -210,7 +210,7 @@ int probe_start(struct probe *probe, const struct probe_target *target, struct l
     memset(probe, 0, sizeof(*probe));
     probe->loops = (struct loops){.control = loop, .workers = {loop}, .worker_count = 1};
     probe->done = done;
-    probe->patience = target->settings->connect_timeout;
+    probe->timeout = target->settings->connect_timeout;
     probe->began = loop_now(loop);
     probe->nsid = target->nsid;
     timer_init(&probe->deadline, read_expired);

@@ -58,7 +58,7 @@ struct probe {
     struct command command;
     struct timer deadline;
     struct task leave;
-    uint64_t patience;
+    uint64_t timeout;
     uint64_t began;
     uint32_t nsid;
     uint64_t times[PROBE_SMALL_READS];

@@ -15,7 +15,7 @@
 #include "agent/runtime/thread.h"
 #include "agent/ublk/export.h"
 
-#define NETLINK_PATIENCE_MS 2000
+#define NETLINK_TIMEOUT_MS 2000
 
 static ssize_t exchange(struct mnl_socket *netlink, const void *request, size_t request_size,
                         void *reply, size_t reply_size)
@@ -26,7 +26,7 @@ static ssize_t exchange(struct mnl_socket *netlink, const void *request, size_t 
     if (mnl_socket_bind(netlink, 0, MNL_SOCKET_AUTOPID) < 0 ||
         mnl_socket_sendto(netlink, request, request_size) < 0)
         return -errno;
-    if (poll(&answer, 1, NETLINK_PATIENCE_MS) <= 0)
+    if (poll(&answer, 1, NETLINK_TIMEOUT_MS) <= 0)
         return -ETIMEDOUT;
     size = mnl_socket_recvfrom(netlink, reply, reply_size);
     return size < 0 ? -errno : size;

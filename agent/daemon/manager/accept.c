@@ -71,37 +71,37 @@ static void describe_loss(const struct mirror_status *status, enum side side, ch
 
 static void accepted(void *context, const struct cause *cause)
 {
-    struct keeper *keeper = context;
-    const char *side = call_string(keeper->command, "side");
+    struct mirror_manager *manager = context;
+    const char *side = call_string(manager->command, "side");
 
     if (cause) {
-        keeper_fail_command(keeper, cause);
+        manager_fail_command(manager, cause);
         return;
     }
-    keeper->record.verify = (struct verify_record){0};
-    keeper_save(keeper);
-    keeper_announce(keeper);
-    log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The operator accepted the %s copy", side);
-    call_succeed(keeper->command, NULL,
+    manager->record.verify = (struct verify_record){0};
+    manager_save(manager);
+    manager_announce(manager);
+    log_event(LOG_EVENT_NOTE, manager->name, NULL, "The operator accepted the %s copy", side);
+    call_succeed(manager->command, NULL,
                  "%s now serves the %s copy's data; the other copy is overwritten with it as soon "
                  "as it answers",
-                 keeper->name, side);
-    keeper_end(keeper);
+                 manager->name, side);
+    manager_end(manager);
 }
 
-static bool may_accept(struct keeper *keeper, struct call *call, const struct mirror_status *status,
-                       enum side side)
+static bool may_accept(struct mirror_manager *manager, struct call *call,
+                       const struct mirror_status *status, enum side side)
 {
     char loss[CAUSE_TEXT_MAX];
 
     describe_loss(status, side, loss, sizeof(loss));
-    if (side == SIDE_LOCAL && !keeper->disk)
-        call_fail(call, "the local copy cannot be used: %s", keeper->disk_problem.text);
-    else if (changes_data(status, side) && keeper_device_use(keeper) == DEVICE_IN_USE)
+    if (side == SIDE_LOCAL && !manager->disk)
+        call_fail(call, "the local copy cannot be used: %s", manager->disk_problem.text);
+    else if (changes_data(status, side) && manager_device_use(manager) == DEVICE_IN_USE)
         call_fail(call,
                   "%s. That would change the data under a device in use: unmount it, or run "
                   "`nvpathctl detach %s --force`, then add --force",
-                  loss, keeper->name);
+                  loss, manager->name);
     else if (!call_flag(call, "force"))
         call_fail(call, "%s. Nothing was changed; add --force to go ahead", loss);
     else
@@ -109,21 +109,21 @@ static bool may_accept(struct keeper *keeper, struct call *call, const struct mi
     return false;
 }
 
-void keeper_call_accept(struct keeper *keeper, struct call *call)
+void manager_call_accept(struct mirror_manager *manager, struct call *call)
 {
     struct mirror_status status;
     struct cause cause;
     enum side side;
 
-    if (!keeper_admit(keeper, call, keeper_call_accept) || !call_side(call, "side", &side))
+    if (!manager_admit(manager, call, manager_call_accept) || !call_side(call, "side", &side))
         return;
-    if (keeper->state != KEEPER_MIRRORED || !mirror_status(keeper->volume, &status)) {
-        init_recover(keeper, call, side);
+    if (manager->state != MANAGER_MIRRORED || !mirror_status(manager->volume, &status)) {
+        init_recover(manager, call, side);
         return;
     }
-    if (!may_accept(keeper, call, &status, side))
+    if (!may_accept(manager, call, &status, side))
         return;
-    keeper_begin_command(keeper, call);
-    if (mirror_accept(keeper->volume, side, accepted, keeper, &cause) < 0)
-        keeper_fail_command(keeper, &cause);
+    manager_begin_command(manager, call);
+    if (mirror_accept(manager->volume, side, accepted, manager, &cause) < 0)
+        manager_fail_command(manager, &cause);
 }

@@ -22,21 +22,21 @@ bool call_side(struct call *call, const char *name, enum side *ret_side)
     return false;
 }
 
-bool keeper_require_mirror(const struct keeper *keeper, struct call *call)
+bool manager_require_mirror(const struct mirror_manager *manager, struct call *call)
 {
-    if (keeper->state == KEEPER_MIRRORED)
+    if (manager->state == MANAGER_MIRRORED)
         return true;
-    if (keeper->state == KEEPER_REFUSED)
-        call_fail(call, "%s", keeper->refusal.text);
+    if (manager->state == MANAGER_REFUSED)
+        call_fail(call, "%s", manager->refusal.text);
     else
         call_fail(call, "%s has no mirror; `mirror =` and `nvpathctl mirror init` set one up",
-                  keeper->name);
+                  manager->name);
     return false;
 }
 
-static void report_differences(struct keeper *keeper, struct call *call, uint64_t first)
+static void report_differences(struct mirror_manager *manager, struct call *call, uint64_t first)
 {
-    const struct verify_record *result = &keeper->record.verify;
+    const struct verify_record *result = &manager->record.verify;
     char text[CAUSE_TEXT_MAX];
     int length = snprintf(text, sizeof(text), "The copies differ in %s, first at byte %" PRIu64,
                           size_phrase(result->differing_bytes).text, first);
@@ -47,8 +47,8 @@ static void report_differences(struct keeper *keeper, struct call *call, uint64_
     else
         snprintf(text + length, sizeof(text) - (size_t)length,
                  "; mend that with `nvpathctl mirror verify %s --repair --from local|remote`",
-                 keeper->name);
-    log_event(LOG_EVENT_COPIES_DIFFER, keeper->name, NULL, "%s", text);
+                 manager->name);
+    log_event(LOG_EVENT_COPIES_DIFFER, manager->name, NULL, "%s", text);
     if (result->repaired)
         call_succeed(call, verify_record_to_json(result), "%s", text);
     else
@@ -57,13 +57,13 @@ static void report_differences(struct keeper *keeper, struct call *call, uint64_
 
 static void verified(void *context, const struct cause *cause)
 {
-    struct keeper *keeper = context;
-    struct verify_record *result = &keeper->record.verify;
-    struct call *call = keeper->verify;
+    struct mirror_manager *manager = context;
+    struct verify_record *result = &manager->record.verify;
+    struct call *call = manager->verify;
     struct mirror_status status;
 
-    keeper->verify = NULL;
-    if (cause || !mirror_status(keeper->volume, &status)) {
+    manager->verify = NULL;
+    if (cause || !mirror_status(manager->volume, &status)) {
         call_fail(call, "the comparison did not finish: %s",
                   cause ? cause->text : "the mirror was retired");
         return;
@@ -74,88 +74,89 @@ static void verified(void *context, const struct cause *cause)
         .differing_bytes = status.verify.differing_bytes,
         .repaired = status.verify.differing_bytes && call_flag(call, "repair"),
     };
-    keeper_save(keeper);
+    manager_save(manager);
     if (result->differing_bytes)
-        report_differences(keeper, call, status.verify.first_difference);
+        report_differences(manager, call, status.verify.first_difference);
     else
         call_succeed(call, verify_record_to_json(result), "The copies are equal: compared %s",
                      size_phrase(result->compared_bytes).text);
 }
 
-void keeper_call_verify(struct keeper *keeper, struct call *call)
+void manager_call_verify(struct mirror_manager *manager, struct call *call)
 {
     bool repair = call_flag(call, "repair");
     enum side source = SIDE_REMOTE;
     struct cause cause;
 
-    if (!keeper_admit(keeper, call, keeper_call_verify) || !keeper_require_mirror(keeper, call) ||
-        (repair && !call_side(call, "from", &source)))
+    if (!manager_admit(manager, call, manager_call_verify) ||
+        !manager_require_mirror(manager, call) || (repair && !call_side(call, "from", &source)))
         return;
-    if (keeper->verify)
+    if (manager->verify)
         call_fail(call, "a comparison is already running; `nvpathctl status` shows its progress");
-    else if (mirror_verify(keeper->volume, repair, source, verified, keeper, &cause) < 0)
+    else if (mirror_verify(manager->volume, repair, source, verified, manager, &cause) < 0)
         call_fail(call, "%s", cause.text);
     else
-        keeper->verify = call;
+        manager->verify = call;
 }
 
-void keeper_begin_command(struct keeper *keeper, struct call *call)
+void manager_begin_command(struct mirror_manager *manager, struct call *call)
 {
-    keeper->command = call;
-    keeper_begin(keeper, ACTIVITY_COMMAND);
+    manager->command = call;
+    manager_begin(manager, ACTIVITY_COMMAND);
 }
 
-void keeper_fail_command(struct keeper *keeper, const struct cause *cause)
+void manager_fail_command(struct mirror_manager *manager, const struct cause *cause)
 {
-    call_fail(keeper->command, "%s", cause->text);
-    keeper_end(keeper);
+    call_fail(manager->command, "%s", cause->text);
+    manager_end(manager);
 }
 
 static void retire_released(void *context)
 {
-    struct keeper *keeper = context;
+    struct mirror_manager *manager = context;
 
-    log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The mirror on %s is retired",
-              keeper->record.disk);
-    call_succeed(keeper->command, NULL,
+    log_event(LOG_EVENT_NOTE, manager->name, NULL, "The mirror on %s is retired",
+              manager->record.disk);
+    call_succeed(manager->command, NULL,
                  "The mirror is retired: %s runs on the remote alone and can no longer roll back. "
                  "%s is released and goes stale; wipe it, so that nothing mounts it by its UUID, "
                  "and remove `mirror =`",
-                 keeper->name, *keeper->record.disk ? keeper->record.disk : "The local disk");
-    keeper_end(keeper);
+                 manager->name, *manager->record.disk ? manager->record.disk : "The local disk");
+    manager_end(manager);
 }
 
 static void retire_saved(void *context, const struct cause *cause)
 {
-    struct keeper *keeper = context;
+    struct mirror_manager *manager = context;
 
     /* Until it is saved, the metadata says the same. */
-    keeper->record_unsaved = cause != NULL;
-    keeper_release(keeper, keeper->disk, keeper->store, retire_released, keeper);
-    keeper->disk = NULL;
-    keeper->store = NULL;
+    manager->record_unsaved = cause != NULL;
+    manager_release(manager, manager->disk, manager->store, retire_released, manager);
+    manager->disk = NULL;
+    manager->store = NULL;
 }
 
 static void retired(void *context, const struct cause *cause)
 {
-    struct keeper *keeper = context;
+    struct mirror_manager *manager = context;
 
     if (cause) {
-        keeper_fail_command(keeper, cause);
+        manager_fail_command(manager, cause);
         return;
     }
-    keeper_mark_retired(keeper);
-    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, retire_saved,
-                    keeper);
+    manager_mark_retired(manager);
+    saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION, retire_saved,
+                    manager);
 }
 
-void keeper_call_retire(struct keeper *keeper, struct call *call)
+void manager_call_retire(struct mirror_manager *manager, struct call *call)
 {
     struct cause cause;
 
-    if (!keeper_admit(keeper, call, keeper_call_retire) || !keeper_require_mirror(keeper, call))
+    if (!manager_admit(manager, call, manager_call_retire) ||
+        !manager_require_mirror(manager, call))
         return;
-    keeper_begin_command(keeper, call);
-    if (mirror_retire(keeper->volume, retired, keeper, &cause) < 0)
-        keeper_fail_command(keeper, &cause);
+    manager_begin_command(manager, call);
+    if (mirror_retire(manager->volume, retired, manager, &cause) < 0)
+        manager_fail_command(manager, &cause);
 }

@@ -12,17 +12,17 @@
 static void released(void *context)
 {
     struct init *init = context;
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
 
     init_answer(init);
     free(init->ends);
     free(init);
-    keeper_end(keeper);
+    manager_end(manager);
 }
 
 static void finish(struct init *init)
 {
-    keeper_release(init->keeper, init->plan.disk, init->plan.store, released, init);
+    manager_release(init->manager, init->plan.disk, init->plan.store, released, init);
 }
 
 static void undone(void *context, const struct cause *cause)
@@ -31,26 +31,26 @@ static void undone(void *context, const struct cause *cause)
 
     /* The next start may find this init on record and copy over the remote: keep that unused. */
     if (cause && init->plan.source == SIDE_LOCAL)
-        keeper_refuse(init->keeper, cause);
+        manager_refuse(init->manager, cause);
     else if (cause)
-        init->keeper->record_unsaved = true;
+        init->manager->record_unsaved = true;
     finish(init);
 }
 
 static void fail(struct init *init, const struct cause *cause)
 {
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
 
     init->cause = *cause;
     init->result = -ECANCELED;
     if (init->recorded && !init->recovering) {
-        saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, undone,
+        saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION, undone,
                         init);
         return;
     }
-    /* The file may now distrust the remote, so the keeper must too. */
-    if (init->recorded && keeper->state != KEEPER_REFUSED)
-        keeper_refuse(keeper, cause);
+    /* The file may now distrust the remote, so the mirror manager must too. */
+    if (init->recorded && manager->state != MANAGER_REFUSED)
+        manager_refuse(manager, cause);
     finish(init);
 }
 
@@ -63,7 +63,7 @@ void init_step_done(void *context, const struct cause *cause)
         fail(init, cause);
     else if (!*init->next)
         finish(init);
-    else if (init->keeper->stopping)
+    else if (init->manager->stopping)
         fail(init, &stopping);
     else
         (*init->next++)(init);
@@ -86,7 +86,7 @@ static void blocking_done(struct task *task)
 void init_offload(struct init *init, int (*blocking)(struct init *init))
 {
     init->blocking = blocking;
-    loop_offload(init->keeper->control, &init->job, blocking_work, blocking_done);
+    loop_offload(init->manager->control, &init->job, blocking_work, blocking_done);
 }
 
 static int inspect_blocking(struct init *init)
@@ -103,7 +103,7 @@ static void confirm(struct init *init)
 {
     struct contents *remote = &init->plan.holds[SIDE_REMOTE];
 
-    if (init->plan.source == SIDE_LOCAL && !*remote->text && init->keeper->record.exported)
+    if (init->plan.source == SIDE_LOCAL && !*remote->text && init->manager->record.exported)
         snprintf(remote->text, sizeof(remote->text), "data that this volume has served");
     init->declined = !init->dry_run && !init->force && init_needs_force(init);
     if (init->dry_run || init->declined)
@@ -118,11 +118,11 @@ static void withhold(struct init *init)
     static const struct cause exported = {
         -EBUSY, "the volume was exported meanwhile; detach it, and try again"};
     /* A volume that is refused serves nothing, even if it has a paused device. */
-    bool absent =
-        init->keeper->state == KEEPER_REFUSED || keeper_device_use(init->keeper) == DEVICE_ABSENT;
+    bool absent = init->manager->state == MANAGER_REFUSED ||
+                  manager_device_use(init->manager) == DEVICE_ABSENT;
 
     if (absent)
-        keeper_begin(init->keeper, ACTIVITY_ADOPTING);
+        manager_begin(init->manager, ACTIVITY_ADOPTING);
     init_step_done(init, absent ? NULL : &exported);
 }
 
@@ -140,39 +140,39 @@ static void create_store(struct init *init)
 static void old_released(void *context)
 {
     struct init *init = context;
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
 
-    keeper->record_unsaved = true; /* for a later try, should this one fail */
-    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, init_step_done,
-                    init);
+    manager->record_unsaved = true; /* for a later try, should this one fail */
+    saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION,
+                    init_step_done, init);
 }
 
 static void old_retired(void *context, const struct cause *cause)
 {
     struct init *init = context;
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
 
     if (cause) {
         init_step_done(init, cause);
         return;
     }
-    keeper_mark_retired(keeper);
+    manager_mark_retired(manager);
     if (init->plan.reuses_store)
-        init->plan.store = keeper->store;
-    keeper_release(keeper, keeper->disk, init->plan.reuses_store ? NULL : keeper->store,
-                   old_released, init);
-    keeper->disk = NULL;
-    keeper->store = NULL;
+        init->plan.store = manager->store;
+    manager_release(manager, manager->disk, init->plan.reuses_store ? NULL : manager->store,
+                    old_released, init);
+    manager->disk = NULL;
+    manager->store = NULL;
 }
 
 static void retire_old(struct init *init)
 {
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
 
-    if (keeper->state == KEEPER_MIRRORED) {
-        if (mirror_retire(keeper->volume, old_retired, init, &init->cause) < 0)
+    if (manager->state == MANAGER_MIRRORED) {
+        if (mirror_retire(manager->volume, old_retired, init, &init->cause) < 0)
             init_step_done(init, &init->cause);
-    } else if (keeper->record_unsaved) {
+    } else if (manager->record_unsaved) {
         /* Until the record says that the last mirror has ended, only its metadata does. */
         old_released(init);
     } else {
@@ -196,7 +196,7 @@ static void record_start(struct init *init)
     struct mirror_record *record = &init->record;
 
     record->state = init->recovering ? RECORD_RECOVERING : RECORD_STARTING;
-    record->exported = init->keeper->record.exported;
+    record->exported = init->manager->record.exported;
     record->size = plan->size;
     record->block_size = plan->block_size;
     record->source = plan->source;
@@ -204,7 +204,7 @@ static void record_start(struct init *init)
     memcpy(record->disk_id, disk_info(plan->disk)->identity, sizeof(record->disk_id));
     memcpy(record->metadata, plan->site.metadata, sizeof(record->metadata));
     init->recorded = true;
-    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, init_step_done,
+    saver_save_json(init->manager->saver, record_to_json(record), RECORD_VERSION, init_step_done,
                     init);
 }
 
@@ -213,20 +213,20 @@ static void mirrored_saved(void *context, const struct cause *cause)
     struct init *init = context;
 
     /* The mirror runs either way: "starting" with valid metadata means the same. */
-    init->keeper->record_unsaved = cause != NULL;
+    init->manager->record_unsaved = cause != NULL;
     init_step_done(init, NULL);
 }
 
 static void engine_started(void *context, const struct cause *cause)
 {
     struct init *init = context;
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
     struct mirror_status status;
 
     /* An init that a stop overtook may still reach the metadata, so it stays on record too. */
-    if (mirror_status(keeper->volume, &status)) {
-        keeper->disk = init->plan.disk;
-        keeper->store = init->plan.store;
+    if (mirror_status(manager->volume, &status)) {
+        manager->disk = init->plan.disk;
+        manager->store = init->plan.store;
         init->plan.disk = NULL;
         init->plan.store = NULL;
         init->recorded = false;
@@ -235,13 +235,13 @@ static void engine_started(void *context, const struct cause *cause)
         init_step_done(init, cause);
         return;
     }
-    keeper->record = init->record;
-    keeper->record.state = RECORD_MIRRORED;
-    keeper_require_size(keeper);
-    keeper_set_state(keeper, KEEPER_MIRRORED);
-    keeper->served = init->plan.source == SIDE_REMOTE;
-    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, mirrored_saved,
-                    init);
+    manager->record = init->record;
+    manager->record.state = RECORD_MIRRORED;
+    manager_require_size(manager);
+    manager_set_state(manager, MANAGER_MIRRORED);
+    manager->served = init->plan.source == SIDE_REMOTE;
+    saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION,
+                    mirrored_saved, init);
 }
 
 static void start_engine(struct init *init)
@@ -254,7 +254,7 @@ static void start_engine(struct init *init)
     };
 
     memcpy(binding.local_id, init->record.disk_id, sizeof(binding.local_id));
-    if (mirror_init(init->keeper->volume, disk_copy(plan->disk), plan->store, &binding,
+    if (mirror_init(init->manager->volume, disk_copy(plan->disk), plan->store, &binding,
                     plan->source, engine_started, init, &init->cause) < 0)
         init_step_done(init, &init->cause);
 }
@@ -299,9 +299,9 @@ static void abandoned(void *context, const struct cause *cause)
     struct init *init = context;
 
     if (!cause) {
-        init->keeper->record = init->record;
-        keeper_require_size(init->keeper);
-        keeper_mark_retired(init->keeper);
+        init->manager->record = init->record;
+        manager_require_size(init->manager);
+        manager_mark_retired(init->manager);
     }
     init_step_done(init, cause);
 }
@@ -323,7 +323,7 @@ static void record_abandoned(struct init *init)
     }
     if (!*record->disk)
         memcpy(record->disk, plan->site.disk, sizeof(record->disk));
-    saver_save_json(init->keeper->saver, record_to_json(record), RECORD_VERSION, abandoned, init);
+    saver_save_json(init->manager->saver, record_to_json(record), RECORD_VERSION, abandoned, init);
 }
 
 static step_fn *const from_remote[] = {
@@ -344,31 +344,31 @@ static step_fn *const keep_remote[] = {
     inspect_abandoned, look_if_needed, settle_size, confirm, retire_left, record_abandoned, NULL,
 };
 
-struct init *init_new(struct keeper *keeper, struct call *call, enum side source)
+struct init *init_new(struct mirror_manager *manager, struct call *call, enum side source)
 {
-    const struct remote_disk *seen = remote_disk(keeper->remote);
+    const struct remote_disk *seen = remote_disk(manager->remote);
     struct init *init = calloc(1, sizeof(*init));
 
     if (!init) {
         call_fail(call, "out of memory");
         return NULL;
     }
-    init->keeper = keeper;
+    init->manager = manager;
     init->call = call;
-    memcpy(init->plan.name, keeper->name, sizeof(init->plan.name));
-    init->plan.site = keeper->site;
+    memcpy(init->plan.name, manager->name, sizeof(init->plan.name));
+    init->plan.site = manager->site;
     init->plan.source = source;
-    init->plan.remote_size = max_u64(keeper->remote_disk.size, seen ? seen->size : 0);
-    init->plan.remote_block_size = keeper->remote_disk.block_size;
-    init->plan.current_disk = keeper->disk;
-    init->plan.current_store = keeper->store;
-    keeper_geometry(keeper, &init->plan.size, &init->plan.block_size);
+    init->plan.remote_size = max_u64(manager->remote_disk.size, seen ? seen->size : 0);
+    init->plan.remote_block_size = manager->remote_disk.block_size;
+    init->plan.current_disk = manager->disk;
+    init->plan.current_store = manager->store;
+    manager_geometry(manager, &init->plan.size, &init->plan.block_size);
     return init;
 }
 
 void init_run(struct init *init)
 {
-    keeper_begin(init->keeper, ACTIVITY_COMMAND);
+    manager_begin(init->manager, ACTIVITY_COMMAND);
     if (init->recovering)
         init->next = init->plan.source == SIDE_LOCAL ? keep_local : keep_remote;
     else

@@ -10,7 +10,7 @@ struct init;
 typedef void step_fn(struct init *init);
 
 struct init {
-    struct keeper *keeper;
+    struct mirror_manager *manager;
     struct call *call;
     step_fn *const *next;
     bool dry_run;
@@ -32,7 +32,7 @@ struct init {
 };
 
 /* Fails the call and returns NULL without memory. */
-struct init *init_new(struct keeper *keeper, struct call *call, enum side source);
+struct init *init_new(struct mirror_manager *manager, struct call *call, enum side source);
 /* Takes the steps, answers the call, and frees `init`. */
 void init_run(struct init *init);
 
@@ -41,7 +41,7 @@ void init_step_done(void *context, const struct cause *cause);
 void init_offload(struct init *init, int (*blocking)(struct init *init));
 
 /* init_command.c: `mirror accept` while the engine has no mirror. The call is admitted. */
-void init_recover(struct keeper *keeper, struct call *call, enum side side);
+void init_recover(struct mirror_manager *manager, struct call *call, enum side side);
 
 /* init_look.c: the step that fills in what the remote holds. */
 void init_look_at_remote(struct init *init);

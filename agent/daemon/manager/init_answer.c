@@ -60,7 +60,7 @@ static void warn(const struct init *init, const char *verb, char *text)
     if (*plan->owner.name)
         text_append(text, SUMMARY_MAX, "; `nvpathctl mirror accept %s local` keeps its data",
                     plan->name);
-    else if (*destination_holds(init) && !init->keeper->record.exported)
+    else if (*destination_holds(init) && !init->manager->record.exported)
         text_append(text, SUMMARY_MAX,
                     ". If the volume had a mirror and its state was lost, that may be the newer "
                     "copy; `nvpathctl mirror accept %s %s` keeps it",
@@ -130,7 +130,7 @@ static void answer_declined(const struct init *init)
 
 void init_answer(const struct init *init)
 {
-    struct keeper *keeper = init->keeper;
+    struct mirror_manager *manager = init->manager;
     char summary[SUMMARY_MAX];
 
     if (init->result < 0) {
@@ -143,19 +143,19 @@ void init_answer(const struct init *init)
                      init->plan.current_store ? " The present mirror would be retired first." : "",
                      init_needs_force(init) ? " That needs --force." : "");
     } else if (init->recovering && init->plan.source == SIDE_REMOTE) {
-        log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The operator accepted the remote copy");
+        log_event(LOG_EVENT_NOTE, manager->name, NULL, "The operator accepted the remote copy");
         call_succeed(init->call, NULL,
                      "%s now serves the remote copy's data and has no mirror; `mirror init --from "
                      "remote` sets up a new one",
-                     keeper->name);
+                     manager->name);
     } else {
         summarise(init, "Overwriting", summary);
-        log_event(LOG_EVENT_NOTE, keeper->name, NULL, "%s", summary);
+        log_event(LOG_EVENT_NOTE, manager->name, NULL, "%s", summary);
         call_succeed(init->call, describe(init),
                      "%s. The volume can be used meanwhile; `nvpathctl wait %s in-sync` waits for "
                      "the end%s",
-                     summary, keeper->name,
-                     disk_info(keeper->disk)->weak_identity
+                     summary, manager->name,
+                     disk_info(manager->disk)->weak_identity
                          ? ". The disk has no serial number, so another one in its place would "
                            "not be told from it"
                          : "");

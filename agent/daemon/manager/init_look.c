@@ -12,7 +12,7 @@ static bool failed(struct init *init, const struct cause *cause)
 {
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
 
-    if (!cause && init->keeper->stopping)
+    if (!cause && init->manager->stopping)
         cause = &stopping;
     if (!cause)
         return false;
@@ -28,9 +28,9 @@ static void peek(struct init *init, uint64_t offset, size_t length, char *data,
     struct cause cause;
     int r = -ENOMEM;
 
-    remote_status(init->keeper->remote, &remote);
+    remote_status(init->manager->remote, &remote);
     if (data)
-        r = volume_peek_remote(init->keeper->volume, offset, length, data,
+        r = volume_peek_remote(init->manager->volume, offset, length, data,
                                PEEK_TIMEOUT + (remote.fenced_bytes ? remote.hold : 0), done, init);
     if (r < 0) {
         cause_set(&cause, r, "%s", strerror(-r));
@@ -93,7 +93,7 @@ static void got_tail(void *context, const struct cause *cause)
     struct init *init = context;
 
     if (!failed(init, cause))
-        loop_offload(init->keeper->control, &init->job, examine_work, examined);
+        loop_offload(init->manager->control, &init->job, examine_work, examined);
 }
 
 static void got_head(void *context, const struct cause *cause)

@@ -1,4 +1,4 @@
-/* What the keeper's files share. */
+/* What the mirror manager's files share. */
 #pragma once
 
 #include "agent/config/config.h"
@@ -9,37 +9,37 @@
 #include "agent/state/survey.h"
 #include "agent/state/tracking_file.h"
 
-enum keeper_state {
-    KEEPER_UNBOUND,    /* the namespace is not known yet */
-    KEEPER_SURVEYING,  /* for the first time */
-    KEEPER_UNMIRRORED, /* the engine has no mirror, and the remote is trusted */
-    KEEPER_MIRRORED,   /* the engine has the mirror */
-    KEEPER_REFUSED,    /* nothing says which copy is complete */
+enum manager_state {
+    MANAGER_UNBOUND,    /* the namespace is not known yet */
+    MANAGER_SURVEYING,  /* for the first time */
+    MANAGER_UNMIRRORED, /* the engine has no mirror, and the remote is trusted */
+    MANAGER_MIRRORED,   /* the engine has the mirror */
+    MANAGER_REFUSED,    /* nothing says which copy is complete */
 };
 
 /* One thing at a time may open, close or record anything. */
-enum keeper_activity {
+enum manager_activity {
     ACTIVITY_NONE,
-    ACTIVITY_LOOKING, /* the keeper's own; a command waits for it */
+    ACTIVITY_LOOKING, /* the mirror manager's own; a command waits for it */
     ACTIVITY_COMMAND,
     ACTIVITY_ADOPTING, /* a command that makes the local disk the source: nothing may be exported */
 };
 
-typedef void keeper_handler_fn(struct keeper *keeper, struct call *call);
-typedef void keeper_step_fn(void *context);
+typedef void manager_handler_fn(struct mirror_manager *manager, struct call *call);
+typedef void manager_step_fn(void *context);
 
-struct keeper {
+struct mirror_manager {
     struct loop *control;
     struct volume *volume;
     struct remote *remote;
-    const struct keeper_events *events;
+    const struct manager_events *events;
     void *context;
     char name[VOLUME_NAME_SIZE];
     struct mirror_site site;
     struct remote_disk remote_disk;
 
-    enum keeper_state state;
-    enum keeper_activity activity;
+    enum manager_state state;
+    enum manager_activity activity;
     struct mirror_record record;
     struct saver *saver;
     bool record_unsaved;
@@ -58,7 +58,7 @@ struct keeper {
     struct task announce;
     struct {
         struct call *call;
-        keeper_handler_fn *handler;
+        manager_handler_fn *handler;
         struct timer deadline;
     } waiting;
     struct call *command; /* retire or accept */
@@ -67,7 +67,7 @@ struct keeper {
         struct job job;
         struct disk *disk;
         struct store *store;
-        keeper_step_fn *done;
+        manager_step_fn *done;
         void *context;
     } release;
 
@@ -76,38 +76,39 @@ struct keeper {
     struct task saver_closed;
 };
 
-void keeper_set_state(struct keeper *keeper, enum keeper_state state);
-void keeper_refuse(struct keeper *keeper, const struct cause *why);
-void keeper_announce(struct keeper *keeper);
+void manager_set_state(struct mirror_manager *manager, enum manager_state state);
+void manager_refuse(struct mirror_manager *manager, const struct cause *why);
+void manager_announce(struct mirror_manager *manager);
 
 /* True if `call` may start now. Otherwise it has been answered, or `handler` will get it again. */
-bool keeper_admit(struct keeper *keeper, struct call *call, keeper_handler_fn *handler);
-void keeper_begin(struct keeper *keeper, enum keeper_activity activity);
-/* The keeper may be freed soon after. */
-void keeper_end(struct keeper *keeper);
+bool manager_admit(struct mirror_manager *manager, struct call *call, manager_handler_fn *handler);
+void manager_begin(struct mirror_manager *manager, enum manager_activity activity);
+/* The mirror manager may be freed soon after. */
+void manager_end(struct mirror_manager *manager);
 
-/* Saves `keeper->record`, and tries again until that works. */
-void keeper_save(struct keeper *keeper);
+/* Saves `manager->record`, and tries again until that works. */
+void manager_save(struct mirror_manager *manager);
 /* Closes a disk and a store, each of which may be NULL. Part of an activity. */
-void keeper_release(struct keeper *keeper, struct disk *disk, struct store *store,
-                    keeper_step_fn *done, void *context);
+void manager_release(struct mirror_manager *manager, struct disk *disk, struct store *store,
+                     manager_step_fn *done, void *context);
 /* The engine has let go of the mirror. */
-void keeper_mark_retired(struct keeper *keeper);
+void manager_mark_retired(struct mirror_manager *manager);
 /* From now on a remote smaller than the recorded size gets no I/O. */
-void keeper_require_size(struct keeper *keeper);
-void keeper_geometry(const struct keeper *keeper, uint64_t *ret_size, uint32_t *ret_block_size);
-enum device_use keeper_device_use(const struct keeper *keeper);
+void manager_require_size(struct mirror_manager *manager);
+void manager_geometry(const struct mirror_manager *manager, uint64_t *ret_size,
+                      uint32_t *ret_block_size);
+enum device_use manager_device_use(const struct mirror_manager *manager);
 
 /* Lends the engine what it needs of this host. */
-void keeper_host_mirror(struct keeper *keeper, const char *directory);
+void manager_host_mirror(struct mirror_manager *manager, const char *directory);
 /* Whether there is a refusal to reconsider or a disk to find, and the activity that does so. */
-bool keeper_has_cause_to_look(const struct keeper *keeper);
-void keeper_look(struct keeper *keeper);
+bool manager_has_cause_to_look(const struct mirror_manager *manager);
+void manager_look(struct mirror_manager *manager);
 
 /* Fails the call unless its argument `name` is a side. */
 bool call_side(struct call *call, const char *name, enum side *ret_side);
 /* Fails the call unless the engine has a mirror. */
-bool keeper_require_mirror(const struct keeper *keeper, struct call *call);
-/* An activity that answers `keeper->command`, and its end with a failure. */
-void keeper_begin_command(struct keeper *keeper, struct call *call);
-void keeper_fail_command(struct keeper *keeper, const struct cause *cause);
+bool manager_require_mirror(const struct mirror_manager *manager, struct call *call);
+/* An activity that answers `manager->command`, and its end with a failure. */
+void manager_begin_command(struct mirror_manager *manager, struct call *call);
+void manager_fail_command(struct mirror_manager *manager, const struct cause *cause);

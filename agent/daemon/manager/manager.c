@@ -1,4 +1,4 @@
-/* The keeper's life, and taking turns between its activities. */
+/* The mirror manager's life, and taking turns between its activities. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,228 +11,229 @@
 #define LOOK_INTERVAL (3 * SEC)
 #define ADMISSION_TIMEOUT (15 * SEC)
 
-void keeper_announce(struct keeper *keeper)
+void manager_announce(struct mirror_manager *manager)
 {
-    if (!keeper->stopping)
-        loop_defer(keeper->control, &keeper->announce);
+    if (!manager->stopping)
+        loop_defer(manager->control, &manager->announce);
 }
 
 static void announce(struct task *task)
 {
-    struct keeper *keeper = container_of(task, struct keeper, announce);
+    struct mirror_manager *manager = container_of(task, struct mirror_manager, announce);
 
-    keeper->events->changed(keeper->context);
+    manager->events->changed(manager->context);
 }
 
-void keeper_set_state(struct keeper *keeper, enum keeper_state state)
+void manager_set_state(struct mirror_manager *manager, enum manager_state state)
 {
-    keeper->state = state;
-    keeper->served = false;
-    if (state != KEEPER_REFUSED)
-        keeper->refusal = (struct cause){0};
-    if (state != KEEPER_MIRRORED)
-        keeper->disk_problem = (struct cause){0};
-    keeper_announce(keeper);
+    manager->state = state;
+    manager->served = false;
+    if (state != MANAGER_REFUSED)
+        manager->refusal = (struct cause){0};
+    if (state != MANAGER_MIRRORED)
+        manager->disk_problem = (struct cause){0};
+    manager_announce(manager);
 }
 
-void keeper_refuse(struct keeper *keeper, const struct cause *why)
+void manager_refuse(struct mirror_manager *manager, const struct cause *why)
 {
     struct cause refusal;
 
     cause_set(&refusal, why->error,
               "%.340s. Either copy may be stale, so neither is served or changed. Restore the "
               "file, or name the good copy with `nvpathctl mirror accept %s local|remote`",
-              why->text, keeper->name);
-    if (strcmp(refusal.text, keeper->refusal.text) != 0)
-        log_event(LOG_EVENT_VOLUME_FAILED, keeper->name, NULL, "%s", refusal.text);
-    keeper->refusal = refusal;
-    keeper_set_state(keeper, KEEPER_REFUSED);
+              why->text, manager->name);
+    if (strcmp(refusal.text, manager->refusal.text) != 0)
+        log_event(LOG_EVENT_VOLUME_FAILED, manager->name, NULL, "%s", refusal.text);
+    manager->refusal = refusal;
+    manager_set_state(manager, MANAGER_REFUSED);
 }
 
-enum device_use keeper_device_use(const struct keeper *keeper)
+enum device_use manager_device_use(const struct mirror_manager *manager)
 {
-    return keeper->stopping ? DEVICE_IN_USE : keeper->events->device_use(keeper->context);
+    return manager->stopping ? DEVICE_IN_USE : manager->events->device_use(manager->context);
 }
 
-void keeper_require_size(struct keeper *keeper)
+void manager_require_size(struct mirror_manager *manager)
 {
-    if (keeper->record.size <= keeper->remote_disk.size || keeper->stopping)
+    if (manager->record.size <= manager->remote_disk.size || manager->stopping)
         return;
-    keeper->remote_disk.size = keeper->record.size;
-    remote_bind(keeper->remote, &keeper->remote_disk);
+    manager->remote_disk.size = manager->record.size;
+    remote_bind(manager->remote, &manager->remote_disk);
 }
 
-static void plan_look(struct keeper *keeper)
+static void plan_look(struct mirror_manager *manager)
 {
-    if (!keeper->stopping && (keeper->record_unsaved || keeper_has_cause_to_look(keeper)))
-        loop_timer_by(keeper->control, &keeper->look_timer,
-                      loop_now(keeper->control) + LOOK_INTERVAL);
+    if (!manager->stopping && (manager->record_unsaved || manager_has_cause_to_look(manager)))
+        loop_timer_by(manager->control, &manager->look_timer,
+                      loop_now(manager->control) + LOOK_INTERVAL);
 }
 
 static void saved(void *context, const struct cause *cause)
 {
-    struct keeper *keeper = context;
+    struct mirror_manager *manager = context;
 
-    keeper->record_unsaved = cause != NULL;
-    plan_look(keeper);
+    manager->record_unsaved = cause != NULL;
+    plan_look(manager);
 }
 
-void keeper_save(struct keeper *keeper)
+void manager_save(struct mirror_manager *manager)
 {
-    saver_save_json(keeper->saver, record_to_json(&keeper->record), RECORD_VERSION, saved, keeper);
+    saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION, saved,
+                    manager);
 }
 
-void keeper_mark_retired(struct keeper *keeper)
+void manager_mark_retired(struct mirror_manager *manager)
 {
-    keeper->record.state = RECORD_RETIRED;
-    keeper->record.exported = true;
-    tracking_file_unmap(&keeper->tracking);
-    (void)unlink(keeper->tracking.path);
-    keeper_set_state(keeper, KEEPER_UNMIRRORED);
+    manager->record.state = RECORD_RETIRED;
+    manager->record.exported = true;
+    tracking_file_unmap(&manager->tracking);
+    (void)unlink(manager->tracking.path);
+    manager_set_state(manager, MANAGER_UNMIRRORED);
 }
 
 static void look_timer_fired(struct timer *timer)
 {
-    struct keeper *keeper = container_of(timer, struct keeper, look_timer);
+    struct mirror_manager *manager = container_of(timer, struct mirror_manager, look_timer);
 
-    if (keeper->activity != ACTIVITY_NONE)
+    if (manager->activity != ACTIVITY_NONE)
         return;
-    if (keeper->record_unsaved && keeper->state != KEEPER_REFUSED)
-        keeper_save(keeper);
-    if (keeper_has_cause_to_look(keeper))
-        keeper_look(keeper);
+    if (manager->record_unsaved && manager->state != MANAGER_REFUSED)
+        manager_save(manager);
+    if (manager_has_cause_to_look(manager))
+        manager_look(manager);
 }
 
-void keeper_look_again(struct keeper *keeper)
+void manager_look_again(struct mirror_manager *manager)
 {
-    if (!keeper->stopping && keeper_has_cause_to_look(keeper))
-        loop_timer_by(keeper->control, &keeper->look_timer, loop_now(keeper->control));
+    if (!manager->stopping && manager_has_cause_to_look(manager))
+        loop_timer_by(manager->control, &manager->look_timer, loop_now(manager->control));
 }
 
-static struct call *take_waiting(struct keeper *keeper)
+static struct call *take_waiting(struct mirror_manager *manager)
 {
-    struct call *call = keeper->waiting.call;
+    struct call *call = manager->waiting.call;
 
-    keeper->waiting.call = NULL;
-    timer_stop(&keeper->waiting.deadline);
+    manager->waiting.call = NULL;
+    timer_stop(&manager->waiting.deadline);
     return call;
 }
 
 static void waited_too_long(struct timer *timer)
 {
-    struct keeper *keeper = container_of(timer, struct keeper, waiting.deadline);
+    struct mirror_manager *manager = container_of(timer, struct mirror_manager, waiting.deadline);
 
-    if (keeper->state == KEEPER_UNBOUND)
-        call_fail(take_waiting(keeper),
+    if (manager->state == MANAGER_UNBOUND)
+        call_fail(take_waiting(manager),
                   "no path has reached the namespace yet; `nvpathctl status %s` says why",
-                  keeper->name);
+                  manager->name);
     else
-        call_fail(take_waiting(keeper),
+        call_fail(take_waiting(manager),
                   "the mirror's disk or metadata does not answer; see the kernel's log");
 }
 
-bool keeper_admit(struct keeper *keeper, struct call *call, keeper_handler_fn *handler)
+bool manager_admit(struct mirror_manager *manager, struct call *call, manager_handler_fn *handler)
 {
-    if (keeper->stopping) {
+    if (manager->stopping) {
         call_fail(call, "the volume is stopping");
-    } else if (keeper->activity > ACTIVITY_LOOKING || keeper->waiting.call) {
+    } else if (manager->activity > ACTIVITY_LOOKING || manager->waiting.call) {
         call_fail(call, "another mirror command is under way; try again when it has ended");
-    } else if (keeper->activity == ACTIVITY_LOOKING || keeper->state <= KEEPER_SURVEYING) {
-        keeper->waiting.call = call;
-        keeper->waiting.handler = handler;
-        loop_timer_set(keeper->control, &keeper->waiting.deadline,
-                       loop_now(keeper->control) + ADMISSION_TIMEOUT);
+    } else if (manager->activity == ACTIVITY_LOOKING || manager->state <= MANAGER_SURVEYING) {
+        manager->waiting.call = call;
+        manager->waiting.handler = handler;
+        loop_timer_set(manager->control, &manager->waiting.deadline,
+                       loop_now(manager->control) + ADMISSION_TIMEOUT);
     } else {
         return true;
     }
     return false;
 }
 
-void keeper_begin(struct keeper *keeper, enum keeper_activity activity)
+void manager_begin(struct mirror_manager *manager, enum manager_activity activity)
 {
-    keeper->activity = activity;
+    manager->activity = activity;
     if (activity == ACTIVITY_ADOPTING)
-        keeper_announce(keeper);
+        manager_announce(manager);
 }
 
 static void release_work(struct job *job)
 {
-    struct keeper *keeper = container_of(job, struct keeper, release.job);
+    struct mirror_manager *manager = container_of(job, struct mirror_manager, release.job);
 
-    if (keeper->release.disk)
-        disk_close(keeper->release.disk);
-    if (keeper->release.store)
-        store_file_close(keeper->release.store);
+    if (manager->release.disk)
+        disk_close(manager->release.disk);
+    if (manager->release.store)
+        store_file_close(manager->release.store);
 }
 
 static void release_done(struct task *task)
 {
-    struct keeper *keeper = container_of(task, struct keeper, release.job.done);
+    struct mirror_manager *manager = container_of(task, struct mirror_manager, release.job.done);
 
-    keeper->release.done(keeper->release.context);
+    manager->release.done(manager->release.context);
 }
 
-void keeper_release(struct keeper *keeper, struct disk *disk, struct store *store,
-                    keeper_step_fn *done, void *context)
+void manager_release(struct mirror_manager *manager, struct disk *disk, struct store *store,
+                     manager_step_fn *done, void *context)
 {
-    keeper->release.disk = disk;
-    keeper->release.store = store;
-    keeper->release.done = done;
-    keeper->release.context = context;
-    loop_offload(keeper->control, &keeper->release.job, release_work, release_done);
+    manager->release.disk = disk;
+    manager->release.store = store;
+    manager->release.done = done;
+    manager->release.context = context;
+    loop_offload(manager->control, &manager->release.job, release_work, release_done);
 }
 
-static void free_keeper(struct task *task)
+static void free_manager(struct task *task)
 {
-    struct keeper *keeper = container_of(task, struct keeper, saver_closed);
+    struct mirror_manager *manager = container_of(task, struct mirror_manager, saver_closed);
 
-    loop_post(keeper->control, keeper->closed);
-    free(keeper);
+    loop_post(manager->control, manager->closed);
+    free(manager);
 }
 
 static void close_saver(void *context)
 {
-    struct keeper *keeper = context;
+    struct mirror_manager *manager = context;
 
-    if (keeper->saver)
-        saver_close(keeper->saver, &keeper->saver_closed);
+    if (manager->saver)
+        saver_close(manager->saver, &manager->saver_closed);
     else
-        free_keeper(&keeper->saver_closed);
+        free_manager(&manager->saver_closed);
 }
 
-static void close_disks(struct keeper *keeper)
+static void close_disks(struct mirror_manager *manager)
 {
-    if (volume_is_idle(keeper->volume))
-        tracking_file_unmap(&keeper->tracking);
-    if ((keeper->disk || keeper->store) && volume_is_idle(keeper->volume))
-        keeper_release(keeper, keeper->disk, keeper->store, close_saver, keeper);
+    if (volume_is_idle(manager->volume))
+        tracking_file_unmap(&manager->tracking);
+    if ((manager->disk || manager->store) && volume_is_idle(manager->volume))
+        manager_release(manager, manager->disk, manager->store, close_saver, manager);
     else
-        close_saver(keeper);
+        close_saver(manager);
 }
 
-void keeper_end(struct keeper *keeper)
+void manager_end(struct mirror_manager *manager)
 {
-    if (keeper->activity == ACTIVITY_ADOPTING)
-        keeper_announce(keeper);
-    keeper->activity = ACTIVITY_NONE;
-    if (keeper->closed) {
-        close_disks(keeper);
+    if (manager->activity == ACTIVITY_ADOPTING)
+        manager_announce(manager);
+    manager->activity = ACTIVITY_NONE;
+    if (manager->closed) {
+        close_disks(manager);
         return;
     }
-    plan_look(keeper);
-    if (keeper->waiting.call)
-        keeper->waiting.handler(keeper, take_waiting(keeper));
+    plan_look(manager);
+    if (manager->waiting.call)
+        manager->waiting.handler(manager, take_waiting(manager));
 }
 
-void keeper_note_exported(struct keeper *keeper)
+void manager_note_exported(struct mirror_manager *manager)
 {
-    if (keeper->state != KEEPER_UNMIRRORED || keeper->record.exported || keeper->closed)
+    if (manager->state != MANAGER_UNMIRRORED || manager->record.exported || manager->closed)
         return;
-    keeper->record.exported = true;
-    keeper_save(keeper);
+    manager->record.exported = true;
+    manager_save(manager);
 }
 
-void keeper_volume_event(struct keeper *keeper, enum volume_event event, const char *text)
+void manager_volume_event(struct mirror_manager *manager, enum volume_event event, const char *text)
 {
     static const enum log_event logged[] = {
         [VOLUME_READY] = LOG_EVENT_NOTE,
@@ -254,76 +255,77 @@ void keeper_volume_event(struct keeper *keeper, enum volume_event event, const c
         [VOLUME_MISMATCH] = LOG_EVENT_COPIES_DIFFER,
     };
 
-    log_event(event < ARRAY_SIZE(logged) ? logged[event] : LOG_EVENT_NOTE, keeper->name, NULL, "%s",
-              text);
-    if (event == VOLUME_READY && keeper->state == KEEPER_MIRRORED)
-        keeper->served = true;
-    keeper_announce(keeper);
+    log_event(event < ARRAY_SIZE(logged) ? logged[event] : LOG_EVENT_NOTE, manager->name, NULL,
+              "%s", text);
+    if (event == VOLUME_READY && manager->state == MANAGER_MIRRORED)
+        manager->served = true;
+    manager_announce(manager);
 }
 
-void keeper_configure(struct keeper *keeper, const struct volume_config *config)
+void manager_configure(struct mirror_manager *manager, const struct volume_config *config)
 {
-    struct mirror_site *site = &keeper->site;
+    struct mirror_site *site = &manager->site;
 
-    snprintf(keeper->name, sizeof(keeper->name), "%s", config->name);
+    snprintf(manager->name, sizeof(manager->name), "%s", config->name);
     snprintf(site->disk, sizeof(site->disk), "%s", config->mirror ? config->mirror : "");
     snprintf(site->metadata, sizeof(site->metadata), "%s",
              config->metadata ? config->metadata : "");
-    if (keeper->state == KEEPER_UNBOUND)
+    if (manager->state == MANAGER_UNBOUND)
         return;
-    keeper_announce(keeper);
-    keeper_look_again(keeper);
+    manager_announce(manager);
+    manager_look_again(manager);
 }
 
-int keeper_create(const struct keeper_params *params, struct keeper **ret_keeper)
+int manager_create(const struct manager_params *params, struct mirror_manager **ret_manager)
 {
-    struct keeper *keeper = calloc(1, sizeof(*keeper));
+    struct mirror_manager *manager = calloc(1, sizeof(*manager));
 
-    if (!keeper)
+    if (!manager)
         return -ENOMEM;
-    keeper->control = params->loops->control;
-    keeper->site.loops = params->loops;
-    keeper->site.runtime_dir = params->runtime_dir;
-    keeper->volume = params->volume;
-    keeper->remote = params->remote;
-    keeper->events = params->events;
-    keeper->context = params->context;
-    timer_init(&keeper->look_timer, look_timer_fired);
-    timer_init(&keeper->waiting.deadline, waited_too_long);
-    task_init(&keeper->announce, announce);
-    task_init(&keeper->saver_closed, free_keeper);
-    keeper_configure(keeper, params->config);
-    *ret_keeper = keeper;
+    manager->control = params->loops->control;
+    manager->site.loops = params->loops;
+    manager->site.runtime_dir = params->runtime_dir;
+    manager->volume = params->volume;
+    manager->remote = params->remote;
+    manager->events = params->events;
+    manager->context = params->context;
+    timer_init(&manager->look_timer, look_timer_fired);
+    timer_init(&manager->waiting.deadline, waited_too_long);
+    task_init(&manager->announce, announce);
+    task_init(&manager->saver_closed, free_manager);
+    manager_configure(manager, params->config);
+    *ret_manager = manager;
     return 0;
 }
 
-void keeper_open(struct keeper *keeper, const char *directory, const struct remote_disk *disk)
+void manager_open(struct mirror_manager *manager, const char *directory,
+                  const struct remote_disk *disk)
 {
-    struct mirror_site *site = &keeper->site;
+    struct mirror_site *site = &manager->site;
 
-    keeper->remote_disk = *disk;
+    manager->remote_disk = *disk;
     site->remote_id = disk->id;
     snprintf(site->record, sizeof(site->record), "%s/" RECORD_FILE, directory);
     snprintf(site->default_metadata, sizeof(site->default_metadata), "%s/" DEFAULT_METADATA_FILE,
              directory);
-    keeper_host_mirror(keeper, directory);
-    keeper_set_state(keeper, KEEPER_SURVEYING);
-    keeper_look(keeper);
+    manager_host_mirror(manager, directory);
+    manager_set_state(manager, MANAGER_SURVEYING);
+    manager_look(manager);
 }
 
-void keeper_stop(struct keeper *keeper)
+void manager_stop(struct mirror_manager *manager)
 {
-    keeper->stopping = true;
-    timer_stop(&keeper->look_timer);
-    loop_cancel(keeper->control, &keeper->announce);
-    if (keeper->waiting.call)
-        call_fail(take_waiting(keeper), "the volume is stopping");
+    manager->stopping = true;
+    timer_stop(&manager->look_timer);
+    loop_cancel(manager->control, &manager->announce);
+    if (manager->waiting.call)
+        call_fail(take_waiting(manager), "the volume is stopping");
 }
 
-void keeper_close(struct keeper *keeper, struct task *closed)
+void manager_close(struct mirror_manager *manager, struct task *closed)
 {
-    keeper_stop(keeper);
-    keeper->closed = closed;
-    if (keeper->activity == ACTIVITY_NONE)
-        close_disks(keeper);
+    manager_stop(manager);
+    manager->closed = closed;
+    if (manager->activity == ACTIVITY_NONE)
+        close_disks(manager);
 }

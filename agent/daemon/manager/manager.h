@@ -1,6 +1,6 @@
 /*
  * Everything about a volume's mirror above the engine: which disk and metadata it uses, whether
- * the volume may be exported, and the `mirror` commands. Every volume has a keeper, with or
+ * the volume may be exported, and the `mirror` commands. Every volume has a mirror manager, with or
  * without `mirror =`, because state outranks configuration. Control loop only; no event runs from
  * inside a call.
  */
@@ -11,7 +11,7 @@
 #include "agent/state/mirror_record.h"
 #include "fabric/multipath/remote.h"
 
-struct keeper;
+struct mirror_manager;
 struct volume_config;
 
 enum device_use {
@@ -20,27 +20,27 @@ enum device_use {
     DEVICE_IN_USE, /* also a device that an earlier process left paused, and when in doubt */
 };
 
-struct keeper_events {
-    /* keeper_offer() may have changed. */
+struct manager_events {
+    /* manager_offer() may have changed. */
     void (*changed)(void *context);
     /* Must not block. */
     enum device_use (*device_use)(void *context);
 };
 
-struct keeper_params {
+struct manager_params {
     const struct loops *loops;
     struct volume *volume;
     struct remote *remote;
     const struct volume_config *config; /* what is needed of it is copied */
-    const char *runtime_dir;            /* outlives the keeper */
-    const struct keeper_events *events;
+    const char *runtime_dir;            /* outlives the mirror manager */
+    const struct manager_events *events;
     void *context;
 };
 
 enum offer_state {
     OFFER_PENDING,    /* ends by itself, if the disks answer */
     OFFER_NEEDS_INIT, /* a new volume that waits for `mirror init` */
-    OFFER_REFUSED,    /* needs the operator; the keeper has logged why */
+    OFFER_REFUSED,    /* needs the operator; the mirror manager has logged why */
     OFFER_READY,      /* export it and submit requests */
 };
 
@@ -53,35 +53,38 @@ struct offer {
     char reason[CAUSE_TEXT_MAX]; /* unless ready: why not, and what to do */
 };
 
-int keeper_create(const struct keeper_params *params, struct keeper **ret_keeper);
+int manager_create(const struct manager_params *params, struct mirror_manager **ret_manager);
 /*
  * Once, as soon as the volume is bound, from saved state if no path answers. `directory` exists,
  * and is the namespace's own. Both are copied.
  */
-void keeper_open(struct keeper *keeper, const char *directory, const struct remote_disk *disk);
-void keeper_configure(struct keeper *keeper, const struct volume_config *config);
+void manager_open(struct mirror_manager *manager, const char *directory,
+                  const struct remote_disk *disk);
+void manager_configure(struct mirror_manager *manager, const struct volume_config *config);
 /* Call it right before volume_stop(). Nothing new starts, and no event follows. */
-void keeper_stop(struct keeper *keeper);
+void manager_stop(struct mirror_manager *manager);
 /*
  * After the volume's and the remote's `stopped`. Closes the disk unless I/O hangs on it, frees the
- * keeper, then posts `closed` to the control loop. Free the volume and the remote only after that.
+ * mirror manager, then posts `closed` to the control loop. Free the volume and the remote only
+ * after that.
  */
-void keeper_close(struct keeper *keeper, struct task *closed);
+void manager_close(struct mirror_manager *manager, struct task *closed);
 
-void keeper_offer(const struct keeper *keeper, struct offer *ret_offer);
+void manager_offer(const struct mirror_manager *manager, struct offer *ret_offer);
 /* The device now exists. From here on, adding `mirror =` does not hold the volume back. */
-void keeper_note_exported(struct keeper *keeper);
-/* Every event of the volume. The keeper logs it. */
-void keeper_volume_event(struct keeper *keeper, enum volume_event event, const char *text);
+void manager_note_exported(struct mirror_manager *manager);
+/* Every event of the volume. The mirror manager logs it. */
+void manager_volume_event(struct mirror_manager *manager, enum volume_event event,
+                          const char *text);
 /* A block device has appeared: look for a missing disk now rather than at the next timer. */
-void keeper_look_again(struct keeper *keeper);
+void manager_look_again(struct mirror_manager *manager);
 
 /* The status member "mirror"; NULL, which is JSON's null, without one. */
-json_object *keeper_status(const struct keeper *keeper);
-const struct verify_record *keeper_last_verify(const struct keeper *keeper);
+json_object *manager_status(const struct mirror_manager *manager);
+const struct verify_record *manager_last_verify(const struct mirror_manager *manager);
 
-/* Commands; valid at any time before keeper_close(). */
-void keeper_call_init(struct keeper *keeper, struct call *call);
-void keeper_call_verify(struct keeper *keeper, struct call *call);
-void keeper_call_retire(struct keeper *keeper, struct call *call);
-void keeper_call_accept(struct keeper *keeper, struct call *call);
+/* Commands; valid at any time before manager_close(). */
+void manager_call_init(struct mirror_manager *manager, struct call *call);
+void manager_call_verify(struct mirror_manager *manager, struct call *call);
+void manager_call_retire(struct mirror_manager *manager, struct call *call);
+void manager_call_accept(struct mirror_manager *manager, struct call *call);

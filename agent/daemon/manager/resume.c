@@ -14,7 +14,7 @@
 
 struct look {
     struct job job;
-    struct keeper *keeper;
+    struct mirror_manager *manager;
     struct mirror_site site;
     struct survey survey;
 };
@@ -22,53 +22,53 @@ struct look {
 static void end(void *context)
 {
     struct look *look = context;
-    struct keeper *keeper = look->keeper;
+    struct mirror_manager *manager = look->manager;
 
     free(look->survey.past.tracking);
     free(look);
-    keeper_end(keeper);
+    manager_end(manager);
 }
 
 static void discard(struct look *look)
 {
-    keeper_release(look->keeper, look->survey.disk, look->survey.store, end, look);
+    manager_release(look->manager, look->survey.disk, look->survey.store, end, look);
 }
 
-static void note_disk_problem(struct keeper *keeper, const struct cause *problem)
+static void note_disk_problem(struct mirror_manager *manager, const struct cause *problem)
 {
-    if (strcmp(problem->text, keeper->disk_problem.text) == 0)
+    if (strcmp(problem->text, manager->disk_problem.text) == 0)
         return;
-    keeper->disk_problem = *problem;
-    log_event(LOG_EVENT_ROLLBACK_UNAVAILABLE, keeper->name, NULL,
+    manager->disk_problem = *problem;
+    log_event(LOG_EVENT_ROLLBACK_UNAVAILABLE, manager->name, NULL,
               "The local copy cannot be used, and is looked for every few seconds: %s",
               problem->text);
-    keeper_announce(keeper);
+    manager_announce(manager);
 }
 
-static void note_ignored_settings(const struct keeper *keeper)
+static void note_ignored_settings(const struct mirror_manager *manager)
 {
-    const struct mirror_record *record = &keeper->record;
+    const struct mirror_record *record = &manager->record;
 
-    if (*record->disk && strcmp(keeper->site.disk, record->disk) != 0)
-        log_event(LOG_EVENT_NOTE, keeper->name, NULL,
+    if (*record->disk && strcmp(manager->site.disk, record->disk) != 0)
+        log_event(LOG_EVENT_NOTE, manager->name, NULL,
                   "The mirror stays on %s, whatever `mirror =` says, until `mirror retire` ends it "
                   "or `mirror init` replaces it",
                   record->disk);
-    if (strcmp(keeper->site.metadata, record->metadata) != 0)
-        log_event(LOG_EVENT_NOTE, keeper->name, NULL,
+    if (strcmp(manager->site.metadata, record->metadata) != 0)
+        log_event(LOG_EVENT_NOTE, manager->name, NULL,
                   "The metadata stays in %s; `metadata =` applies from the next `mirror init`",
-                  site_metadata_path(&keeper->site, record->metadata));
+                  site_metadata_path(&manager->site, record->metadata));
 }
 
-static bool awaits_release(struct keeper *keeper)
+static bool awaits_release(struct mirror_manager *manager)
 {
-    uint64_t now = loop_now(keeper->control);
+    uint64_t now = loop_now(manager->control);
 
-    if (!keeper->held_until)
-        keeper->held_until = now + HELD_GRACE;
-    if (now >= keeper->held_until)
+    if (!manager->held_until)
+        manager->held_until = now + HELD_GRACE;
+    if (now >= manager->held_until)
         return false;
-    loop_timer_by(keeper->control, &keeper->look_timer, now + HELD_RETRY);
+    loop_timer_by(manager->control, &manager->look_timer, now + HELD_RETRY);
     return true;
 }
 
@@ -87,46 +87,47 @@ static enum outside_writes outside_writes(const struct look *look)
 {
     enum outside_writes counted = look->survey.past.local_writes;
 
-    return counted == OUTSIDE_WRITES_UNKNOWN && look->keeper->disk_was_taken ? OUTSIDE_WRITES_SOME
-                                                                             : counted;
+    return counted == OUTSIDE_WRITES_UNKNOWN && look->manager->disk_was_taken ? OUTSIDE_WRITES_SOME
+                                                                              : counted;
 }
 
 /*
  * A paused device needs this disk and no other. What holds the disk is then the last daemon's
  * stalled I/O, and a question for the operator would leave the device hanging.
  */
-static bool is_awaited(struct keeper *keeper, const struct metadata *metadata)
+static bool is_awaited(struct mirror_manager *manager, const struct metadata *metadata)
 {
-    return metadata->complete == SIDE_BIT(SIDE_LOCAL) && keeper_device_use(keeper) != DEVICE_ABSENT;
+    return metadata->complete == SIDE_BIT(SIDE_LOCAL) &&
+           manager_device_use(manager) != DEVICE_ABSENT;
 }
 
 static void open_mirror(struct look *look)
 {
-    struct keeper *keeper = look->keeper;
+    struct mirror_manager *manager = look->manager;
     struct survey *survey = &look->survey;
     struct cause cause;
 
     if (!survey->disk && survey->disk_problem.error == -EBUSY) {
-        if (awaits_release(keeper)) {
+        if (awaits_release(manager)) {
             discard(look);
             return;
         }
-        keeper->disk_was_taken = !is_awaited(keeper, &survey->metadata);
+        manager->disk_was_taken = !is_awaited(manager, &survey->metadata);
     }
-    memcpy(keeper->disk_held_in, survey->metadata.boot, sizeof(keeper->disk_held_in));
-    survey->past.device_waits = keeper_device_use(keeper) != DEVICE_ABSENT;
-    if (mirror_open(keeper->volume, survey->disk ? disk_copy(survey->disk) : NULL, survey->store,
+    memcpy(manager->disk_held_in, survey->metadata.boot, sizeof(manager->disk_held_in));
+    survey->past.device_waits = manager_device_use(manager) != DEVICE_ABSENT;
+    if (mirror_open(manager->volume, survey->disk ? disk_copy(survey->disk) : NULL, survey->store,
                     &survey->metadata, &survey->past, &cause) < 0) {
-        keeper_refuse(keeper, &cause);
+        manager_refuse(manager, &cause);
         discard(look);
         return;
     }
-    keeper->disk = survey->disk;
-    keeper->store = survey->store;
-    keeper_set_state(keeper, KEEPER_MIRRORED);
-    note_ignored_settings(keeper);
-    if (!keeper->disk)
-        note_disk_problem(keeper, &survey->disk_problem);
+    manager->disk = survey->disk;
+    manager->store = survey->store;
+    manager_set_state(manager, MANAGER_MIRRORED);
+    note_ignored_settings(manager);
+    if (!manager->disk)
+        note_disk_problem(manager, &survey->disk_problem);
     end(look);
 }
 
@@ -141,28 +142,28 @@ static void survey_work(struct job *job)
 static void survey_done(struct task *task)
 {
     struct look *look = container_of(task, struct look, job.done);
-    struct keeper *keeper = look->keeper;
+    struct mirror_manager *manager = look->manager;
     struct survey *survey = &look->survey;
 
-    if (keeper->stopping) {
+    if (manager->stopping) {
         discard(look);
         return;
     }
-    keeper->record = survey->record;
+    manager->record = survey->record;
     if (survey->refusal.error) {
-        keeper_refuse(keeper, &survey->refusal);
+        manager_refuse(manager, &survey->refusal);
         end(look);
         return;
     }
     /* Nothing waits for this: the next start would draw the same conclusions. */
     if (survey->record_changed)
-        keeper_save(keeper);
-    keeper_require_size(keeper);
+        manager_save(manager);
+    manager_require_size(manager);
     if (survey->store) {
         open_mirror(look);
         return;
     }
-    keeper_set_state(keeper, KEEPER_UNMIRRORED);
+    manager_set_state(manager, MANAGER_UNMIRRORED);
     end(look);
 }
 
@@ -178,35 +179,35 @@ static void find_disk_work(struct job *job)
 static void find_disk_done(struct task *task)
 {
     struct look *look = container_of(task, struct look, job.done);
-    struct keeper *keeper = look->keeper;
+    struct mirror_manager *manager = look->manager;
     struct survey *survey = &look->survey;
 
-    if (keeper->stopping) {
+    if (manager->stopping) {
         discard(look);
         return;
     }
-    if (!survey->disk || mirror_attach_local(keeper->volume, disk_copy(survey->disk),
+    if (!survey->disk || mirror_attach_local(manager->volume, disk_copy(survey->disk),
                                              outside_writes(look), &survey->disk_problem) < 0) {
-        note_disk_problem(keeper, &survey->disk_problem);
+        note_disk_problem(manager, &survey->disk_problem);
         discard(look);
         return;
     }
-    keeper->disk = survey->disk;
-    keeper->disk_problem = (struct cause){0};
-    if (strcmp(keeper->record.disk, survey->record.disk) != 0) {
-        memcpy(keeper->record.disk, survey->record.disk, sizeof(keeper->record.disk));
-        keeper_save(keeper);
+    manager->disk = survey->disk;
+    manager->disk_problem = (struct cause){0};
+    if (strcmp(manager->record.disk, survey->record.disk) != 0) {
+        memcpy(manager->record.disk, survey->record.disk, sizeof(manager->record.disk));
+        manager_save(manager);
     }
-    log_event(LOG_EVENT_NOTE, keeper->name, NULL, "The local disk is back at %s",
-              keeper->record.disk);
-    keeper_announce(keeper);
+    log_event(LOG_EVENT_NOTE, manager->name, NULL, "The local disk is back at %s",
+              manager->record.disk);
+    manager_announce(manager);
     end(look);
 }
 
 static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory,
                         struct cause *cause)
 {
-    struct tracking_file *file = &container_of(host, struct keeper, host)->tracking;
+    struct tracking_file *file = &container_of(host, struct mirror_manager, host)->tracking;
     int error = tracking_file_map(file, size, cause);
 
     if (!error)
@@ -218,66 +219,66 @@ static bool remote_is_usable(struct mirror_host *host)
 {
     struct remote_status status;
 
-    remote_status(container_of(host, struct keeper, host)->remote, &status);
+    remote_status(container_of(host, struct mirror_manager, host)->remote, &status);
     return status.usable_paths > 0;
 }
 
 static void local_writes_recorded(struct mirror_host *host)
 {
-    struct keeper *keeper = container_of(host, struct keeper, host);
+    struct mirror_manager *manager = container_of(host, struct mirror_manager, host);
 
-    if (keeper->disk)
-        disk_forget_outside_writes(keeper->disk);
+    if (manager->disk)
+        disk_forget_outside_writes(manager->disk);
 }
 
 static void tick(struct mirror_host *host)
 {
-    struct keeper *keeper = container_of(host, struct keeper, host);
+    struct mirror_manager *manager = container_of(host, struct mirror_manager, host);
 
-    if (keeper->disk)
-        disk_update_count(keeper->disk);
+    if (manager->disk)
+        disk_update_count(manager->disk);
 }
 
-void keeper_host_mirror(struct keeper *keeper, const char *directory)
+void manager_host_mirror(struct mirror_manager *manager, const char *directory)
 {
     sd_id128_t boot = SD_ID128_NULL;
     struct cause cause;
 
     /* The fence file has needed the boot ID and the directory already. */
     (void)sd_id128_get_boot(&boot);
-    (void)boot_file_path(keeper->site.tracking, keeper->site.runtime_dir, basename(directory),
+    (void)boot_file_path(manager->site.tracking, manager->site.runtime_dir, basename(directory),
                          ".mirror", &cause);
-    memcpy(keeper->tracking.path, keeper->site.tracking, sizeof(keeper->tracking.path));
-    keeper->host =
+    memcpy(manager->tracking.path, manager->site.tracking, sizeof(manager->tracking.path));
+    manager->host =
         (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, tick, {0}};
-    memcpy(keeper->host.boot, boot.bytes, sizeof(keeper->host.boot));
-    mirror_set_host(keeper->volume, &keeper->host);
+    memcpy(manager->host.boot, boot.bytes, sizeof(manager->host.boot));
+    mirror_set_host(manager->volume, &manager->host);
 }
 
-bool keeper_has_cause_to_look(const struct keeper *keeper)
+bool manager_has_cause_to_look(const struct mirror_manager *manager)
 {
-    return keeper->state == KEEPER_SURVEYING || keeper->state == KEEPER_REFUSED ||
-           (keeper->state == KEEPER_MIRRORED && !keeper->disk);
+    return manager->state == MANAGER_SURVEYING || manager->state == MANAGER_REFUSED ||
+           (manager->state == MANAGER_MIRRORED && !manager->disk);
 }
 
-void keeper_look(struct keeper *keeper)
+void manager_look(struct mirror_manager *manager)
 {
     struct look *look = calloc(1, sizeof(*look));
 
-    keeper_begin(keeper, ACTIVITY_LOOKING);
-    if (!keeper->saver)
-        keeper->saver = saver_create(keeper->control, keeper->site.record);
-    if (!look || !keeper->saver) {
+    manager_begin(manager, ACTIVITY_LOOKING);
+    if (!manager->saver)
+        manager->saver = saver_create(manager->control, manager->site.record);
+    if (!look || !manager->saver) {
         free(look);
-        keeper_end(keeper);
+        manager_end(manager);
         return;
     }
-    look->keeper = keeper;
-    look->site = keeper->site;
-    look->survey.record = keeper->record;
-    memcpy(look->survey.metadata.boot, keeper->disk_held_in, sizeof(keeper->disk_held_in));
-    if (keeper->state == KEEPER_MIRRORED)
-        loop_offload(keeper->control, &look->job, find_disk_work, find_disk_done);
+    look->manager = manager;
+    look->site = manager->site;
+    look->survey.record = manager->record;
+    memcpy(look->survey.metadata.boot, manager->disk_held_in, sizeof(manager->disk_held_in));
+    if (manager->state == MANAGER_MIRRORED)
+        loop_offload(manager->control, &look->job, find_disk_work, find_disk_done);
     else
-        loop_offload(keeper->control, &look->job, survey_work, survey_done);
+        loop_offload(manager->control, &look->job, survey_work, survey_done);
 }

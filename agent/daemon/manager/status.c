@@ -1,4 +1,4 @@
-/* What the keeper tells the daemon and the operator. */
+/* What the mirror manager tells the daemon and the operator. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -6,12 +6,13 @@
 #include "agent/base/text.h"
 #include "agent/daemon/manager/internal.h"
 
-void keeper_geometry(const struct keeper *keeper, uint64_t *ret_size, uint32_t *ret_block_size)
+void manager_geometry(const struct mirror_manager *manager, uint64_t *ret_size,
+                      uint32_t *ret_block_size)
 {
-    const struct mirror_record *record = &keeper->record;
+    const struct mirror_record *record = &manager->record;
 
-    *ret_size = record->size ? record->size : keeper->remote_disk.size;
-    *ret_block_size = record->size ? record->block_size : keeper->remote_disk.block_size;
+    *ret_size = record->size ? record->size : manager->remote_disk.size;
+    *ret_block_size = record->size ? record->block_size : manager->remote_disk.block_size;
 }
 
 static void explain(struct offer *offer, enum offer_state state, const char *reason)
@@ -20,68 +21,69 @@ static void explain(struct offer *offer, enum offer_state state, const char *rea
     snprintf(offer->reason, sizeof(offer->reason), "%s", reason);
 }
 
-static void offer_mirrored(const struct keeper *keeper, struct offer *offer)
+static void offer_mirrored(const struct mirror_manager *manager, struct offer *offer)
 {
     struct mirror_status status;
 
     offer->mirrored = true;
-    if (!mirror_status(keeper->volume, &status) || status.ready || keeper->served) {
+    if (!mirror_status(manager->volume, &status) || status.ready || manager->served) {
         offer->state = OFFER_READY;
-    } else if (!keeper->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
+    } else if (!manager->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
         offer->state = OFFER_REFUSED;
         snprintf(offer->reason, sizeof(offer->reason),
                  "only the local copy is complete, and %.400s. If it is gone for good, see "
                  "`nvpathctl mirror accept %s remote`",
-                 keeper->disk_problem.text, keeper->name);
+                 manager->disk_problem.text, manager->name);
     } else {
         explain(offer, status.changed ? OFFER_REFUSED : OFFER_PENDING, status.reason);
     }
 }
 
-static void ask_for_init(const struct keeper *keeper, const char *sources, char *text, size_t size)
+static void ask_for_init(const struct mirror_manager *manager, const char *sources, char *text,
+                         size_t size)
 {
     snprintf(text, size,
              "the mirror is not set up; name the copy that has the data with "
              "`nvpathctl mirror init %s --from %s`",
-             keeper->name, sources);
+             manager->name, sources);
 }
 
-static void offer_unmirrored(const struct keeper *keeper, struct offer *offer)
+static void offer_unmirrored(const struct mirror_manager *manager, struct offer *offer)
 {
-    if (!*keeper->site.disk || keeper->record.exported) {
+    if (!*manager->site.disk || manager->record.exported) {
         offer->state = OFFER_READY;
         return;
     }
     offer->state = OFFER_NEEDS_INIT;
-    ask_for_init(keeper, "local|remote", offer->reason, sizeof(offer->reason));
+    ask_for_init(manager, "local|remote", offer->reason, sizeof(offer->reason));
     text_append(offer->reason, sizeof(offer->reason),
                 ". If it had a mirror and its state was lost, use `nvpathctl mirror accept %s "
                 "local|remote`",
-                keeper->name);
+                manager->name);
 }
 
-void keeper_offer(const struct keeper *keeper, struct offer *ret_offer)
+void manager_offer(const struct mirror_manager *manager, struct offer *ret_offer)
 {
     struct offer *offer = memset(ret_offer, 0, sizeof(*ret_offer));
 
-    keeper_geometry(keeper, &offer->size, &offer->block_size);
-    if (keeper->activity == ACTIVITY_ADOPTING)
+    manager_geometry(manager, &offer->size, &offer->block_size);
+    if (manager->activity == ACTIVITY_ADOPTING)
         explain(offer, OFFER_PENDING, "setting up the mirror from the local disk");
-    else if (keeper->state == KEEPER_UNBOUND)
+    else if (manager->state == MANAGER_UNBOUND)
         explain(offer, OFFER_PENDING, "no path has reached the namespace yet");
-    else if (keeper->state == KEEPER_SURVEYING)
+    else if (manager->state == MANAGER_SURVEYING)
         explain(offer, OFFER_PENDING, "reading the saved state");
-    else if (keeper->state == KEEPER_REFUSED)
-        explain(offer, OFFER_REFUSED, keeper->refusal.text);
-    else if (keeper->state == KEEPER_MIRRORED)
-        offer_mirrored(keeper, offer);
+    else if (manager->state == MANAGER_REFUSED)
+        explain(offer, OFFER_REFUSED, manager->refusal.text);
+    else if (manager->state == MANAGER_MIRRORED)
+        offer_mirrored(manager, offer);
     else
-        offer_unmirrored(keeper, offer);
+        offer_unmirrored(manager, offer);
 }
 
-const struct verify_record *keeper_last_verify(const struct keeper *keeper)
+const struct verify_record *manager_last_verify(const struct mirror_manager *manager)
 {
-    return &keeper->record.verify;
+    return &manager->record.verify;
 }
 
 static json_object *running_verify(const struct verify_status *verify)
@@ -126,18 +128,20 @@ static const char *describe_running(const struct mirror_status *status)
 }
 
 /* Fills in the reason, and returns the state; NULL if there is no mirror to speak of. */
-static const char *describe_absent(const struct keeper *keeper, struct mirror_status *status)
+static const char *describe_absent(const struct mirror_manager *manager,
+                                   struct mirror_status *status)
 {
-    const struct mirror_record *record = &keeper->record;
+    const struct mirror_record *record = &manager->record;
     struct offer offer;
 
-    if (keeper->state != KEEPER_REFUSED &&
-        (!*keeper->site.disk || (record->state == RECORD_RETIRED &&
-                                 (!*record->disk || strcmp(record->disk, keeper->site.disk) == 0))))
+    if (manager->state != MANAGER_REFUSED &&
+        (!*manager->site.disk ||
+         (record->state == RECORD_RETIRED &&
+          (!*record->disk || strcmp(record->disk, manager->site.disk) == 0))))
         return NULL;
-    keeper_offer(keeper, &offer);
+    manager_offer(manager, &offer);
     if (offer.state == OFFER_READY)
-        ask_for_init(keeper, "remote", status->reason, sizeof(status->reason));
+        ask_for_init(manager, "remote", status->reason, sizeof(status->reason));
     else
         memcpy(status->reason, offer.reason, sizeof(status->reason));
     if (offer.state == OFFER_PENDING)
@@ -162,18 +166,18 @@ static void add_progress(json_object *object, const struct mirror_status *status
     field_add_number(object, "copied_bytes", status->copied_bytes);
 }
 
-json_object *keeper_status(const struct keeper *keeper)
+json_object *manager_status(const struct mirror_manager *manager)
 {
-    const struct mirror_record *record = &keeper->record;
+    const struct mirror_record *record = &manager->record;
     bool recorded = record_has_mirror(record);
     struct mirror_status status = {0};
     json_object *object;
     const char *state;
 
-    if (keeper->state == KEEPER_MIRRORED && mirror_status(keeper->volume, &status))
+    if (manager->state == MANAGER_MIRRORED && mirror_status(manager->volume, &status))
         state = describe_running(&status);
     else
-        state = describe_absent(keeper, &status);
+        state = describe_absent(manager, &status);
     if (!state)
         return NULL;
 
@@ -182,11 +186,11 @@ json_object *keeper_status(const struct keeper *keeper)
     field_add_text(object, "complete", status.complete ? sides_name(status.complete) : NULL);
     field_add_text(object, "reason", status.reason);
     add_progress(object, &status);
-    field_add_text(object, "disk", recorded ? record->disk : keeper->site.disk);
-    field_add_text(object, "disk_problem", keeper->disk_problem.text);
+    field_add_text(object, "disk", recorded ? record->disk : manager->site.disk);
+    field_add_text(object, "disk_problem", manager->disk_problem.text);
     field_add_text(
         object, "metadata",
-        site_metadata_path(&keeper->site, recorded ? record->metadata : keeper->site.metadata));
+        site_metadata_path(&manager->site, recorded ? record->metadata : manager->site.metadata));
     field_add_text(object, "changed", status.changed ? sides_name(status.changed) : NULL);
     json_object_object_add(object, "doubt", describe_doubt(&status));
     field_add_flag(object, "conflict", status.conflict);

@@ -5,27 +5,27 @@
 
 #define DURATION_MAX (HOUR * 24 * 366)
 
-bool guard_admit(const struct guard *guard, struct call *call)
+bool latmon_admit(const struct latency_monitor *latmon, struct call *call)
 {
-    if (guard->stopping)
+    if (latmon->stopping)
         call_fail(call, "the volume is stopping");
-    else if (guard->state != GUARD_WATCHING)
+    else if (latmon->state != LATMON_WATCHING)
         call_fail(call, "%s has not started yet; `nvpathctl status` says what it waits for",
-                  guard->name);
+                  latmon->name);
     else
         return true;
     return false;
 }
 
-static bool require_mirror(const struct guard *guard, struct call *call,
+static bool require_mirror(const struct latency_monitor *latmon, struct call *call,
                            struct mirror_status *ret_mirror)
 {
-    if (!guard_admit(guard, call))
+    if (!latmon_admit(latmon, call))
         return false;
-    if (mirror_status(guard->params.volume, ret_mirror))
+    if (mirror_status(latmon->params.volume, ret_mirror))
         return true;
     call_fail(call, "no mirror is running for %s; see `nvpathctl status` and `mirror init`",
-              guard->name);
+              latmon->name);
     return false;
 }
 
@@ -39,74 +39,74 @@ static struct call *take(struct call **slot)
 
 static void rolled_back(void *context, const struct cause *cause)
 {
-    struct guard *guard = context;
-    struct call *call = take(&guard->rollback_call);
-    struct phrase reason = phrase("The operator rolled back%s", guard->rollback_doubt);
+    struct latency_monitor *latmon = context;
+    struct call *call = take(&latmon->rollback_call);
+    struct phrase reason = phrase("The operator rolled back%s", latmon->rollback_doubt);
 
     if (cause) {
         call_fail(call, "cannot roll back: %s", cause->text);
         return;
     }
-    guard_count(guard, TALLY_MANUAL_ROLLBACKS, 1);
-    guard_record(guard, "manual-rollback", reason.text);
-    log_event(LOG_EVENT_NOTE, guard->name, NULL, "%s", reason.text);
+    latmon_count(latmon, TALLY_MANUAL_ROLLBACKS, 1);
+    latmon_record(latmon, "manual-rollback", reason.text);
+    log_event(LOG_EVENT_NOTE, latmon->name, NULL, "%s", reason.text);
     call_succeed(call, NULL,
                  "%s is rolled back: the local copy alone serves it until "
                  "`nvpathctl rollforward %s`%s",
-                 guard->name, guard->name, guard->rollback_doubt);
+                 latmon->name, latmon->name, latmon->rollback_doubt);
 }
 
-void guard_call_rollback(struct guard *guard, struct call *call)
+void latmon_call_rollback(struct latency_monitor *latmon, struct call *call)
 {
     struct mirror_status mirror;
     struct cause cause;
 
-    if (!require_mirror(guard, call, &mirror))
+    if (!require_mirror(latmon, call, &mirror))
         return;
     if (mirror.rolled_back) {
-        call_succeed(call, NULL, "%s is rolled back already", guard->name);
-    } else if (mirror.rollback_pending || guard->rollback_call) {
+        call_succeed(call, NULL, "%s is rolled back already", latmon->name);
+    } else if (mirror.rollback_pending || latmon->rollback_call) {
         call_fail(call, "a rollback is under way; `nvpathctl status` shows what is left to copy");
     } else {
-        guard->rollback_call = call;
-        guard_describe_doubt(guard, guard->rollback_doubt);
-        if (mirror_rollback(guard->params.volume, rolled_back, guard, &cause) < 0)
-            rolled_back(guard, &cause);
+        latmon->rollback_call = call;
+        latmon_describe_doubt(latmon, latmon->rollback_doubt);
+        if (mirror_rollback(latmon->params.volume, rolled_back, latmon, &cause) < 0)
+            rolled_back(latmon, &cause);
     }
 }
 
 static void rolled_forward(void *context, const struct cause *cause)
 {
-    struct guard *guard = context;
-    struct call *call = take(&guard->rollforward_call);
+    struct latency_monitor *latmon = context;
+    struct call *call = take(&latmon->rollforward_call);
 
     if (cause) {
         call_fail(call, "cannot roll forward: %s", cause->text);
         return;
     }
-    guard_record(guard, "rollforward", "The operator rolled forward");
-    rollback_start_afresh(guard->policy);
+    latmon_record(latmon, "rollforward", "The operator rolled forward");
+    rollback_start_afresh(latmon->policy);
     call_succeed(call, NULL,
                  "%s is rolling forward: the remote serves again once it has caught up. "
                  "`nvpathctl wait %s in-sync` waits for that",
-                 guard->name, guard->name);
+                 latmon->name, latmon->name);
 }
 
-void guard_call_rollforward(struct guard *guard, struct call *call)
+void latmon_call_rollforward(struct latency_monitor *latmon, struct call *call)
 {
     struct mirror_status mirror;
     struct cause cause;
 
-    if (!require_mirror(guard, call, &mirror))
+    if (!require_mirror(latmon, call, &mirror))
         return;
-    if (guard->rollforward_call) {
+    if (latmon->rollforward_call) {
         call_fail(call, "a roll forward is under way");
     } else if (!mirror.rolled_back && !mirror.rollback_pending) {
-        call_succeed(call, NULL, "%s is not rolled back", guard->name);
+        call_succeed(call, NULL, "%s is not rolled back", latmon->name);
     } else {
-        guard->rollforward_call = call;
-        if (mirror_rollforward(guard->params.volume, rolled_forward, guard, &cause) < 0)
-            rolled_forward(guard, &cause);
+        latmon->rollforward_call = call;
+        if (mirror_rollforward(latmon->params.volume, rolled_forward, latmon, &cause) < 0)
+            rolled_forward(latmon, &cause);
     }
 }
 
@@ -120,52 +120,52 @@ static bool check_duration(struct call *call, uint64_t duration)
 
 static void maintenance_saved(void *context, const struct cause *cause)
 {
-    struct guard *guard = context;
-    struct call *call = take(&guard->maintenance_call);
+    struct latency_monitor *latmon = context;
+    struct call *call = take(&latmon->maintenance_call);
 
     if (cause)
         call_fail(call, "the change is in force, but a restart would undo it: %s", cause->text);
     else if (call_flag(call, "end"))
-        call_succeed(call, NULL, "The maintenance of %s has ended", guard->name);
+        call_succeed(call, NULL, "The maintenance of %s has ended", latmon->name);
     else
         call_succeed(call, NULL,
                      "%s does not roll back by itself for %s; failures are still handled",
-                     guard->name, time_phrase(call_number(call, "for", 0)).text);
+                     latmon->name, time_phrase(call_number(call, "for", 0)).text);
 }
 
-void guard_call_maintenance(struct guard *guard, struct call *call)
+void latmon_call_maintenance(struct latency_monitor *latmon, struct call *call)
 {
     uint64_t duration = call_number(call, "for", 0);
     bool end = call_flag(call, "end");
 
-    if (!guard_admit(guard, call) || (!end && !check_duration(call, duration)))
+    if (!latmon_admit(latmon, call) || (!end && !check_duration(call, duration)))
         return;
-    if (guard->maintenance_call) {
+    if (latmon->maintenance_call) {
         call_fail(call, "the last maintenance command is still being saved; try again");
         return;
     }
-    sampler_hold(guard->sampler, end ? 0 : loop_now(guard->control) + duration);
+    sampler_maintain(latmon->sampler, end ? 0 : loop_now(latmon->control) + duration);
     if (end)
-        log_event(LOG_EVENT_NOTE, guard->name, NULL, "The maintenance has ended");
+        log_event(LOG_EVENT_NOTE, latmon->name, NULL, "The maintenance has ended");
     else
-        log_event(LOG_EVENT_NOTE, guard->name, NULL, "In maintenance for %s",
+        log_event(LOG_EVENT_NOTE, latmon->name, NULL, "In maintenance for %s",
                   time_phrase(duration).text);
-    guard->maintenance_call = call;
-    guard_save_decisions(guard, maintenance_saved);
+    latmon->maintenance_call = call;
+    latmon_save_decisions(latmon, maintenance_saved);
 }
 
-void guard_call_baseline_show(struct guard *guard, struct call *call)
+void latmon_call_baseline_show(struct latency_monitor *latmon, struct call *call)
 {
-    const struct rollback_policy *policy = guard->policy;
+    const struct rollback_policy *policy = latmon->policy;
     char learning_text[CAUSE_TEXT_MAX] = "";
     char text[CAUSE_TEXT_MAX];
     json_object *learning;
     json_object *fields;
     uint64_t time_left;
 
-    if (!guard_admit(guard, call))
+    if (!latmon_admit(latmon, call))
         return;
-    learning = guard_learning(guard);
+    learning = latmon_learning(latmon);
     if (field_number(learning, "left_ns", &time_left))
         text_append(learning_text, sizeof(learning_text),
                     ". Learning needs %s%s normal traffic%s%s",
@@ -174,39 +174,39 @@ void guard_call_baseline_show(struct guard *guard, struct call *call)
                     policy->learning_paused ? policy->learning_paused : "");
     fields = json_object_new_object();
     field_add_real(fields, "threshold", policy->settings.threshold);
-    json_object_object_add(fields, "classes", guard_classes(guard));
+    json_object_object_add(fields, "classes", latmon_classes(latmon));
     json_object_object_add(fields, "learning", learning);
-    guard_describe_baseline(guard, text);
-    call_succeed(call, fields, "Baseline of %s%s: %s%s", guard->name,
+    latmon_describe_baseline(latmon, text);
+    call_succeed(call, fields, "Baseline of %s%s: %s%s", latmon->name,
                  policy->settings.baseline_read ? ", as configured" : "", text, learning_text);
 }
 
-void guard_call_baseline_learn(struct guard *guard, struct call *call)
+void latmon_call_baseline_learn(struct latency_monitor *latmon, struct call *call)
 {
-    uint64_t duration = call_number(call, "for", guard->policy->settings.baseline_learn);
+    uint64_t duration = call_number(call, "for", latmon->policy->settings.baseline_learn);
     bool force = call_flag(call, "force");
     char breach[CAUSE_TEXT_MAX];
 
-    if (!guard_admit(guard, call) || !check_duration(call, duration))
+    if (!latmon_admit(latmon, call) || !check_duration(call, duration))
         return;
-    if (guard->policy->settings.baseline_read) {
+    if (latmon->policy->settings.baseline_read) {
         call_fail(call,
                   "the baseline of %s is set in the configuration; remove baseline-read and "
                   "baseline-write and reload to learn one",
-                  guard->name);
+                  latmon->name);
         return;
     }
-    if (breach_time(&guard->policy->breach) && !force) {
-        guard_describe_breach(guard, breach);
+    if (breach_time(&latmon->policy->breach) && !force) {
+        latmon_describe_breach(latmon, breach);
         call_fail(call,
                   "%s. Learning now would take that as normal; repair it first, or add --force "
                   "if it is",
                   breach);
         return;
     }
-    rollback_relearn(guard->policy, duration, force);
-    guard_save_baseline(guard);
+    rollback_relearn(latmon->policy, duration, force);
+    latmon_save_baseline(latmon);
     call_succeed(call, NULL, "Learning a baseline for %s from the next %s of healthy traffic%s",
-                 guard->name, time_phrase(duration).text,
-                 guard_has_baseline(guard) ? "; the old one stays armed until then" : "");
+                 latmon->name, time_phrase(duration).text,
+                 latmon_has_baseline(latmon) ? "; the old one stays armed until then" : "");
 }

@@ -26,22 +26,22 @@ static json_object *describe_window(const struct window_record *window, uint64_t
     return object;
 }
 
-static json_object *describe_windows(const struct guard *guard)
+static json_object *describe_windows(const struct latency_monitor *latmon)
 {
     json_object *array = json_object_new_array();
 
     for (unsigned age = WINDOWS_KEPT; age-- > 0;) {
-        const struct window_record *window = breach_window(&guard->policy->breach, age);
+        const struct window_record *window = breach_window(&latmon->policy->breach, age);
 
         if (window)
-            json_object_array_add(array, describe_window(window, loop_now(guard->control)));
+            json_object_array_add(array, describe_window(window, loop_now(latmon->control)));
     }
     return array;
 }
 
-void guard_record(struct guard *guard, const char *decision, const char *reason)
+void latmon_record(struct latency_monitor *latmon, const char *decision, const char *reason)
 {
-    const struct guard_params *params = &guard->params;
+    const struct latmon_params *params = &latmon->params;
     json_object *object = json_object_new_object();
     struct mirror_status mirror = {0};
     size_t count;
@@ -51,104 +51,104 @@ void guard_record(struct guard *guard, const char *decision, const char *reason)
     field_add_text(object, "reason", reason);
     mirror_status(params->volume, &mirror);
     field_add_text(object, "doubt", mirror.in_doubt ? mirror.doubt : NULL);
-    field_add_real(object, "threshold", guard->policy->settings.threshold);
-    field_add_number(object, "breach_ns", breach_time(&guard->policy->breach));
-    json_object_object_add(object, "classes", guard_classes(guard));
-    json_object_object_add(object, "windows", describe_windows(guard));
+    field_add_real(object, "threshold", latmon->policy->settings.threshold);
+    field_add_number(object, "breach_ns", breach_time(&latmon->policy->breach));
+    json_object_object_add(object, "classes", latmon_classes(latmon));
+    json_object_object_add(object, "windows", describe_windows(latmon));
     json_object_object_add(object, "paths",
-                           params->describe_paths && !guard->stopping
+                           params->describe_paths && !latmon->stopping
                                ? params->describe_paths(params->context)
                                : NULL);
-    guard_note_decision(guard, object);
-    json_object_array_add(guard->decisions, json_pack(object));
+    latmon_note_decision(latmon, object);
+    json_object_array_add(latmon->decisions, json_pack(object));
     json_object_put(object);
-    count = json_object_array_length(guard->decisions);
+    count = json_object_array_length(latmon->decisions);
     if (count > DECISIONS_KEPT)
-        json_object_array_del_idx(guard->decisions, 0, count - DECISIONS_KEPT);
-    guard_save_decisions(guard, NULL);
-    guard_save_history(guard);
+        json_object_array_del_idx(latmon->decisions, 0, count - DECISIONS_KEPT);
+    latmon_save_decisions(latmon, NULL);
+    latmon_save_history(latmon);
 }
 
-static void watch_availability(struct guard *guard, const struct sample *sample)
+static void watch_availability(struct latency_monitor *latmon, const struct sample *sample)
 {
     const struct rollback_facts *facts = &sample->facts;
     bool wanted =
-        facts->mirrored && !facts->rolled_back && guard->policy->settings.mode != ROLLBACK_OFF;
+        facts->mirrored && !facts->rolled_back && latmon->policy->settings.mode != ROLLBACK_OFF;
 
     if (wanted && !facts->local_usable) {
-        if (++guard->unavailable_windows == UNAVAILABLE_WINDOWS)
-            log_event(LOG_EVENT_ROLLBACK_UNAVAILABLE, guard->name, NULL,
+        if (++latmon->unavailable_windows == UNAVAILABLE_WINDOWS)
+            log_event(LOG_EVENT_ROLLBACK_UNAVAILABLE, latmon->name, NULL,
                       "Rollback is unavailable: %s", sample->obstacle.text);
         return;
     }
-    if (wanted && guard->unavailable_windows >= UNAVAILABLE_WINDOWS)
-        log_event(LOG_EVENT_NOTE, guard->name, NULL, "Rollback is available again");
-    guard->unavailable_windows = 0;
+    if (wanted && latmon->unavailable_windows >= UNAVAILABLE_WINDOWS)
+        log_event(LOG_EVENT_NOTE, latmon->name, NULL, "Rollback is available again");
+    latmon->unavailable_windows = 0;
 }
 
-static void alert_pending(const struct guard *guard, const char *breach)
+static void alert_pending(const struct latency_monitor *latmon, const char *breach)
 {
-    const struct rollback_policy *policy = guard->policy;
+    const struct rollback_policy *policy = latmon->policy;
 
-    log_event(LOG_EVENT_ROLLBACK_PENDING, guard->name, NULL,
+    log_event(LOG_EVENT_ROLLBACK_PENDING, latmon->name, NULL,
               "Rollback is pending: %s. It %s after %s; `nvpathctl maintenance %s --for TIME` "
               "holds it off",
               breach, policy->settings.mode == ROLLBACK_AUTO ? "follows" : "would follow",
-              time_phrase(policy->settings.after).text, guard->name);
+              time_phrase(policy->settings.after).text, latmon->name);
 }
 
-static void decide(struct guard *guard, const char *decision, enum tally tally,
+static void decide(struct latency_monitor *latmon, const char *decision, enum tally tally,
                    enum log_event event, const char *headline, const char *but)
 {
     char breach[CAUSE_TEXT_MAX];
     char doubt[CAUSE_TEXT_MAX];
     char text[DECISION_TEXT_MAX];
 
-    guard_describe_breach(guard, breach);
-    guard_describe_doubt(guard, doubt);
+    latmon_describe_breach(latmon, breach);
+    latmon_describe_doubt(latmon, doubt);
     snprintf(text, sizeof(text), "%s: %s%s%s%s", headline, breach, but ? ", but " : "",
              but ? but : "", but ? "" : doubt);
-    log_event(event, guard->name, NULL, "%s", text);
-    guard_count(guard, tally, 1);
-    guard_record(guard, decision, text);
+    log_event(event, latmon->name, NULL, "%s", text);
+    latmon_count(latmon, tally, 1);
+    latmon_record(latmon, decision, text);
 }
 
-static void refuse(struct guard *guard, const char *why)
+static void refuse(struct latency_monitor *latmon, const char *why)
 {
-    decide(guard, "refused", TALLY_REFUSED_ROLLBACKS, LOG_EVENT_ROLLBACK_REFUSED,
+    decide(latmon, "refused", TALLY_REFUSED_ROLLBACKS, LOG_EVENT_ROLLBACK_REFUSED,
            "Rollback is refused, with a new look every window", why);
 }
 
-void guard_announce(struct guard *guard, const struct sample *sample)
+void latmon_announce(struct latency_monitor *latmon, const struct sample *sample)
 {
     char text[CAUSE_TEXT_MAX];
 
-    watch_availability(guard, sample);
+    watch_availability(latmon, sample);
     switch (sample->outcome.decision) {
     case DECISION_NONE:
         break;
     case DECISION_PENDING:
-        guard_describe_breach(guard, text);
-        alert_pending(guard, text);
+        latmon_describe_breach(latmon, text);
+        alert_pending(latmon, text);
         break;
     case DECISION_CLEARED:
-        log_event(LOG_EVENT_NOTE, guard->name, NULL,
+        log_event(LOG_EVENT_NOTE, latmon->name, NULL,
                   "The remote's latency is back under the threshold");
         break;
     case DECISION_REFUSED_UNUSABLE:
-        refuse(guard, sample->obstacle.text);
+        refuse(latmon, sample->obstacle.text);
         break;
     case DECISION_REFUSED_SLOWER:
-        guard_describe_slower(guard, text);
-        refuse(guard, text);
+        latmon_describe_slower(latmon, text);
+        refuse(latmon, text);
         break;
     case DECISION_WOULD_ROLL_BACK:
-        decide(guard, "would-roll-back", TALLY_WOULD_BE_ROLLBACKS, LOG_EVENT_ROLLBACK_OBSERVED,
+        decide(latmon, "would-roll-back", TALLY_WOULD_BE_ROLLBACKS, LOG_EVENT_ROLLBACK_OBSERVED,
                "With `rollback = auto` this would have rolled back", NULL);
         break;
     case DECISION_ROLL_BACK:
         /* The alert comes from the volume, once the rollback is on record. */
-        decide(guard, "rollback", TALLY_ROLLBACKS, LOG_EVENT_NOTE, "Rolling back", NULL);
+        decide(latmon, "rollback", TALLY_ROLLBACKS, LOG_EVENT_NOTE, "Rolling back", NULL);
         break;
     }
 }

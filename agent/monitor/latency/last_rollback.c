@@ -2,9 +2,9 @@
 #include "agent/base/text.h"
 #include "agent/monitor/latency/internal.h"
 
-void guard_note_decision(struct guard *guard, json_object *decision)
+void latmon_note_decision(struct latency_monitor *latmon, json_object *decision)
 {
-    struct last_rollback *last = &guard->last_rollback;
+    struct last_rollback *last = &latmon->last_rollback;
 
     *last = (struct last_rollback){.by_hand = member_is(decision, "decision", "manual-rollback")};
     if (!last->by_hand && !member_is(decision, "decision", "rollback"))
@@ -13,13 +13,13 @@ void guard_note_decision(struct guard *guard, json_object *decision)
     text_append(last->reason, sizeof(last->reason), "%s", get_text(decision, "reason"));
 }
 
-json_object *guard_last_rollback(const struct guard *guard)
+json_object *latmon_last_rollback(const struct latency_monitor *latmon)
 {
-    const struct last_rollback *last = &guard->last_rollback;
+    const struct last_rollback *last = &latmon->last_rollback;
     struct mirror_status mirror;
     json_object *object;
 
-    if (!last->time || !mirror_status(guard->params.volume, &mirror) || !mirror.rolled_back)
+    if (!last->time || !mirror_status(latmon->params.volume, &mirror) || !mirror.rolled_back)
         return NULL;
     object = json_object_new_object();
     field_add_number(object, "time", last->time);

@@ -1,4 +1,4 @@
-/* The guard's life, and what it does with each sample. */
+/* The latency monitor's life, and what it does with each sample. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -8,212 +8,212 @@
 
 _Static_assert(HISTORY_SOURCES == LATENCY_SOURCES, "the history keeps every source");
 
-void guard_count(struct guard *guard, enum tally tally, uint64_t amount)
+void latmon_count(struct latency_monitor *latmon, enum tally tally, uint64_t amount)
 {
-    history_current(&guard->history, wall_seconds())->tallies[tally] += amount;
+    history_current(&latmon->history, wall_seconds())->tallies[tally] += amount;
 }
 
 /* Returns whether there were more. A total starts again with a new mirror. */
-static bool count_up_to(struct guard *guard, enum tally tally, uint64_t total)
+static bool count_up_to(struct latency_monitor *latmon, enum tally tally, uint64_t total)
 {
-    uint64_t more = total >= guard->counted[tally] ? total - guard->counted[tally] : total;
+    uint64_t more = total >= latmon->counted[tally] ? total - latmon->counted[tally] : total;
 
-    guard->counted[tally] = total;
-    guard_count(guard, tally, more);
+    latmon->counted[tally] = total;
+    latmon_count(latmon, tally, more);
     return more > 0;
 }
 
-void guard_count_incidents(struct guard *guard)
+void latmon_count_incidents(struct latency_monitor *latmon)
 {
     struct volume_incidents incidents;
     struct mirror_status mirror = {0};
     bool demoted;
 
-    volume_incidents(guard->params.volume, &incidents);
-    count_up_to(guard, TALLY_ERRORS, incidents.errors.count);
-    count_up_to(guard, TALLY_STALLS, incidents.stalls.count);
-    mirror_status(guard->params.volume, &mirror);
-    count_up_to(guard, TALLY_REMOTE_FAULTS, mirror.remote_faults);
-    demoted = count_up_to(guard, TALLY_REMOTE_DEMOTIONS, mirror.demotions[SIDE_REMOTE]);
-    demoted |= count_up_to(guard, TALLY_LOCAL_DEMOTIONS, mirror.demotions[SIDE_LOCAL]);
+    volume_incidents(latmon->params.volume, &incidents);
+    count_up_to(latmon, TALLY_ERRORS, incidents.errors.count);
+    count_up_to(latmon, TALLY_STALLS, incidents.stalls.count);
+    mirror_status(latmon->params.volume, &mirror);
+    count_up_to(latmon, TALLY_REMOTE_FAULTS, mirror.remote_faults);
+    demoted = count_up_to(latmon, TALLY_REMOTE_DEMOTIONS, mirror.demotions[SIDE_REMOTE]);
+    demoted |= count_up_to(latmon, TALLY_LOCAL_DEMOTIONS, mirror.demotions[SIDE_LOCAL]);
     if (demoted)
-        guard_save_history(guard); /* the log keeps them across a crash, so the report must */
+        latmon_save_history(latmon); /* the log keeps them across a crash, so the report must */
 }
 
-static void note_load(struct guard *guard, const struct sample *sample)
+static void note_load(struct latency_monitor *latmon, const struct sample *sample)
 {
     const struct volume_stats *stats = sample->stats;
     struct histogram all = {0};
 
     for (unsigned kind = 0; sample->requests && kind < IO_CLASSES; kind++)
         histogram_add(&all, &stats->latency[LATENCY_APPLICATION][kind]);
-    guard->load = (struct guard_load){
+    latmon->load = (struct latmon_load){
         .iops = per_second(sample->requests, sample->elapsed),
         .bytes_per_second = per_second(stats->bytes_read + stats->bytes_written, sample->elapsed),
         .p99 = histogram_quantile(&all, TAIL_QUANTILE),
     };
 }
 
-static void count_window(struct guard *guard)
+static void count_window(struct latency_monitor *latmon)
 {
-    enum window_verdict verdict = breach_window(&guard->policy->breach, 0)->verdict;
+    enum window_verdict verdict = breach_window(&latmon->policy->breach, 0)->verdict;
 
     if (window_is_breached(verdict))
-        guard_count(guard, TALLY_BREACHED_WINDOWS, 1);
-    if (window_is_breached(verdict) || (verdict == WINDOW_HEALTHY && guard_has_baseline(guard)))
-        guard_count(guard, TALLY_WINDOWS, 1);
+        latmon_count(latmon, TALLY_BREACHED_WINDOWS, 1);
+    if (window_is_breached(verdict) || (verdict == WINDOW_HEALTHY && latmon_has_baseline(latmon)))
+        latmon_count(latmon, TALLY_WINDOWS, 1);
 }
 
-static void save_progress(struct guard *guard)
+static void save_progress(struct latency_monitor *latmon)
 {
-    guard_save_history(guard);
-    if (guard->policy->learner.elapsed != guard->learning_saved)
-        guard_save_baseline(guard);
+    latmon_save_history(latmon);
+    if (latmon->policy->learner.elapsed != latmon->learning_saved)
+        latmon_save_baseline(latmon);
 }
 
 static void sampled(void *context, const struct sample *sample)
 {
-    struct guard *guard = context;
+    struct latency_monitor *latmon = context;
     char text[CAUSE_TEXT_MAX];
 
-    note_load(guard, sample);
-    history_feed(&guard->history, sample->stats->latency, sample->elapsed, sample->requests,
+    note_load(latmon, sample);
+    history_feed(&latmon->history, sample->stats->latency, sample->elapsed, sample->requests,
                  wall_seconds());
-    guard_count(guard, TALLY_FAILOVERS, sample->failovers);
-    guard_count_incidents(guard);
-    local_speed_feed(&guard->local_speed, &sample->traffic);
+    latmon_count(latmon, TALLY_FAILOVERS, sample->failovers);
+    latmon_count_incidents(latmon);
+    local_speed_feed(&latmon->local_speed, &sample->traffic);
 
     if (sample->outcome.baseline_learned) {
-        guard_describe_baseline(guard, text);
-        log_event(LOG_EVENT_BASELINE, guard->name, NULL, "Learned the baseline: %s", text);
-        guard_save_baseline(guard);
+        latmon_describe_baseline(latmon, text);
+        log_event(LOG_EVENT_BASELINE, latmon->name, NULL, "Learned the baseline: %s", text);
+        latmon_save_baseline(latmon);
     }
     if (sample->outcome.window_ended) {
         /* What the operator has declared unrepresentative does not count against the remote. */
         if (!sample->facts.maintenance && !sample->facts.rolled_back)
-            count_window(guard);
-        guard_announce(guard, sample);
+            count_window(latmon);
+        latmon_announce(latmon, sample);
     }
-    if (guard->policy->learner.elapsed < guard->learning_saved)
-        guard_save_baseline(guard); /* or a restart would bring dropped samples back */
-    guard->unsaved_time += sample->elapsed;
-    if (guard->unsaved_time >= SAVE_INTERVAL)
-        save_progress(guard);
+    if (latmon->policy->learner.elapsed < latmon->learning_saved)
+        latmon_save_baseline(latmon); /* or a restart would bring dropped samples back */
+    latmon->unsaved_time += sample->elapsed;
+    if (latmon->unsaved_time >= SAVE_INTERVAL)
+        save_progress(latmon);
 }
 
 static bool paths_impaired(void *context)
 {
-    const struct guard *guard = context;
+    const struct latency_monitor *latmon = context;
 
-    return guard->params.paths_impaired && guard->params.paths_impaired(guard->params.context);
+    return latmon->params.paths_impaired && latmon->params.paths_impaired(latmon->params.context);
 }
 
 static void rollback_done(void *context, const struct cause *cause)
 {
-    struct guard *guard = context;
+    struct latency_monitor *latmon = context;
 
-    if (!cause || guard->stopping)
+    if (!cause || latmon->stopping)
         return;
-    log_event(LOG_EVENT_ROLLBACK_REFUSED, guard->name, NULL, "The rollback did not finish: %s",
+    log_event(LOG_EVENT_ROLLBACK_REFUSED, latmon->name, NULL, "The rollback did not finish: %s",
               cause->text);
-    guard_record(guard, "rollback-failed", cause->text);
+    latmon_record(latmon, "rollback-failed", cause->text);
 }
 
-void guard_configure(struct guard *guard, const struct volume_config *config)
+void latmon_configure(struct latency_monitor *latmon, const struct volume_config *config)
 {
-    snprintf(guard->name, sizeof(guard->name), "%s", config->name);
-    guard->behind = config->volume.behind;
-    sampler_configure(guard->sampler, &config->rollback, guard->behind);
+    snprintf(latmon->name, sizeof(latmon->name), "%s", config->name);
+    latmon->behind = config->volume.behind;
+    sampler_configure(latmon->sampler, &config->rollback, latmon->behind);
 }
 
-static void free_guard(struct guard *guard)
+static void free_latmon(struct latency_monitor *latmon)
 {
-    sampler_free(guard->sampler);
-    json_object_put(guard->decisions);
-    free(guard);
+    sampler_free(latmon->sampler);
+    json_object_put(latmon->decisions);
+    free(latmon);
 }
 
 static void close_next_saver(struct task *task)
 {
-    struct guard *guard = container_of(task, struct guard, close_step);
+    struct latency_monitor *latmon = container_of(task, struct latency_monitor, close_step);
 
-    for (unsigned file = 0; file < GUARD_FILES; file++) {
-        struct saver *saver = guard->savers[file];
+    for (unsigned file = 0; file < LATMON_FILES; file++) {
+        struct saver *saver = latmon->savers[file];
 
         if (saver) {
-            guard->savers[file] = NULL;
+            latmon->savers[file] = NULL;
             saver_close(saver, task);
             return;
         }
     }
-    loop_post(guard->control, guard->closed);
-    free_guard(guard);
+    loop_post(latmon->control, latmon->closed);
+    free_latmon(latmon);
 }
 
-int guard_create(const struct guard_params *params, struct guard **ret_guard)
+int latmon_create(const struct latmon_params *params, struct latency_monitor **ret_latmon)
 {
     static const struct sampler_events events = {paths_impaired, sampled, rollback_done};
-    struct guard *guard = calloc(1, sizeof(*guard));
+    struct latency_monitor *latmon = calloc(1, sizeof(*latmon));
     struct sampler_params sampler = {
         .control = params->loops->control,
         .volume = params->volume,
         .remote = params->remote,
         .settings = params->config->rollback,
         .events = &events,
-        .context = guard,
+        .context = latmon,
     };
 
-    if (!guard)
+    if (!latmon)
         return -ENOMEM;
-    guard->decisions = json_object_new_array();
-    if (!guard->decisions || sampler_create(&sampler, &guard->sampler) < 0) {
-        free_guard(guard);
+    latmon->decisions = json_object_new_array();
+    if (!latmon->decisions || sampler_create(&sampler, &latmon->sampler) < 0) {
+        free_latmon(latmon);
         return -ENOMEM;
     }
-    guard->params = *params;
-    guard->params.config = NULL;
-    guard->control = params->loops->control;
-    guard->policy = sampler_policy(guard->sampler);
-    task_init(&guard->close_step, close_next_saver);
-    guard_configure(guard, params->config);
-    *ret_guard = guard;
+    latmon->params = *params;
+    latmon->params.config = NULL;
+    latmon->control = params->loops->control;
+    latmon->policy = sampler_policy(latmon->sampler);
+    task_init(&latmon->close_step, close_next_saver);
+    latmon_configure(latmon, params->config);
+    *ret_latmon = latmon;
     return 0;
 }
 
-void guard_open(struct guard *guard, const char *directory)
+void latmon_open(struct latency_monitor *latmon, const char *directory)
 {
-    guard->state = GUARD_LOADING;
-    guard_load_files(guard, directory);
+    latmon->state = LATMON_LOADING;
+    latmon_load_files(latmon, directory);
 }
 
-void guard_loaded(struct guard *guard)
+void latmon_loaded(struct latency_monitor *latmon)
 {
-    guard->state = GUARD_WATCHING;
-    if (guard->closed)
-        close_next_saver(&guard->close_step);
-    else if (!guard->stopping)
-        sampler_start(guard->sampler);
+    latmon->state = LATMON_WATCHING;
+    if (latmon->closed)
+        close_next_saver(&latmon->close_step);
+    else if (!latmon->stopping)
+        sampler_start(latmon->sampler);
 }
 
-void guard_stop(struct guard *guard)
+void latmon_stop(struct latency_monitor *latmon)
 {
-    guard->stopping = true;
-    sampler_stop(guard->sampler);
+    latmon->stopping = true;
+    sampler_stop(latmon->sampler);
 }
 
-void guard_close(struct guard *guard, struct task *closed)
+void latmon_close(struct latency_monitor *latmon, struct task *closed)
 {
-    guard_stop(guard);
-    guard->closed = closed;
-    if (guard->state == GUARD_WATCHING) {
-        guard_count_incidents(guard);
-        save_progress(guard);
+    latmon_stop(latmon);
+    latmon->closed = closed;
+    if (latmon->state == LATMON_WATCHING) {
+        latmon_count_incidents(latmon);
+        save_progress(latmon);
     }
-    if (guard->state != GUARD_LOADING)
-        close_next_saver(&guard->close_step);
+    if (latmon->state != LATMON_LOADING)
+        close_next_saver(&latmon->close_step);
 }
 
-void guard_load(const struct guard *guard, struct guard_load *ret_load)
+void latmon_load(const struct latency_monitor *latmon, struct latmon_load *ret_load)
 {
-    *ret_load = guard->load;
+    *ret_load = latmon->load;
 }

@@ -1,6 +1,6 @@
 /*
  * Watches a volume's latency: its baseline, automatic and manual rollback, and the canary report.
- * Every volume has a guard. Control loop only.
+ * Every volume has a latency monitor. Control loop only.
  */
 #pragma once
 
@@ -9,13 +9,13 @@
 #include "agent/state/mirror_record.h"
 #include "fabric/multipath/remote.h"
 
-struct guard;
+struct latency_monitor;
 
-struct guard_params {
+struct latmon_params {
     const struct loops *loops;
     struct volume *volume;
     struct remote *remote;
-    const struct verify_record *last_verify; /* not used after guard_stop() */
+    const struct verify_record *last_verify; /* not used after latmon_stop() */
     const struct volume_config *config;      /* what is needed of it is copied */
     /* Optional. A new array of the paths as `status` shows them, kept with each decision. */
     json_object *(*describe_paths)(void *context);
@@ -25,29 +25,30 @@ struct guard_params {
 };
 
 /* The application's I/O in the last second. */
-struct guard_load {
+struct latmon_load {
     uint64_t iops;
     uint64_t bytes_per_second;
     uint64_t p99; /* 0 if idle */
 };
 
-int guard_create(const struct guard_params *params, struct guard **ret_guard);
+int latmon_create(const struct latmon_params *params, struct latency_monitor **ret_latmon);
 /* Once: loads what was saved in `directory` and starts watching. */
-void guard_open(struct guard *guard, const char *directory);
-void guard_configure(struct guard *guard, const struct volume_config *config);
+void latmon_open(struct latency_monitor *latmon, const char *directory);
+void latmon_configure(struct latency_monitor *latmon, const struct volume_config *config);
 /* Call it right before volume_stop(). Nothing new starts, and no callback follows. */
-void guard_stop(struct guard *guard);
-/* After the volume's `stopped`. Saves, frees the guard, then posts `closed` to the control loop. */
-void guard_close(struct guard *guard, struct task *closed);
+void latmon_stop(struct latency_monitor *latmon);
+/* After the volume's `stopped`. Saves, frees the latency monitor, then posts `closed` to the
+ * control loop. */
+void latmon_close(struct latency_monitor *latmon, struct task *closed);
 
 /* The status member "rollback"; never NULL. */
-json_object *guard_status(const struct guard *guard);
-void guard_load(const struct guard *guard, struct guard_load *ret_load);
+json_object *latmon_status(const struct latency_monitor *latmon);
+void latmon_load(const struct latency_monitor *latmon, struct latmon_load *ret_load);
 
-/* Commands; valid at any time before guard_close(). */
-void guard_call_rollback(struct guard *guard, struct call *call);
-void guard_call_rollforward(struct guard *guard, struct call *call);
-void guard_call_maintenance(struct guard *guard, struct call *call);
-void guard_call_baseline_show(struct guard *guard, struct call *call);
-void guard_call_baseline_learn(struct guard *guard, struct call *call);
-void guard_call_report(struct guard *guard, struct call *call);
+/* Commands; valid at any time before latmon_close(). */
+void latmon_call_rollback(struct latency_monitor *latmon, struct call *call);
+void latmon_call_rollforward(struct latency_monitor *latmon, struct call *call);
+void latmon_call_maintenance(struct latency_monitor *latmon, struct call *call);
+void latmon_call_baseline_show(struct latency_monitor *latmon, struct call *call);
+void latmon_call_baseline_learn(struct latency_monitor *latmon, struct call *call);
+void latmon_call_report(struct latency_monitor *latmon, struct call *call);

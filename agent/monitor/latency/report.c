@@ -6,7 +6,7 @@
 #include "policy/canary.h"
 
 struct report {
-    struct guard *guard;
+    struct latency_monitor *latmon;
     struct period total;
     json_object *fields;
 };
@@ -58,12 +58,12 @@ static const char *const objection_words[OBJECTIONS] = {
 
 static unsigned objections(const struct report *report)
 {
-    const struct guard *guard = report->guard;
-    const struct verify_record *verify = guard->params.last_verify;
+    const struct latency_monitor *latmon = report->latmon;
+    const struct verify_record *verify = latmon->params.last_verify;
     struct mirror_status mirror = {0};
     struct canary_facts facts = {
-        .has_baseline = guard_has_baseline(guard),
-        .mirrored = mirror_status(guard->params.volume, &mirror),
+        .has_baseline = latmon_has_baseline(latmon),
+        .mirrored = mirror_status(latmon->params.volume, &mirror),
         .verified = verify->time && verify->time >= report->total.started,
         .differed = verify->differing_bytes > 0,
     };
@@ -72,7 +72,7 @@ static unsigned objections(const struct report *report)
     facts.conflict = mirror.conflict;
     facts.rolled_back = mirror.rolled_back || mirror.rollback_pending;
     /* With `mirror-mode = behind` the local copy lags by design, and the remote has everything. */
-    facts.in_sync = mirror.in_sync || (guard->behind && mirror.copying && !mirror.initialising &&
+    facts.in_sync = mirror.in_sync || (latmon->behind && mirror.copying && !mirror.initialising &&
                                        mirror.complete & SIDE_BIT(SIDE_REMOTE));
     return canary_objections(report->total.tallies, &facts);
 }
@@ -84,7 +84,7 @@ static void add_verdict(struct report *report, unsigned raised)
     for (unsigned objection = 0; objection < OBJECTIONS; objection++)
         if (raised & 1U << objection)
             json_object_array_add(reasons, json_object_new_string(objection_words[objection]));
-    field_add_text(report->fields, "volume", report->guard->name);
+    field_add_text(report->fields, "volume", report->latmon->name);
     field_add_text(report->fields, "verdict", raised ? "no-go" : "go");
     field_add_number(report->fields, "since", report->total.started);
     json_object_object_add(report->fields, "reasons", reasons);
@@ -119,7 +119,7 @@ static json_object *describe_source(const struct source_history *source)
 
 static void add_figures(struct report *report)
 {
-    const struct guard *guard = report->guard;
+    const struct latency_monitor *latmon = report->latmon;
     const struct period *total = &report->total;
     json_object *latency = json_object_new_object();
 
@@ -131,30 +131,30 @@ static void add_figures(struct report *report)
     for (unsigned tally = 0; tally < TALLIES; tally++)
         field_add_number(report->fields, tally_keys[tally], total->tallies[tally]);
     json_object_object_add(report->fields, "last_verify",
-                           verify_record_to_json(guard->params.last_verify));
-    json_object_object_add(report->fields, "classes", guard_classes(guard));
-    json_object_object_add(report->fields, "decisions", json_object_get(guard->decisions));
+                           verify_record_to_json(latmon->params.last_verify));
+    json_object_object_add(report->fields, "classes", latmon_classes(latmon));
+    json_object_object_add(report->fields, "decisions", json_object_get(latmon->decisions));
 }
 
-void guard_call_report(struct guard *guard, struct call *call)
+void latmon_call_report(struct latency_monitor *latmon, struct call *call)
 {
     struct report *report;
     unsigned raised;
 
-    if (!guard_admit(guard, call))
+    if (!latmon_admit(latmon, call))
         return;
     report = calloc(1, sizeof(*report));
     if (!report) {
         call_fail(call, "out of memory");
         return;
     }
-    report->guard = guard;
+    report->latmon = latmon;
     report->fields = json_object_new_object();
-    guard_count_incidents(guard); /* which also gives an empty history its start */
-    history_total(&guard->history, &report->total);
+    latmon_count_incidents(latmon); /* which also gives an empty history its start */
+    history_total(&latmon->history, &report->total);
     raised = objections(report);
     add_verdict(report, raised);
     add_figures(report);
-    call_succeed(call, report->fields, "%s: %s", guard->name, raised ? "no-go" : "go");
+    call_succeed(call, report->fields, "%s: %s", latmon->name, raised ? "no-go" : "go");
     free(report);
 }

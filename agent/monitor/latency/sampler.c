@@ -192,7 +192,7 @@ struct rollback_policy *sampler_policy(const struct sampler *sampler)
     return (struct rollback_policy *)&sampler->policy;
 }
 
-void sampler_hold(struct sampler *sampler, uint64_t until)
+void sampler_maintain(struct sampler *sampler, uint64_t until)
 {
     if (until || sampler_held_for(sampler))
         rollback_start_afresh(&sampler->policy);

@@ -52,6 +52,6 @@ void sampler_free(struct sampler *sampler);
 
 struct rollback_policy *sampler_policy(const struct sampler *sampler);
 /* No automatic rollback before `until`, on the loop's clock; 0 ends the maintenance. */
-void sampler_hold(struct sampler *sampler, uint64_t until);
+void sampler_maintain(struct sampler *sampler, uint64_t until);
 /* The maintenance time that is left. */
 uint64_t sampler_held_for(const struct sampler *sampler);

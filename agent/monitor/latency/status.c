@@ -1,18 +1,18 @@
-/* The guard's state, as JSON and in words. */
+/* The latency monitor's state, as JSON and in words. */
 #include <string.h>
 
 #include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/monitor/latency/internal.h"
 
-bool guard_has_baseline(const struct guard *guard)
+bool latmon_has_baseline(const struct latency_monitor *latmon)
 {
-    return baseline_missing(&guard->policy->rules.baseline) != ALL_CLASSES;
+    return baseline_missing(&latmon->policy->rules.baseline) != ALL_CLASSES;
 }
 
-void guard_describe_baseline(const struct guard *guard, char text[CAUSE_TEXT_MAX])
+void latmon_describe_baseline(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
 {
-    const struct breach_rules *rules = &guard->policy->rules;
+    const struct breach_rules *rules = &latmon->policy->rules;
 
     text[0] = '\0';
     for (unsigned kind = 0; kind < IO_CLASSES; kind++)
@@ -24,9 +24,9 @@ void guard_describe_baseline(const struct guard *guard, char text[CAUSE_TEXT_MAX
         text_append(text, CAUSE_TEXT_MAX, "none yet");
 }
 
-void guard_describe_breach(const struct guard *guard, char text[CAUSE_TEXT_MAX])
+void latmon_describe_breach(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
 {
-    const struct rollback_policy *policy = guard->policy;
+    const struct rollback_policy *policy = latmon->policy;
     const struct breach *breach = &policy->breach;
     enum io_class kind = breach_worst_class(breach);
     uint64_t lasted = breach_time(breach);
@@ -45,22 +45,22 @@ void guard_describe_breach(const struct guard *guard, char text[CAUSE_TEXT_MAX])
             policy->settings.threshold * 100, time_phrase(lasted).text);
 }
 
-void guard_describe_doubt(const struct guard *guard, char text[CAUSE_TEXT_MAX])
+void latmon_describe_doubt(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
 {
     struct mirror_status mirror;
 
     text[0] = '\0';
-    if (mirror_status(guard->params.volume, &mirror) && mirror.in_doubt)
+    if (mirror_status(latmon->params.volume, &mirror) && mirror.in_doubt)
         text_append(text, CAUSE_TEXT_MAX, ". The local copy is %s", mirror.doubt);
 }
 
-bool guard_describe_slower(const struct guard *guard, char text[CAUSE_TEXT_MAX])
+bool latmon_describe_slower(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
 {
-    const struct breach *breach = &guard->policy->breach;
+    const struct breach *breach = &latmon->policy->breach;
     enum io_class kind;
 
     text[0] = '\0';
-    if (!breach_time(breach) || !rollback_local_is_slower(guard->policy, &kind))
+    if (!breach_time(breach) || !rollback_local_is_slower(latmon->policy, &kind))
         return false;
     text_append(text, CAUSE_TEXT_MAX,
                 "the local disk is slower than the degraded remote (p99 %s for %s)",
@@ -68,9 +68,9 @@ bool guard_describe_slower(const struct guard *guard, char text[CAUSE_TEXT_MAX])
     return true;
 }
 
-json_object *guard_classes(const struct guard *guard)
+json_object *latmon_classes(const struct latency_monitor *latmon)
 {
-    const struct rollback_policy *policy = guard->policy;
+    const struct rollback_policy *policy = latmon->policy;
     json_object *classes = json_object_new_object();
 
     for (unsigned kind = 0; kind < IO_CLASSES; kind++) {
@@ -93,18 +93,18 @@ json_object *guard_classes(const struct guard *guard)
 }
 
 /* Waiting for a class that the application may never use is not worth a mention. */
-json_object *guard_learning(const struct guard *guard)
+json_object *latmon_learning(const struct latency_monitor *latmon)
 {
-    const struct learner *learner = &guard->policy->learner;
+    const struct learner *learner = &latmon->policy->learner;
     json_object *object;
 
-    if (!learner->requested && guard_has_baseline(guard))
+    if (!learner->requested && latmon_has_baseline(latmon))
         return NULL;
     object = json_object_new_object();
     field_add_number(object, "duration_ns", learner->duration);
     field_add_number(object, "left_ns",
                      learner->duration - min_u64(learner->elapsed, learner->duration));
-    field_add_text(object, "paused", guard->policy->learning_paused);
+    field_add_text(object, "paused", latmon->policy->learning_paused);
     return object;
 }
 
@@ -135,10 +135,10 @@ static void note_background_load(const struct rollback_policy *policy, char text
                  "; the remote is slow under a resync or verify, which does not count as a breach");
 }
 
-static void describe_watch(const struct guard *guard, char text[CAUSE_TEXT_MAX])
+static void describe_watch(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
 {
-    const struct rollback_policy *policy = guard->policy;
-    uint64_t held = sampler_held_for(guard->sampler);
+    const struct rollback_policy *policy = latmon->policy;
+    uint64_t held = sampler_held_for(latmon->sampler);
     char slower[CAUSE_TEXT_MAX];
 
     text[0] = '\0';
@@ -147,13 +147,13 @@ static void describe_watch(const struct guard *guard, char text[CAUSE_TEXT_MAX])
     else if (held)
         text_append(text, CAUSE_TEXT_MAX, "by hand only: in maintenance for another %s",
                     time_phrase(held).text);
-    else if (guard_describe_slower(guard, slower))
+    else if (latmon_describe_slower(latmon, slower))
         text_append(text, CAUSE_TEXT_MAX, "by hand only: %s", slower);
     else if (breach_time(&policy->breach))
-        guard_describe_breach(guard, text);
+        latmon_describe_breach(latmon, text);
     else if (policy->settings.mode == ROLLBACK_OBSERVE)
         text_append(text, CAUSE_TEXT_MAX, "by hand only: rollback = observe");
-    else if (!guard_has_baseline(guard))
+    else if (!latmon_has_baseline(latmon))
         text_append(text, CAUSE_TEXT_MAX, "by hand or if the remote fails: %s%s",
                     policy->learning_paused ? "no baseline is learned while "
                                             : "the baseline is still being learned",
@@ -162,23 +162,23 @@ static void describe_watch(const struct guard *guard, char text[CAUSE_TEXT_MAX])
         text_append(text, CAUSE_TEXT_MAX, "armed");
 }
 
-static bool can_roll_back(const struct guard *guard, char reason[CAUSE_TEXT_MAX])
+static bool can_roll_back(const struct latency_monitor *latmon, char reason[CAUSE_TEXT_MAX])
 {
     struct mirror_status mirror;
     struct cause cause;
 
-    if (!mirror_status(guard->params.volume, &mirror)) {
+    if (!mirror_status(latmon->params.volume, &mirror)) {
         snprintf(reason, CAUSE_TEXT_MAX, "no mirror is running");
     } else if (mirror.rolled_back) {
         snprintf(reason, CAUSE_TEXT_MAX, "already rolled back; `nvpathctl rollforward %s` returns",
-                 guard->name);
+                 latmon->name);
     } else if (mirror.rollback_pending) {
         snprintf(reason, CAUSE_TEXT_MAX, "a rollback is under way: the local copy is catching up");
-    } else if (mirror_check_rollback(guard->params.volume, &cause) < 0) {
+    } else if (mirror_check_rollback(latmon->params.volume, &cause) < 0) {
         memcpy(reason, cause.text, CAUSE_TEXT_MAX);
     } else {
-        describe_watch(guard, reason);
-        note_background_load(guard->policy, reason);
+        describe_watch(latmon, reason);
+        note_background_load(latmon->policy, reason);
         if (mirror.in_doubt)
             text_append(reason, CAUSE_TEXT_MAX, "; the local copy is in doubt");
         return true;
@@ -205,16 +205,16 @@ static enum io_class leading_class(const struct rollback_policy *policy)
     return leader;
 }
 
-json_object *guard_status(const struct guard *guard)
+json_object *latmon_status(const struct latency_monitor *latmon)
 {
-    const struct rollback_policy *policy = guard->policy;
+    const struct rollback_policy *policy = latmon->policy;
     enum io_class kind = leading_class(policy);
     uint64_t baseline = policy->rules.baseline.classes[kind].p99;
     uint64_t p99 = policy->breach.classes[kind].last_p99;
     json_object *object = json_object_new_object();
     char reason[CAUSE_TEXT_MAX];
 
-    field_add_flag(object, "possible", can_roll_back(guard, reason));
+    field_add_flag(object, "possible", can_roll_back(latmon, reason));
     field_add_text(object, "reason", reason);
     field_add_text(object, "mode", rollback_mode_name(policy->settings.mode));
     field_add_real(object, "threshold", policy->settings.threshold);
@@ -224,11 +224,11 @@ json_object *guard_status(const struct guard *guard)
     field_add_optional(object, "p99_ns", p99, p99);
     field_add_number(object, "breach_ns", breach_time(&policy->breach));
     field_add_flag(object, "over_limit", is_over_limit(policy));
-    field_add_number(object, "local_slow_ns", guard->local_speed.slow_latency);
-    json_object_object_add(object, "last", guard_last_rollback(guard));
+    field_add_number(object, "local_slow_ns", latmon->local_speed.slow_latency);
+    json_object_object_add(object, "last", latmon_last_rollback(latmon));
     field_add_number(object, "after_ns", policy->settings.after);
-    field_add_number(object, "maintenance_ns", sampler_held_for(guard->sampler));
-    json_object_object_add(object, "learning", guard_learning(guard));
-    json_object_object_add(object, "classes", guard_classes(guard));
+    field_add_number(object, "maintenance_ns", sampler_held_for(latmon->sampler));
+    json_object_object_add(object, "learning", latmon_learning(latmon));
+    json_object_object_add(object, "classes", latmon_classes(latmon));
     return object;
 }

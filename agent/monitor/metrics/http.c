@@ -72,8 +72,8 @@ static void make_room(struct http *http)
 
 static void add_client(struct http *http, struct evhttp_connection *connection)
 {
-    const struct timeval patience = {(time_t)(http->params.patience / SEC),
-                                     (suseconds_t)(http->params.patience % SEC / USEC)};
+    const struct timeval timeout = {(time_t)(http->params.timeout / SEC),
+                                    (suseconds_t)(http->params.timeout % SEC / USEC)};
     struct client *client = calloc(1, sizeof(*client));
 
     if (client)
@@ -90,7 +90,7 @@ static void add_client(struct http *http, struct evhttp_connection *connection)
     list_append(&http->clients, &client->link);
     http->client_count++;
     evhttp_connection_set_closecb(connection, on_closed, client);
-    evtimer_add(client->deadline, &patience);
+    evtimer_add(client->deadline, &timeout);
 }
 
 /* By now evhttp has made the connection the argument of the stream's callbacks, or let go. */

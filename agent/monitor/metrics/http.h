@@ -13,7 +13,7 @@ struct http;
 
 struct http_params {
     struct event_base *base;
-    uint64_t patience; /* from connecting to the last byte of the answer */
+    uint64_t timeout; /* from connecting to the last byte of the answer */
     /* A client waits: call http_answer() later. */
     void (*asked)(void *context);
     void *context;

@@ -7,7 +7,7 @@
 #include "agent/monitor/metrics/http.h"
 #include "agent/runtime/log.h"
 
-#define CLIENT_PATIENCE (10 * SEC) /* Prometheus's default scrape timeout */
+#define CLIENT_TIMEOUT (10 * SEC) /* Prometheus's default scrape timeout */
 #define RETRY_SECONDS 5
 
 struct metrics {
@@ -34,7 +34,7 @@ static void on_page(void *context, struct evbuffer *page)
 static int try_listening(struct metrics *metrics)
 {
     static const struct timeval delay = {RETRY_SECONDS, 0};
-    const struct http_params params = {metrics->base, CLIENT_PATIENCE, on_asked, metrics};
+    const struct http_params params = {metrics->base, CLIENT_TIMEOUT, on_asked, metrics};
     int error = http_open(&params, (const struct sockaddr *)&metrics->address.address,
                           metrics->address.length, &metrics->http);
 

@@ -135,8 +135,8 @@ static void *run_survey(void *context)
     return NULL;
 }
 
-void numa_near_paths(const struct nic_source *source, const struct config *config,
-                     uint64_t patience, cpu_set_t *ret_near)
+void numa_near_paths(const struct nic_source *source, const struct config *config, uint64_t timeout,
+                     cpu_set_t *ret_near)
 {
     struct survey *survey;
     pthread_t thread;
@@ -152,7 +152,7 @@ void numa_near_paths(const struct nic_source *source, const struct config *confi
         free(survey);
         return;
     }
-    if (thread_join_within(thread, patience))
+    if (thread_join_within(thread, timeout))
         *ret_near = survey->near;
     release(survey);
 }

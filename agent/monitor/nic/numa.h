@@ -5,7 +5,7 @@
 #include "agent/monitor/nic/nic.h"
 
 /* How long the start may wait for routes and names. I/O is paused meanwhile in a restart. */
-#define NUMA_PATIENCE (200 * MSEC)
+#define NUMA_TIMEOUT (200 * MSEC)
 
 /* From a file that holds a list such as "0-3,8". Empty if it cannot be read. */
 void read_cpus(cpu_set_t *ret_cpus, const char *path);
@@ -18,11 +18,11 @@ uint64_t numa_rank(const struct path_config *path);
 
 /*
  * The CPUs next to the NICs of every volume's preferred paths. Empty if the machine has one node,
- * if none is known, or if finding out takes longer than `patience`; `source` may then still be in
+ * if none is known, or if finding out takes longer than `timeout`; `source` may then still be in
  * use.
  */
-void numa_near_paths(const struct nic_source *source, const struct config *config,
-                     uint64_t patience, cpu_set_t *ret_near);
+void numa_near_paths(const struct nic_source *source, const struct config *config, uint64_t timeout,
+                     cpu_set_t *ret_near);
 /* All CPUs of the nodes that `cpus` are on. */
 void numa_near_cpus(const char *sysfs, const cpu_set_t *cpus, cpu_set_t *ret_near);
 

@@ -17,7 +17,7 @@
 
 #define LOOK_EVERY (10 * MSEC)
 /* For every timeout but retry-floor, so that a busy machine does not look like a fault. */
-#define PATIENCE (5 * MINUTE)
+#define TIMEOUT (5 * MINUTE)
 
 static struct options options = {
     .read_percent = 70, .depth = 16, .workers = 1, .paths = 4, .ios = 1000000};
@@ -125,10 +125,10 @@ static void create_remote(void)
         .host = {.nqn = "nqn.2025-09.example:host", .id = {1}},
         .subsystem = BENCH_NQN,
         .nsid = 1,
-        .settings = {.keep_alive = PATIENCE,
-                     .no_path_timeout = PATIENCE,
-                     .io_timeout = PATIENCE,
-                     .connect_timeout = PATIENCE,
+        .settings = {.keep_alive = TIMEOUT,
+                     .no_path_timeout = TIMEOUT,
+                     .io_timeout = TIMEOUT,
+                     .connect_timeout = TIMEOUT,
                      .retry_floor = 2 * MSEC},
         .fence_memory = aligned_alloc(BENCH_BLOCK, fence_size),
         .known_quiet = true,
@@ -154,7 +154,7 @@ static void create_volume(void)
         .arena = arena,
         .remote = remote_copy(remote),
         .writes_lost = remote_loss_flag(remote),
-        .settings = {.mirror_timeout = PATIENCE, .no_path_timeout = PATIENCE},
+        .settings = {.mirror_timeout = TIMEOUT, .no_path_timeout = TIMEOUT},
         .events = &events,
     };
 
