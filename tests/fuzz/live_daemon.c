@@ -1,9 +1,11 @@
 #include "tests/fuzz/live_daemon.h"
 
+#include <fcntl.h>
 #include <fts.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -29,6 +31,7 @@ static struct kept {
     size_t size;
 } kept[32];
 static size_t kept_count;
+static struct stat kept_mirror;
 
 void live_configure(enum live_config config)
 {
@@ -127,7 +130,7 @@ static void keep_state(void)
         fts_open((char *[]){state_dir, runtime_dir, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     struct cause cause;
 
-    REQUIRE(tree);
+    REQUIRE(tree && stat(scratch_path("mirror.img"), &kept_mirror) == 0);
     for (const FTSENT *entry; (entry = fts_read(tree));) {
         struct kept *next = &kept[kept_count];
 
@@ -146,6 +149,9 @@ static void restore_state(void)
 {
     struct cause cause;
 
+    /* Or the last daemon's writes would count as someone else's. */
+    REQUIRE(utimensat(AT_FDCWD, scratch_path("mirror.img"),
+                      (struct timespec[]){kept_mirror.st_atim, kept_mirror.st_mtim}, 0) == 0);
     REQUIRE(remove_tree(state_dir) == 0 && remove_tree(runtime_dir) == 0);
     for (const struct kept *next = kept; next < kept + kept_count; next++)
         REQUIRE_OF((next->data ? file_replace(next->path, next->data, next->size, &cause)
