@@ -149,7 +149,8 @@ static bool has_written(const struct transfer *transfer)
 
 static bool has_read_a_difference(const struct transfer *transfer)
 {
-    return transfer->succeeded == BOTH_SIDES && !has_written(transfer) &&
+    return transfer->bg_io->kind == BG_IO_COMPARE && transfer->succeeded == BOTH_SIDES &&
+           !has_written(transfer) &&
            memcmp(transfer->buffers[SIDE_REMOTE]->data, transfer->buffers[SIDE_LOCAL]->data,
                   current_piece(transfer).length) != 0;
 }

@@ -52,21 +52,29 @@ static bool awaits_comparison(const struct mirror *mirror)
            !(resync_is_following(mirror) && mirror->resync.announced);
 }
 
+static void explain_change(const struct mirror *mirror, struct cause *reason)
+{
+    unsigned changed = mirror->wanted.changed;
+
+    if (changed == BOTH_SIDES && mirror->wanted.doubt.restored)
+        doubt_explain(mirror, reason);
+    else
+        cause_set(reason, 0,
+                  "%s changed while nvpath was stopped; choose the copy to keep with `nvpathctl "
+                  "mirror accept`",
+                  changed == BOTH_SIDES             ? "both copies were"
+                  : changed == SIDE_BIT(SIDE_LOCAL) ? "the local copy was"
+                                                    : "the remote copy was");
+}
+
 static void explain(const struct mirror *mirror, struct cause *reason)
 {
     if (mirror->saved.retired)
         cause_set(reason, 0, "the mirror has been retired");
     else if (mirror->wanted.conflict)
         conflict_explain(reason);
-    else if (mirror->wanted.changed == BOTH_SIDES && mirror->wanted.doubt.restored)
-        doubt_explain(mirror, reason);
     else if (mirror->wanted.changed)
-        cause_set(reason, 0,
-                  "%s changed while nvpath was stopped; choose the copy to keep with `nvpathctl "
-                  "mirror accept`",
-                  mirror->wanted.changed == BOTH_SIDES             ? "both copies were"
-                  : mirror->wanted.changed == SIDE_BIT(SIDE_LOCAL) ? "the local copy was"
-                                                                   : "the remote copy was");
+        explain_change(mirror, reason);
     else if (mirror->commit_error)
         cause_set(reason, 0, "cannot write the mirror's metadata: %s; check the disk that holds it",
                   strerror(-mirror->commit_error));

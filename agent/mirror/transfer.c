@@ -181,11 +181,11 @@ void transfer_answer(struct transfer *transfer, int error)
         release(transfer);
     if (queued)
         loop_cancel(channel->loop, &transfer->range.granted);
-    if (request) {
-        volume_channel_answer(channel, request, error);
-    } else {
+    if (bg_io) {
         bg_io->error = error;
         loop_post(channel->volume->params.loops->control, &bg_io->finish);
+    } else {
+        volume_channel_answer(channel, request, error);
     }
 }
 
