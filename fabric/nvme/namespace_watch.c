@@ -59,14 +59,13 @@ static void scan_failed(struct namespace_watch *watch)
         (void)admin_require_success(&watch->request);
 }
 
-/* With room for the namespaces, which SPDK up to 24.05 lists although asked for groups only. */
-static uint32_t ana_log_length(const struct admin *admin)
+static uint32_t ana_log_length(const struct namespace_watch *watch)
 {
-    const struct identified_controller *controller = &admin->controller;
+    const struct identified_controller *controller = &watch->admin->controller;
+    uint32_t namespaces = watch->long_ana_log ? controller->max_namespaces : 0;
     uint64_t room = min_u64(ADMIN_LOG_SIZE, controller->max_transfer);
 
-    return (uint32_t)min_u64(ana_log_size(controller->ana_groups, controller->max_namespaces),
-                             room);
+    return (uint32_t)min_u64(ana_log_size(controller->ana_groups, namespaces), room);
 }
 
 static bool is_usable(enum ana_state state)
@@ -81,7 +80,7 @@ static int find_ana_state(const struct namespace_watch *watch, enum ana_state *r
     enum ana_state state = admin->controller.has_ana ? ANA_UNKNOWN : ANA_OPTIMIZED;
 
     if (admin->controller.has_ana && watch->namespace.ana_group) {
-        int error = ana_log_find(admin->memory->log, ana_log_length(admin),
+        int error = ana_log_find(admin->memory->log, ana_log_length(watch),
                                  watch->namespace.ana_group, &state, failure);
 
         if (error)
@@ -131,6 +130,7 @@ static void conclude(struct namespace_watch *watch)
     struct admin *admin = watch->admin;
     struct controller_info info;
     struct failure failure;
+    int error;
 
     if (watch->state == SCAN_STOPPED)
         return;
@@ -140,7 +140,14 @@ static void conclude(struct namespace_watch *watch)
     }
     identify_describe(&admin->controller, &watch->namespace, &info);
     info.keep_alive = admin->keep_alive.granted;
-    if (find_ana_state(watch, &info.ana, &failure) || check_transition(watch, info.ana, &failure)) {
+    error = find_ana_state(watch, &info.ana, &failure);
+    /* SPDK up to 24.05 overflows the log with namespaces, although asked for groups only. */
+    if (error && !watch->long_ana_log) {
+        watch->long_ana_log = true;
+        end_scan(watch, SCAN_GAP);
+        return;
+    }
+    if (error || check_transition(watch, info.ana, &failure)) {
         admin_fail(admin, &failure);
         return;
     }
@@ -227,7 +234,7 @@ static void read_ana_log(struct namespace_watch *watch)
     if (admin->controller.has_ana)
         submit(watch, "Get Log Page (ANA)",
                command_get_log(NVME_LOG_LID_ANA, LOG_GROUPS_ONLY, 0, admin->memory->log,
-                               ana_log_length(admin)),
+                               ana_log_length(watch)),
                ana_log_read);
     else
         read_namespace(watch);

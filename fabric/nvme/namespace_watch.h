@@ -24,6 +24,7 @@ struct namespace_watch {
     uint64_t timeout;        /* of each command */
     uint64_t last_scan;      /* when it ended */
     bool change_log_unread;  /* the controller reports no further change until it is read */
+    bool long_ana_log;       /* with room for namespaces */
     bool changed_in_scan;    /* so its commands may have described two different disks */
     unsigned wasted_scans;   /* in a row */
     uint64_t changing_since; /* in ANA_CHANGE; or 0 */
