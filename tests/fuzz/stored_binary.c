@@ -78,7 +78,8 @@ static void read_dirty_map(struct store *store, uint64_t volume_size)
     struct dirty_map map;
     uint64_t total = 0;
 
-    dirty_map_init(&map, volume_size, calloc(dirty_word_count(volume_size), sizeof(uint64_t)));
+    dirty_map_init(&map, volume_size,
+                   calloc(dirty_word_count(volume_size), sizeof(_Atomic uint64_t)));
     REQUIRE(metadata_load_dirty_map(store, &map, checksum + 1) == -EBADMSG &&
             dirty_chunks(&map) == 0);
     REQUIRE(metadata_load_dirty_map(store, &map, checksum) == 0);

@@ -76,7 +76,8 @@ static void test_mirror_metadata_1(void **state)
     assert_int_equal(metadata.samples[SIDE_LOCAL].extents[0].length, 0);
     assert_false(metadata.changed || metadata.conflict || metadata.written_at);
 
-    dirty_map_init(&map, VOLUME_SIZE, calloc(dirty_word_count(VOLUME_SIZE), sizeof(uint64_t)));
+    dirty_map_init(&map, VOLUME_SIZE,
+                   calloc(dirty_word_count(VOLUME_SIZE), sizeof(_Atomic uint64_t)));
     assert_int_equal(metadata_load_dirty_map(&store, &map, metadata.dirty_map_checksum), 0);
     assert_int_equal(dirty_bytes(&map), 12 * KIB);
     assert_int_equal(dirty_next(&map, 0, MIB).offset, 5 * MIB);
