@@ -16,6 +16,8 @@ follow() {
   echo "$OUTPUT"
 }
 
+says_safe() { [[ $(nvpathctl status) == *'safe: both copies are complete'* ]]; }
+
 TIME_LIMIT["from_nvme_connect_to_a_monitored_mount"]=180
 case_from_nvme_connect_to_a_monitored_mount() {
   service_install
@@ -30,7 +32,8 @@ case_from_nvme_connect_to_a_monitored_mount() {
 
   follow target
   follow getting-started
-  expect_match "$OUTPUT" 'safe: both copies are complete'
+  expect_match "$OUTPUT" 'both copies are complete'
+  await 60 says_safe
   expect_match "$OUTPUT" 'nvpath: 1 volume'
   expect_match "$OUTPUT" 'nvpath_mirror_in_sync\{volume="data"\} 1'
   VOLUME=data await_status 'link(1).ana == "optimized" and link(2).use == "standby-ana"'
