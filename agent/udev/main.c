@@ -11,17 +11,58 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/config/config.h"
+#include "agent/state/mirror_record.h"
 #include "agent/udev/members.h"
 #include "agent/udev/mirror_links.h"
 
 #define EXIT_USAGE 2
 #define HOLD_CHECK_MICROSECONDS 50000
 
-static bool is_hidden(json_object *members, const char *path)
+static bool has_link(const char *links, const char *link)
+{
+    size_t length = strlen(link);
+
+    for (const char *at = links; (at = strstr(at, link)); at++)
+        if ((at == links || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0'))
+            return true;
+    return false;
+}
+
+static bool is_configured(const char *links, dev_t number)
+{
+    struct config *config;
+    struct cause ignored; /* nvpathd reports it */
+    bool found = false;
+
+    if (config_load(NULL, &config, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < config->volume_count && !found; i++) {
+        const char *mirror = config->volumes[i].mirror;
+        struct stat status;
+
+        found = mirror &&
+                (has_link(links, mirror) || (stat(mirror, &status) == 0 &&
+                                             S_ISBLK(status.st_mode) && status.st_rdev == number));
+    }
+    config_free(config);
+    return found;
+}
+
+/* As on a host that does not keep its /etc, before /var is mounted. */
+static bool members_are_unknown(void)
+{
+    return access(MEMBERS_FILE, F_OK) < 0 && access(DEFAULT_STATE_DIR "/" STATE_VOLUMES, F_OK) < 0;
+}
+
+static bool is_hidden(json_object *members, const char *path, const char *links, dev_t number)
 {
     char id[LOCAL_ID_SIZE];
 
-    return disk_id_at(path, id) && members_hide(members, id);
+    if (members_are_unknown())
+        return is_configured(links, number);
+    return json_object_array_length(members) > 0 && disk_id_at(path, id) &&
+           members_hide(members, id);
 }
 
 static bool parent_is_hidden(json_object *members, dev_t number)
@@ -31,24 +72,23 @@ static bool parent_is_hidden(json_object *members, dev_t number)
     struct udev_device *parent =
         device ? udev_device_get_parent_with_subsystem_devtype(device, "block", "disk") : NULL;
     const char *node = parent ? udev_device_get_devnode(parent) : NULL;
-    bool found = node && is_hidden(members, node);
+    /* The disk's event comes before its partitions', so its links exist by now. */
+    bool found = node && is_hidden(members, node, "", udev_device_get_devnum(parent));
 
     udev_device_unref(device);
     udev_unref(udev);
     return found;
 }
 
-static enum mirror_role role_of(const char *path, dev_t number)
+static enum mirror_role role_of(const char *path, const char *links, dev_t number)
 {
     json_object *members = members_current(&system_member_files);
     enum mirror_role role = NOT_A_MIRROR;
 
-    if (json_object_array_length(members) > 0) {
-        if (is_hidden(members, path))
-            role = IS_MIRROR;
-        else if (parent_is_hidden(members, number))
-            role = INSIDE_MIRROR;
-    }
+    if (is_hidden(members, path, links, number))
+        role = IS_MIRROR;
+    else if (parent_is_hidden(members, number))
+        role = INSIDE_MIRROR;
     json_object_put(members);
     return role;
 }
@@ -78,9 +118,11 @@ int main(int argc, char **argv)
     }
     if (holding)
         return hold(argv[2], argv[0]);
-    role = role_of(argv[1], status.st_rdev);
+    if (!links)
+        links = "";
+    role = role_of(argv[1], links, status.st_rdev);
     if (role == NOT_A_MIRROR)
         return EXIT_FAILURE;
-    print_safe_links(stdout, links ? links : "", role);
+    print_safe_links(stdout, links, role);
     return EXIT_SUCCESS;
 }
