@@ -119,7 +119,7 @@ case_uuid_names_the_volume_and_never_the_mirror() {
   refute test -L "$BY_UUID"
   refute test -L /dev/disk/by-label/data
 
-  # Without the daemon: by the saved state alone, then by the list of members alone.
+  # Without the daemon: by the saved state alone, the list of members alone, the configuration alone.
   systemctl stop nvpath-members
   mv "$MEMBERS" "$WORK/members"
   coldplug "$DISK"
@@ -130,6 +130,9 @@ case_uuid_names_the_volume_and_never_the_mirror() {
   refute test -L "$BY_UUID"
   expect_match "$(udevadm info "$DISK")" 'disk/by-diskseq/.*ID_FS_TYPE=nvpath_member'
   rm "$MEMBERS"
+  coldplug "$DISK"
+  refute test -L "$BY_UUID"
+  : >"$CONFIG"
   coldplug "$DISK"
   links_to "$BY_UUID" "$DISK"
 }
