@@ -19,16 +19,6 @@
 #define EXIT_USAGE 2
 #define HOLD_CHECK_MICROSECONDS 50000
 
-static bool has_link(const char *links, const char *link)
-{
-    size_t length = strlen(link);
-
-    for (const char *at = links; (at = strstr(at, link)); at++)
-        if ((at == links || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0'))
-            return true;
-    return false;
-}
-
 static bool is_configured(const char *links, dev_t number)
 {
     struct config *config;

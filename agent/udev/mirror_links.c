@@ -1,6 +1,5 @@
 #include "agent/udev/mirror_links.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 #define DEV_PREFIX "/dev/"
@@ -10,6 +9,14 @@ static size_t next_word(const char **at)
 {
     *at += strspn(*at, " ");
     return strcspn(*at, " ");
+}
+
+bool has_link(const char *links, const char *link)
+{
+    for (size_t length; (length = next_word(&links)) > 0; links += length)
+        if (length == strlen(link) && memcmp(links, link, length) == 0)
+            return true;
+    return false;
 }
 
 static bool starts_with(const char *text, const char *prefix)
