@@ -458,11 +458,10 @@ static void restored_metadata_serves_nothing_stale(void **state)
     keep(SIDE_LOCAL);
 }
 
-static void metadata_that_was_only_moved_serves_once_the_copies_prove_equal(void **state)
+static void start_with_moved_metadata(void)
 {
     struct metadata backup;
 
-    (void)state;
     start_and_use();
     scenario_rest();
     stop();
@@ -470,22 +469,20 @@ static void metadata_that_was_only_moved_serves_once_the_copies_prove_equal(void
     restore_backup(&backup);
     start_after(MINUTE);
     assert_false(world_run_until(world_is_serving, SEC));
+}
+
+static void metadata_that_was_only_moved_serves_once_the_copies_prove_equal(void **state)
+{
+    (void)state;
+    start_with_moved_metadata();
     world_await(world_is_in_sync, MINUTE, "the comparison");
     world_finish();
 }
 
 static void moved_metadata_is_compared_however_many_rechecks_are_due(void **state)
 {
-    struct metadata backup;
-
     (void)state;
-    start_and_use();
-    scenario_rest();
-    stop();
-    backup = store.record;
-    restore_backup(&backup);
-    start_after(MINUTE);
-    assert_false(world_run_until(world_is_serving, SEC));
+    start_with_moved_metadata();
     thread_enter(agent.loops->control);
     for (uint64_t i = 0; i <= RECHECKS_STORED; i++)
         volume_recheck(agent.volume, i * 8 * 4096, 4096);
