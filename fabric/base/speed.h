@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 /* Also for a function that is compiled once for each value of a constant argument. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
