@@ -1,12 +1,13 @@
 #include "fabric/rdma/qp_io.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #include "fabric/nvme/capsule.h"
-#include "fabric/rdma/cq_poller.h"
 
 #define BATCH 32U
 #define UNSIGNALLED_MAX 16U
+#define EVENTS_PER_ACK 1024U
 /* Marks a send's wr_id; the rest is its number. A failed completion's opcode means nothing. */
 #define SEND_ID (UINT64_C(1) << 63)
 
@@ -21,7 +22,8 @@ struct request {
 struct traffic {
     struct queue *queue;
     struct pair *pair;
-    struct cq_poller cq_poller;
+    struct watch watch;
+    struct timer next_look; /* set whenever the completion queue is not armed */
     struct task flush;
 
     struct link unsent;
@@ -238,9 +240,8 @@ static void handle_error(struct queue *queue, const struct ibv_wc *completion)
 }
 
 /* Ends, because nothing is posted from in here. */
-static int drain(struct cq_poller *cq_poller)
+static int drain(struct traffic *traffic)
 {
-    struct traffic *traffic = container_of(cq_poller, struct traffic, cq_poller);
     struct ibv_wc completions[BATCH];
     int count;
 
@@ -260,6 +261,60 @@ static int drain(struct cq_poller *cq_poller)
     return count < 0 ? -EIO : 0;
 }
 
+/*
+ * An event costs an interrupt and a system call, so while its loop spins a completion queue is left
+ * unarmed and read at every turn. Otherwise it is armed before draining, or a completion in between
+ * would wake nobody.
+ */
+static int look(struct traffic *traffic)
+{
+    struct loop *loop = traffic->queue->params.owner;
+
+    if (loop->spinning)
+        loop_timer_set(loop, &traffic->next_look, loop_now(loop) + 1);
+    else if (ibv_req_notify_cq(traffic->pair->cq, 0))
+        return -EIO;
+    return drain(traffic);
+}
+
+static void lose_device(struct queue *queue)
+{
+    queue_fail(queue, -EIO, "the RDMA device stopped delivering completions; see the kernel's log");
+}
+
+static void look_is_due(struct timer *timer)
+{
+    struct traffic *traffic = container_of(timer, struct traffic, next_look);
+
+    if (!queue_has_failed(traffic->queue) && look(traffic))
+        lose_device(traffic->queue);
+}
+
+static int take_event(struct traffic *traffic, unsigned events)
+{
+    struct pair *pair = traffic->pair;
+    struct ibv_cq *cq;
+    void *context;
+
+    if (ibv_get_cq_event(pair->channel, &cq, &context))
+        return (errno == EAGAIN || errno == EINTR) && !(events & (POLLERR | POLLHUP)) ? 0 : -EIO;
+    if (++pair->unacknowledged_events == EVENTS_PER_ACK) {
+        ibv_ack_cq_events(cq, EVENTS_PER_ACK);
+        pair->unacknowledged_events = 0;
+    }
+    return look(traffic);
+}
+
+static void channel_ready(struct watch *watch, unsigned events)
+{
+    struct traffic *traffic = container_of(watch, struct traffic, watch);
+
+    if (take_event(traffic, events))
+        lose_device(traffic->queue);
+    if (queue_has_failed(traffic->queue))
+        qp_io_stop(traffic);
+}
+
 struct traffic *qp_io_create(struct queue *queue, struct pair *pair)
 {
     struct traffic *traffic =
@@ -269,7 +324,7 @@ struct traffic *qp_io_create(struct queue *queue, struct pair *pair)
         return NULL;
     traffic->queue = queue;
     traffic->pair = pair;
-    cq_poller_init(&traffic->cq_poller, queue, pair, drain);
+    timer_init(&traffic->next_look, look_is_due);
     task_init(&traffic->flush, flush);
     list_init(&traffic->unsent);
     list_init(&traffic->in_flight);
@@ -278,11 +333,17 @@ struct traffic *qp_io_create(struct queue *queue, struct pair *pair)
 
 void qp_io_start(struct traffic *traffic)
 {
-    cq_poller_start(&traffic->cq_poller);
+    int error;
+
+    traffic->watch = (struct watch){.fd = traffic->pair->channel->fd, .ready = channel_ready};
+    error = loop_watch(traffic->queue->params.owner, &traffic->watch, POLLIN);
+    if (error)
+        queue_fail(traffic->queue, error, "cannot wait for RDMA completions: %s", strerror(-error));
 }
 
 void qp_io_stop(struct traffic *traffic)
 {
     loop_cancel(traffic->queue->params.owner, &traffic->flush);
-    cq_poller_stop(&traffic->cq_poller);
+    timer_stop(&traffic->next_look);
+    loop_watch(traffic->queue->params.owner, &traffic->watch, 0);
 }
