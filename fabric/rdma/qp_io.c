@@ -19,7 +19,7 @@ struct request {
     struct cqe answer;
 };
 
-struct traffic {
+struct qp_io {
     struct queue *queue;
     struct pair *pair;
     struct watch watch;
@@ -50,24 +50,23 @@ static const struct ibv_mr *region_of(const struct pair *pair, const struct comm
     abort(); /* the caller broke the contract of `data` */
 }
 
-static bool fits_in_capsule(const struct traffic *traffic, const struct command *command)
+static bool fits_in_capsule(const struct qp_io *io, const struct command *command)
 {
-    const struct queue_params *params = &traffic->queue->params;
+    const struct queue_params *params = &io->queue->params;
 
     return command->direction == DATA_TO_TARGET && command->length <= params->in_capsule_max &&
-           params->qid != 0 && command->sqe.opcode != OPCODE_FABRICS &&
-           traffic->pair->can_carry_data;
+           params->qid != 0 && command->sqe.opcode != OPCODE_FABRICS && io->pair->can_carry_data;
 }
 
-static void describe_send(struct traffic *traffic, struct request *request,
-                          struct ibv_send_wr *send, struct ibv_sge pieces[PAIR_SEND_PIECES])
+static void describe_send(struct qp_io *io, struct request *request, struct ibv_send_wr *send,
+                          struct ibv_sge pieces[PAIR_SEND_PIECES])
 {
-    const struct pair *pair = traffic->pair;
+    const struct pair *pair = io->pair;
     const struct command *command = request->command;
-    struct sqe *sqe = &pair->commands[request - traffic->requests];
+    struct sqe *sqe = &pair->commands[request - io->requests];
     uint32_t size = sizeof(*sqe);
 
-    request->send_number = ++traffic->last_posted;
+    request->send_number = ++io->last_posted;
     *sqe = command->sqe;
     pieces[0] = (struct ibv_sge){(uintptr_t)sqe, size, pair->capsule_mr->lkey};
     *send = (struct ibv_send_wr){.wr_id = SEND_ID | request->send_number,
@@ -76,7 +75,7 @@ static void describe_send(struct traffic *traffic, struct request *request,
                                  .opcode = IBV_WR_SEND};
     if (command->direction == DATA_NONE || command->length == 0) {
         sqe->sgl = sgl_keyed(NULL, 0, 0);
-    } else if (fits_in_capsule(traffic, command)) {
+    } else if (fits_in_capsule(io, command)) {
         sqe->sgl = sgl_plain(SGL_IN_CAPSULE, command->length);
         pieces[send->num_sge++] = (struct ibv_sge){(uintptr_t)command->data, command->length,
                                                    region_of(pair, command)->lkey};
@@ -87,18 +86,18 @@ static void describe_send(struct traffic *traffic, struct request *request,
     if (size <= pair->inline_max)
         send->send_flags = IBV_SEND_INLINE;
     else
-        list_append(&traffic->in_flight, &request->link);
+        list_append(&io->in_flight, &request->link);
 }
 
-static bool can_send(const struct traffic *traffic)
+static bool can_send(const struct qp_io *io)
 {
-    return !list_empty(&traffic->unsent) &&
-           traffic->last_posted - traffic->last_finished < traffic->pair->send_capacity;
+    return !list_empty(&io->unsent) &&
+           io->last_posted - io->last_finished < io->pair->send_capacity;
 }
 
-static int post_sends(struct traffic *traffic)
+static int post_sends(struct qp_io *io)
 {
-    uint64_t run_max = min_u64(UNSIGNALLED_MAX, traffic->pair->send_capacity / 2);
+    uint64_t run_max = min_u64(UNSIGNALLED_MAX, io->pair->send_capacity / 2);
     struct ibv_sge pieces[BATCH][PAIR_SEND_PIECES];
     struct ibv_send_wr sends[BATCH];
     struct ibv_send_wr *refused;
@@ -106,89 +105,88 @@ static int post_sends(struct traffic *traffic)
     unsigned count = 0;
 
     do {
-        struct request *request = container_of(list_pop(&traffic->unsent), struct request, link);
+        struct request *request = container_of(list_pop(&io->unsent), struct request, link);
 
-        describe_send(traffic, request, &sends[count], pieces[count]);
+        describe_send(io, request, &sends[count], pieces[count]);
         all_inline &= sends[count].send_flags == IBV_SEND_INLINE;
         if (count > 0)
             sends[count - 1].next = &sends[count];
-    } while (++count < BATCH && can_send(traffic));
-    if (!all_inline || traffic->last_posted - traffic->last_signalled >= run_max) {
+    } while (++count < BATCH && can_send(io));
+    if (!all_inline || io->last_posted - io->last_signalled >= run_max) {
         sends[count - 1].send_flags |= IBV_SEND_SIGNALED;
-        traffic->last_signalled = traffic->last_posted;
+        io->last_signalled = io->last_posted;
     }
-    return ibv_post_send(traffic->pair->qp, sends, &refused);
+    return ibv_post_send(io->pair->qp, sends, &refused);
 }
 
-static int post_receives(struct traffic *traffic)
+static int post_receives(struct qp_io *io)
 {
-    unsigned count = (unsigned)min_u64(traffic->spent_count, BATCH);
+    unsigned count = (unsigned)min_u64(io->spent_count, BATCH);
     struct ibv_recv_wr receives[BATCH];
     struct ibv_recv_wr *refused;
     struct ibv_sge pieces[BATCH];
 
     for (unsigned i = 0; i < count; i++) {
-        pair_describe_receive(traffic->pair, traffic->spent_receives[--traffic->spent_count],
-                              &receives[i], &pieces[i]);
+        pair_describe_receive(io->pair, io->spent_receives[--io->spent_count], &receives[i],
+                              &pieces[i]);
         if (i > 0)
             receives[i - 1].next = &receives[i];
     }
-    return ibv_post_recv(traffic->pair->qp, receives, &refused);
+    return ibv_post_recv(io->pair->qp, receives, &refused);
 }
 
 /* Receives go first, so that no answer can find the receive queue empty. */
 static void flush(struct task *task)
 {
-    struct traffic *traffic = container_of(task, struct traffic, flush);
+    struct qp_io *io = container_of(task, struct qp_io, flush);
     int error = 0;
 
-    if (queue_has_failed(traffic->queue))
+    if (queue_has_failed(io->queue))
         return;
-    while (!error && traffic->spent_count > 0)
-        error = post_receives(traffic);
-    while (!error && can_send(traffic))
-        error = post_sends(traffic);
+    while (!error && io->spent_count > 0)
+        error = post_receives(io);
+    while (!error && can_send(io))
+        error = post_sends(io);
     if (error)
-        queue_fail(traffic->queue, -EIO,
-                   "the RDMA device refused a request: %s; see the kernel's log",
+        queue_fail(io->queue, -EIO, "the RDMA device refused a request: %s; see the kernel's log",
                    strerror(abs(error)));
 }
 
-void qp_io_send(struct traffic *traffic, struct command *command)
+void qp_io_send(struct qp_io *io, struct command *command)
 {
-    struct request *request = &traffic->requests[queue_slot_of(le16toh(command->sqe.cid))];
+    struct request *request = &io->requests[queue_slot_of(le16toh(command->sqe.cid))];
 
     request->command = command;
     request->send_number = 0;
     request->answered = false;
-    list_append(&traffic->unsent, &request->link);
-    loop_defer(traffic->queue->params.owner, &traffic->flush);
+    list_append(&io->unsent, &request->link);
+    loop_defer(io->queue->params.owner, &io->flush);
 }
 
-static void handle_sent(struct traffic *traffic, uint64_t number)
+static void handle_sent(struct qp_io *io, uint64_t number)
 {
-    traffic->last_finished = number;
-    while (!list_empty(&traffic->in_flight)) {
-        struct request *request = container_of(traffic->in_flight.next, struct request, link);
+    io->last_finished = number;
+    while (!list_empty(&io->in_flight)) {
+        struct request *request = container_of(io->in_flight.next, struct request, link);
 
         if (request->send_number > number)
             break;
         list_remove(&request->link);
         if (request->answered)
-            queue_complete(traffic->queue, request->command, &request->answer, COMMAND_ANSWERED);
+            queue_complete(io->queue, request->command, &request->answer, COMMAND_ANSWERED);
     }
-    if (!list_empty(&traffic->unsent))
-        loop_defer(traffic->queue->params.owner, &traffic->flush);
+    if (!list_empty(&io->unsent))
+        loop_defer(io->queue->params.owner, &io->flush);
 }
 
-static void handle_response(struct traffic *traffic, const struct ibv_wc *completion)
+static void handle_response(struct qp_io *io, const struct ibv_wc *completion)
 {
-    struct queue *queue = traffic->queue;
-    struct cqe cqe = traffic->pair->responses[completion->wr_id];
+    struct queue *queue = io->queue;
+    struct cqe cqe = io->pair->responses[completion->wr_id];
     struct request *request;
 
     /* Reposted with the next send: until then, the others cover every outstanding command. */
-    traffic->spent_receives[traffic->spent_count++] = (uint16_t)completion->wr_id;
+    io->spent_receives[io->spent_count++] = (uint16_t)completion->wr_id;
     if (completion->opcode != IBV_WC_RECV || completion->byte_len != sizeof(cqe)) {
         queue_fail(queue, -EPROTO,
                    "the target sent %u bytes that are not a completion" BREACH_REMEDY,
@@ -197,7 +195,7 @@ static void handle_response(struct traffic *traffic, const struct ibv_wc *comple
     }
     if (!capsule_match(queue, &cqe))
         return;
-    request = &traffic->requests[queue_slot_of(le16toh(cqe.cid))];
+    request = &io->requests[queue_slot_of(le16toh(cqe.cid))];
     if (request->answered || request->send_number == 0) {
         queue_fail(queue, -EPROTO, "the target answered command %#x %s" BREACH_REMEDY,
                    le16toh(cqe.cid), request->answered ? "twice" : "before it was sent");
@@ -240,22 +238,22 @@ static void handle_error(struct queue *queue, const struct ibv_wc *completion)
 }
 
 /* Ends, because nothing is posted from in here. */
-static int drain(struct traffic *traffic)
+static int drain(struct qp_io *io)
 {
     struct ibv_wc completions[BATCH];
     int count;
 
     do {
-        count = ibv_poll_cq(traffic->pair->cq, BATCH, completions);
-        for (int i = 0; i < count && !queue_has_failed(traffic->queue); i++) {
+        count = ibv_poll_cq(io->pair->cq, BATCH, completions);
+        for (int i = 0; i < count && !queue_has_failed(io->queue); i++) {
             const struct ibv_wc *completion = &completions[i];
 
             if (completion->status != IBV_WC_SUCCESS)
-                handle_error(traffic->queue, completion);
+                handle_error(io->queue, completion);
             else if (completion->wr_id & SEND_ID)
-                handle_sent(traffic, completion->wr_id & ~SEND_ID);
+                handle_sent(io, completion->wr_id & ~SEND_ID);
             else
-                handle_response(traffic, completion);
+                handle_response(io, completion);
         }
     } while (count == BATCH);
     return count < 0 ? -EIO : 0;
@@ -266,15 +264,15 @@ static int drain(struct traffic *traffic)
  * unarmed and read at every turn. Otherwise it is armed before draining, or a completion in between
  * would wake nobody.
  */
-static int look(struct traffic *traffic)
+static int look(struct qp_io *io)
 {
-    struct loop *loop = traffic->queue->params.owner;
+    struct loop *loop = io->queue->params.owner;
 
     if (loop->spinning)
-        loop_timer_set(loop, &traffic->next_look, loop_now(loop) + 1);
-    else if (ibv_req_notify_cq(traffic->pair->cq, 0))
+        loop_timer_set(loop, &io->next_look, loop_now(loop) + 1);
+    else if (ibv_req_notify_cq(io->pair->cq, 0))
         return -EIO;
-    return drain(traffic);
+    return drain(io);
 }
 
 static void lose_device(struct queue *queue)
@@ -284,15 +282,15 @@ static void lose_device(struct queue *queue)
 
 static void look_is_due(struct timer *timer)
 {
-    struct traffic *traffic = container_of(timer, struct traffic, next_look);
+    struct qp_io *io = container_of(timer, struct qp_io, next_look);
 
-    if (!queue_has_failed(traffic->queue) && look(traffic))
-        lose_device(traffic->queue);
+    if (!queue_has_failed(io->queue) && look(io))
+        lose_device(io->queue);
 }
 
-static int take_event(struct traffic *traffic, unsigned events)
+static int take_event(struct qp_io *io, unsigned events)
 {
-    struct pair *pair = traffic->pair;
+    struct pair *pair = io->pair;
     struct ibv_cq *cq;
     void *context;
 
@@ -302,48 +300,47 @@ static int take_event(struct traffic *traffic, unsigned events)
         ibv_ack_cq_events(cq, EVENTS_PER_ACK);
         pair->unacknowledged_events = 0;
     }
-    return look(traffic);
+    return look(io);
 }
 
 static void channel_ready(struct watch *watch, unsigned events)
 {
-    struct traffic *traffic = container_of(watch, struct traffic, watch);
+    struct qp_io *io = container_of(watch, struct qp_io, watch);
 
-    if (take_event(traffic, events))
-        lose_device(traffic->queue);
-    if (queue_has_failed(traffic->queue))
-        qp_io_stop(traffic);
+    if (take_event(io, events))
+        lose_device(io->queue);
+    if (queue_has_failed(io->queue))
+        qp_io_stop(io);
 }
 
-struct traffic *qp_io_create(struct queue *queue, struct pair *pair)
+struct qp_io *qp_io_create(struct queue *queue, struct pair *pair)
 {
-    struct traffic *traffic =
-        calloc(1, sizeof(*traffic) + queue->params.depth * sizeof(struct request));
+    struct qp_io *io = calloc(1, sizeof(*io) + queue->params.depth * sizeof(struct request));
 
-    if (!traffic)
+    if (!io)
         return NULL;
-    traffic->queue = queue;
-    traffic->pair = pair;
-    timer_init(&traffic->next_look, look_is_due);
-    task_init(&traffic->flush, flush);
-    list_init(&traffic->unsent);
-    list_init(&traffic->in_flight);
-    return traffic;
+    io->queue = queue;
+    io->pair = pair;
+    timer_init(&io->next_look, look_is_due);
+    task_init(&io->flush, flush);
+    list_init(&io->unsent);
+    list_init(&io->in_flight);
+    return io;
 }
 
-void qp_io_start(struct traffic *traffic)
+void qp_io_start(struct qp_io *io)
 {
     int error;
 
-    traffic->watch = (struct watch){.fd = traffic->pair->channel->fd, .ready = channel_ready};
-    error = loop_watch(traffic->queue->params.owner, &traffic->watch, POLLIN);
+    io->watch = (struct watch){.fd = io->pair->channel->fd, .ready = channel_ready};
+    error = loop_watch(io->queue->params.owner, &io->watch, POLLIN);
     if (error)
-        queue_fail(traffic->queue, error, "cannot wait for RDMA completions: %s", strerror(-error));
+        queue_fail(io->queue, error, "cannot wait for RDMA completions: %s", strerror(-error));
 }
 
-void qp_io_stop(struct traffic *traffic)
+void qp_io_stop(struct qp_io *io)
 {
-    loop_cancel(traffic->queue->params.owner, &traffic->flush);
-    timer_stop(&traffic->next_look);
-    loop_watch(traffic->queue->params.owner, &traffic->watch, 0);
+    loop_cancel(io->queue->params.owner, &io->flush);
+    timer_stop(&io->next_look);
+    loop_watch(io->queue->params.owner, &io->watch, 0);
 }

@@ -39,7 +39,7 @@ struct connection {
     struct cm_connect cm_connect;
     struct cause cause;
 
-    struct traffic *traffic;
+    struct qp_io *io;
     struct job stop_job;
     atomic_bool stopping; /* what the CM reports from now on is our own doing */
 };
@@ -109,7 +109,7 @@ static void destroyed(struct task *task)
         device_leave(&connection->user);
     report_closed(&connection->timeout);
     release_transport(connection->rdma);
-    free(connection->traffic);
+    free(connection->io);
     free(connection);
 }
 
@@ -210,8 +210,8 @@ static int open_queue(struct queue *queue, struct cause *cause)
     struct connection *connection = calloc(1, sizeof(*connection));
 
     if (connection)
-        connection->traffic = qp_io_create(queue, &connection->cm_connect.pair);
-    if (!connection || !connection->traffic) {
+        connection->io = qp_io_create(queue, &connection->cm_connect.pair);
+    if (!connection || !connection->io) {
         free(connection);
         return cause_set(cause, -ENOMEM, "out of memory for an RDMA connection");
     }
@@ -242,14 +242,14 @@ static void start_queue(struct queue *queue)
 {
     struct connection *connection = queue->connection;
 
-    qp_io_start(connection->traffic);
+    qp_io_start(connection->io);
 }
 
 static void send_command(struct queue *queue, struct command *command)
 {
     struct connection *connection = queue->connection;
 
-    qp_io_send(connection->traffic, command);
+    qp_io_send(connection->io, command);
 }
 
 static void abort_pair(struct job *job)
@@ -269,7 +269,7 @@ static void stop_queue(struct queue *queue)
     struct connection *connection = queue->connection;
 
     atomic_store(&connection->stopping, true);
-    qp_io_stop(connection->traffic);
+    qp_io_stop(connection->io);
     loop_offload(queue->params.owner, &connection->stop_job, abort_pair, pair_aborted);
 }
 
