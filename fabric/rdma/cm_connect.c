@@ -1,6 +1,7 @@
 #include "fabric/rdma/cm_connect.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "fabric/rdma/cm_data.h"
@@ -116,7 +117,7 @@ static int resolve_address(struct cm_connect *cm_connect, struct cause *cause)
     cm_connect->channel = rdma_create_event_channel();
     if (!cm_connect->channel)
         return explain_no_channel(errno ? -errno : -ENODEV, cause);
-    if (set_nonblocking(cm_connect->channel->fd) ||
+    if (fcntl(cm_connect->channel->fd, F_SETFL, O_NONBLOCK) ||
         rdma_create_id(cm_connect->channel, &cm_connect->id, NULL, RDMA_PS_TCP) ||
         (cm_connect->tos >= 0 &&
          set_option(cm_connect, RDMA_OPTION_ID_TOS, (uint8_t)cm_connect->tos)) ||
@@ -223,12 +224,6 @@ int cm_connect_step(struct cm_connect *cm_connect, struct device_user *user, str
     return take_event(cm_connect, user, cause);
 }
 
-int cm_connect_check(struct cm_connect *cm_connect, struct cause *cause)
-{
-    assert(cm_connect->state == CM_CONNECT_ESTABLISHED);
-    return take_event(cm_connect, NULL, cause);
-}
-
 void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device)
 {
     struct cause ignored;
@@ -237,7 +232,7 @@ void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device)
     if (device && cm_connect->state == CM_CONNECT_HAS_DEVICE)
         device_prepare(device, cm_connect->id, &ignored);
     pair_abort(&cm_connect->pair, cm_connect->id);
-    pair_release_regions(&cm_connect->pair);
+    registry_release_regions(&cm_connect->pair.holding);
 }
 
 void cm_connect_destroy(struct cm_connect *cm_connect)

@@ -29,11 +29,9 @@ struct cm_connect {
     uint16_t accepted_depth;
 };
 
+/* Once established this is fast, and returns 0 only if there was no event, for any ends it. */
 int cm_connect_step(struct cm_connect *cm_connect, struct device_user *user, struct cause *cause);
 /* Ends the connection and lets go of the queue's memory regions. */
 void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device);
 /* Frees the rest, which may take as long as pair_destroy(). */
 void cm_connect_destroy(struct cm_connect *cm_connect);
-/* Fast, once established: returns 0 if the channel had no event, for any event ends a connection.
- */
-int cm_connect_check(struct cm_connect *cm_connect, struct cause *cause);

@@ -39,13 +39,6 @@ struct device {
     int node_events;             /* inotify on the device's node, or -1 */
 };
 
-int set_nonblocking(int fd)
-{
-    int flags = fcntl(fd, F_GETFL);
-
-    return flags < 0 ? -1 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
-}
-
 static void drop_sentinel(struct device *device)
 {
     if (device->sentinel)
@@ -88,10 +81,10 @@ static int post_sentinel(struct device *device, struct rdma_cm_id *id, struct ca
     address_set_port(&source, 0);
     errno = ENODEV;
     device->channel = rdma_create_event_channel();
-    if (!device->channel || set_nonblocking(device->channel->fd) ||
+    if (!device->channel || fcntl(device->channel->fd, F_SETFL, O_NONBLOCK) ||
         rdma_create_id(device->channel, &device->sentinel, NULL, RDMA_PS_TCP) ||
         rdma_bind_addr(device->sentinel, &source.any) || device->sentinel->verbs != id->verbs ||
-        set_nonblocking(id->verbs->async_fd)) {
+        fcntl(id->verbs->async_fd, F_SETFL, O_NONBLOCK)) {
         cause_set(cause, -errno, "cannot use RDMA device %s: %s; see `rdma link`",
                   ibv_get_device_name(id->verbs->device), strerror(errno));
         drop_sentinel(device);
@@ -115,13 +108,10 @@ int device_prepare(struct device *device, struct rdma_cm_id *id, struct cause *c
 
 static void unfollow(struct device *device)
 {
-    if (!device->followed)
-        return;
     device->followed = false;
     loop_watch(device->control, &device->async_watch, 0);
     loop_watch(device->control, &device->sentinel_watch, 0);
-    if (device->node_events >= 0)
-        loop_watch(device->control, &device->node_watch, 0);
+    loop_watch(device->control, &device->node_watch, 0);
 }
 
 static void device_free(struct device *device)
@@ -325,14 +315,10 @@ int device_join(struct link *devices, struct loop *control, const struct rdma_cm
     if (device->removed)
         return explain_removal(device, cause);
     user->device = device;
+    user->registry = &device->registry;
     user->port = id->port_num;
     list_append(&device->users, &user->link);
     return 0;
-}
-
-struct registry *device_registry(struct device *device)
-{
-    return &device->registry;
 }
 
 void device_leave(struct device_user *user)

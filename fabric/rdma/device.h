@@ -14,6 +14,7 @@ struct device;
 struct device_user {
     struct link link;
     struct device *device;
+    struct registry *registry; /* the device's */
     uint8_t port;
     /* Control loop: the device, the port or this user's own queues have failed. */
     void (*failed)(struct device_user *user, const struct cause *cause);
@@ -24,12 +25,9 @@ int device_join(struct link *devices, struct loop *control, const struct rdma_cm
                 struct device_user *user, struct cause *cause);
 /* Control loop, after device_prepare(): starts following the device's events. */
 int device_follow(struct device *device, struct cause *cause);
-struct registry *device_registry(struct device *device);
 void device_leave(struct device_user *user);
 /* At exit, once every user has left. */
 void devices_free(struct link *devices);
 
 /* May be slow, and is for helper threads. */
 int device_prepare(struct device *device, struct rdma_cm_id *id, struct cause *cause);
-
-int set_nonblocking(int fd);

@@ -1,6 +1,7 @@
 #include "fabric/rdma/pair.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,12 +39,12 @@ static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct ca
     return 0;
 }
 
-static int register_memory(struct pair *pair, struct ibv_context *verbs, struct device *device,
+static int register_memory(struct pair *pair, struct ibv_context *verbs, struct registry *registry,
                            struct cause *cause)
 {
     size_t size = pair->depth * (sizeof(struct sqe) + sizeof(struct cqe));
 
-    if (registry_ref(device_registry(device), verbs, pair->regions, &pair->holding, cause))
+    if (registry_ref(registry, verbs, pair->regions, &pair->holding, cause))
         return cause->error;
     pair->commands_size = size;
     pair->commands = pages_allocate(size);
@@ -62,7 +63,7 @@ static int create_completion_queue(struct pair *pair, struct ibv_context *verbs,
     int vector = verbs->num_comp_vectors > 0 ? pair->qid % verbs->num_comp_vectors : 0;
 
     pair->channel = ibv_create_comp_channel(verbs);
-    if (!pair->channel || set_nonblocking(pair->channel->fd))
+    if (!pair->channel || fcntl(pair->channel->fd, F_SETFL, O_NONBLOCK))
         return explain_allocation("a completion channel", cause);
     /* Room for every request, since an error completes even the unsignalled ones. */
     pair->cq =
@@ -113,7 +114,7 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
                 struct cause *cause)
 {
     if (fit_to_device(pair, id->verbs, cause) ||
-        register_memory(pair, id->verbs, user->device, cause) ||
+        register_memory(pair, id->verbs, user->registry, cause) ||
         create_completion_queue(pair, id->verbs, user, cause) ||
         create_queue_pair(pair, id, user, cause))
         return cause->error;
@@ -169,11 +170,6 @@ void pair_abort(struct pair *pair, struct rdma_cm_id *id)
     rdma_disconnect(id);
     if (!pair->is_soft_roce || ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE))
         destroy_queue_pair(pair, id);
-}
-
-void pair_release_regions(struct pair *pair)
-{
-    registry_release_regions(&pair->holding);
 }
 
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id)

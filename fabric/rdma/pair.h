@@ -1,5 +1,4 @@
-/* A queue pair with its completion queue and memory. Every call may be slow: helper threads only.
- */
+/* A queue pair with its completion queue and memory. Calls may be slow: helper threads only. */
 #pragma once
 
 #include "fabric/nvme/queue.h"
@@ -36,8 +35,9 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
                 struct cause *cause);
 /* Tells the target, and returns once the adapter can touch no memory for this pair. */
 void pair_abort(struct pair *pair, struct rdma_cm_id *id);
-void pair_release_regions(struct pair *pair);
-/* After both of those. Soft-RoCE blocks here while a queue on this host holds the pair's packets.
+/*
+ * After that and registry_release_regions(). Soft-RoCE blocks here while a queue on this host holds
+ * the pair's packets.
  */
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id);
 

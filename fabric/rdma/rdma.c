@@ -32,10 +32,9 @@ struct connection {
     struct lookup lookup;
     struct device_user user;
     struct watch watch;
-    bool watching;
 
     struct job job;
-    bool busy; /* `job` has `dial` and `cause` */
+    bool busy; /* `job` has `cm_connect` and `cause` */
     struct cm_connect cm_connect;
     struct cause cause;
 
@@ -57,9 +56,7 @@ static void device_failed(struct device_user *user, const struct cause *cause)
 
 static void unwatch(struct connection *connection)
 {
-    if (connection->watching)
-        loop_watch(connection->rdma->control, &connection->watch, 0);
-    connection->watching = false;
+    loop_watch(connection->rdma->control, &connection->watch, 0);
 }
 
 static void follow_device(struct connection *connection)
@@ -134,7 +131,7 @@ static void channel_ready(struct watch *watch, unsigned events)
     if (connection->cm_connect.state != CM_CONNECT_ESTABLISHED) {
         unwatch(connection);
         start_step(connection);
-    } else if (cm_connect_check(&connection->cm_connect, &connection->cause)) {
+    } else if (cm_connect_step(&connection->cm_connect, &connection->user, &connection->cause)) {
         unwatch(connection);
         fail(connection, &connection->cause);
     }
@@ -147,7 +144,6 @@ static void await_event(struct connection *connection)
     connection->watch =
         (struct watch){.fd = connection->cm_connect.channel->fd, .ready = channel_ready};
     error = loop_watch(connection->rdma->control, &connection->watch, POLLIN);
-    connection->watching = !error;
     if (error)
         queue_fail(connection->queue, error, "cannot wait for RDMA events: %s", strerror(-error));
 }
