@@ -59,9 +59,9 @@ void tcp_send(struct queue *queue, struct command *command);
 /* Queues the next H2CData of what was granted. */
 void tcp_send_data(struct tcp_connection *connection, struct tcp_request *request);
 void tcp_send_termination(struct tcp_connection *connection, enum pdu_fault fault);
-void tcp_flush(struct tcp_connection *connection);
+void tcp_flush(struct task *task);
 
 /* receive.c */
 void tcp_receive(struct tcp_connection *connection);
 /* The same, after the loop has read ahead. */
-void tcp_received(struct tcp_connection *connection, const uint8_t *bytes, int size);
+void tcp_received(struct watch *watch, const uint8_t *bytes, int size);

@@ -175,12 +175,11 @@ void tcp_receive(struct tcp_connection *connection)
             return;
 }
 
-void tcp_received(struct tcp_connection *connection, const uint8_t *bytes, int size)
+void tcp_received(struct watch *watch, const uint8_t *bytes, int size)
 {
-    size_t asked = connection->watch.read_ahead;
+    struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
+    size_t asked = watch->read_ahead;
 
-    if (queue_has_failed(connection->queue))
-        return;
     if (size <= 0) {
         tcp_fail(connection, size);
         return;
@@ -188,4 +187,6 @@ void tcp_received(struct tcp_connection *connection, const uint8_t *bytes, int s
     take(connection, bytes, (size_t)size, 0);
     if ((size_t)size == asked)
         tcp_receive(connection);
+    if (queue_has_failed(connection->queue))
+        tcp_unwatch(connection);
 }

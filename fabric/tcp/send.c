@@ -116,8 +116,9 @@ static void retire(struct tcp_connection *connection, size_t sent)
     }
 }
 
-void tcp_flush(struct tcp_connection *connection)
+void tcp_flush(struct task *task)
 {
+    struct tcp_connection *connection = container_of(task, struct tcp_connection, flush);
     struct queue *queue = connection->queue;
     struct batch batch;
     bool full = false;

@@ -22,11 +22,6 @@ static void route_found(struct lookup *lookup, const struct ip_route *route,
         queue_fail(connection->queue, cause->error, "%s", cause->text);
 }
 
-static void flush(struct task *task)
-{
-    tcp_flush(container_of(task, struct tcp_connection, flush));
-}
-
 static void socket_ready(struct watch *watch, unsigned events)
 {
     struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
@@ -34,16 +29,7 @@ static void socket_ready(struct watch *watch, unsigned events)
     if (events & ~(unsigned)POLLOUT)
         tcp_receive(connection);
     if (events & POLLOUT)
-        tcp_flush(connection);
-    if (queue_has_failed(connection->queue))
-        tcp_unwatch(connection);
-}
-
-static void socket_read(struct watch *watch, const uint8_t *bytes, int size)
-{
-    struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
-
-    tcp_received(connection, bytes, size);
+        tcp_flush(&connection->flush);
     if (queue_has_failed(connection->queue))
         tcp_unwatch(connection);
 }
@@ -61,7 +47,7 @@ static int tcp_open(struct queue *queue, struct cause *cause)
     connection->queue = queue;
     connection->watch.fd = -1;
     list_init(&connection->sending);
-    task_init(&connection->flush, flush);
+    task_init(&connection->flush, tcp_flush);
     lookup_init(&connection->lookup, route_found);
     if (queue->params.admin) {
         const struct tcp_connection *admin = queue->params.admin->connection;
@@ -81,7 +67,7 @@ static void tcp_start(struct queue *queue)
     connection->watch = (struct watch){
         .fd = connection->watch.fd,
         .ready = socket_ready,
-        .received = socket_read,
+        .received = tcp_received,
         .read_ahead = TCP_STAGING_SIZE,
     };
     tcp_watch(connection, queue->params.owner, POLLIN);
