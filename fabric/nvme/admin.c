@@ -24,11 +24,11 @@ void admin_set_state(struct admin *admin, enum admin_state state)
         handshake_cancel(&admin->handshake);
     /* Both are deferred, because the caller may be inside a command's `done`. */
     if (state == ADMIN_FAILED)
-        loop_defer(admin->params.loop, &admin->report_failure);
+        loop_defer(admin->loop, &admin->report_failure);
     else
-        loop_cancel(admin->params.loop, &admin->report_failure);
+        loop_cancel(admin->loop, &admin->report_failure);
     if (state == ADMIN_STOPPING)
-        loop_defer(admin->params.loop, &admin->stop);
+        loop_defer(admin->loop, &admin->stop);
 }
 
 void admin_fail(struct admin *admin, const struct failure *failure)
@@ -45,7 +45,7 @@ static void report_failure(struct task *task)
 {
     struct admin *admin = container_of(task, struct admin, report_failure);
 
-    admin->params.events->failed(admin, &admin->failure);
+    admin->events->failed(admin, &admin->failure);
 }
 
 static bool is_wanted(const struct admin *admin, const struct admin_request *request)
@@ -80,7 +80,7 @@ static void send_request(struct admin_request *request)
     /* RDMA cannot tell how much the target wrote, and old bytes must not pass for an answer. */
     if (command->direction == DATA_FROM_TARGET)
         memset(command->data, 0, command->length);
-    request->sent = loop_now(request->admin->params.loop);
+    request->sent = loop_now(request->admin->loop);
     queue_submit(request->admin->queue, command);
 }
 
@@ -116,7 +116,7 @@ void admin_submit(struct admin *admin, struct admin_request *request, const char
     *request =
         (struct admin_request){.command = command, .admin = admin, .name = name, .done = done};
     request->command.done = request_answered;
-    deadline_init(&request->deadline, admin->params.loop, request_expired);
+    deadline_init(&request->deadline, admin->loop, request_expired);
     if (timeout != NEVER)
         deadline_start(&request->deadline, timeout);
     send_request(request);
@@ -164,8 +164,8 @@ static void queue_is_connected(void *context, struct queue *queue)
     admin_set_state(admin, ADMIN_ENABLING);
     queue_start(queue);
     keep_alive_init(admin);
-    handshake_start(&admin->handshake, &admin->params.introduction, queue,
-                    admin->memory->handshakes[0], handshake_finished);
+    handshake_start(&admin->handshake, &admin->params, queue, admin->memory->handshakes[0],
+                    handshake_finished);
 }
 
 static void queue_is_broken(void *context, struct queue *queue, const struct cause *cause)
@@ -203,7 +203,7 @@ static void report_closed(struct task *task)
 {
     struct admin *admin = container_of(task, struct admin, closed);
 
-    admin->params.events->closed(admin);
+    admin->events->closed(admin);
 }
 
 static void close_queue(struct task *task)
@@ -213,7 +213,7 @@ static void close_queue(struct task *task)
     if (admin->queue)
         queue_close(admin->queue, &admin->closed);
     else
-        loop_post(admin->params.loop, &admin->closed);
+        loop_post(admin->loop, &admin->closed);
     admin->queue = NULL;
 }
 
@@ -229,27 +229,25 @@ static void stop_queue(struct task *task)
 
 struct queue_params admin_queue_params(const struct admin *admin)
 {
-    const struct introduction *introduction = &admin->params.introduction;
+    const struct controller_params *params = &admin->params;
 
     return (struct queue_params){
-        .transport = admin->params.transport,
-        .endpoint = &admin->params.endpoint,
-        .control = admin->params.loop,
-        .owner = admin->params.loop,
-        .silence_limit =
-            introduction->keep_alive ? introduction->keep_alive : introduction->step_timeout,
+        .transport = params->transport,
+        .endpoint = &params->endpoint,
+        .control = admin->loop,
+        .owner = admin->loop,
+        .silence_limit = params->keep_alive ? params->keep_alive : params->connect_timeout,
         .memory[QUEUE_MEMORY_SETUP] = {admin->memory, admin->memory_size},
     };
 }
 
 /* A host name has to be looked up first, which a short limit would never allow. */
-static uint64_t time_to_reach(const struct admin_params *params)
+static uint64_t time_to_reach(const struct controller_params *params)
 {
     const char *address = params->endpoint.traddr;
     bool numeric = strchr(address, ':') || address[strspn(address, "0123456789.")] == '\0';
 
-    return numeric && params->reach_timeout ? params->reach_timeout
-                                            : params->introduction.step_timeout;
+    return numeric && params->reach_timeout ? params->reach_timeout : params->connect_timeout;
 }
 
 static void open_queue(struct admin *admin)
@@ -267,16 +265,20 @@ static void open_queue(struct admin *admin)
         admin_fail(admin, &failure);
 }
 
-int admin_start(struct admin *admin, const struct admin_params *params)
+int admin_start(struct admin *admin, const struct controller_params *params,
+                const struct admin_events *events)
 {
-    size_t size =
-        sizeof(struct admin_memory) + (size_t)(params->io_queues + 1) * HANDSHAKE_BUFFER_SIZE;
+    size_t queues = 1 + params->loops->worker_count - params->first_worker;
+    size_t size = sizeof(struct admin_memory) + queues * HANDSHAKE_BUFFER_SIZE;
     struct admin_memory *memory = pages_allocate(size);
 
     if (!memory)
         return -ENOMEM;
-    *admin = (struct admin){.params = *params, .memory = memory, .memory_size = size};
-    deadline_init(&admin->deadline, params->loop, connect_expired);
+    *admin = (struct admin){.events = events, .memory = memory, .memory_size = size};
+    admin->params = *params;
+    admin->params.subsystem[NQN_MAX] = '\0';
+    admin->loop = params->loops->control;
+    deadline_init(&admin->deadline, admin->loop, connect_expired);
     timer_init(&admin->poll, NULL);
     timer_init(&admin->keep_alive.timer, NULL);
     task_init(&admin->report_failure, report_failure);

@@ -32,16 +32,6 @@ struct admin_events {
     void (*closed)(struct admin *admin);
 };
 
-struct admin_params {
-    struct loop *loop;
-    struct transport *transport;
-    struct endpoint endpoint;
-    struct introduction introduction;
-    uint64_t reach_timeout; /* as in controller_params */
-    unsigned io_queues;     /* how many need a handshake buffer */
-    const struct admin_events *events;
-};
-
 /* One block, so that RDMA registers it once for the whole association. */
 struct admin_memory {
     uint8_t log[ADMIN_LOG_SIZE];
@@ -66,7 +56,9 @@ struct keep_alive {
 };
 
 struct admin {
-    struct admin_params params;
+    struct controller_params params;
+    struct loop *loop;
+    const struct admin_events *events;
     enum admin_state state;
     struct queue *queue;
     struct admin_memory *memory;
@@ -91,7 +83,8 @@ struct admin {
 };
 
 /* Fails only for lack of memory. */
-int admin_start(struct admin *admin, const struct admin_params *params);
+int admin_start(struct admin *admin, const struct controller_params *params,
+                const struct admin_events *events);
 /* `graceful` first asks a working controller to shut down. Does nothing the second time. */
 void admin_stop(struct admin *admin, bool graceful);
 /* After `closed`, and once the I/O queues are closed too. */

@@ -13,19 +13,19 @@
 static void step(struct admin *admin, const char *name, struct command command,
                  void (*done)(struct admin_request *request))
 {
-    admin_submit(admin, &admin->step, name, command, admin->params.introduction.step_timeout, done);
+    admin_submit(admin, &admin->step, name, command, admin->params.connect_timeout, done);
 }
 
 static void poll_later(struct admin *admin, void (*poll)(struct timer *timer))
 {
     timer_init(&admin->poll, poll);
-    loop_timer_set(admin->params.loop, &admin->poll, loop_now(admin->params.loop) + POLL_INTERVAL);
+    loop_timer_set(admin->loop, &admin->poll, loop_now(admin->loop) + POLL_INTERVAL);
 }
 
 static void become_ready(struct admin *admin)
 {
     admin_set_state(admin, ADMIN_ENABLED);
-    admin->params.events->ready(admin);
+    admin->events->ready(admin);
 }
 
 static void keep_alive_read(struct admin_request *request)
@@ -41,7 +41,7 @@ static void keep_alive_read(struct admin_request *request)
 
 static int check_controller(const struct admin *admin, struct failure *failure)
 {
-    int error = identify_check_controller(&admin->controller, admin->params.introduction.subsystem,
+    int error = identify_check_controller(&admin->controller, admin->params.subsystem,
                                           admin->params.endpoint.transport, failure);
 
     if (!error && admin->controller.cntlid != admin->handshake.cntlid)
@@ -61,7 +61,7 @@ static void identified(struct admin_request *request)
         return;
     identify_controller(admin->memory->page, admin->capabilities, &admin->controller);
     /* A discovery controller may use a name of its own, and leaves most fields empty. */
-    if (admin->params.introduction.discovery)
+    if (admin->params.discovery)
         become_ready(admin);
     else if (check_controller(admin, &failure))
         admin_fail(admin, &failure);
@@ -117,8 +117,8 @@ static void configured(struct admin_request *request)
 
     if (!admin_require_success(request))
         return;
-    deadline_init(&admin->deadline, admin->params.loop, never_ready);
-    deadline_start(&admin->deadline, max_u64(announced, admin->params.introduction.step_timeout));
+    deadline_init(&admin->deadline, admin->loop, never_ready);
+    deadline_start(&admin->deadline, max_u64(announced, admin->params.connect_timeout));
     poll_ready(&admin->poll);
 }
 
@@ -141,7 +141,7 @@ static void capabilities_read(struct admin_request *request)
 
 void admin_enable(struct admin *admin)
 {
-    admin->connected_at = loop_now(admin->params.loop);
+    admin->connected_at = loop_now(admin->loop);
     step(admin, "Property Get (capabilities)", command_get_property(NVME_REG_CAP),
          capabilities_read);
 }
@@ -181,7 +181,7 @@ void admin_shut_down(struct admin *admin)
     uint32_t configuration = admin->configuration | NVME_CC_SHN_NORMAL << NVME_CC_SHN_SHIFT;
 
     admin_set_state(admin, ADMIN_SHUTTING_DOWN);
-    deadline_init(&admin->deadline, admin->params.loop, shutdown_overdue);
+    deadline_init(&admin->deadline, admin->loop, shutdown_overdue);
     deadline_start(&admin->deadline, SHUTDOWN_WAIT);
     step(admin, "Property Set (shutdown)", command_set_property(NVME_REG_CC, configuration),
          shutdown_requested);

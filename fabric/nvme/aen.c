@@ -39,7 +39,7 @@ static uint64_t next_in_burst(struct aen *aen, uint64_t now)
 static void answered(struct admin_request *request)
 {
     struct aen *aen = container_of(request, struct aen, request);
-    struct loop *loop = aen->admin->params.loop;
+    struct loop *loop = aen->admin->loop;
     uint64_t due = loop_now(loop);
     uint32_t events;
 
@@ -92,7 +92,7 @@ void aen_start(struct aen *aen, uint32_t wanted)
     if (aen->subscribed)
         admin_submit(admin, &aen->request, "Set Features (events)",
                      command_set_feature(NVME_FEAT_FID_ASYNC_EVENT, aen->subscribed, NULL, 0),
-                     admin->params.introduction.step_timeout, subscribed);
+                     admin->params.connect_timeout, subscribed);
     else
         aen->started(aen);
 }

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <nvme/types.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "fabric/nvme/commands.h"
 #include "fabric/nvme/io_queue.h"
@@ -20,9 +19,7 @@ struct controller {
     enum controller_state state;
     const struct controller_events *events;
     void *context;
-    struct loops loops; /* with only the workers that are granted a queue */
-    uint16_t queue_depth;
-    struct memory_region io_memory;
+    unsigned queue_count; /* as wanted, and then as granted */
 
     struct admin admin;
     struct admin_request request;
@@ -63,9 +60,10 @@ static void admin_closed(struct admin *admin)
     finish_if_closed(controller);
 }
 
-static void io_queue_closed(struct io_queue *io)
+static void io_queue_closed(struct task *task)
 {
-    struct controller *controller = controller_of(io->params.admin);
+    struct controller *controller =
+        controller_of(container_of(task, struct io_queue, closed)->admin);
 
     if (--controller->open_queues > 0)
         return;
@@ -102,7 +100,7 @@ static void namespace_updated(struct namespace_watch *watch, const struct contro
     struct controller *controller = container_of(watch, struct controller, watch);
     struct controller_info whole = *info;
 
-    whole.queues = controller->loops.worker_count;
+    whole.queues = controller->queue_count;
     whole.connected_at = controller->admin.connected_at;
     whole.alive_at = controller->admin.alive_at;
     controller->events->updated(controller->context, &whole);
@@ -115,32 +113,20 @@ static void namespace_updated(struct namespace_watch *watch, const struct contro
 
 static void io_queue_ready(struct io_queue *io)
 {
-    struct controller *controller = controller_of(io->params.admin);
+    struct controller *controller = controller_of(io->admin);
 
-    if (++controller->ready_queues == controller->loops.worker_count)
+    if (++controller->ready_queues == controller->queue_count)
         namespace_watch_start(&controller->watch);
 }
 
 static void open_io_queues(struct controller *controller)
 {
-    static const struct io_queue_events events = {io_queue_ready, io_queue_closed};
     struct admin *admin = &controller->admin;
-    uint64_t allowed = min_u64(admin->controller.max_queue_entries, QUEUE_DEPTH_MAX);
     struct failure failure = {.kind = FAILURE_NETWORK};
 
-    for (unsigned i = 0; i < controller->loops.worker_count; i++) {
-        struct io_queue_params params = {
-            .admin = admin,
-            .worker = i,
-            .loop = controller->loops.workers[i],
-            .depth = (uint16_t)min_u64(max_u64(controller->queue_depth, 1) + 1, allowed),
-            .memory = controller->io_memory,
-            .events = &events,
-            .user = controller->events,
-            .user_context = controller->context,
-        };
-
-        if (io_queue_open(&controller->queues[i], &params, &failure.cause)) {
+    for (unsigned i = 0; i < controller->queue_count; i++) {
+        if (io_queue_open(&controller->queues[i], admin, admin->params.first_worker + i,
+                          io_queue_ready, io_queue_closed, &failure.cause)) {
             admin_fail(admin, &failure);
             return;
         }
@@ -152,7 +138,7 @@ static void step(struct controller *controller, const char *name, struct command
                  void (*done)(struct admin_request *request))
 {
     admin_submit(&controller->admin, &controller->request, name, command,
-                 controller->admin.params.introduction.step_timeout, done);
+                 controller->admin.params.connect_timeout, done);
 }
 
 static void queues_granted(struct admin_request *request)
@@ -163,14 +149,14 @@ static void queues_granted(struct admin_request *request)
 
     if (!admin_require_success(request))
         return;
-    controller->loops.worker_count = (unsigned)min_u64(controller->loops.worker_count, granted);
+    controller->queue_count = (unsigned)min_u64(controller->queue_count, granted);
     open_io_queues(controller);
 }
 
 static void ask_for_queues(struct admin_request *request)
 {
     struct controller *controller = controller_of(request->admin);
-    uint32_t last = controller->loops.worker_count - 1;
+    uint32_t last = controller->queue_count - 1;
 
     step(controller, "Set Features (queues)",
          command_set_feature(NVME_FEAT_FID_NUM_QUEUES, last << 16 | last, NULL, 0), queues_granted);
@@ -209,20 +195,9 @@ static void admin_ready(struct admin *admin)
 int controller_start(const struct controller_params *params, struct controller **ret_controller)
 {
     static const struct admin_events events = {admin_ready, admin_failed, admin_closed};
-    unsigned workers = params->loops->worker_count;
+    unsigned workers = params->loops->worker_count - params->first_worker;
     struct controller *controller =
         calloc(1, sizeof(*controller) + workers * sizeof(controller->queues[0]));
-    struct admin_params admin = {
-        .loop = params->loops->control,
-        .transport = params->transport,
-        .endpoint = params->endpoint,
-        .introduction = {.host = params->host,
-                         .keep_alive = params->keep_alive,
-                         .step_timeout = params->connect_timeout},
-        .reach_timeout = params->reach_timeout,
-        .io_queues = workers,
-        .events = &events,
-    };
     int error;
 
     assert(workers > 0);
@@ -230,16 +205,10 @@ int controller_start(const struct controller_params *params, struct controller *
         return -ENOMEM;
     controller->events = params->events;
     controller->context = params->context;
-    controller->loops = *params->loops;
-    controller->queue_depth = params->queue_depth;
-    controller->io_memory = params->io_memory;
+    controller->queue_count = workers;
     controller->admin_open = true;
     namespace_watch_init(&controller->watch, &controller->admin, params->nsid, namespace_updated);
-
-    memcpy(admin.introduction.subsystem, params->subsystem, NQN_MAX);
-    admin.introduction.credentials = params->credentials;
-    error = admin_start(&controller->admin, &admin);
-    explicit_bzero(&admin, sizeof(admin));
+    error = admin_start(&controller->admin, params, &events);
     if (error) {
         free(controller);
         return error;

@@ -84,13 +84,15 @@ struct controller_events {
 /* Copied, along with what it points at, except for loops, transport and events. */
 struct controller_params {
     const struct loops *loops;
+    unsigned first_worker; /* those before it get no queue */
     struct transport *transport;
     struct endpoint endpoint;
     struct host_identity host;
     struct credentials credentials;
     char subsystem[NQN_SIZE];
+    bool discovery; /* for discovery_source.c, which needs only the admin queue */
     uint32_t nsid;
-    uint64_t keep_alive;
+    uint64_t keep_alive;      /* to ask for; 0 for none */
     uint64_t connect_timeout; /* for each step of bring-up */
     uint64_t reach_timeout;   /* for the first step instead, if set and the address is numeric */
     uint16_t queue_depth;     /* commands at once; the target may allow less */

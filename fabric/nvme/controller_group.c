@@ -9,8 +9,7 @@
 struct member {
     struct controller_group *group;
     struct controller *controller; /* NULL once stopped */
-    unsigned first_worker;
-    struct controller_info info; /* zeroed until it is up */
+    struct controller_info info;   /* zeroed until it is up */
 };
 
 struct controller_group {
@@ -160,7 +159,7 @@ static void on_queue_up(void *context, unsigned worker, struct queue *queue)
     const struct member *member = context;
     const struct controller_params *params = &member->group->params;
 
-    params->events->queue_up(params->context, member->first_worker + worker, queue);
+    params->events->queue_up(params->context, worker, queue);
 }
 
 static void on_queue_down(void *context, unsigned worker)
@@ -168,14 +167,14 @@ static void on_queue_down(void *context, unsigned worker)
     const struct member *member = context;
     const struct controller_params *params = &member->group->params;
 
-    params->events->queue_down(params->context, member->first_worker + worker);
+    params->events->queue_down(params->context, worker);
 }
 
 static void on_failed(void *context, enum failure_kind kind, const struct cause *cause)
 {
     struct member *member = context;
 
-    if (member->first_worker > 0 && !is_up(member))
+    if (member != member->group->members && !is_up(member))
         fail_over_shortage(member->group, kind, cause);
     else
         fail(member->group, kind, cause);
@@ -203,17 +202,12 @@ static int add_member(struct controller_group *group)
 {
     static const struct controller_events events = {on_updated, on_queue_up, on_queue_down,
                                                     on_failed, on_stopped};
-    const struct loops *all = group->params.loops;
-    struct loops rest = {.control = all->control,
-                         .worker_count = all->worker_count - group->served};
     struct member *member = &group->members[group->count];
     struct controller_params params = group->params;
     int error;
 
-    for (unsigned i = 0; i < rest.worker_count; i++)
-        rest.workers[i] = all->workers[group->served + i];
-    *member = (struct member){.group = group, .first_worker = group->served};
-    params.loops = &rest;
+    member->group = group;
+    params.first_worker = group->served;
     params.events = &events;
     params.context = member;
     error = controller_start(&params, &member->controller);

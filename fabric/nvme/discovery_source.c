@@ -208,7 +208,7 @@ static void subscribed(struct aen *aen)
 
 static void admin_ready(struct admin *admin)
 {
-    bool stays = admin->params.introduction.keep_alive != 0;
+    bool stays = admin->params.keep_alive != 0;
 
     aen_start(&source_of(admin)->aen, stays ? (uint32_t)NVME_CTRL_OAES_DL : 0);
 }
@@ -218,7 +218,7 @@ static void admin_failed(struct admin *admin, const struct failure *failure)
     struct discovery_source *source = source_of(admin);
 
     /* A service that takes no lasting connections refuses a keep-alive, but can be polled. */
-    if (failure->kind == FAILURE_REFUSED && admin->params.introduction.keep_alive) {
+    if (failure->kind == FAILURE_REFUSED && admin->params.keep_alive) {
         source->without_keep_alive = true;
         disconnect(source, 0);
         return;
@@ -248,16 +248,15 @@ static int start_admin(struct discovery_source *source, struct failure *failure)
     static const struct admin_events events = {admin_ready, admin_failed, admin_closed};
     const struct discovery_params *params = source->params;
     bool stay = params->persistent && !source->without_keep_alive;
-    struct admin_params admin = {
-        .loop = loop_of(source),
+    struct controller_params admin = {
+        .loops = params->loops,
         .transport = params->transports[source->endpoint.transport],
         .endpoint = source->endpoint,
-        .introduction = {.host = params->host,
-                         .subsystem = NVME_DISC_SUBSYS_NAME,
-                         .keep_alive = stay ? KEEP_ALIVE : 0,
-                         .step_timeout = params->connect_timeout,
-                         .discovery = true},
-        .events = &events,
+        .host = params->host,
+        .subsystem = NVME_DISC_SUBSYS_NAME,
+        .discovery = true,
+        .keep_alive = stay ? KEEP_ALIVE : 0,
+        .connect_timeout = params->connect_timeout,
     };
     int error;
 
@@ -265,8 +264,8 @@ static int start_admin(struct discovery_source *source, struct failure *failure)
         return failure_set(failure, FAILURE_PROTOCOL,
                            "this host cannot use %s; see `nvpathctl doctor`",
                            transport_kind_name(source->endpoint.transport));
-    admin.introduction.credentials = params->credentials;
-    error = admin_start(&source->admin, &admin);
+    admin.credentials = params->credentials;
+    error = admin_start(&source->admin, &admin, &events);
     explicit_bzero(&admin, sizeof(admin));
     return error ? failure_set(failure, FAILURE_NETWORK, "out of memory for a connection") : 0;
 }

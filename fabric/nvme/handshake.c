@@ -20,7 +20,7 @@ static void set_state(struct handshake *handshake, enum handshake_state state)
     if (state == HANDSHAKE_OVER)
         deadline_stop(&handshake->deadline);
     else
-        deadline_start(&handshake->deadline, handshake->introduction->step_timeout);
+        deadline_start(&handshake->deadline, handshake->params->connect_timeout);
 }
 
 void handshake_cancel(struct handshake *handshake)
@@ -60,15 +60,14 @@ static void receive_message(struct handshake *handshake, enum handshake_state st
 
 static int check_connect(struct handshake *handshake)
 {
-    const struct introduction *introduction = handshake->introduction;
+    const struct controller_params *params = handshake->params;
     const struct command *connect = &handshake->command;
     struct failure *failure = &handshake->failure;
     bool admin = handshake->queue->params.qid == 0;
     bool authenticate = connect->result & RESULT_AUTHENTICATE;
 
     if (connect->status)
-        return status_explain_connect(connect, introduction->host.nqn, introduction->subsystem,
-                                      failure);
+        return status_explain_connect(connect, params->host.nqn, params->subsystem, failure);
     if (admin && (uint16_t)connect->result > CNTLID_MAX)
         return failure_set(failure, FAILURE_PROTOCOL,
                            "the target assigned a reserved controller ID; check the target");
@@ -76,14 +75,13 @@ static int check_connect(struct handshake *handshake)
         return failure_set(failure, FAILURE_AUTH,
                            "the target requires a secure channel (TLS), which is not supported; "
                            "use a port that does not require one");
-    if (authenticate && introduction->credentials.host.length == 0)
+    if (authenticate && params->credentials.host.length == 0)
         return failure_set(failure, FAILURE_AUTH,
                            "the target requires authentication and no secret is set; put its key "
                            "for host %s in a file and name that in `dhchap-secret-file`",
-                           introduction->host.nqn);
+                           params->host.nqn);
     /* Targets may leave out discovery and I/O queues, but an impostor must not skip its proof. */
-    if (!authenticate && admin && !introduction->discovery &&
-        introduction->credentials.controller.length != 0)
+    if (!authenticate && admin && !params->discovery && params->credentials.controller.length != 0)
         return failure_set(failure, FAILURE_AUTH,
                            "the target offers no authentication, so it cannot prove itself; give "
                            "it both keys for this host, or remove `dhchap-ctrl-secret-file`");
@@ -92,7 +90,7 @@ static int check_connect(struct handshake *handshake)
 
 static void connect_answered(struct handshake *handshake)
 {
-    const struct introduction *introduction = handshake->introduction;
+    const struct controller_params *params = handshake->params;
 
     handshake->cntlid = (uint16_t)handshake->command.result;
     if (check_connect(handshake) || !(handshake->command.result & RESULT_AUTHENTICATE)) {
@@ -100,9 +98,9 @@ static void connect_answered(struct handshake *handshake)
         return;
     }
     handshake->dhchap = (struct dhchap){
-        .credentials = &introduction->credentials,
-        .host_nqn = introduction->host.nqn,
-        .subsystem = introduction->subsystem,
+        .credentials = &params->credentials,
+        .host_nqn = params->host.nqn,
+        .subsystem = params->subsystem,
         .transaction = (uint16_t)loop_random(handshake->queue->params.owner),
     };
     send_message(handshake, HANDSHAKE_NEGOTIATE,
@@ -225,26 +223,25 @@ static void expired(struct deadline *deadline)
     finish(handshake);
 }
 
-void handshake_start(struct handshake *handshake, const struct introduction *introduction,
+void handshake_start(struct handshake *handshake, const struct controller_params *params,
                      struct queue *queue, void *buffer, handshake_done *done)
 {
-    const struct queue_params *params = &queue->params;
+    uint16_t qid = queue->params.qid;
     struct nvmf_connect_data *data = buffer;
 
-    handshake->introduction = introduction;
+    handshake->params = params;
     handshake->queue = queue;
     handshake->buffer = buffer;
     handshake->done = done;
-    deadline_init(&handshake->deadline, params->owner, expired);
+    deadline_init(&handshake->deadline, queue->params.owner, expired);
 
     memset(data, 0, sizeof(*data));
-    memcpy(data->hostid, introduction->host.id, sizeof(data->hostid));
-    data->cntlid = htole16(params->qid ? params->cntlid : ANY_CONTROLLER);
-    memcpy(data->subsysnqn, introduction->subsystem, strnlen(introduction->subsystem, NQN_MAX));
-    memcpy(data->hostnqn, introduction->host.nqn, strnlen(introduction->host.nqn, NQN_MAX));
+    memcpy(data->hostid, params->host.id, sizeof(data->hostid));
+    data->cntlid = htole16(qid ? queue->params.cntlid : ANY_CONTROLLER);
+    memcpy(data->subsysnqn, params->subsystem, strnlen(params->subsystem, NQN_MAX));
+    memcpy(data->hostnqn, params->host.nqn, strnlen(params->host.nqn, NQN_MAX));
     submit(handshake, HANDSHAKE_CONNECT,
-           command_connect(params->qid, params->depth, params->qid ? 0 : introduction->keep_alive,
-                           data));
+           command_connect(qid, queue->params.depth, qid ? 0 : params->keep_alive, data));
 }
 
 void handshake_release(struct handshake *handshake, struct task *released)

@@ -6,16 +6,6 @@
 
 #define HANDSHAKE_BUFFER_SIZE DHCHAP_MESSAGE_MAX
 
-/* What all the queues of an association say about themselves. */
-struct introduction {
-    struct host_identity host;
-    struct credentials credentials;
-    char subsystem[NQN_SIZE];
-    uint64_t keep_alive; /* to ask for; 0 for none */
-    uint64_t step_timeout;
-    bool discovery;
-};
-
 enum handshake_state {
     HANDSHAKE_UNUSED,
     HANDSHAKE_CONNECT,
@@ -37,7 +27,7 @@ typedef void handshake_done(struct handshake *handshake, const struct failure *f
 /* Starts as zeroes. */
 struct handshake {
     enum handshake_state state;
-    const struct introduction *introduction;
+    const struct controller_params *params;
     struct queue *queue;
     uint8_t *buffer;
     handshake_done *done;
@@ -55,7 +45,7 @@ struct handshake {
 };
 
 /* `buffer` is in the queue's set-up memory. */
-void handshake_start(struct handshake *handshake, const struct introduction *introduction,
+void handshake_start(struct handshake *handshake, const struct controller_params *params,
                      struct queue *queue, void *buffer, handshake_done *done);
 /* `done` will not run. */
 void handshake_cancel(struct handshake *handshake);

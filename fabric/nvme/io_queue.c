@@ -20,10 +20,10 @@ static void handshake_finished(struct handshake *handshake, const struct failure
 static void start(struct task *task)
 {
     struct io_queue *io = container_of(task, struct io_queue, start);
-    const struct admin *admin = io->params.admin;
+    const struct admin *admin = io->admin;
 
     queue_start(io->queue);
-    handshake_start(&io->handshake, &admin->params.introduction, io->queue,
+    handshake_start(&io->handshake, &admin->params, io->queue,
                     admin->memory->handshakes[io->queue->params.qid], handshake_finished);
 }
 
@@ -32,7 +32,7 @@ static void announce(struct task *task)
     struct io_queue *io = container_of(task, struct io_queue, announce);
 
     io->announced = true;
-    io->params.user->queue_up(io->params.user_context, io->params.worker, io->queue);
+    io->admin->params.events->queue_up(io->admin->params.context, io->worker, io->queue);
 }
 
 static void stop(struct task *task)
@@ -41,7 +41,7 @@ static void stop(struct task *task)
 
     handshake_cancel(&io->handshake);
     if (io->announced)
-        io->params.user->queue_down(io->params.user_context, io->params.worker);
+        io->admin->params.events->queue_down(io->admin->params.context, io->worker);
     queue_stop(io->queue);
 }
 
@@ -61,7 +61,7 @@ static void queue_is_connected(void *context, struct queue *queue)
 
     (void)queue;
     set_state(io, IO_QUEUE_STARTED);
-    loop_post(io->params.loop, &io->start);
+    loop_post(io->queue->params.owner, &io->start);
 }
 
 static void queue_is_broken(void *context, struct queue *queue, const struct cause *cause)
@@ -70,7 +70,7 @@ static void queue_is_broken(void *context, struct queue *queue, const struct cau
 
     (void)queue;
     if (io->state != IO_QUEUE_STOPPING)
-        admin_fail(io->params.admin, &(struct failure){FAILURE_NETWORK, *cause});
+        admin_fail(io->admin, &(struct failure){FAILURE_NETWORK, *cause});
 }
 
 static void connect_expired(struct deadline *deadline)
@@ -82,7 +82,7 @@ static void connect_expired(struct deadline *deadline)
                 "the target took the admin connection but no I/O connection within %g s; check "
                 "the link and the target's limit on connections",
                 deadline_seconds(deadline));
-    admin_fail(io->params.admin, &failure);
+    admin_fail(io->admin, &failure);
 }
 
 static void report(struct task *task)
@@ -92,9 +92,9 @@ static void report(struct task *task)
     if (io->state == IO_QUEUE_STOPPING)
         return;
     if (io->failure)
-        admin_fail(io->params.admin, io->failure);
+        admin_fail(io->admin, io->failure);
     else
-        io->params.events->ready(io);
+        io->ready(io);
 }
 
 static void close_queue(struct task *task)
@@ -105,50 +105,45 @@ static void close_queue(struct task *task)
     io->queue = NULL;
 }
 
-static void report_closed(struct task *task)
-{
-    struct io_queue *io = container_of(task, struct io_queue, closed);
-
-    io->params.events->closed(io);
-}
-
-int io_queue_open(struct io_queue *io, const struct io_queue_params *params, struct cause *cause)
+int io_queue_open(struct io_queue *io, struct admin *admin, unsigned worker,
+                  void (*ready)(struct io_queue *io), void (*closed)(struct task *task),
+                  struct cause *cause)
 {
     static const struct queue_events events = {queue_is_connected, queue_is_broken,
                                                queue_is_stopped};
-    const struct admin *admin = params->admin;
+    const struct controller_params *params = &admin->params;
+    uint64_t allowed = min_u64(admin->controller.max_queue_entries, QUEUE_DEPTH_MAX);
     struct queue_params queue = admin_queue_params(admin);
     int error;
 
-    *io = (struct io_queue){.params = *params};
-    deadline_init(&io->deadline, admin->params.loop, connect_expired);
+    *io = (struct io_queue){.admin = admin, .worker = worker, .ready = ready};
+    deadline_init(&io->deadline, admin->loop, connect_expired);
     task_init(&io->report, report);
     task_init(&io->close, close_queue);
-    task_init(&io->closed, report_closed);
+    task_init(&io->closed, closed);
     task_init(&io->start, start);
     task_init(&io->announce, announce);
     task_init(&io->stop, stop);
 
-    queue.owner = params->loop;
+    queue.owner = params->loops->workers[worker];
     queue.admin = admin->queue;
-    queue.qid = (uint16_t)(params->worker + 1);
+    queue.qid = (uint16_t)(worker - params->first_worker + 1);
     queue.cntlid = admin->controller.cntlid;
-    queue.depth = params->depth;
-    queue.in_capsule_max =
-        identify_in_capsule_max(&admin->controller, admin->params.endpoint.transport);
-    queue.memory[QUEUE_MEMORY_IO] = params->memory;
+    queue.depth = (uint16_t)min_u64(max_u64(params->queue_depth, 1) + 1, allowed);
+    queue.in_capsule_max = identify_in_capsule_max(&admin->controller, params->endpoint.transport);
+    queue.memory[QUEUE_MEMORY_IO] = params->io_memory;
     queue.events = &events;
     queue.context = io;
     error = queue_open(&queue, &io->queue, cause);
     if (!error)
-        deadline_start(&io->deadline, admin->params.introduction.step_timeout);
+        deadline_start(&io->deadline, params->connect_timeout);
     return error;
 }
 
 void io_queue_announce(struct io_queue *io)
 {
     assert(io->state == IO_QUEUE_STARTED);
-    loop_post(io->params.loop, &io->announce);
+    loop_post(io->queue->params.owner, &io->announce);
 }
 
 void io_queue_stop(struct io_queue *io)
@@ -157,7 +152,7 @@ void io_queue_stop(struct io_queue *io)
 
     set_state(io, IO_QUEUE_STOPPING);
     if (started)
-        loop_post(io->params.loop, &io->stop);
+        loop_post(io->queue->params.owner, &io->stop);
     else
         close_queue(&io->close);
 }

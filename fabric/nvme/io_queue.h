@@ -7,25 +7,6 @@
 
 #include "fabric/nvme/admin.h"
 
-struct io_queue;
-
-/* Control loop. Failures go to admin_fail(). */
-struct io_queue_events {
-    void (*ready)(struct io_queue *io);
-    void (*closed)(struct io_queue *io);
-};
-
-struct io_queue_params {
-    struct admin *admin;
-    unsigned worker;
-    struct loop *loop; /* the worker's */
-    uint16_t depth;
-    struct memory_region memory;
-    const struct io_queue_events *events;
-    const struct controller_events *user; /* for queue_up and queue_down */
-    void *user_context;
-};
-
 enum io_queue_state {
     IO_QUEUE_CONNECTING,
     IO_QUEUE_STARTED, /* the worker has it */
@@ -33,7 +14,9 @@ enum io_queue_state {
 };
 
 struct io_queue {
-    struct io_queue_params params;
+    struct admin *admin;
+    unsigned worker;
+    void (*ready)(struct io_queue *io);
     struct queue *queue;
 
     /* The control loop's. */
@@ -52,8 +35,13 @@ struct io_queue {
     struct task stop;
 };
 
-/* On success, `closed` follows io_queue_stop(). */
-int io_queue_open(struct io_queue *io, const struct io_queue_params *params, struct cause *cause);
+/*
+ * `ready` and `closed` run on the control loop, and later failures go to admin_fail(). On success,
+ * `closed` follows io_queue_stop(), as the queue's task of that name.
+ */
+int io_queue_open(struct io_queue *io, struct admin *admin, unsigned worker,
+                  void (*ready)(struct io_queue *io), void (*closed)(struct task *task),
+                  struct cause *cause);
 /* After `ready`: hands the queue to its user. */
 void io_queue_announce(struct io_queue *io);
 void io_queue_stop(struct io_queue *io);

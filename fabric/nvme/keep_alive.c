@@ -10,9 +10,9 @@
 static void schedule(struct admin *admin)
 {
     struct keep_alive *keep_alive = &admin->keep_alive;
-    uint64_t timeout = min_u64(admin->params.introduction.keep_alive, keep_alive->granted);
+    uint64_t timeout = min_u64(admin->params.keep_alive, keep_alive->granted);
 
-    loop_timer_set(admin->params.loop, &keep_alive->timer,
+    loop_timer_set(admin->loop, &keep_alive->timer,
                    keep_alive->sent + max_u64(timeout / SENDS_PER_TIMEOUT, INTERVAL_MIN));
 }
 
@@ -29,9 +29,9 @@ static void answered(struct admin_request *request)
 static void send_keep_alive(struct timer *timer)
 {
     struct admin *admin = container_of(timer, struct admin, keep_alive.timer);
-    uint64_t timeout = max_u64(admin->params.introduction.keep_alive, admin->keep_alive.granted);
+    uint64_t timeout = max_u64(admin->params.keep_alive, admin->keep_alive.granted);
 
-    admin->keep_alive.sent = loop_now(admin->params.loop);
+    admin->keep_alive.sent = loop_now(admin->loop);
     admin_submit(admin, &admin->keep_alive.request, "a keep-alive", command_keep_alive(), timeout,
                  answered);
 }
@@ -39,19 +39,19 @@ static void send_keep_alive(struct timer *timer)
 void keep_alive_init(struct admin *admin)
 {
     timer_init(&admin->keep_alive.timer, send_keep_alive);
-    admin->keep_alive.sent = loop_now(admin->params.loop);
-    admin->keep_alive.granted = admin->params.introduction.keep_alive;
+    admin->keep_alive.sent = loop_now(admin->loop);
+    admin->keep_alive.granted = admin->params.keep_alive;
 }
 
 void keep_alive_start(struct admin *admin)
 {
-    if (admin->params.introduction.keep_alive)
+    if (admin->params.keep_alive)
         schedule(admin);
 }
 
 int keep_alive_learn(struct admin *admin, const struct command *answer, struct failure *failure)
 {
-    uint64_t asked = admin->params.introduction.keep_alive;
+    uint64_t asked = admin->params.keep_alive;
     uint64_t granularity = admin->controller.keep_alive_granularity;
     uint64_t granted = answer->status ? (asked + granularity - 1) / granularity * granularity
                                       : MSEC * (uint32_t)answer->result;

@@ -42,7 +42,7 @@ static void submit(struct namespace_watch *watch, const char *name, struct comma
 
 static void end_scan(struct namespace_watch *watch, uint64_t next_in)
 {
-    struct loop *loop = watch->admin->params.loop;
+    struct loop *loop = watch->admin->loop;
 
     watch->last_scan = loop_now(loop);
     set_state(watch, SCAN_IDLE);
@@ -96,7 +96,7 @@ static int check_transition(struct namespace_watch *watch, enum ana_state state,
     uint64_t announced = watch->admin->controller.ana_transition_time;
     /* Twice, since two transitions in a row can look like one. */
     uint64_t limit = 2 * (announced ? announced : TRANSITION_TIME_DEFAULT);
-    uint64_t now = loop_now(watch->admin->params.loop);
+    uint64_t now = loop_now(watch->admin->loop);
 
     if (state != ANA_CHANGE)
         watch->changing_since = 0;
@@ -271,7 +271,7 @@ void namespace_watch_refresh(struct namespace_watch *watch)
     if (watch->state == SCAN_READING)
         set_state(watch, SCAN_OUTDATED);
     else if (watch->state == SCAN_IDLE)
-        loop_timer_by(watch->admin->params.loop, &watch->next_scan, watch->last_scan + SCAN_GAP);
+        loop_timer_by(watch->admin->loop, &watch->next_scan, watch->last_scan + SCAN_GAP);
 }
 
 static void noticed(struct aen *aen, uint32_t events)
@@ -304,7 +304,7 @@ void namespace_watch_init(struct namespace_watch *watch, struct admin *admin, ui
 
 void namespace_watch_start(struct namespace_watch *watch)
 {
-    watch->timeout = watch->admin->params.introduction.step_timeout;
+    watch->timeout = watch->admin->params.connect_timeout;
     aen_start(&watch->aen, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
 }
 
