@@ -10,13 +10,6 @@
 #define CONTROLLERS_MAX 32
 #define LIST_RETRY_DELAY SEC
 
-struct member {
-    struct discovery_source source;
-    struct discovery *discovery;
-    struct link link;
-    bool tried; /* it has been read, or has failed */
-};
-
 struct discovery {
     struct discovery_params params;
     struct loops loops;
@@ -27,44 +20,17 @@ struct discovery {
     bool stopping;
 };
 
-static struct member *member_at(struct link *link)
+static struct discovery_source *member_at(struct link *link)
 {
-    return container_of(link, struct member, link);
-}
-
-static void review_in(struct discovery *discovery, uint64_t delay)
-{
-    struct loop *loop = discovery->loops.control;
-
-    loop_timer_by(loop, &discovery->review, loop_now(loop) + delay);
-}
-
-static void source_read(struct discovery_source *source)
-{
-    struct member *member = container_of(source, struct member, source);
-
-    member->tried = true;
-    review_in(member->discovery, 0);
-}
-
-static void source_failed(struct discovery_source *source, const struct failure *failure)
-{
-    struct member *member = container_of(source, struct member, source);
-    const struct discovery_params *params = &member->discovery->params;
-
-    member->tried = true;
-    if (!params->persistent)
-        review_in(member->discovery, 0);
-    params->events->failed(params->context, &source->endpoint, failure->kind, &failure->cause);
+    return container_of(link, struct discovery_source, link);
 }
 
 static void source_stopped(struct discovery_source *source)
 {
-    struct member *member = container_of(source, struct member, source);
-    struct discovery *discovery = member->discovery;
+    struct discovery *discovery = container_of(source->params, struct discovery, params);
 
-    list_remove(&member->link);
-    free(member);
+    list_remove(&source->link);
+    free(source);
     if (!discovery->stopping || !list_empty(&discovery->leaving))
         return;
     discovery->params.events->stopped(discovery->params.context);
@@ -72,16 +38,15 @@ static void source_stopped(struct discovery_source *source)
     free(discovery);
 }
 
-static struct member *add_member(struct discovery *discovery, const struct endpoint *endpoint)
+static struct discovery_source *add_member(struct discovery *discovery,
+                                           const struct endpoint *endpoint)
 {
-    static const struct source_events events = {source_read, source_failed, source_stopped};
-    struct member *member = calloc(1, sizeof(*member));
+    struct discovery_source *member = calloc(1, sizeof(*member));
 
     if (!member)
         return NULL;
-    member->discovery = discovery;
+    source_start(member, &discovery->params, endpoint, &discovery->review, source_stopped);
     list_append(&discovery->members, &member->link);
-    source_start(&member->source, &discovery->params, endpoint, &events);
     return member;
 }
 
@@ -89,14 +54,14 @@ static void dismiss(struct discovery *discovery, struct link *members)
 {
     list_each_safe (at, members) {
         list_move(&discovery->leaving, at);
-        source_stop(&member_at(at)->source);
+        source_stop(member_at(at));
     }
 }
 
-static struct member *find_member(struct link *members, const struct endpoint *endpoint)
+static struct discovery_source *find_member(struct link *members, const struct endpoint *endpoint)
 {
     list_each (at, members)
-        if (endpoint_same_path(&member_at(at)->source.endpoint, endpoint))
+        if (endpoint_same_path(&member_at(at)->endpoint, endpoint))
             return member_at(at);
     return NULL;
 }
@@ -114,11 +79,11 @@ static const struct endpoint *follow_referrals(struct discovery *discovery)
     list_take_all(&unreached, &discovery->members);
     list_move(&discovery->members, unreached.next);
     list_each (at, &discovery->members) {
-        const struct discovery_listing *listing = &member_at(at)->source.listing;
+        const struct discovery_listing *listing = &member_at(at)->listing;
 
         for (size_t i = 0; i < listing->count; i++) {
             const struct endpoint *endpoint = &listing->records[i].entry.endpoint;
-            struct member *member;
+            struct discovery_source *member;
 
             if (listing->records[i].kind != RECORD_REFERRAL ||
                 find_member(&discovery->members, endpoint))
@@ -171,12 +136,12 @@ static struct discovery_entry *merge(struct discovery *discovery, size_t *ret_co
     size_t unique = 0;
 
     list_each (at, &discovery->members)
-        room += member_at(at)->source.listing.count;
+        room += member_at(at)->listing.count;
     entries = calloc(room, sizeof(*entries));
     if (!entries)
         return NULL;
     list_each (at, &discovery->members) {
-        const struct discovery_listing *listing = &member_at(at)->source.listing;
+        const struct discovery_listing *listing = &member_at(at)->listing;
 
         for (size_t i = 0; i < listing->count; i++)
             if (listing->records[i].kind == RECORD_SUBSYSTEM)
@@ -216,13 +181,15 @@ static void review(struct timer *timer)
     discovery->overflowed = left_out != NULL;
     list_each (at, &discovery->members) {
         all_tried = all_tried && member_at(at)->tried;
-        complete = complete && member_at(at)->source.has_listing;
+        complete = complete && member_at(at)->has_listing;
     }
     if (discovery->stopping || (!params->persistent && !all_tried))
         return;
     entries = merge(discovery, &count);
     if (!entries) {
-        review_in(discovery, LIST_RETRY_DELAY);
+        struct loop *loop = discovery->loops.control;
+
+        loop_timer_by(loop, timer, loop_now(loop) + LIST_RETRY_DELAY);
         return;
     }
     params->events->listed(params->context, entries, count, complete);

@@ -53,10 +53,15 @@ static uint64_t next_backoff(struct discovery_source *source)
 
 static void report_failure(struct discovery_source *source, const struct failure *failure)
 {
+    const struct discovery_params *params = source->params;
+
     if (strcmp(source->last_cause.text, failure->cause.text) == 0)
         return;
     source->last_cause = failure->cause;
-    source->events->failed(source, failure);
+    source->tried = true;
+    if (!params->persistent)
+        loop_timer_by(loop_of(source), source->review, loop_now(loop_of(source)));
+    params->events->failed(params->context, &source->endpoint, failure->kind, &failure->cause);
 }
 
 /* Reading the log: the header, the entries in pieces, and the header again. */
@@ -107,7 +112,8 @@ static void finish_reading(struct discovery_source *source)
         source->failures = 0;
         disconnect(source, POLL_INTERVAL);
     }
-    source->events->read(source);
+    source->tried = true;
+    loop_timer_by(loop_of(source), source->review, loop_now(loop_of(source)));
 }
 
 static bool take_header(struct discovery_source *source, struct discovery_header *ret_header)
@@ -297,14 +303,16 @@ static void wake(struct timer *timer)
     } else {
         assert(source->state == SOURCE_STOPPING);
         clear_listing(&source->listing);
-        source->events->stopped(source);
+        source->stopped(source);
     }
 }
 
 void source_start(struct discovery_source *source, const struct discovery_params *params,
-                  const struct endpoint *endpoint, const struct source_events *events)
+                  const struct endpoint *endpoint, struct timer *review,
+                  void (*stopped)(struct discovery_source *source))
 {
-    *source = (struct discovery_source){.params = params, .events = events, .endpoint = *endpoint};
+    *source = (struct discovery_source){
+        .params = params, .endpoint = *endpoint, .review = review, .stopped = stopped};
     timer_init(&source->timer, wake);
     set_state(source, SOURCE_WAITING, 0);
 }

@@ -14,17 +14,6 @@ struct discovery_listing {
     size_t count;
 };
 
-struct discovery_source;
-
-struct source_events {
-    /* `listing` has been replaced. */
-    void (*read)(struct discovery_source *source);
-    /* Not repeated while the cause stays the same. */
-    void (*failed)(struct discovery_source *source, const struct failure *failure);
-    /* After source_stop(). The source may be freed from here. */
-    void (*stopped)(struct discovery_source *source);
-};
-
 enum source_state {
     SOURCE_WAITING,
     SOURCE_STARTING,
@@ -36,10 +25,15 @@ enum source_state {
 
 struct discovery_source {
     const struct discovery_params *params;
-    const struct source_events *events;
     struct endpoint endpoint;
+    struct link link;     /* the owner's */
+    struct timer *review; /* the owner's: made due when there is news */
+    /* After source_stop(). The source may be freed from here. */
+    void (*stopped)(struct discovery_source *source);
+
     struct discovery_listing listing; /* the last whole one */
     bool has_listing;
+    bool tried; /* it has been read, or has failed */
 
     enum source_state state;
     struct timer timer; /* to connect, to read again or to report `stopped`, by state */
@@ -60,7 +54,9 @@ struct discovery_source {
     bool outdated; /* an event came while it was being read */
 };
 
+/* Failures go straight to the `failed` event of `params`. */
 void source_start(struct discovery_source *source, const struct discovery_params *params,
-                  const struct endpoint *endpoint, const struct source_events *events);
+                  const struct endpoint *endpoint, struct timer *review,
+                  void (*stopped)(struct discovery_source *source));
 /* Does nothing the second time. */
 void source_stop(struct discovery_source *source);
