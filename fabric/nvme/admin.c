@@ -116,9 +116,8 @@ void admin_submit(struct admin *admin, struct admin_request *request, const char
     *request =
         (struct admin_request){.command = command, .admin = admin, .name = name, .done = done};
     request->command.done = request_answered;
-    deadline_init(&request->deadline, admin->loop, request_expired);
     if (timeout != NEVER)
-        deadline_start(&request->deadline, timeout);
+        deadline_start(&request->deadline, admin->loop, timeout, request_expired);
     send_request(request);
 }
 
@@ -260,7 +259,7 @@ static void open_queue(struct admin *admin)
     params.depth = ADMIN_DEPTH;
     params.events = &events;
     params.context = admin;
-    deadline_start(&admin->deadline, time_to_reach(&admin->params));
+    deadline_start(&admin->deadline, admin->loop, time_to_reach(&admin->params), connect_expired);
     if (queue_open(&params, &admin->queue, &failure.cause))
         admin_fail(admin, &failure);
 }
@@ -278,7 +277,6 @@ int admin_start(struct admin *admin, const struct controller_params *params,
     admin->params = *params;
     admin->params.subsystem[NQN_MAX] = '\0';
     admin->loop = params->loops->control;
-    deadline_init(&admin->deadline, admin->loop, connect_expired);
     timer_init(&admin->poll, NULL);
     timer_init(&admin->keep_alive.timer, NULL);
     task_init(&admin->report_failure, report_failure);

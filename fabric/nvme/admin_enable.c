@@ -117,8 +117,8 @@ static void configured(struct admin_request *request)
 
     if (!admin_require_success(request))
         return;
-    deadline_init(&admin->deadline, admin->loop, never_ready);
-    deadline_start(&admin->deadline, max_u64(announced, admin->params.connect_timeout));
+    deadline_start(&admin->deadline, admin->loop, max_u64(announced, admin->params.connect_timeout),
+                   never_ready);
     poll_ready(&admin->poll);
 }
 
@@ -181,8 +181,7 @@ void admin_shut_down(struct admin *admin)
     uint32_t configuration = admin->configuration | NVME_CC_SHN_NORMAL << NVME_CC_SHN_SHIFT;
 
     admin_set_state(admin, ADMIN_SHUTTING_DOWN);
-    deadline_init(&admin->deadline, admin->loop, shutdown_overdue);
-    deadline_start(&admin->deadline, SHUTDOWN_WAIT);
+    deadline_start(&admin->deadline, admin->loop, SHUTDOWN_WAIT, shutdown_overdue);
     step(admin, "Property Set (shutdown)", command_set_property(NVME_REG_CC, configuration),
          shutdown_requested);
 }

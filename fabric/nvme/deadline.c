@@ -15,21 +15,18 @@ static void take_step(struct timer *timer)
                    time_after(loop_now(deadline->loop), deadline->limit / STEPS));
 }
 
-void deadline_init(struct deadline *deadline, struct loop *loop,
-                   void (*expired)(struct deadline *deadline))
+void deadline_start(struct deadline *deadline, struct loop *loop, uint64_t limit,
+                    void (*expired)(struct deadline *deadline))
 {
-    *deadline = (struct deadline){.loop = loop, .expired = expired};
+    deadline_stop(deadline);
+    *deadline =
+        (struct deadline){.loop = loop, .limit = limit, .steps_left = STEPS, .expired = expired};
     timer_init(&deadline->timer, take_step);
-}
-
-void deadline_start(struct deadline *deadline, uint64_t limit)
-{
-    deadline->limit = limit;
-    deadline->steps_left = STEPS;
     take_step(&deadline->timer);
 }
 
 void deadline_stop(struct deadline *deadline)
 {
-    timer_stop(&deadline->timer);
+    if (deadline->loop)
+        timer_stop(&deadline->timer);
 }

@@ -6,6 +6,7 @@
 
 #include "fabric/base/loop.h"
 
+/* Starts as zeroes. */
 struct deadline {
     struct timer timer;
     struct loop *loop;
@@ -14,9 +15,8 @@ struct deadline {
     void (*expired)(struct deadline *deadline);
 };
 
-void deadline_init(struct deadline *deadline, struct loop *loop,
-                   void (*expired)(struct deadline *deadline));
-void deadline_start(struct deadline *deadline, uint64_t limit);
+void deadline_start(struct deadline *deadline, struct loop *loop, uint64_t limit,
+                    void (*expired)(struct deadline *deadline));
 void deadline_stop(struct deadline *deadline);
 
 /* For messages. */

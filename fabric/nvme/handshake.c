@@ -12,6 +12,7 @@
 #define RESULT_SECURE_CHANNEL (1U << 18)
 
 static void answered(struct command *command);
+static void expired(struct deadline *deadline);
 
 static void set_state(struct handshake *handshake, enum handshake_state state)
 {
@@ -20,7 +21,8 @@ static void set_state(struct handshake *handshake, enum handshake_state state)
     if (state == HANDSHAKE_OVER)
         deadline_stop(&handshake->deadline);
     else
-        deadline_start(&handshake->deadline, handshake->params->connect_timeout);
+        deadline_start(&handshake->deadline, handshake->queue->params.owner,
+                       handshake->params->connect_timeout, expired);
 }
 
 void handshake_cancel(struct handshake *handshake)
@@ -233,7 +235,6 @@ void handshake_start(struct handshake *handshake, const struct controller_params
     handshake->queue = queue;
     handshake->buffer = buffer;
     handshake->done = done;
-    deadline_init(&handshake->deadline, queue->params.owner, expired);
 
     memset(data, 0, sizeof(*data));
     memcpy(data->hostid, params->host.id, sizeof(data->hostid));

@@ -117,7 +117,6 @@ int io_queue_open(struct io_queue *io, struct admin *admin, unsigned worker,
     int error;
 
     *io = (struct io_queue){.admin = admin, .worker = worker, .ready = ready};
-    deadline_init(&io->deadline, admin->loop, connect_expired);
     task_init(&io->report, report);
     task_init(&io->close, close_queue);
     task_init(&io->closed, closed);
@@ -136,7 +135,7 @@ int io_queue_open(struct io_queue *io, struct admin *admin, unsigned worker,
     queue.context = io;
     error = queue_open(&queue, &io->queue, cause);
     if (!error)
-        deadline_start(&io->deadline, params->connect_timeout);
+        deadline_start(&io->deadline, admin->loop, params->connect_timeout, connect_expired);
     return error;
 }
 
