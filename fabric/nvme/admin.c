@@ -1,6 +1,8 @@
 #include "fabric/nvme/admin_steps.h"
 
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "fabric/base/pages.h"
@@ -41,6 +43,19 @@ void admin_fail(struct admin *admin, const struct failure *failure)
     }
 }
 
+void admin_give_up(struct admin *admin, enum failure_kind kind, const char *format, ...)
+{
+    char text[CAUSE_TEXT_MAX];
+    struct failure failure;
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    failure_set(&failure, kind, "%s", text);
+    admin_fail(admin, &failure);
+}
+
 static void report_failure(struct task *task)
 {
     struct admin *admin = container_of(task, struct admin, report_failure);
@@ -64,13 +79,11 @@ static void request_expired(struct deadline *deadline)
     bool large =
         request->command.length > SMALLEST_ETHERNET_MTU ||
         (step->command.length > SMALLEST_ETHERNET_MTU && step->deadline.timer.due != NEVER);
-    struct failure failure;
 
-    failure_set(&failure, FAILURE_NETWORK,
-                "the target did not answer %s within %g s; check the link and the target%s",
-                request->name, deadline_seconds(deadline),
-                large ? ", and that the MTU is the same along the whole link" : "");
-    admin_fail(request->admin, &failure);
+    admin_give_up(request->admin, FAILURE_NETWORK,
+                  "the target did not answer %s within %g s; check the link and the target%s",
+                  request->name, deadline_seconds(deadline),
+                  large ? ", and that the MTU is the same along the whole link" : "");
 }
 
 static void send_request(struct admin_request *request)
@@ -88,7 +101,6 @@ static void request_answered(struct command *command)
 {
     struct admin_request *request = container_of(command, struct admin_request, command);
     bool wanted = is_wanted(request->admin, request);
-    struct failure failure;
 
     if (wanted && command->outcome == COMMAND_CORRUPT && ++request->damaged < DAMAGED_ANSWERS_MAX) {
         send_request(request);
@@ -102,9 +114,8 @@ static void request_answered(struct command *command)
         request->done(request);
         return;
     }
-    failure_set(&failure, FAILURE_NETWORK,
-                "the answer to %s keeps arriving damaged; check the link", request->name);
-    admin_fail(request->admin, &failure);
+    admin_give_up(request->admin, FAILURE_NETWORK,
+                  "the answer to %s keeps arriving damaged; check the link", request->name);
 }
 
 void admin_submit(struct admin *admin, struct admin_request *request, const char *name,
@@ -124,15 +135,13 @@ void admin_submit(struct admin *admin, struct admin_request *request, const char
 bool admin_require_success(const struct admin_request *request)
 {
     uint16_t status = request->command.status;
-    struct failure failure;
 
     if (status == 0)
         return true;
-    failure_set(&failure,
-                STATUS_CODE(status) == STATUS_AUTH_REQUIRED ? FAILURE_AUTH : FAILURE_PROTOCOL,
-                "the target failed %s: %s; see the target's log", request->name,
-                status_describe(status).text);
-    admin_fail(request->admin, &failure);
+    admin_give_up(request->admin,
+                  STATUS_CODE(status) == STATUS_AUTH_REQUIRED ? FAILURE_AUTH : FAILURE_PROTOCOL,
+                  "the target failed %s: %s; see the target's log", request->name,
+                  status_describe(status).text);
     return false;
 }
 
@@ -149,15 +158,13 @@ static void handshake_finished(struct handshake *handshake, const struct failure
 static void queue_is_connected(void *context, struct queue *queue)
 {
     struct admin *admin = context;
-    struct failure failure;
 
     if (admin->state != ADMIN_CONNECTING)
         return;
     if (queue->params.depth < ADMIN_DEPTH_MIN) {
-        failure_set(&failure, FAILURE_PROTOCOL,
-                    "the target allows an admin queue of only %u entries; set it to %d",
-                    queue->params.depth, ADMIN_DEPTH);
-        admin_fail(admin, &failure);
+        admin_give_up(admin, FAILURE_PROTOCOL,
+                      "the target allows an admin queue of only %u entries; set it to %d",
+                      queue->params.depth, ADMIN_DEPTH);
         return;
     }
     admin_set_state(admin, ADMIN_ENABLING);
@@ -188,21 +195,12 @@ static void queue_is_stopped(void *context, struct queue *queue)
 static void connect_expired(struct deadline *deadline)
 {
     struct admin *admin = container_of(deadline, struct admin, deadline);
-    struct failure failure;
 
-    failure_set(&failure, FAILURE_NETWORK,
-                "no connection to %s port %s within %g s; check the address, the link, any "
-                "firewall, and that the target is up",
-                admin->params.endpoint.traddr, admin->params.endpoint.trsvcid,
-                deadline_seconds(deadline));
-    admin_fail(admin, &failure);
-}
-
-static void report_closed(struct task *task)
-{
-    struct admin *admin = container_of(task, struct admin, closed);
-
-    admin->events->closed(admin);
+    admin_give_up(admin, FAILURE_NETWORK,
+                  "no connection to %s port %s within %g s; check the address, the link, any "
+                  "firewall, and that the target is up",
+                  admin->params.endpoint.traddr, admin->params.endpoint.trsvcid,
+                  deadline_seconds(deadline));
 }
 
 static void close_queue(struct task *task)
@@ -282,7 +280,7 @@ int admin_start(struct admin *admin, const struct controller_params *params,
     task_init(&admin->report_failure, report_failure);
     task_init(&admin->stop, stop_queue);
     task_init(&admin->close, close_queue);
-    task_init(&admin->closed, report_closed);
+    task_init(&admin->closed, events->closed);
     open_queue(admin);
     return 0;
 }

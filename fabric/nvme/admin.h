@@ -29,7 +29,7 @@ struct admin_events {
     void (*ready)(struct admin *admin);
     /* At most once, and not after admin_stop(), which must follow. */
     void (*failed)(struct admin *admin, const struct failure *failure);
-    void (*closed)(struct admin *admin);
+    void (*closed)(struct task *task); /* the admin's task of that name */
 };
 
 /* One block, so that RDMA registers it once for the whole association. */
@@ -99,6 +99,9 @@ void admin_submit(struct admin *admin, struct admin_request *request, const char
                   void (*done)(struct admin_request *request));
 /* Ends the association, unless it is ending already. `failed` follows. */
 void admin_fail(struct admin *admin, const struct failure *failure);
+/* The same, with the cause in words. */
+void admin_give_up(struct admin *admin, enum failure_kind kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 /* Whether the request succeeded; if not, the association fails. */
 bool admin_require_success(const struct admin_request *request);
 /* What every queue of this association is opened with. */

@@ -16,9 +16,20 @@ static void step(struct admin *admin, const char *name, struct command command,
     admin_submit(admin, &admin->step, name, command, admin->params.connect_timeout, done);
 }
 
-static void poll_later(struct admin *admin, void (*poll)(struct timer *timer))
+static void readiness_read(struct admin_request *request);
+static void shutdown_read(struct admin_request *request);
+
+static void poll_status(struct timer *timer)
 {
-    timer_init(&admin->poll, poll);
+    struct admin *admin = container_of(timer, struct admin, poll);
+
+    step(admin, "Property Get (status)", command_get_property(NVME_REG_CSTS),
+         admin->state == ADMIN_SHUTTING_DOWN ? shutdown_read : readiness_read);
+}
+
+static void poll_later(struct admin *admin)
+{
+    timer_init(&admin->poll, poll_status);
     loop_timer_set(admin->loop, &admin->poll, loop_now(admin->loop) + POLL_INTERVAL);
 }
 
@@ -70,44 +81,31 @@ static void identified(struct admin_request *request)
              keep_alive_read);
 }
 
-static void poll_ready(struct timer *timer);
-
 static void readiness_read(struct admin_request *request)
 {
     struct admin *admin = request->admin;
     uint32_t status = (uint32_t)request->command.result;
-    struct failure failure;
 
     if (!admin_require_success(request))
         return;
     if (NVME_CSTS_CFS(status)) {
-        failure_set(&failure, FAILURE_PROTOCOL,
-                    "the controller reported a fatal error as it started; see the target's log");
-        admin_fail(admin, &failure);
+        admin_give_up(admin, FAILURE_PROTOCOL,
+                      "the controller reported a fatal error as it started; see the target's log");
     } else if (NVME_CSTS_RDY(status)) {
         deadline_stop(&admin->deadline);
         keep_alive_start(admin);
         step(admin, "Identify Controller",
              command_identify(NVME_IDENTIFY_CNS_CTRL, 0, admin->memory->page), identified);
     } else {
-        poll_later(admin, poll_ready);
+        poll_later(admin);
     }
-}
-
-static void poll_ready(struct timer *timer)
-{
-    step(container_of(timer, struct admin, poll), "Property Get (status)",
-         command_get_property(NVME_REG_CSTS), readiness_read);
 }
 
 static void never_ready(struct deadline *deadline)
 {
-    struct failure failure;
-
-    failure_set(&failure, FAILURE_PROTOCOL,
-                "the controller did not become ready within %g s; see the target's log",
-                deadline_seconds(deadline));
-    admin_fail(container_of(deadline, struct admin, deadline), &failure);
+    admin_give_up(container_of(deadline, struct admin, deadline), FAILURE_PROTOCOL,
+                  "the controller did not become ready within %g s; see the target's log",
+                  deadline_seconds(deadline));
 }
 
 static void configured(struct admin_request *request)
@@ -119,7 +117,7 @@ static void configured(struct admin_request *request)
         return;
     deadline_start(&admin->deadline, admin->loop, max_u64(announced, admin->params.connect_timeout),
                    never_ready);
-    poll_ready(&admin->poll);
+    poll_status(&admin->poll);
 }
 
 static void capabilities_read(struct admin_request *request)
@@ -146,8 +144,6 @@ void admin_enable(struct admin *admin)
          capabilities_read);
 }
 
-static void poll_shutdown(struct timer *timer);
-
 static void shutdown_read(struct admin_request *request)
 {
     uint32_t status = (uint32_t)request->command.result;
@@ -156,19 +152,13 @@ static void shutdown_read(struct admin_request *request)
         NVME_CSTS_SHST(status) == NVME_CSTS_SHST_CMPLT)
         admin_set_state(request->admin, ADMIN_STOPPING);
     else
-        poll_later(request->admin, poll_shutdown);
-}
-
-static void poll_shutdown(struct timer *timer)
-{
-    step(container_of(timer, struct admin, poll), "Property Get (status)",
-         command_get_property(NVME_REG_CSTS), shutdown_read);
+        poll_later(request->admin);
 }
 
 static void shutdown_requested(struct admin_request *request)
 {
     if (admin_require_success(request))
-        poll_shutdown(&request->admin->poll);
+        poll_status(&request->admin->poll);
 }
 
 static void shutdown_overdue(struct deadline *deadline)

@@ -52,9 +52,9 @@ static void finish_if_closed(struct controller *controller)
     free(controller);
 }
 
-static void admin_closed(struct admin *admin)
+static void admin_closed(struct task *task)
 {
-    struct controller *controller = controller_of(admin);
+    struct controller *controller = container_of(task, struct controller, admin.closed);
 
     controller->admin_open = false;
     finish_if_closed(controller);

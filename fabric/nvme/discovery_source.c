@@ -88,14 +88,11 @@ static void begin_reading(struct discovery_source *source)
 
 static void restart_reading(struct discovery_source *source)
 {
-    struct failure failure;
-
     if (++source->restarts < RESTARTS_MAX) {
         read_log(source, 0, 1, header_read);
     } else if (admin_require_success(&source->request)) {
-        failure_set(&failure, FAILURE_PROTOCOL,
-                    "the discovery log changes faster than it can be read; check the target");
-        admin_fail(&source->admin, &failure);
+        admin_give_up(&source->admin, FAILURE_PROTOCOL,
+                      "the discovery log changes faster than it can be read; check the target");
     }
 }
 
@@ -179,7 +176,6 @@ static void read_entries(struct discovery_source *source)
 static void header_read(struct admin_request *request)
 {
     struct discovery_source *source = source_of(request->admin);
-    struct failure failure;
 
     if (!take_header(source, &source->header))
         return;
@@ -190,8 +186,7 @@ static void header_read(struct admin_request *request)
         read_entries(source);
         return;
     }
-    failure_set(&failure, FAILURE_NETWORK, "out of memory for the discovery log");
-    admin_fail(&source->admin, &failure);
+    admin_give_up(&source->admin, FAILURE_NETWORK, "out of memory for the discovery log");
 }
 
 /* The connection. */
@@ -236,12 +231,12 @@ static void admin_failed(struct admin *admin, const struct failure *failure)
     report_failure(source, failure);
 }
 
-static void admin_closed(struct admin *admin)
+static void admin_closed(struct task *task)
 {
-    struct discovery_source *source = source_of(admin);
+    struct discovery_source *source = container_of(task, struct discovery_source, admin.closed);
 
     aen_stop(&source->aen);
-    admin_done(admin);
+    admin_done(&source->admin);
     clear_listing(&source->partial);
     if (source->state == SOURCE_STOPPING)
         set_state(source, SOURCE_STOPPING, 0);

@@ -76,13 +76,11 @@ static void queue_is_broken(void *context, struct queue *queue, const struct cau
 static void connect_expired(struct deadline *deadline)
 {
     struct io_queue *io = container_of(deadline, struct io_queue, deadline);
-    struct failure failure;
 
-    failure_set(&failure, FAILURE_NETWORK,
-                "the target took the admin connection but no I/O connection within %g s; check "
-                "the link and the target's limit on connections",
-                deadline_seconds(deadline));
-    admin_fail(io->admin, &failure);
+    admin_give_up(io->admin, FAILURE_NETWORK,
+                  "the target took the admin connection but no I/O connection within %g s; check "
+                  "the link and the target's limit on connections",
+                  deadline_seconds(deadline));
 }
 
 static void report(struct task *task)
