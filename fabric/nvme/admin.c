@@ -155,9 +155,10 @@ static void handshake_finished(struct handshake *handshake, const struct failure
         admin_enable(admin);
 }
 
-static void queue_is_connected(void *context, struct queue *queue)
+static void queue_is_connected(void *context)
 {
     struct admin *admin = context;
+    struct queue *queue = admin->queue;
 
     if (admin->state != ADMIN_CONNECTING)
         return;
@@ -174,21 +175,19 @@ static void queue_is_connected(void *context, struct queue *queue)
                     handshake_finished);
 }
 
-static void queue_is_broken(void *context, struct queue *queue, const struct cause *cause)
+static void queue_is_broken(void *context, const struct cause *cause)
 {
     struct admin *admin = context;
     struct failure failure;
 
-    (void)queue;
     handshake_explain_loss(&admin->handshake, cause, &failure);
     admin_fail(admin, &failure);
 }
 
-static void queue_is_stopped(void *context, struct queue *queue)
+static void queue_is_stopped(void *context)
 {
     struct admin *admin = context;
 
-    (void)queue;
     handshake_release(&admin->handshake, &admin->close);
 }
 

@@ -45,30 +45,27 @@ static void stop(struct task *task)
     queue_stop(io->queue);
 }
 
-static void queue_is_stopped(void *context, struct queue *queue)
+static void queue_is_stopped(void *context)
 {
     struct io_queue *io = context;
 
-    (void)queue;
     handshake_release(&io->handshake, &io->close);
 }
 
 /* On the control loop. */
 
-static void queue_is_connected(void *context, struct queue *queue)
+static void queue_is_connected(void *context)
 {
     struct io_queue *io = context;
 
-    (void)queue;
     set_state(io, IO_QUEUE_STARTED);
     loop_post(io->queue->params.owner, &io->start);
 }
 
-static void queue_is_broken(void *context, struct queue *queue, const struct cause *cause)
+static void queue_is_broken(void *context, const struct cause *cause)
 {
     struct io_queue *io = context;
 
-    (void)queue;
     if (io->state != IO_QUEUE_STOPPING)
         admin_fail(io->admin, &(struct failure){FAILURE_NETWORK, *cause});
 }

@@ -17,7 +17,7 @@ static void report_connected(struct task *task)
     struct queue *queue = container_of(task, struct queue, report_connected);
 
     if (!queue_has_failed(queue))
-        queue->params.events->connected(queue->params.context, queue);
+        queue->params.events->connected(queue->params.context);
 }
 
 static void report_failure(struct task *task)
@@ -25,7 +25,7 @@ static void report_failure(struct task *task)
     struct queue *queue = container_of(task, struct queue, report_failure);
     struct cause failure = queue->failure; /* the callback may close the queue */
 
-    queue->params.events->failed(queue->params.context, queue, &failure);
+    queue->params.events->failed(queue->params.context, &failure);
 }
 
 static void finish_command(struct queue *queue, unsigned index, enum command_outcome outcome)
@@ -49,38 +49,32 @@ static void finish_stop(struct task *task)
         if (queue->slots[i].command)
             finish_command(queue, i, COMMAND_LOST);
     set_state(queue, QUEUE_STOPPED);
-    queue->params.events->stopped(queue->params.context, queue);
+    queue->params.events->stopped(queue->params.context);
 }
 
 static void queue_free(struct queue *queue)
 {
     loop_cancel(queue->params.control, &queue->report_connected);
     loop_cancel(queue->params.control, &queue->report_failure);
-    free(queue->slots);
     free(queue);
 }
 
 int queue_open(const struct queue_params *params, struct queue **ret_queue, struct cause *cause)
 {
-    struct queue *queue = calloc_lines(1, sizeof(*queue));
-    struct queue_slot *slots = calloc_lines(params->depth, sizeof(*slots));
+    struct queue *queue = calloc_lines(1, sizeof(*queue) + params->depth * sizeof(queue->slots[0]));
     int error;
 
     assert(params->depth >= 2 && params->depth <= QUEUE_DEPTH_MAX);
-    if (!queue || !slots) {
-        free(queue);
-        free(slots);
+    if (!queue)
         return cause_set(cause, -ENOMEM, "out of memory for a queue");
-    }
     queue->params = *params;
     queue->endpoint = *params->endpoint;
     queue->params.endpoint = &queue->endpoint;
-    queue->slots = slots;
     queue->marks_reads = params->transport->ops->reads_unseen && params->qid != 0;
     if (queue->marks_reads)
         queue->last_end_mark = loop_random(params->control);
     for (uint16_t i = 0; i < params->depth; i++)
-        slots[i] = (struct queue_slot){.cid = i, .next_free = (uint16_t)(i + 1)};
+        queue->slots[i] = (struct queue_slot){.cid = i, .next_free = (uint16_t)(i + 1)};
     task_init(&queue->report_connected, report_connected);
     task_init(&queue->report_failure, report_failure);
     task_init(&queue->finish_stop, finish_stop);

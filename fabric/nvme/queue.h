@@ -45,15 +45,13 @@ struct command {
     uint64_t result;
 };
 
-struct queue;
-
 struct queue_events {
     /* Control loop: the transport is up, and the queue can be started. */
-    void (*connected)(void *context, struct queue *queue);
+    void (*connected)(void *context);
     /* Control loop, at most once and never after queue_close(). */
-    void (*failed)(void *context, struct queue *queue, const struct cause *cause);
+    void (*failed)(void *context, const struct cause *cause);
     /* Owner loop: every command is done. */
-    void (*stopped)(void *context, struct queue *queue);
+    void (*stopped)(void *context);
 };
 
 enum {
@@ -101,7 +99,6 @@ struct queue {
     void *connection;           /* the transport's */
 
     enum queue_state state;
-    struct queue_slot *slots;
     uint64_t last_end_mark;
     uint16_t first_free;
     uint16_t outstanding;
@@ -112,6 +109,7 @@ struct queue {
     struct task report_connected;
     struct task report_failure;
     struct task finish_stop;
+    struct queue_slot slots[];
 };
 
 int queue_open(const struct queue_params *params, struct queue **ret_queue, struct cause *cause);

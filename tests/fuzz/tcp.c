@@ -123,22 +123,22 @@ static void settle(void)
     }
 }
 
-static void on_connected(void *context, struct queue *queue)
+static void on_connected(void *context)
 {
     (void)context;
-    queue_start(queue);
+    queue_start(session.queue);
 }
 
-static void on_failed(void *context, struct queue *queue, const struct cause *cause)
+static void on_failed(void *context, const struct cause *cause)
 {
-    (void)context, (void)queue;
+    (void)context;
     REQUIRE(!session.failed && refused(-1, cause));
     session.failed = true;
 }
 
-static void on_stopped(void *context, struct queue *queue)
+static void on_stopped(void *context)
 {
-    (void)context, (void)queue;
+    (void)context;
     session.stopped = true;
 }
 

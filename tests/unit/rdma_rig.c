@@ -90,21 +90,18 @@ static void await(const bool *flag, const struct cause *or_failure)
     }
 }
 
-static void on_connected(void *context, struct queue *queue)
+static void on_connected(void *context)
 {
-    (void)queue;
     ((struct rig_queue *)context)->connected = true;
 }
 
-static void on_failed(void *context, struct queue *queue, const struct cause *cause)
+static void on_failed(void *context, const struct cause *cause)
 {
-    (void)queue;
     ((struct rig_queue *)context)->failure = *cause;
 }
 
-static void on_stopped(void *context, struct queue *queue)
+static void on_stopped(void *context)
 {
-    (void)queue;
     ((struct rig_queue *)context)->stopped = true;
 }
 

@@ -44,24 +44,21 @@ void peer_turn(void)
     peer_run_for(100 * USEC);
 }
 
-static void on_connected(void *context, struct queue *queue)
+static void on_connected(void *context)
 {
     (void)context;
-    (void)queue;
     peer.connected = true;
 }
 
-static void on_failed(void *context, struct queue *queue, const struct cause *cause)
+static void on_failed(void *context, const struct cause *cause)
 {
     (void)context;
-    (void)queue;
     peer.failure = *cause;
 }
 
-static void on_stopped(void *context, struct queue *queue)
+static void on_stopped(void *context)
 {
     (void)context;
-    (void)queue;
     peer.stopped = true;
 }
 
