@@ -1,5 +1,6 @@
 #include "fabric/nvme/dhchap_crypto.h"
 
+#include <assert.h>
 #include <endian.h>
 #include <errno.h>
 #include <openssl/core_names.h>
@@ -9,7 +10,11 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "fabric/nvme/identity.h"
 #include "policy/units.h"
+
+/* A challenge, a sequence number, a transaction, a flag, a role and two NQNs. */
+#define MESSAGE_MAX (DHCHAP_HASH_MAX + 4 + 2 + 1 + sizeof("Controller") + NQN_SIZE + NQN_SIZE)
 
 struct algorithm {
     const char *name;
@@ -22,11 +27,6 @@ static const struct algorithm hashes[DHCHAP_HASHES + 1] = {
 static const struct algorithm groups[DHCHAP_GROUPS] = {{NULL, 0},          {"ffdhe2048", 256},
                                                        {"ffdhe3072", 384}, {"ffdhe4096", 512},
                                                        {"ffdhe6144", 768}, {"ffdhe8192", 1024}};
-
-struct piece {
-    const void *bytes;
-    size_t size;
-};
 
 size_t dhchap_hash_size(uint8_t hash)
 {
@@ -81,16 +81,6 @@ static bool derive_session_key(EVP_PKEY *own, EVP_PKEY *peer, uint8_t hash, uint
     return derived;
 }
 
-static bool export_value(const EVP_PKEY *key, uint8_t *ret_value, size_t size)
-{
-    BIGNUM *value = NULL;
-    bool exported = EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_PUB_KEY, &value) &&
-                    BN_bn2binpad(value, ret_value, (int)size) > 0;
-
-    BN_free(value);
-    return exported;
-}
-
 int dhchap_agree(uint8_t group, uint8_t hash, const uint8_t *peer_value, uint8_t *ret_own_value,
                  uint8_t *ret_session_key)
 {
@@ -102,7 +92,8 @@ int dhchap_agree(uint8_t group, uint8_t hash, const uint8_t *peer_value, uint8_t
         if (!set_peer_value(peer, peer_value, groups[group].size))
             error = -EINVAL;
         else if (derive_session_key(own, peer, hash, ret_session_key) &&
-                 export_value(own, ret_own_value, groups[group].size))
+                 EVP_PKEY_get_octet_string_param(own, OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY,
+                                                 ret_own_value, groups[group].size, NULL))
             error = 0;
     }
     EVP_PKEY_free(own);
@@ -111,65 +102,45 @@ int dhchap_agree(uint8_t group, uint8_t hash, const uint8_t *peer_value, uint8_t
     return error;
 }
 
-static bool hmac(uint8_t hash, struct piece key, const struct piece *pieces, size_t count,
-                 uint8_t *ret_code)
+static bool hmac(uint8_t hash, const uint8_t *key, size_t key_size, const void *message,
+                 size_t size, uint8_t *ret_code)
 {
-    OSSL_PARAM digest[] = {
-        OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, (char *)hashes[hash].name, 0),
-        OSSL_PARAM_construct_end()};
-    EVP_MAC *mac = EVP_MAC_fetch(NULL, "HMAC", NULL);
-    EVP_MAC_CTX *context = mac ? EVP_MAC_CTX_new(mac) : NULL;
-    bool good = context && EVP_MAC_init(context, key.bytes, key.size, digest);
-    size_t size;
-
-    for (size_t i = 0; good && i < count; i++)
-        good = EVP_MAC_update(context, pieces[i].bytes, pieces[i].size);
-    good = good && EVP_MAC_final(context, ret_code, &size, hashes[hash].size);
-    EVP_MAC_CTX_free(context);
-    EVP_MAC_free(mac);
-    return good;
-}
-
-static struct piece text(const char *string)
-{
-    return (struct piece){string, strlen(string)};
+    return EVP_Q_mac(NULL, "HMAC", NULL, hashes[hash].name, NULL, key, key_size, message, size,
+                     ret_code, hashes[hash].size, NULL);
 }
 
 int dhchap_respond(const struct dhchap_proof *proof, uint8_t *ret_response)
 {
-    const struct secret *secret = proof->secret;
+    struct secret secret = *proof->secret;
     size_t size = hashes[proof->hash].size;
     uint32_t sequence = htole32(proof->sequence);
     uint16_t transaction = htole16(proof->transaction);
-    const uint8_t zero = 0;
-    uint8_t transformed[DHCHAP_HASH_MAX];
-    uint8_t augmented[DHCHAP_HASH_MAX];
-    struct piece key = {secret->key, secret->length};
-    struct piece message[] = {
-        {proof->challenge, size},
-        {&sequence, sizeof(sequence)},
-        {&transaction, sizeof(transaction)},
-        {&zero, 1}, /* no secure channel follows */
-        text(proof->role),
-        text(proof->prover_nqn),
-        {&zero, 1},
-        text(proof->verifier_nqn),
-    };
+    char message[MESSAGE_MAX];
+    char *end;
     bool good = true;
 
-    if (secret->hash) {
-        struct piece seed[] = {text(proof->prover_nqn), text("NVMe-over-Fabrics")};
-
-        good = hmac(secret->hash, key, seed, ARRAY_SIZE(seed), transformed);
-        key = (struct piece){transformed, hashes[secret->hash].size};
+    assert(strlen(proof->prover_nqn) <= NQN_MAX && strlen(proof->verifier_nqn) <= NQN_MAX);
+    if (secret.hash) {
+        end = stpcpy(stpcpy(message, proof->prover_nqn), "NVMe-over-Fabrics");
+        good = hmac(secret.hash, proof->secret->key, secret.length, message,
+                    (size_t)(end - message), secret.key);
+        secret.length = (uint8_t)hashes[secret.hash].size;
     }
-    if (good && proof->session_key) {
-        good = hmac(proof->hash, (struct piece){proof->session_key, size}, message, 1, augmented);
-        message[0].bytes = augmented;
-    }
-    good = good && hmac(proof->hash, key, message, ARRAY_SIZE(message), ret_response);
-    explicit_bzero(transformed, sizeof(transformed));
-    explicit_bzero(augmented, sizeof(augmented));
+    if (proof->session_key)
+        good = good && hmac(proof->hash, proof->session_key, size, proof->challenge, size,
+                            (uint8_t *)message);
+    else
+        memcpy(message, proof->challenge, size);
+    end = mempcpy(message + size, &sequence, sizeof(sequence));
+    end = mempcpy(end, &transaction, sizeof(transaction));
+    *end++ = 0; /* no secure channel follows */
+    end = stpcpy(end, proof->role);
+    end = stpcpy(end, proof->prover_nqn) + 1; /* with its terminator */
+    end = stpcpy(end, proof->verifier_nqn);
+    good = good && hmac(proof->hash, secret.key, secret.length, message, (size_t)(end - message),
+                        ret_response);
+    explicit_bzero(&secret, sizeof(secret));
+    explicit_bzero(message, sizeof(message));
     ERR_clear_error();
     return good ? 0 : -EIO;
 }
