@@ -1,6 +1,7 @@
 #include "fabric/nvme/address.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 #include <string.h>
 
 bool address_parse(const char *text, union address *ret_address, const char **ret_scope)
@@ -39,13 +40,29 @@ const char *address_format(const union address *address, char text[ADDRESS_TEXT_
     return text;
 }
 
-bool address_equal(const union address *a, const union address *b)
+void address_format_scoped(const union address *address, const char *scope, char *text, size_t size)
+{
+    char bare[ADDRESS_TEXT_SIZE];
+
+    address_format(address, bare);
+    if (address_needs_scope(address))
+        (void)snprintf(text, size, "%s%%%s", bare, scope);
+    else
+        (void)snprintf(text, size, "%s", bare);
+}
+
+int address_compare(const union address *a, const union address *b)
 {
     if (a->any.sa_family != b->any.sa_family)
-        return false;
+        return a->any.sa_family - b->any.sa_family;
     if (a->any.sa_family == AF_INET)
-        return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
-    return IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+        return memcmp(&a->v4.sin_addr, &b->v4.sin_addr, sizeof(a->v4.sin_addr));
+    return memcmp(&a->v6.sin6_addr, &b->v6.sin6_addr, sizeof(a->v6.sin6_addr));
+}
+
+bool address_equal(const union address *a, const union address *b)
+{
+    return address_compare(a, b) == 0;
 }
 
 bool address_needs_scope(const union address *address)

@@ -21,7 +21,11 @@ union address {
 bool address_parse(const char *text, union address *ret_address, const char **ret_scope);
 /* Without port or scope. Returns `text`. */
 const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE]);
-/* Ignores ports and scopes. */
+/* With `scope` if the address needs one. */
+void address_format_scoped(const union address *address, const char *scope, char *text,
+                           size_t size);
+/* These two ignore ports and scopes. */
+int address_compare(const union address *a, const union address *b);
 bool address_equal(const union address *a, const union address *b);
 bool address_needs_scope(const union address *address);
 bool address_is_wildcard(const union address *address);

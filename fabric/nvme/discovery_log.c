@@ -79,7 +79,6 @@ static bool take_address(const struct nvmf_disc_log_entry *record, const struct 
                          struct endpoint *endpoint)
 {
     char text[TRADDR_SIZE];
-    char bare[ADDRESS_TEXT_SIZE];
     union address address;
     const char *scope;
 
@@ -93,13 +92,8 @@ static bool take_address(const struct nvmf_disc_log_entry *record, const struct 
     if (!text[0] || address_is_wildcard(&address))
         return record->adrfam == NVMF_ADDR_FAMILY_IP6 || !is_ipv6(via->traddr);
 
-    address_format(&address, bare);
-    if (address_needs_scope(&address))
-        (void)snprintf(endpoint->traddr, sizeof(endpoint->traddr), "%s%%%.*s", bare, IF_NAMESIZE,
-                       link_of(via));
-    else
-        (void)snprintf(endpoint->traddr, sizeof(endpoint->traddr), "%s", bare);
-    if (is_ipv6(bare) != is_ipv6(endpoint->host_traddr))
+    address_format_scoped(&address, link_of(via), endpoint->traddr, sizeof(endpoint->traddr));
+    if (is_ipv6(endpoint->traddr) != is_ipv6(endpoint->host_traddr))
         memset(endpoint->host_traddr, 0, sizeof(endpoint->host_traddr));
     return true;
 }

@@ -85,17 +85,6 @@ static int parse_scoped(const char *key, const char *text, struct scoped *ret, s
     return 0;
 }
 
-static void format_scoped(const union address *address, const char *scope, char *text, size_t size)
-{
-    char bare[ADDRESS_TEXT_SIZE];
-
-    address_format(address, bare);
-    if (address_needs_scope(address))
-        (void)snprintf(text, size, "%s%%%s", bare, scope);
-    else
-        (void)snprintf(text, size, "%s", bare);
-}
-
 static int normalize_port(struct endpoint *endpoint, struct cause *cause)
 {
     const char *text = endpoint->trsvcid[0] ? endpoint->trsvcid : DEFAULT_PORT;
@@ -206,8 +195,8 @@ int endpoint_normalize(struct endpoint *endpoint, struct cause *cause)
     if (result.tos > UINT8_MAX)
         return cause_set(cause, -EINVAL, "tos %d is too large; use 0 to 255", result.tos);
     if (target.address.any.sa_family != AF_UNSPEC)
-        format_scoped(&target.address, link, result.traddr, sizeof(result.traddr));
-    format_scoped(&host.address, link, result.host_traddr, sizeof(result.host_traddr));
+        address_format_scoped(&target.address, link, result.traddr, sizeof(result.traddr));
+    address_format_scoped(&host.address, link, result.host_traddr, sizeof(result.host_traddr));
     if (address_needs_scope(&target.address) || address_needs_scope(&host.address))
         memset(result.host_iface, 0, sizeof(result.host_iface)); /* the scope says it all */
     *endpoint = result;

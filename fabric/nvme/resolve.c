@@ -23,15 +23,6 @@ struct name {
     struct cause cause;
 };
 
-static int compare_addresses(const union address *a, const union address *b)
-{
-    if (a->any.sa_family != b->any.sa_family)
-        return a->any.sa_family - b->any.sa_family;
-    if (a->any.sa_family == AF_INET)
-        return memcmp(&a->v4.sin_addr, &b->v4.sin_addr, sizeof(a->v4.sin_addr));
-    return memcmp(&a->v6.sin6_addr, &b->v6.sin6_addr, sizeof(a->v6.sin6_addr));
-}
-
 static bool copy_address(const struct sockaddr *from, union address *to)
 {
     if (!from || (from->sa_family != AF_INET && from->sa_family != AF_INET6))
@@ -51,10 +42,10 @@ static union address next_address(const struct addrinfo *answers, const union ad
     for (const struct addrinfo *at = answers; at; at = at->ai_next) {
         if (!copy_address(at->ai_addr, &address))
             continue;
-        if (!lowest.any.sa_family || compare_addresses(&address, &lowest) < 0)
+        if (!lowest.any.sa_family || address_compare(&address, &lowest) < 0)
             lowest = address;
-        if (compare_addresses(&address, previous) > 0 &&
-            (!next.any.sa_family || compare_addresses(&address, &next) < 0))
+        if (address_compare(&address, previous) > 0 &&
+            (!next.any.sa_family || address_compare(&address, &next) < 0))
             next = address;
     }
     return next.any.sa_family ? next : lowest;
