@@ -65,7 +65,7 @@ bool command_blames_path(const struct command *command)
 bool command_met_reservation(const struct command *command)
 {
     return command->outcome == COMMAND_ANSWERED &&
-           STATUS_CODE(command->status) == STATUS_RESERVATION_CONFLICT;
+           STATUS_CODE(command->status) == NVME_SC_RESERVATION_CONFLICT;
 }
 
 int command_error(const struct command *command)

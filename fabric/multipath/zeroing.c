@@ -60,7 +60,7 @@ static bool is_unsupported(const struct command *command)
     unsigned code = STATUS_CODE(command->status);
 
     return command->outcome == COMMAND_ANSWERED &&
-           (code == STATUS_INVALID_OPCODE || code == STATUS_INVALID_FIELD ||
+           (code == NVME_SC_INVALID_OPCODE || code == NVME_SC_INVALID_FIELD ||
             code == STATUS_COMMAND_UNSUPPORTED);
 }
 

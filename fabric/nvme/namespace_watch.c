@@ -159,8 +159,8 @@ static void conclude(struct namespace_watch *watch)
 
 static bool means_absent(uint16_t status)
 {
-    return STATUS_CODE(status) == STATUS_INVALID_NAMESPACE ||
-           STATUS_CODE(status) == STATUS_NAMESPACE_NOT_READY || status_is_path_error(status);
+    return STATUS_CODE(status) == NVME_SC_INVALID_NS ||
+           STATUS_CODE(status) == NVME_SC_NS_NOT_READY || status_is_path_error(status);
 }
 
 /* The group is kept: its state may be what hides the namespace. */
@@ -178,7 +178,7 @@ static void descriptors_read(struct admin_request *request)
 
     if (means_absent(status))
         conclude_absent(watch);
-    else if (status && STATUS_CODE(status) != STATUS_INVALID_FIELD) /* as before NVMe 1.3 */
+    else if (status && STATUS_CODE(status) != NVME_SC_INVALID_FIELD) /* as before NVMe 1.3 */
         scan_failed(watch);
     else if (identify_descriptors(status ? NULL : request->command.data, &watch->namespace,
                                   &failure))

@@ -3,13 +3,8 @@
 
 #include "fabric/nvme/failure.h"
 
-/* Codes with their type, as STATUS_CODE() gives them. */
+/* Codes with their type, as STATUS_CODE() gives them. Generic ones are libnvme's NVME_SC_*. */
 enum {
-    STATUS_INVALID_OPCODE = 0x001,
-    STATUS_INVALID_FIELD = 0x002,
-    STATUS_INVALID_NAMESPACE = 0x00b,
-    STATUS_NAMESPACE_NOT_READY = 0x082,
-    STATUS_RESERVATION_CONFLICT = 0x083,
     STATUS_CONNECT_FORMAT = 0x180,
     STATUS_CONNECT_BUSY = 0x181,
     STATUS_CONNECT_PARAMETER = 0x182,
