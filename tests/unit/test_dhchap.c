@@ -96,6 +96,20 @@ static void every_group_agrees_on_a_session_key(void **state)
     }
 }
 
+/* One value in 256 starts with a zero, which is sent and hashed like any other byte. */
+static void leading_zeroes_are_kept(void **state)
+{
+    uint8_t peer[256] = {[255] = 2}, own[sizeof(peer)];
+    uint8_t key[DHCHAP_HASH_MAX], expected[DHCHAP_HASH_MAX];
+
+    (void)state;
+    do {
+        assert_int_equal(dhchap_agree(1, 1, peer, own, key), 0);
+        assert_true(EVP_Q_digest(NULL, "SHA256", NULL, own, sizeof(own), expected, NULL));
+        assert_memory_equal(key, expected, 32);
+    } while (own[0] != 0);
+}
+
 static void unsafe_public_values_are_refused(void **state)
 {
     static const uint8_t values[][2] = {{0, 0}, {0, 1}, {0xff, 0xff}}; /* filler, last byte */
@@ -195,6 +209,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(responses_match_known_answers),
         cmocka_unit_test(every_group_agrees_on_a_session_key),
+        cmocka_unit_test(leading_zeroes_are_kept),
         cmocka_unit_test(unsafe_public_values_are_refused),
         cmocka_unit_test(negotiate_offers_everything),
         cmocka_unit_test(malformed_challenges_are_refused),
