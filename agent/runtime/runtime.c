@@ -234,8 +234,7 @@ struct event_base *runtime_event_base(struct runtime *runtime)
 static void set_alarm(struct runtime *runtime, uint64_t due)
 {
     uint64_t now = monotonic_now();
-    uint64_t microseconds = due > now ? (due - now) / USEC + 1 : 0;
-    struct timeval span = {(time_t)(microseconds / 1000000), (long)(microseconds % 1000000)};
+    struct timeval span = timeval_of(due > now ? due - now + USEC : 0);
 
     if (due == NEVER)
         evtimer_del(runtime->alarm);

@@ -88,6 +88,11 @@ struct timespec timespec_of(uint64_t time)
     return (struct timespec){.tv_sec = (time_t)(time / SEC), .tv_nsec = (long)(time % SEC)};
 }
 
+struct timeval timeval_of(uint64_t time)
+{
+    return (struct timeval){(time_t)(time / SEC), (suseconds_t)(time % SEC / USEC)};
+}
+
 void thread_sleep(uint64_t time)
 {
     struct timespec span = timespec_of(time);

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/time.h>
 #include <time.h>
 
 /* Starts a thread with all signals blocked. With `cpus` NULL it inherits the caller's. */
@@ -20,6 +21,7 @@ uint64_t monotonic_now(void);
 /* Nanoseconds since 1970. */
 uint64_t wall_clock(void);
 struct timespec timespec_of(uint64_t time);
+struct timeval timeval_of(uint64_t time);
 void thread_sleep(uint64_t time);
 
 /* For jitter, not for secrets. */

@@ -7,6 +7,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/monitor/metrics/series.h"
+#include "agent/runtime/thread.h"
 
 #define REST (100 * MSEC) /* after each page, however eager the clients are */
 
@@ -52,11 +53,6 @@ static const struct family bytes = {"nvpath_volume_bytes_total", "counter",
                                     "Bytes that the application read and wrote."};
 static const struct family errors = {"nvpath_volume_errors_total", "counter",
                                      "The application's requests that failed."};
-
-static struct timeval timeval_of(uint64_t time)
-{
-    return (struct timeval){(time_t)(time / SEC), (suseconds_t)(time % SEC / USEC)};
-}
 
 static int compare_keys(const void *a, const void *b)
 {
