@@ -259,6 +259,24 @@ static void too_many_clients_cannot_keep_a_scrape_out(void **state)
     assert_non_null(strstr(hear(dial(GET)), " 200 "));
 }
 
+static void clients_that_have_gone_take_no_place(void **state)
+{
+    static const char *const requests[] = {"", "nonsense\r\n\r\n", "GET / HTTP/1.1\r\n\r\n",
+                                           "POST /metrics HTTP/1.1\r\n\r\n"};
+    int slow = dial("");
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(requests) * HTTP_CLIENTS_MAX; i++) {
+        int fd = dial(requests[i % ARRAY_SIZE(requests)]);
+
+        if (i % ARRAY_SIZE(requests) == 0)
+            shutdown(fd, SHUT_WR);
+        hear(fd);
+    }
+    assert_int_equal(write(slow, GET, strlen(GET)), strlen(GET));
+    assert_non_null(strstr(hear(slow), " 200 "));
+}
+
 static void a_client_or_the_server_may_leave_during_a_page(void **state)
 {
     const struct listen_config off = {.text = "off"};
@@ -365,6 +383,7 @@ int main(void)
         CASE(a_page_takes_one_volume_a_turn_and_is_shared),
         CASE(bad_requests_are_refused),
         CASE(too_many_clients_cannot_keep_a_scrape_out),
+        CASE(clients_that_have_gone_take_no_place),
         CASE(a_client_or_the_server_may_leave_during_a_page),
         CASE(every_connection_has_a_deadline),
         CASE(a_busy_port_is_explained_and_taken_once_free),

@@ -1,6 +1,7 @@
 /*
  * evhttp 2.1 neither counts connections nor gives them a deadline: its timeout starts again with
- * every byte. So each connection is adopted here as it is accepted.
+ * every byte. So it is given each connection's stream from here, and a reference keeps the socket
+ * open for as long as that counts as a client.
  */
 #include "agent/monitor/metrics/http.h"
 
@@ -10,6 +11,7 @@
 #include <event2/listener.h>
 #include <stdlib.h>
 
+#include "agent/runtime/thread.h"
 #include "fabric/base/list.h"
 #include "policy/units.h"
 
@@ -19,9 +21,9 @@
 struct client {
     struct link link;
     struct http *http;
-    struct evhttp_connection *connection;
+    struct bufferevent *stream;
     struct event *deadline;
-    bool has_asked;
+    struct evhttp_connection *connection; /* once it has made a request */
     struct evhttp_request *request; /* while it waits for the page */
 };
 
@@ -31,10 +33,17 @@ struct http {
     struct evconnlistener *listener;
     struct link clients; /* oldest first */
     unsigned client_count;
-    struct bufferevent *newcomer;
-    struct event *adoption;
-    struct event *accept_retry;
+    struct event *accept_again;
 };
+
+static void free_client(struct client *client)
+{
+    client->http->client_count--;
+    list_remove(&client->link);
+    event_free(client->deadline);
+    bufferevent_decref(client->stream);
+    free(client);
+}
 
 static void on_closed(struct evhttp_connection *connection, void *context)
 {
@@ -44,95 +53,84 @@ static void on_closed(struct evhttp_connection *connection, void *context)
     /* evhttp leaves an unanswered request to its user when the connection fails. */
     if (client->request && !evhttp_request_get_connection(client->request))
         evhttp_request_free(client->request);
-    client->http->client_count--;
-    list_remove(&client->link);
-    event_free(client->deadline);
-    free(client);
+    free_client(client);
+}
+
+static void drop_client(struct client *client)
+{
+    if (client->connection) {
+        evhttp_connection_free(client->connection);
+    } else {
+        /* evhttp then finds the stream at its end, unless it has let go already. */
+        shutdown(bufferevent_getfd(client->stream), SHUT_RDWR);
+        free_client(client);
+    }
 }
 
 static void on_deadline(evutil_socket_t fd, short events, void *context)
 {
     (void)fd;
     (void)events;
-    evhttp_connection_free(((struct client *)context)->connection);
+    drop_client(context);
+}
+
+/* Has not asked, and is not read from: it has left or was refused. */
+static bool is_spent(const struct client *client)
+{
+    return !client->connection && !(bufferevent_get_enabled(client->stream) & EV_READ);
 }
 
 static void make_room(struct http *http)
 {
-    struct link *victim = http->clients.next;
+    struct client *victim = container_of(http->clients.next, struct client, link);
 
     list_each (at, &http->clients) {
-        if (!container_of(at, struct client, link)->has_asked) {
-            victim = at;
-            break;
-        }
+        struct client *client = container_of(at, struct client, link);
+
+        if (is_spent(client) || (victim->connection && !client->connection))
+            victim = client;
     }
-    evhttp_connection_free(container_of(victim, struct client, link)->connection);
-}
-
-static void add_client(struct http *http, struct evhttp_connection *connection)
-{
-    const struct timeval timeout = {(time_t)(http->params.timeout / SEC),
-                                    (suseconds_t)(http->params.timeout % SEC / USEC)};
-    struct client *client = calloc(1, sizeof(*client));
-
-    if (client)
-        client->deadline = evtimer_new(http->params.base, on_deadline, client);
-    if (!client || !client->deadline) {
-        free(client);
-        evhttp_connection_free(connection);
-        return;
-    }
-    if (http->client_count == HTTP_CLIENTS_MAX)
-        make_room(http);
-    client->http = http;
-    client->connection = connection;
-    list_append(&http->clients, &client->link);
-    http->client_count++;
-    evhttp_connection_set_closecb(connection, on_closed, client);
-    evtimer_add(client->deadline, &timeout);
-}
-
-/* By now evhttp has made the connection the argument of the stream's callbacks, or let go. */
-static void adopt_newcomer(struct http *http)
-{
-    struct bufferevent *stream = http->newcomer;
-    void *connection = NULL;
-
-    if (!stream)
-        return;
-    http->newcomer = NULL;
-    bufferevent_getcb(stream, NULL, NULL, NULL, &connection);
-    bufferevent_decref(stream);
-    if (connection)
-        add_client(http, connection);
+    drop_client(victim);
 }
 
 static void on_accept_again(evutil_socket_t fd, short events, void *context)
 {
-    struct http *http = context;
-
     (void)fd;
     (void)events;
-    adopt_newcomer(http);
-    evconnlistener_enable(http->listener);
+    evconnlistener_enable(context);
 }
 
+/* On NULL, evhttp makes a stream of its own, and that client gets no page. */
 static struct bufferevent *on_accepted(struct event_base *base, void *context)
 {
     struct http *http = context;
+    const struct timeval timeout = timeval_of(http->params.timeout);
+    struct client *client = calloc(1, sizeof(*client));
 
-    adopt_newcomer(http);
-    /* Else evhttp closes the socket while it is watched, and another thread may get its number. */
-    http->newcomer = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
-    if (!http->newcomer)
-        return NULL;
-    bufferevent_incref(http->newcomer);
-    bufferevent_setwatermark(http->newcomer, EV_READ, 0, 2 * HTTP_REQUEST_MAX);
     /* One connection a turn, so that a flood of them cannot keep the loop to itself. */
     evconnlistener_disable(http->listener);
-    event_active(http->adoption, EV_TIMEOUT, 0);
-    return http->newcomer;
+    event_active(http->accept_again, EV_TIMEOUT, 0);
+    if (!client)
+        return NULL;
+    client->deadline = evtimer_new(base, on_deadline, client);
+    /* Else evhttp closes the socket while it is watched, and another thread may get its number. */
+    if (client->deadline)
+        client->stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    if (!client->stream) {
+        if (client->deadline)
+            event_free(client->deadline);
+        free(client);
+        return NULL;
+    }
+    if (http->client_count == HTTP_CLIENTS_MAX)
+        make_room(http);
+    client->http = http;
+    list_append(&http->clients, &client->link);
+    http->client_count++;
+    evtimer_add(client->deadline, &timeout);
+    bufferevent_incref(client->stream);
+    bufferevent_setwatermark(client->stream, EV_READ, 0, 2 * HTTP_REQUEST_MAX);
+    return client->stream;
 }
 
 /* Without a free descriptor the socket stays readable, and the loop would spin. */
@@ -142,31 +140,39 @@ static void on_accept_failed(struct evconnlistener *listener, void *context)
     evconnlistener_disable(listener);
 }
 
-static void refuse(struct evhttp_request *request, int status)
+/* Only with a request does evhttp hand out the connection. NULL if the client was dropped. */
+static struct client *client_of(struct http *http, struct evhttp_request *request)
 {
-    evhttp_send_error(request, status, NULL);
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+
+    list_each (at, &http->clients) {
+        struct client *client = container_of(at, struct client, link);
+
+        if (client->stream == evhttp_connection_get_bufferevent(connection)) {
+            client->connection = connection;
+            evhttp_connection_set_closecb(connection, on_closed, client);
+            return client;
+        }
+    }
+    return NULL;
 }
 
 static void on_metrics(struct evhttp_request *request, void *context)
 {
     struct http *http = context;
+    struct client *client = client_of(http, request);
 
-    list_each (at, &http->clients) {
-        struct client *client = container_of(at, struct client, link);
-
-        if (client->connection == evhttp_request_get_connection(request)) {
-            client->has_asked = true;
-            client->request = request;
-            http->params.asked(http->params.context);
-            return;
-        }
+    if (!client) {
+        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+        return;
     }
-    refuse(request, HTTP_SERVUNAVAIL);
+    client->request = request;
+    http->params.asked(http->params.context);
 }
 
 static void on_other(struct evhttp_request *request, void *context)
 {
-    (void)context;
+    (void)client_of(context, request);
     evhttp_send_error(request, HTTP_NOTFOUND, "Not Found: try /metrics");
 }
 
@@ -176,7 +182,7 @@ static void answer(struct evhttp_request *request, struct evbuffer *page)
 
     /* By reference, so that clients share one page. */
     if (!page || evbuffer_add_buffer_reference(evhttp_request_get_output_buffer(request), page)) {
-        refuse(request, HTTP_SERVUNAVAIL);
+        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
         return;
     }
     evhttp_add_header(headers, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
@@ -202,18 +208,17 @@ static int start_server(struct http *http)
     struct event_base *base = http->params.base;
 
     http->server = evhttp_new(base);
-    http->adoption = event_new(base, -1, 0, on_accept_again, http);
-    http->accept_retry = event_new(base, -1, EV_PERSIST, on_accept_again, http);
-    if (!http->server || !http->adoption || !http->accept_retry ||
+    http->accept_again = event_new(base, -1, EV_PERSIST, on_accept_again, http->listener);
+    if (!http->server || !http->accept_again ||
         evhttp_set_cb(http->server, "/metrics", on_metrics, http) < 0 ||
-        event_add(http->accept_retry, &retry) < 0 ||
+        event_add(http->accept_again, &retry) < 0 ||
         !evhttp_bind_listener(http->server, http->listener)) {
         evconnlistener_free(http->listener);
         return -ENOMEM;
     }
     evconnlistener_set_error_cb(http->listener, on_accept_failed);
     evhttp_set_bevcb(http->server, on_accepted, http);
-    evhttp_set_gencb(http->server, on_other, NULL);
+    evhttp_set_gencb(http->server, on_other, http);
     evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET);
     evhttp_set_max_headers_size(http->server, HTTP_REQUEST_MAX);
     evhttp_set_max_body_size(http->server, 0);
@@ -246,12 +251,11 @@ void http_close(struct http *http)
 {
     if (!http)
         return;
-    adopt_newcomer(http);
     if (http->server)
         evhttp_free(http->server);
-    if (http->adoption)
-        event_free(http->adoption);
-    if (http->accept_retry)
-        event_free(http->accept_retry);
+    list_each_safe (at, &http->clients)
+        free_client(container_of(at, struct client, link));
+    if (http->accept_again)
+        event_free(http->accept_again);
     free(http);
 }
