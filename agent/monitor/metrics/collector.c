@@ -1,7 +1,7 @@
 #include "agent/monitor/metrics/collector.h"
 
 #include <errno.h>
-#include <search.h>
+#include <json-c/linkhash.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,13 +18,11 @@ enum round {
     ROUND_REST,
 };
 
-/* The window of one latency series, known by its labels. */
+/* The window of one latency series. */
 struct kept_window {
-    const char *key;
-    struct link link;
     bool seen;
     struct window window;
-    char key_text[];
+    char labels[];
 };
 
 struct collector {
@@ -42,148 +40,139 @@ struct collector {
     struct page page;
     struct volume_view view;
 
-    struct link windows;
-    void *window_tree;
+    struct lh_table *windows; /* by their labels */
 };
 
-static const struct family build_info = {"nvpath_build_info", "gauge", "The version of nvpathd."};
-static const struct family requests = {"nvpath_volume_requests_total", "counter",
+static const struct family build_info = {"nvpath_build_info", "The version of nvpathd."};
+static const struct family requests = {"nvpath_volume_requests_total",
                                        "The application's reads and writes that succeeded."};
-static const struct family bytes = {"nvpath_volume_bytes_total", "counter",
+static const struct family bytes = {"nvpath_volume_bytes_total",
                                     "Bytes that the application read and wrote."};
-static const struct family errors = {"nvpath_volume_errors_total", "counter",
+static const struct family errors = {"nvpath_volume_errors_total",
                                      "The application's requests that failed."};
 
-static int compare_keys(const void *a, const void *b)
+static struct kept_window *window_for(struct collector *collector, const char *labels)
 {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
+    size_t size = strlen(labels) + 1;
+    struct kept_window *kept;
+    void *found;
+
+    if (lh_table_lookup_ex(collector->windows, labels, &found))
+        return found;
+    kept = calloc(1, sizeof(*kept) + size);
+    if (kept && lh_table_insert(collector->windows, memcpy(kept->labels, labels, size), kept) == 0)
+        return kept;
+    free(kept);
+    return NULL;
 }
 
-static struct kept_window *window_for(struct collector *collector, const struct labels *labels)
+static void free_window(struct lh_entry *entry)
 {
-    const char *key = labels->text;
-    struct kept_window **found = tfind(&key, &collector->window_tree, compare_keys);
-    struct kept_window *kept;
-
-    if (found)
-        return *found;
-    kept = calloc(1, sizeof(*kept) + labels->length + 1);
-    if (!kept)
-        return NULL;
-    kept->key = memcpy(kept->key_text, key, labels->length);
-    if (!tsearch(kept, &collector->window_tree, compare_keys)) {
-        free(kept);
-        return NULL;
-    }
-    list_append(&collector->windows, &kept->link);
-    return kept;
+    free(lh_entry_v(entry));
 }
 
 static void drop_unseen_windows(struct collector *collector)
 {
-    list_each_safe (at, &collector->windows) {
-        struct kept_window *kept = container_of(at, struct kept_window, link);
+    struct lh_entry *next;
 
-        if (kept->seen) {
+    for (struct lh_entry *entry = lh_table_head(collector->windows); entry; entry = next) {
+        struct kept_window *kept = lh_entry_v(entry);
+
+        next = lh_entry_next(entry);
+        if (kept->seen)
             kept->seen = false;
-            continue;
-        }
-        tdelete(kept, &collector->window_tree, compare_keys);
-        list_remove(at);
-        free(kept);
+        else
+            lh_table_delete_entry(collector->windows, entry);
     }
 }
 
-static void visit_latency(struct collector *collector, enum latency_scope scope,
-                          struct labels *labels, const char *op, const struct histogram *total)
+static void visit_latency(struct collector *collector, enum latency_scope scope, const char *labels,
+                          const char *op, const struct histogram *total)
 {
-    size_t before = labels_add(labels, "op", op);
-    struct kept_window *kept = window_for(collector, labels);
+    const struct labels of_op = labels_and(labels, "op", op);
+    struct kept_window *kept = window_for(collector, of_op.text);
 
     if (collector->round == ROUND_STEP && kept) {
         kept->seen = true;
         window_step(&kept->window, total);
     } else if (kept) {
-        series_of_latency(&collector->page, scope, labels, total, &kept->window);
+        series_of_latency(&collector->page, scope, of_op.text, total, &kept->window);
     }
-    labels_cut(labels, before);
 }
 
 /* Adds the large I/O to the small, in place. */
-static void visit_source(struct collector *collector, struct labels *labels,
-                         enum latency_source source, const char *copy)
+static void visit_source(struct collector *collector, const char *labels,
+                         enum latency_source source)
 {
     struct histogram *classes = collector->view.stats.latency[source];
-    enum latency_scope scope = copy ? SCOPE_COPY : SCOPE_VOLUME;
-    size_t before = copy ? labels_add(labels, "copy", copy) : labels->length;
+    enum latency_scope scope = source == LATENCY_APPLICATION ? SCOPE_VOLUME : SCOPE_COPY;
 
     histogram_add(&classes[IO_SMALL_READ], &classes[IO_LARGE_READ]);
     histogram_add(&classes[IO_SMALL_WRITE], &classes[IO_LARGE_WRITE]);
     visit_latency(collector, scope, labels, "read", &classes[IO_SMALL_READ]);
     visit_latency(collector, scope, labels, "write", &classes[IO_SMALL_WRITE]);
-    labels_cut(labels, before);
 }
 
-static void add_traffic(struct page *page, struct labels *labels, const struct volume_stats *stats)
+static void add_traffic(struct page *page, const char *labels, const struct volume_stats *stats)
 {
     const struct histogram *classes = stats->latency[LATENCY_APPLICATION];
+    const struct labels reads = labels_and(labels, "op", "read");
+    const struct labels writes = labels_and(labels, "op", "write");
 
-    page_count_by(page, &requests, labels, "op", "read",
-                  classes[IO_SMALL_READ].count + classes[IO_LARGE_READ].count);
-    page_count_by(page, &requests, labels, "op", "write",
-                  classes[IO_SMALL_WRITE].count + classes[IO_LARGE_WRITE].count);
-    page_count_by(page, &bytes, labels, "op", "read", stats->bytes_read);
-    page_count_by(page, &bytes, labels, "op", "write", stats->bytes_written);
-    page_count(page, &errors, "", labels, stats->errors);
+    page_count(page, &requests, reads.text,
+               classes[IO_SMALL_READ].count + classes[IO_LARGE_READ].count);
+    page_count(page, &requests, writes.text,
+               classes[IO_SMALL_WRITE].count + classes[IO_LARGE_WRITE].count);
+    page_count(page, &bytes, reads.text, stats->bytes_read);
+    page_count(page, &bytes, writes.text, stats->bytes_written);
+    page_count(page, &errors, labels, stats->errors);
 }
 
-static void visit_path(struct collector *collector, struct labels *labels, size_t index)
+static void visit_path(struct collector *collector, const char *of_volume, size_t index)
 {
     const struct path_view *path = &collector->view.paths[index];
-    json_object *statuses = field_of_type(collector->view.status, "paths", json_type_array);
+    json_object *status = get_item(collector->view.status, "paths", index);
     const struct nic_location *location =
         nic_watch_location(collector->source.nics, path->endpoint);
-    size_t before = labels_add(labels, "path", path->name);
+    const struct labels labels = labels_and(of_volume, "path", path->name);
 
-    visit_latency(collector, SCOPE_PATH, labels, "read", &path->reads);
-    visit_latency(collector, SCOPE_PATH, labels, "write", &path->writes);
-    if (collector->round == ROUND_PAGE && statuses)
-        series_of_path_status(&collector->page, labels, json_object_array_get_idx(statuses, index));
+    visit_latency(collector, SCOPE_PATH, labels.text, "read", &path->reads);
+    visit_latency(collector, SCOPE_PATH, labels.text, "write", &path->writes);
+    if (collector->round == ROUND_PAGE && status)
+        series_of_path_status(&collector->page, labels.text, status);
     if (collector->round == ROUND_PAGE && location)
-        series_of_location(&collector->page, labels, location);
-    labels_cut(labels, before);
+        series_of_location(&collector->page, labels.text, location);
 }
 
 static void visit_volume(struct collector *collector, const char *name)
 {
     struct volume_view *view = &collector->view;
-    struct labels labels = {0};
+    struct labels labels;
 
     if (!name || !collector->source.view(collector->source.context, name, view))
         return;
-    labels_add(&labels, "volume", name);
+    labels = labels_and("", "volume", name);
     if (collector->round == ROUND_PAGE)
-        series_of_volume_status(&collector->page, &labels, view->status);
+        series_of_volume_status(&collector->page, labels.text, view->status);
     if (view->running) {
         if (collector->round == ROUND_PAGE)
-            add_traffic(&collector->page, &labels, &view->stats);
-        visit_source(collector, &labels, LATENCY_APPLICATION, NULL);
-        visit_source(collector, &labels, LATENCY_REMOTE, "remote");
-        if (field_of_type(view->status, "mirror", json_type_object))
-            visit_source(collector, &labels, LATENCY_LOCAL, "local");
+            add_traffic(&collector->page, labels.text, &view->stats);
+        visit_source(collector, labels.text, LATENCY_APPLICATION);
+        visit_source(collector, labels_and(labels.text, "copy", "remote").text, LATENCY_REMOTE);
+        if (get_member(view->status, "mirror"))
+            visit_source(collector, labels_and(labels.text, "copy", "local").text, LATENCY_LOCAL);
         for (size_t i = 0; i < view->path_count; i++)
-            visit_path(collector, &labels, i);
+            visit_path(collector, labels.text, i);
     }
     json_object_put(view->status);
 }
 
 static void finish_page(struct collector *collector)
 {
-    struct labels labels = {0};
     struct evbuffer *text;
 
     series_of_nics(&collector->page, collector->source.nics);
-    page_count_by(&collector->page, &build_info, &labels, "version", PACKAGE_VERSION, 1);
+    page_count(&collector->page, &build_info, labels_and("", "version", PACKAGE_VERSION).text, 1);
     collector->page.incomplete |= !collector->names;
     text = page_take(&collector->page);
     collector->page_wanted = false;
@@ -266,10 +255,11 @@ int collector_create(struct event_base *base, const struct metrics_source *sourc
     collector->source = *source;
     collector->ready = ready;
     collector->context = context;
-    list_init(&collector->windows);
+    collector->windows = lh_kchar_table_new(JSON_OBJECT_DEF_HASH_ENTRIES, free_window);
     collector->turn = evtimer_new(base, on_turn, collector);
     collector->step_timer = event_new(base, -1, EV_PERSIST, on_step_due, collector);
-    if (!collector->turn || !collector->step_timer || event_add(collector->step_timer, &step) < 0) {
+    if (!collector->windows || !collector->turn || !collector->step_timer ||
+        event_add(collector->step_timer, &step) < 0) {
         collector_free(collector);
         return -ENOMEM;
     }
@@ -291,8 +281,7 @@ void collector_free(struct collector *collector)
     if (unfinished)
         evbuffer_free(unfinished);
     json_object_put(collector->names);
-    list_each (at, &collector->windows)
-        container_of(at, struct kept_window, link)->seen = false;
-    drop_unseen_windows(collector);
+    if (collector->windows)
+        lh_table_free(collector->windows);
     free(collector);
 }

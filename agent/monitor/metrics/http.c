@@ -24,7 +24,7 @@ struct client {
     struct bufferevent *stream;
     struct event *deadline;
     struct evhttp_connection *connection; /* once it has made a request */
-    struct evhttp_request *request; /* while it waits for the page */
+    struct evhttp_request *request;       /* while it waits for the page */
 };
 
 struct http {

@@ -2,19 +2,19 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/base/text.h"
 
 #define VALUE_SIZE 1664 /* the longest path name with every byte escaped */
 
-size_t labels_add(struct labels *labels, const char *name, const char *value)
+struct labels labels_and(const char *labels, const char *name, const char *value)
 {
-    size_t before = labels->length;
-    size_t room = LABELS_SIZE - before;
+    struct labels all;
     char text[VALUE_SIZE];
     char quoted[2 * VALUE_SIZE];
     size_t end = 0;
-    int length;
 
     /* Prometheus drops a whole page for one byte that is not UTF-8. */
     text_printable(text, sizeof(text), value);
@@ -24,18 +24,20 @@ size_t labels_add(struct labels *labels, const char *name, const char *value)
         quoted[end++] = *at;
     }
     quoted[end] = '\0';
-    length = snprintf(labels->text + before, room, "%s%s=\"%s\"", before ? "," : "", name, quoted);
-    labels_cut(labels, (size_t)length < room ? before + (size_t)length : before);
-    return before;
+    if (snprintf(all.text, LABELS_SIZE, "%s%s%s=\"%s\"", labels, *labels ? "," : "", name,
+                 quoted) >= LABELS_SIZE)
+        text_copy(all.text, LABELS_SIZE, labels);
+    return all;
 }
 
-void labels_cut(struct labels *labels, size_t length)
+static const char *type_of(const struct family *family, const char *part)
 {
-    labels->length = length;
-    labels->text[length] = '\0';
+    if (*part)
+        return "histogram";
+    return strcmp(strrchr(family->name, '_'), "_total") == 0 ? "counter" : "gauge";
 }
 
-static struct evbuffer *text_of(struct page *page, const struct family *family)
+static struct evbuffer *text_of(struct page *page, const struct family *family, const char *part)
 {
     struct evbuffer *text;
 
@@ -49,46 +51,28 @@ static struct evbuffer *text_of(struct page *page, const struct family *family)
     page->parts[page->count].family = family;
     page->parts[page->count++].text = text;
     if (evbuffer_add_printf(text, "# HELP %s %s\n# TYPE %s %s\n", family->name, family->help,
-                            family->name, family->type) < 0)
+                            family->name, type_of(family, part)) < 0)
         page->incomplete = true;
     return text;
 }
 
-static void add_sample(struct page *page, const struct family *family, const char *suffix,
-                       const struct labels *labels, const char *value)
+void page_sample(struct page *page, const struct family *family, const char *part,
+                 const char *labels, const char *value)
 {
-    struct evbuffer *text = text_of(page, family);
+    struct evbuffer *text = text_of(page, family, part);
 
-    if (!text ||
-        evbuffer_add_printf(text, "%s%s{%s} %s\n", family->name, suffix, labels->text, value) < 0)
+    if (!text || evbuffer_add_printf(text, "%s%s{%s} %s\n", family->name, part, labels, value) < 0)
         page->incomplete = true;
 }
 
-void page_count(struct page *page, const struct family *family, const char *suffix,
-                const struct labels *labels, uint64_t value)
+void page_count(struct page *page, const struct family *family, const char *labels, uint64_t value)
 {
-    char text[24];
-
-    snprintf(text, sizeof(text), "%" PRIu64, value);
-    add_sample(page, family, suffix, labels, text);
+    page_sample(page, family, "", labels, phrase("%" PRIu64, value).text);
 }
 
-void page_real(struct page *page, const struct family *family, const char *suffix,
-               const struct labels *labels, double value)
+void page_real(struct page *page, const struct family *family, const char *labels, double value)
 {
-    char text[32];
-
-    snprintf(text, sizeof(text), "%.15g", value);
-    add_sample(page, family, suffix, labels, text);
-}
-
-void page_count_by(struct page *page, const struct family *family, struct labels *labels,
-                   const char *name, const char *label, uint64_t value)
-{
-    size_t before = labels_add(labels, name, label);
-
-    page_count(page, family, "", labels, value);
-    labels_cut(labels, before);
+    page_sample(page, family, "", labels, phrase("%.15g", value).text);
 }
 
 struct evbuffer *page_take(struct page *page)

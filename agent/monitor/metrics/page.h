@@ -8,16 +8,14 @@
 #define PAGE_FAMILIES_MAX 96
 #define LABELS_SIZE 4096
 
-/* Static, and known by its address. */
+/* Static, and known by its address. It is a counter if its name ends in _total. */
 struct family {
     const char *name;
-    const char *type;
     const char *help;
 };
 
-/* Starts zeroed. */
+/* What stands between a sample's braces. */
 struct labels {
-    size_t length;
     char text[LABELS_SIZE];
 };
 
@@ -31,18 +29,14 @@ struct page {
     bool incomplete;
 };
 
-/* `value` may be any bytes. Returns the length before, for labels_cut(). */
-size_t labels_add(struct labels *labels, const char *name, const char *value);
-void labels_cut(struct labels *labels, size_t length);
+/* `labels` and one more, whose `value` may be any bytes. */
+struct labels labels_and(const char *labels, const char *name, const char *value);
 
-/* `suffix` follows the family's name, as a histogram's "_sum" does. */
-void page_count(struct page *page, const struct family *family, const char *suffix,
-                const struct labels *labels, uint64_t value);
-void page_real(struct page *page, const struct family *family, const char *suffix,
-               const struct labels *labels, double value);
-/* A count with one more label. */
-void page_count_by(struct page *page, const struct family *family, struct labels *labels,
-                   const char *name, const char *label, uint64_t value);
+void page_count(struct page *page, const struct family *family, const char *labels, uint64_t value);
+void page_real(struct page *page, const struct family *family, const char *labels, double value);
+/* `part` is empty, or one of a histogram's "_bucket", "_sum" and "_count". */
+void page_sample(struct page *page, const struct family *family, const char *part,
+                 const char *labels, const char *value);
 
 /* Empties the page. The caller frees the text, which is NULL if memory ran out. */
 struct evbuffer *page_take(struct page *page);

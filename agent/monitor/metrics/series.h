@@ -13,12 +13,10 @@ enum latency_scope {
     SCOPE_PATH,
 };
 
-/* Each leaves `labels` as it found them. */
-void series_of_latency(struct page *page, enum latency_scope scope, struct labels *labels,
+void series_of_latency(struct page *page, enum latency_scope scope, const char *labels,
                        const struct histogram *total, struct window *window);
 /* From `nvpathctl status --json`, so that the two cannot disagree. What is null is left out. */
-void series_of_volume_status(struct page *page, struct labels *labels, json_object *status);
-void series_of_path_status(struct page *page, struct labels *labels, json_object *status);
-void series_of_location(struct page *page, struct labels *labels,
-                        const struct nic_location *location);
+void series_of_volume_status(struct page *page, const char *labels, json_object *status);
+void series_of_path_status(struct page *page, const char *labels, json_object *status);
+void series_of_location(struct page *page, const char *labels, const struct nic_location *location);
 void series_of_nics(struct page *page, const struct nic_watch *nics);

@@ -1,36 +1,30 @@
+#include <inttypes.h>
+
+#include "agent/base/phrase.h"
 #include "agent/monitor/metrics/series.h"
 
-static const struct {
-    struct family histogram;
-    struct family recent;
-    struct family drift;
-} scopes[] = {
-    [SCOPE_VOLUME] =
-        {
-            {"nvpath_volume_latency_seconds", "histogram",
-             "Latency of the application's requests."},
-            {"nvpath_volume_recent_latency_seconds", "gauge",
-             "Percentiles of the application's latency in the last 30 to 60 seconds."},
-            {"nvpath_volume_p99_drift_seconds", "gauge",
-             "The application's p99 in the last minute less that of the minute before."},
-        },
-    [SCOPE_COPY] =
-        {
-            {"nvpath_copy_latency_seconds", "histogram", "Latency of one copy, retries included."},
-            {"nvpath_copy_recent_latency_seconds", "gauge",
-             "Percentiles of a copy's latency in the last 30 to 60 seconds."},
-            {"nvpath_copy_p99_drift_seconds", "gauge",
-             "A copy's p99 in the last minute less that of the minute before."},
-        },
-    [SCOPE_PATH] =
-        {
-            {"nvpath_path_latency_seconds", "histogram",
-             "Latency of the commands a path answered."},
-            {"nvpath_path_recent_latency_seconds", "gauge",
-             "Percentiles of a path's latency in the last 30 to 60 seconds."},
-            {"nvpath_path_p99_drift_seconds", "gauge",
-             "A path's p99 in the last minute less that of the minute before."},
-        },
+static const struct family histograms[] = {
+    [SCOPE_VOLUME] = {"nvpath_volume_latency_seconds", "Latency of the application's requests."},
+    [SCOPE_COPY] = {"nvpath_copy_latency_seconds", "Latency of one copy, retries included."},
+    [SCOPE_PATH] = {"nvpath_path_latency_seconds", "Latency of the commands a path answered."},
+};
+
+static const struct family recents[] = {
+    [SCOPE_VOLUME] = {"nvpath_volume_recent_latency_seconds",
+                      "Percentiles of the application's latency in the last 30 to 60 seconds."},
+    [SCOPE_COPY] = {"nvpath_copy_recent_latency_seconds",
+                    "Percentiles of a copy's latency in the last 30 to 60 seconds."},
+    [SCOPE_PATH] = {"nvpath_path_recent_latency_seconds",
+                    "Percentiles of a path's latency in the last 30 to 60 seconds."},
+};
+
+static const struct family drifts[] = {
+    [SCOPE_VOLUME] = {"nvpath_volume_p99_drift_seconds",
+                      "The application's p99 in the last minute less that of the minute before."},
+    [SCOPE_COPY] = {"nvpath_copy_p99_drift_seconds",
+                    "A copy's p99 in the last minute less that of the minute before."},
+    [SCOPE_PATH] = {"nvpath_path_p99_drift_seconds",
+                    "A path's p99 in the last minute less that of the minute before."},
 };
 
 /* 15 ms is here because the shipped alert on write latency turns on it. */
@@ -51,19 +45,17 @@ static const struct {
     double quantile;
 } percentiles[] = {{"50", 0.5}, {"95", 0.95}, {"99", 0.99}, {"99.9", 0.999}};
 
-static void add_bucket(struct page *page, const struct family *family, struct labels *labels,
+static void add_bucket(struct page *page, const struct family *family, const char *labels,
                        const char *bound, uint64_t count)
 {
-    size_t before = labels_add(labels, "le", bound);
-
-    page_count(page, family, "_bucket", labels, count);
-    labels_cut(labels, before);
+    page_sample(page, family, "_bucket", labels_and(labels, "le", bound).text,
+                phrase("%" PRIu64, count).text);
 }
 
-void series_of_latency(struct page *page, enum latency_scope scope, struct labels *labels,
+void series_of_latency(struct page *page, enum latency_scope scope, const char *labels,
                        const struct histogram *total, struct window *window)
 {
-    const struct family *family = &scopes[scope].histogram;
+    const struct family *family = &histograms[scope];
     struct histogram recent;
     int64_t drift;
 
@@ -71,17 +63,14 @@ void series_of_latency(struct page *page, enum latency_scope scope, struct label
         add_bucket(page, family, labels, bounds[i].label,
                    histogram_count_under(total, bounds[i].latency));
     add_bucket(page, family, labels, "+Inf", total->count);
-    page_real(page, family, "_sum", labels, (double)total->sum / SEC);
-    page_count(page, family, "_count", labels, total->count);
+    page_sample(page, family, "_sum", labels, phrase("%.15g", (double)total->sum / SEC).text);
+    page_sample(page, family, "_count", labels, phrase("%" PRIu64, total->count).text);
 
     window_recent(window, total, &recent);
-    for (size_t i = 0; i < ARRAY_SIZE(percentiles) && recent.count; i++) {
-        size_t before = labels_add(labels, "percentile", percentiles[i].label);
-
-        page_real(page, &scopes[scope].recent, "", labels,
+    for (size_t i = 0; i < ARRAY_SIZE(percentiles) && recent.count; i++)
+        page_real(page, &recents[scope],
+                  labels_and(labels, "percentile", percentiles[i].label).text,
                   (double)histogram_quantile(&recent, percentiles[i].quantile) / SEC);
-        labels_cut(labels, before);
-    }
     if (window_drift(window, &drift))
-        page_real(page, &scopes[scope].drift, "", labels, (double)drift / SEC);
+        page_real(page, &drifts[scope], labels, (double)drift / SEC);
 }

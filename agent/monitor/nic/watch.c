@@ -31,6 +31,7 @@ struct port {
     const struct nic_source *source;
     char device[RDMA_NAME_SIZE];
     unsigned number; /* 0 for a net device */
+    char name[RDMA_NAME_SIZE + 16];
     bool wanted;
     bool reading;
     struct job job;
@@ -105,14 +106,6 @@ void nic_watch_want(struct nic_watch *watch, const struct endpoint *endpoint)
     track->wanted = true;
 }
 
-static void name_port(const struct port *port, char *name, size_t size)
-{
-    if (port->number)
-        snprintf(name, size, "%s/%u", port->device, port->number);
-    else
-        snprintf(name, size, "%s", port->device);
-}
-
 static void read_port(struct job *job)
 {
     struct port *port = container_of(job, struct port, job);
@@ -177,6 +170,7 @@ static void want_port(struct nic_watch *watch, const char *device, unsigned numb
     port->number = number;
     port->wanted = true;
     snprintf(port->device, sizeof(port->device), "%s", device);
+    snprintf(port->name, sizeof(port->name), number ? "%s/%u" : "%s", device, number);
     list_append(&watch->ports, &port->link);
     start_reading(port);
 }
@@ -346,7 +340,7 @@ void nic_watch_each(const struct nic_watch *watch,
 {
     list_each (at, &watch->ports) {
         const struct port *port = container_of(at, struct port, link);
-        const struct nic_reading reading = {port->device, port->number, &port->trend.latest,
+        const struct nic_reading reading = {port->name, &port->trend.latest,
                                             port->trend.storm_time >= STORM_TIME};
 
         if (is_current(port))
@@ -384,12 +378,10 @@ void nic_watch_describe(const struct nic_watch *watch, const struct endpoint *co
     list_each (at, &watch->ports) {
         const struct port *port = container_of(at, struct port, link);
         size_t used = strlen(text);
-        char name[RDMA_NAME_SIZE + 16];
         char clause[NIC_TEXT_SIZE - 2 * sizeof(more)];
 
-        name_port(port, name, sizeof(name));
         if (!is_current(port) || !any_leads_through(port, endpoints, count) ||
-            !nic_trend_describe(&port->trend, name, clause, sizeof(clause)))
+            !nic_trend_describe(&port->trend, port->name, clause, sizeof(clause)))
             continue;
         if (used + strlen(clause) + 2 * sizeof(more) > NIC_TEXT_SIZE) {
             memcpy(text + used, more, sizeof(more));

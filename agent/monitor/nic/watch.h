@@ -21,10 +21,8 @@ struct nic_watch_params {
     void *context;
 };
 
-/* An RDMA port, or with `port` 0 a physical net device. */
 struct nic_reading {
-    const char *device;
-    unsigned port;
+    const char *name; /* of an RDMA port, as in "mlx5_0/1", or of a physical net device */
     const struct nic_counters *counters;
     bool pause_storm;
 };
