@@ -102,11 +102,11 @@ void thread_sleep(uint64_t time)
 
 uint64_t random_seed(void)
 {
-    uint64_t seed;
+    uint64_t seed = 0;
 
-    if (getrandom(&seed, sizeof(seed), GRND_NONBLOCK) == sizeof(seed))
-        return seed;
-    return monotonic_now() ^ (uint64_t)gettid() << 32;
+    /* With this flag it neither waits nor fails, however early in the boot. */
+    (void)!getrandom(&seed, sizeof(seed), GRND_INSECURE);
+    return seed;
 }
 
 /* SplitMix64. */

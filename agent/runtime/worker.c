@@ -286,21 +286,13 @@ static int enable_ring(struct worker *worker)
 
 static int open_ring(struct worker *worker)
 {
-    static const unsigned best_first[] = {
-        IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN,
-        IORING_SETUP_COOP_TASKRUN,
+    struct io_uring_params params = {
+        .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_CQSIZE |
+                 IORING_SETUP_SUBMIT_ALL | IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_R_DISABLED,
+        .cq_entries = COMPLETION_ENTRIES,
     };
-    int error = -EINVAL;
+    int error = io_uring_queue_init_params(SUBMISSION_ENTRIES, &worker->ring, &params);
 
-    for (size_t i = 0; i < ARRAY_SIZE(best_first) && error == -EINVAL; i++) {
-        struct io_uring_params params = {
-            .flags = best_first[i] | IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL |
-                     IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_R_DISABLED,
-            .cq_entries = COMPLETION_ENTRIES,
-        };
-
-        error = io_uring_queue_init_params(SUBMISSION_ENTRIES, &worker->ring, &params);
-    }
     return error ? error : enable_ring(worker);
 }
 
