@@ -12,17 +12,17 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "agent/base/text.h"
+
 int write_all_at(int fd, const void *data, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        ssize_t count = TEMP_FAILURE_RETRY(
+            pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done)));
 
-        if (count > 0)
-            done += (size_t)count;
-        else if (count == 0)
-            return -ENOSPC;
-        else if (errno != EINTR)
-            return -errno;
+        if (count <= 0)
+            return count == 0 ? -ENOSPC : -errno;
+        done += (size_t)count;
     }
     return 0;
 }
@@ -46,7 +46,7 @@ int read_line(char *line, size_t size, const char *path_format, ...)
 {
     char path[PATH_MAX];
     va_list arguments;
-    size_t start, end;
+    const char *trimmed;
     ssize_t count;
     int fd, error;
 
@@ -63,12 +63,9 @@ int read_line(char *line, size_t size, const char *path_format, ...)
     if (count < 0)
         return error;
     line[count] = '\0';
-    start = strspn(line, " \t");
-    end = strcspn(line, "\n");
-    while (end > start && isspace((unsigned char)line[end - 1]))
-        end--;
-    memmove(line, line + start, end - start);
-    line[end - start] = '\0';
+    line[strcspn(line, "\n")] = '\0';
+    trimmed = text_trim(line);
+    memmove(line, trimmed, strlen(trimmed) + 1);
     return line[0] ? 0 : -ENODATA;
 }
 

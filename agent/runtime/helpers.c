@@ -53,7 +53,7 @@ static struct job *await_job(struct helpers *helpers, uint64_t *needed_at)
         else if (monotonic_now() >= end)
             break;
         else
-            pthread_cond_timedwait(&helpers->changed, &helpers->lock, &deadline);
+            pthread_cond_clockwait(&helpers->changed, &helpers->lock, CLOCK_MONOTONIC, &deadline);
     }
     return NULL;
 }
@@ -99,16 +99,12 @@ static int add_thread(struct helpers *helpers)
 int helpers_create(uint64_t spare_lifetime, struct helpers **ret_helpers)
 {
     struct helpers *helpers = calloc(1, sizeof(*helpers));
-    pthread_condattr_t attributes;
     int error;
 
     if (!helpers)
         return -ENOMEM;
     pthread_mutex_init(&helpers->lock, NULL);
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&helpers->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
+    pthread_cond_init(&helpers->changed, NULL);
     list_init(&helpers->jobs);
     helpers->spare_lifetime = spare_lifetime;
 

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/base/fields.h"
 #include "agent/runtime/files.h"
 
 #define JSON_SIZE_MAX (16 * MIB)
@@ -16,32 +17,21 @@
 /* Reads to the end, since files in /proc and /sys do not know their size. */
 static int read_to_end(int fd, size_t most, char **data, size_t *size)
 {
-    size_t capacity = 0;
+    FILE *out = open_memstream(data, size);
+    char chunk[4096];
+    size_t total = 0;
+    ssize_t count;
+    int error = 0;
 
-    for (;;) {
-        ssize_t count;
-
-        if (*size == capacity) {
-            char *larger;
-
-            capacity = capacity ? 2 * capacity : 4096;
-            larger = realloc(*data, capacity + 1);
-            if (!larger)
-                return -ENOMEM;
-            *data = larger;
-        }
-        count = read(fd, *data + *size, capacity - *size);
-        if (count < 0 && errno == EINTR)
-            continue;
-        if (count < 0)
-            return -errno;
-        *size += (size_t)count;
-        (*data)[*size] = '\0';
-        if (*size > most)
-            return -EFBIG;
-        if (count == 0)
-            return 0;
+    if (!out)
+        return -ENOMEM;
+    while (!error && (count = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)))) != 0) {
+        if (count < 0 || fwrite(chunk, (size_t)count, 1, out) != 1)
+            error = -errno;
+        else if ((total += (size_t)count) > most)
+            error = -EFBIG;
     }
+    return fclose(out) != 0 || !*data ? -ENOMEM : error;
 }
 
 int file_read(const char *path, size_t most, char **ret_data, size_t *ret_size, struct cause *cause)
@@ -123,8 +113,8 @@ static json_object *parse_whole(const char *text, size_t size)
 
 int file_read_json(const char *path, int newest, json_object **ret_object, struct cause *cause)
 {
-    json_object *object, *field;
-    int64_t version = 0;
+    json_object *object;
+    int64_t version;
     char *text = NULL;
     size_t size = 0;
     int error = file_read(path, JSON_SIZE_MAX, &text, &size, cause);
@@ -133,9 +123,7 @@ int file_read_json(const char *path, int newest, json_object **ret_object, struc
         return error;
     object = parse_whole(text, size);
     free(text);
-    if (json_object_object_get_ex(object, "version", &field) &&
-        json_object_is_type(field, json_type_int))
-        version = json_object_get_int64(field);
+    version = json_object_get_int64(field_of_type(object, "version", json_type_int));
     if (version >= 1 && version <= newest) {
         *ret_object = object;
         return 0;

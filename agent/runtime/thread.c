@@ -17,20 +17,19 @@
 int thread_start(pthread_t *ret_thread, const cpu_set_t *cpus, void *(*run)(void *), void *context)
 {
     pthread_attr_t attributes;
-    sigset_t all, before;
+    sigset_t all;
     int error = pthread_attr_init(&attributes);
 
     if (error)
         return -error;
-    error = pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    sigfillset(&all);
+    error = pthread_attr_setsigmask_np(&attributes, &all);
+    if (!error)
+        error = pthread_attr_setstacksize(&attributes, STACK_SIZE);
     if (!error && cpus)
         error = pthread_attr_setaffinity_np(&attributes, sizeof(*cpus), cpus);
-    if (!error) {
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (!error)
         error = pthread_create(ret_thread, &attributes, run, context);
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-    }
     pthread_attr_destroy(&attributes);
     return -error;
 }

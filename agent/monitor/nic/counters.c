@@ -1,10 +1,9 @@
 /* The counters that tell of congestion and loss, by the names that mlx5 and Soft-RoCE give them. */
-#include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/phrase.h"
+#include "agent/config/value.h"
 #include "agent/monitor/nic/nic.h"
 #include "agent/runtime/files.h"
 #include "policy/units.h"
@@ -91,24 +90,16 @@ static void add(struct nic_counters *counters, const struct known *known, const 
     counters->count++;
 }
 
-static bool parse_count(const char *text, uint64_t *ret_value)
-{
-    char *end;
-
-    errno = 0;
-    *ret_value = strtoull(text, &end, 10);
-    return isdigit((unsigned char)*text) && !*end && errno == 0;
-}
-
 static void read_folder(const char *root, const char *folder, const struct known *known,
                         size_t count, struct nic_counters *counters)
 {
     for (size_t i = 0; i < count; i++) {
+        struct cause ignored;
         char text[32];
         uint64_t value;
 
         if (read_line(text, sizeof(text), "%s/class/%s/%s", root, folder, known[i].name) == 0 &&
-            parse_count(text, &value))
+            parse_number(text, 0, UINT64_MAX, &value, &ignored) == 0)
             add(counters, &known[i], known[i].name, NIC_NO_PRIORITY, value);
     }
 }
@@ -116,14 +107,11 @@ static void read_folder(const char *root, const char *folder, const struct known
 void nic_read_port(const struct nic_source *source, const char *device, unsigned port,
                    struct nic_counters *ret_counters)
 {
-    char folder[2 * RDMA_NAME_SIZE];
-
     ret_counters->count = 0;
-    snprintf(folder, sizeof(folder), "infiniband/%s/ports/%u/hw_counters", device, port);
-    read_folder(source->sysfs, folder, hardware_counters, ARRAY_SIZE(hardware_counters),
-                ret_counters);
-    snprintf(folder, sizeof(folder), "infiniband/%s/ports/%u/counters", device, port);
-    read_folder(source->sysfs, folder, port_counters, ARRAY_SIZE(port_counters), ret_counters);
+    read_folder(source->sysfs, phrase("infiniband/%s/ports/%u/hw_counters", device, port).text,
+                hardware_counters, ARRAY_SIZE(hardware_counters), ret_counters);
+    read_folder(source->sysfs, phrase("infiniband/%s/ports/%u/counters", device, port).text,
+                port_counters, ARRAY_SIZE(port_counters), ret_counters);
 }
 
 static bool matches(const char *pattern, const char *name, int *ret_priority)
@@ -151,12 +139,10 @@ static void on_statistic(void *context, const char *name, uint64_t value)
 void nic_read_link(const struct nic_source *source, const char *netdev,
                    struct nic_counters *ret_counters)
 {
-    char folder[32 + IF_NAMESIZE];
-
     ret_counters->count = 0;
     (void)source->statistics(netdev, on_statistic, ret_counters);
-    snprintf(folder, sizeof(folder), "net/%s/statistics", netdev);
-    read_folder(source->sysfs, folder, kernel_counters, ARRAY_SIZE(kernel_counters), ret_counters);
+    read_folder(source->sysfs, phrase("net/%s/statistics", netdev).text, kernel_counters,
+                ARRAY_SIZE(kernel_counters), ret_counters);
 }
 
 void nic_growth(const struct nic_counters *before, const struct nic_counters *after,
