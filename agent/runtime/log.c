@@ -50,37 +50,43 @@ static void enqueue(const struct log_entry *entry)
         state.queue[(state.first + state.length++) % QUEUE_LENGTH] = *entry;
 }
 
-static void release(struct limit *limit)
+static bool same_subject(const struct log_entry *a, const struct log_entry *b)
 {
-    limit->latest.suppressed = limit->held - 1;
-    limit->held = 0;
-    enqueue(&limit->latest);
+    return strcmp(a->volume, b->volume) == 0 && strcmp(a->path, b->path) == 0;
+}
+
+/* Queues, oldest first, what is held in windows that end by `time`; of one subject, or of all. */
+static void release_held(uint64_t time, const struct log_entry *subject)
+{
+    for (;;) {
+        struct limit *oldest = NULL;
+
+        for (struct limit *limit = state.limits; limit < state.limits + LIMITS; limit++)
+            if (limit->held > 0 && limit->ends <= time &&
+                (!subject || same_subject(&limit->latest, subject)) &&
+                (!oldest || limit->held_at < oldest->held_at))
+                oldest = limit;
+        if (!oldest)
+            return;
+        oldest->latest.suppressed = oldest->held - 1;
+        oldest->held = 0;
+        enqueue(&oldest->latest);
+    }
 }
 
 /* Ends the windows that are over by `now`. Returns when the next one that holds an entry ends. */
 static uint64_t end_windows(uint64_t now)
 {
-    for (;;) {
-        struct limit *oldest = NULL;
-        uint64_t next = NEVER;
+    uint64_t next = NEVER;
 
-        for (struct limit *limit = state.limits; limit < state.limits + LIMITS; limit++) {
-            if (limit->held > 0 && limit->ends > now)
-                next = min_u64(next, limit->ends);
-            else if (limit->held > 0 && (!oldest || limit->held_at < oldest->held_at))
-                oldest = limit;
-            else if (limit->held == 0 && limit->ends <= now)
-                limit->ends = 0;
-        }
-        if (!oldest)
-            return next;
-        release(oldest);
+    release_held(now, NULL);
+    for (struct limit *limit = state.limits; limit < state.limits + LIMITS; limit++) {
+        if (limit->ends <= now)
+            limit->ends = 0;
+        else if (limit->held > 0)
+            next = min_u64(next, limit->ends);
     }
-}
-
-static bool same_subject(const struct log_entry *a, const struct log_entry *b)
-{
-    return strcmp(a->volume, b->volume) == 0 && strcmp(a->path, b->path) == 0;
+    return next;
 }
 
 /*
@@ -111,22 +117,6 @@ static struct limit *find_limit(const struct log_entry *entry, uint64_t now)
     return unused;
 }
 
-/* Keeps the story of one volume and path in order. */
-static void release_earlier(const struct log_entry *entry)
-{
-    for (;;) {
-        struct limit *oldest = NULL;
-
-        for (struct limit *limit = state.limits; limit < state.limits + LIMITS; limit++)
-            if (limit->held > 0 && same_subject(&limit->latest, entry) &&
-                (!oldest || limit->held_at < oldest->held_at))
-                oldest = limit;
-        if (!oldest)
-            return;
-        release(oldest);
-    }
-}
-
 static void admit(const struct log_entry *entry)
 {
     bool general = entry->event == LOG_EVENT_NOTE || entry->event == LOG_EVENT_PROBLEM;
@@ -141,7 +131,7 @@ static void admit(const struct log_entry *entry)
         limit->latest = *entry;
         return;
     }
-    release_earlier(entry);
+    release_held(NEVER, entry); /* keeps the story of one volume and path in order */
     enqueue(entry);
 }
 
