@@ -1,10 +1,10 @@
 #include "agent/config/lines.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uniconv.h>
 
 #include "agent/base/text.h"
 #include "agent/runtime/saved_file.h"
@@ -42,42 +42,49 @@ int refuse_at(struct origin origin, struct cause *cause, const char *format, ...
     return -EINVAL;
 }
 
-static int convert_utf16(char **data, size_t *size)
+/* Takes `data`, and gives NULL if it is not valid. */
+static char *from_utf16(char *data, size_t *size)
 {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    uint8_t *text = u8_conv_from_encoding("UTF-16", iconveh_error, data, *size, NULL, NULL, size);
+    char *ended = text ? calloc(1, *size + 1) : NULL;
 
-    if ((intptr_t)converter == -1)
-        return -errno;
+    if (ended)
+        memcpy(ended, text, *size);
+    free(text);
+    free(data);
+    return ended;
+}
 
-    size_t room = 2 * *size;
-    char *converted = calloc(1, room + 1);
-    char *in = *data;
-    char *out = converted;
-    bool done = converted && iconv(converter, &in, size, &out, &room) != (size_t)-1;
+/* Turns CRLF, CR, and the CR CR LF of a file converted twice into LF. Returns the new end. */
+static char *unify_line_ends(char *text, const char *end)
+{
+    char *out = text;
 
-    iconv_close(converter);
-    if (!done) {
-        free(converted);
-        return -EINVAL;
+    for (const char *at = text; at < end;) {
+        size_t returns = strspn(at, "\r");
+
+        if (at[returns] != '\n')
+            out = (char *)memset(out, '\n', returns) + returns;
+        at += returns;
+        if (at < end)
+            *out++ = *at++;
     }
-    free(*data);
-    *data = converted;
-    *size = (size_t)(out - converted);
-    return 0;
+    *out = '\0';
+    return out;
 }
 
 int lines_adopt(struct lines *lines, const char *file, char *data, size_t size, struct cause *cause)
 {
-    bool utf16 = strncmp(data, "\xff\xfe", 2) == 0 || strncmp(data, "\xfe\xff", 2) == 0;
-
-    if (utf16 && convert_utf16(&data, &size) < 0) {
-        free(data);
+    /* Nothing is guessed: a file is UTF-8 unless its byte-order mark says otherwise. */
+    if (strncmp(data, "\xff\xfe", 2) == 0 || strncmp(data, "\xfe\xff", 2) == 0)
+        data = from_utf16(data, &size);
+    if (!data)
         return refuse_at((struct origin){file, 1}, cause,
                          "this is not valid UTF-16; save the file as UTF-8");
-    }
     if (size > 0 && data[size - 1] == '\x1a') /* the DOS end-of-file mark */
         data[--size] = '\0';
-    *lines = (struct lines){.origin.file = file, .data = data, .next = data, .end = data + size};
+    *lines = (struct lines){.origin.file = file, .data = data, .next = data};
+    lines->end = unify_line_ends(data, data + size);
     return 0;
 }
 
@@ -170,7 +177,7 @@ static void append_line(char *line, const char *at, const char *end)
 static int read_line(struct lines *lines, struct cause *cause)
 {
     const char *start = lines->next;
-    const char *end = start + strcspn(start, "\r\n");
+    const char *end = strchrnul(start, '\n');
     struct origin here = {lines->origin.file, ++lines->lines_read};
 
     if (end < lines->end && !*end)
@@ -179,13 +186,7 @@ static int read_line(struct lines *lines, struct cause *cause)
         return refuse_at(here, cause, "the line is longer than the limit of %d bytes",
                          CONFIG_LINE_MAX);
     append_line(lines->line, start, end);
-
-    /* LF, CRLF, CR, or the CR CR LF of a file converted twice. */
-    size_t returns = strspn(end, "\r");
-
-    lines->next = end[returns] == '\n' ? end + returns + 1 : end + returns;
-    if (end[returns] != '\n' && returns > 1)
-        lines->lines_read += (unsigned)(returns - 1);
+    lines->next = end + (*end == '\n');
     return 0;
 }
 
@@ -223,10 +224,6 @@ int lines_whole(struct lines *lines, const char **ret_text, struct cause *cause)
 
         char c = take_character(&at, false);
 
-        if (c == '\r' && (*at == '\n' || (at[0] == '\r' && at[1] == '\n')))
-            continue;
-        if (c == '\r')
-            c = '\n';
         here.line += c == '\n';
         if (c)
             *out++ = c;

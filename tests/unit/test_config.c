@@ -209,6 +209,22 @@ static void files_as_people_save_them(void **state)
     assert_string_equal(printout().text, expected.text);
     write_bytes("n.conf", utf16 + 2, sizeof(utf16) - 2);
     assert_refused(NULL, "n.conf:1: ", "UTF-8");
+
+    for (size_t i = 0; i < sizeof(utf16); i += 2) { /* big-endian */
+        char low = utf16[i];
+
+        utf16[i] = utf16[i + 1];
+        utf16[i + 1] = low;
+    }
+    write_bytes("n.conf", utf16, sizeof(utf16));
+    load(NULL);
+    assert_string_equal(printout().text, expected.text);
+    write_bytes("n.conf", utf16, 2); /* an empty file */
+    load(NULL);
+    utf16[2] = '\xdc'; /* half of a surrogate pair */
+    write_bytes("n.conf", utf16, sizeof(utf16));
+    assert_refused(NULL, "n.conf:1: ", "not valid UTF-16; save the file as UTF-8");
+    assert_refused("[agent]\r\r\n\r\rworkers = 0", "n.conf:4: ", "workers");
 }
 
 static void mistakes_get_a_line_and_a_remedy(void **state)
