@@ -3,6 +3,7 @@
 #include "agent/monitor/latency/internal.h"
 
 #define DECISIONS_KEPT 16
+#define DECISION_TEXT_MAX (4 * CAUSE_TEXT_MAX)
 #define UNAVAILABLE_WINDOWS 2 /* so that the moment a volume takes to start raises no alert */
 
 static json_object *describe_window(const struct window_record *window, uint64_t now)
@@ -39,6 +40,20 @@ static json_object *describe_windows(const struct latency_monitor *latmon)
     return array;
 }
 
+json_object *summarise_rollback(json_object *decision)
+{
+    bool by_hand = member_is(decision, "decision", "manual-rollback");
+    json_object *summary;
+
+    if (!get_number(decision, "time") || (!by_hand && !member_is(decision, "decision", "rollback")))
+        return NULL;
+    summary = json_object_new_object();
+    field_add_number(summary, "time", get_number(decision, "time"));
+    field_add_flag(summary, "by_hand", by_hand);
+    field_add_text(summary, "reason", get_text(decision, "reason"));
+    return summary;
+}
+
 void latmon_record(struct latency_monitor *latmon, const char *decision, const char *reason)
 {
     const struct latmon_params *params = &latmon->params;
@@ -59,7 +74,8 @@ void latmon_record(struct latency_monitor *latmon, const char *decision, const c
                            params->describe_paths && !latmon->stopping
                                ? params->describe_paths(params->context)
                                : NULL);
-    latmon_note_decision(latmon, object);
+    json_object_put(latmon->last_rollback);
+    latmon->last_rollback = summarise_rollback(object);
     json_object_array_add(latmon->decisions, json_pack(object));
     json_object_put(object);
     count = json_object_array_length(latmon->decisions);

@@ -28,14 +28,6 @@ enum latmon_state {
     LATMON_WATCHING,
 };
 
-#define DECISION_TEXT_MAX (4 * CAUSE_TEXT_MAX)
-
-struct last_rollback {
-    uint64_t time; /* seconds since 1970; 0 unless the last decision was one */
-    bool by_hand;
-    char reason[DECISION_TEXT_MAX];
-};
-
 struct latency_monitor {
     struct latmon_params params; /* without `config` */
     struct loop *control;
@@ -45,9 +37,9 @@ struct latency_monitor {
     struct sampler *sampler;
     struct rollback_policy *policy;
     struct history history;
-    json_object *decisions; /* oldest first, and packed */
-    struct last_rollback last_rollback;
-    uint64_t counted[TALLIES]; /* how much of the volume's own totals is in the history */
+    json_object *decisions;     /* oldest first, and packed */
+    json_object *last_rollback; /* NULL unless the last decision was one */
+    uint64_t counted[TALLIES];  /* how much of the volume's own totals is in the history */
 
     struct latmon_load load;
     struct local_speed local_speed;
@@ -66,7 +58,7 @@ struct latency_monitor {
         struct baseline learned;
         struct learner learner;
         json_object *decisions;
-        json_object *last_decision; /* not packed */
+        json_object *last_rollback;
         uint64_t maintenance_end;
         struct cause problems[LATMON_FILES];
     } loading;
@@ -93,9 +85,8 @@ void latmon_count(struct latency_monitor *latmon, enum tally tally, uint64_t amo
 void latmon_count_incidents(struct latency_monitor *latmon);
 /* Keeps a decision with the evidence as it stands. */
 void latmon_record(struct latency_monitor *latmon, const char *decision, const char *reason);
-void latmon_note_decision(struct latency_monitor *latmon, json_object *decision);
-/* NULL unless the volume is rolled back, and that is on record. */
-json_object *latmon_last_rollback(const struct latency_monitor *latmon);
+/* When and why, for the status. NULL unless the decision is a rollback. */
+json_object *summarise_rollback(json_object *decision);
 /* A sentence to follow one about a rollback; empty unless the local copy is in doubt. */
 void latmon_describe_doubt(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX]);
 /* Alerts, and keeps, whatever the policy made of a window. */

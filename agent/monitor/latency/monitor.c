@@ -130,6 +130,7 @@ static void free_latmon(struct latency_monitor *latmon)
 {
     sampler_free(latmon->sampler);
     json_object_put(latmon->decisions);
+    json_object_put(latmon->last_rollback);
     free(latmon);
 }
 

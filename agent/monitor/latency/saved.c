@@ -46,11 +46,9 @@ static int read_decisions(struct latency_monitor *latmon, const char *path, stru
         return r;
     decisions = field_of_type(object, "decisions", json_type_array);
     if (decisions && field_number(object, "maintenance_end", &latmon->loading.maintenance_end)) {
-        size_t count = json_object_array_length(decisions);
-
-        if (count)
-            latmon->loading.last_decision =
-                json_object_get(get_item(object, "decisions", count - 1));
+        /* An empty array has no such item. */
+        latmon->loading.last_rollback =
+            summarise_rollback(get_item(object, "decisions", get_count(object, "decisions") - 1));
         latmon->loading.decisions = pack_each(decisions);
     } else {
         r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
@@ -127,8 +125,7 @@ static void load_done(struct task *task)
         json_object_put(latmon->decisions);
         latmon->decisions = latmon->loading.decisions;
     }
-    latmon_note_decision(latmon, latmon->loading.last_decision);
-    json_object_put(latmon->loading.last_decision);
+    latmon->last_rollback = latmon->loading.last_rollback;
     if (end > now)
         sampler_maintain(latmon->sampler, loop_now(latmon->control) +
                                               min_u64(end - now, MAINTENANCE_SECONDS_MAX) * SEC);

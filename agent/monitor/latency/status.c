@@ -212,8 +212,10 @@ json_object *latmon_status(const struct latency_monitor *latmon)
     uint64_t baseline = policy->rules.baseline.classes[kind].p99;
     uint64_t p99 = policy->breach.classes[kind].last_p99;
     json_object *object = json_object_new_object();
+    struct mirror_status mirror = {0};
     char reason[CAUSE_TEXT_MAX];
 
+    mirror_status(latmon->params.volume, &mirror);
     field_add_flag(object, "possible", can_roll_back(latmon, reason));
     field_add_text(object, "reason", reason);
     field_add_text(object, "mode", rollback_mode_name(policy->settings.mode));
@@ -225,7 +227,8 @@ json_object *latmon_status(const struct latency_monitor *latmon)
     field_add_number(object, "breach_ns", breach_time(&policy->breach));
     field_add_flag(object, "over_limit", is_over_limit(policy));
     field_add_number(object, "local_slow_ns", latmon->local_speed.slow_latency);
-    json_object_object_add(object, "last", latmon_last_rollback(latmon));
+    json_object_object_add(object, "last",
+                           mirror.rolled_back ? json_object_get(latmon->last_rollback) : NULL);
     field_add_number(object, "after_ns", policy->settings.after);
     field_add_number(object, "maintenance_ns", sampler_held_for(latmon->sampler));
     json_object_object_add(object, "learning", latmon_learning(latmon));
