@@ -1,5 +1,4 @@
 /* rollback, rollforward, maintenance and baseline. */
-#include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/monitor/latency/internal.h"
 
@@ -41,7 +40,7 @@ static void rolled_back(void *context, const struct cause *cause)
 {
     struct latency_monitor *latmon = context;
     struct call *call = take(&latmon->rollback_call);
-    struct phrase reason = phrase("The operator rolled back%s", latmon->rollback_doubt);
+    struct phrase reason = phrase("The operator rolled back%s", latmon->rollback_doubt.text);
 
     if (cause) {
         call_fail(call, "cannot roll back: %s", cause->text);
@@ -53,7 +52,7 @@ static void rolled_back(void *context, const struct cause *cause)
     call_succeed(call, NULL,
                  "%s is rolled back: the local copy alone serves it until "
                  "`nvpathctl rollforward %s`%s",
-                 latmon->name, latmon->name, latmon->rollback_doubt);
+                 latmon->name, latmon->name, latmon->rollback_doubt.text);
 }
 
 void latmon_call_rollback(struct latency_monitor *latmon, struct call *call)
@@ -69,7 +68,7 @@ void latmon_call_rollback(struct latency_monitor *latmon, struct call *call)
         call_fail(call, "a rollback is under way; `nvpathctl status` shows what is left to copy");
     } else {
         latmon->rollback_call = call;
-        latmon_describe_doubt(latmon, latmon->rollback_doubt);
+        latmon->rollback_doubt = latmon_describe_doubt(latmon);
         if (mirror_rollback(latmon->params.volume, rolled_back, latmon, &cause) < 0)
             rolled_back(latmon, &cause);
     }
@@ -158,7 +157,6 @@ void latmon_call_baseline_show(struct latency_monitor *latmon, struct call *call
 {
     const struct rollback_policy *policy = latmon->policy;
     char learning_text[CAUSE_TEXT_MAX] = "";
-    char text[CAUSE_TEXT_MAX];
     json_object *learning;
     json_object *fields;
     uint64_t time_left;
@@ -176,16 +174,15 @@ void latmon_call_baseline_show(struct latency_monitor *latmon, struct call *call
     field_add_real(fields, "threshold", policy->settings.threshold);
     json_object_object_add(fields, "classes", latmon_classes(latmon));
     json_object_object_add(fields, "learning", learning);
-    latmon_describe_baseline(latmon, text);
     call_succeed(call, fields, "Baseline of %s%s: %s%s", latmon->name,
-                 policy->settings.baseline_read ? ", as configured" : "", text, learning_text);
+                 policy->settings.baseline_read ? ", as configured" : "",
+                 latmon_describe_baseline(latmon).text, learning_text);
 }
 
 void latmon_call_baseline_learn(struct latency_monitor *latmon, struct call *call)
 {
     uint64_t duration = call_number(call, "for", latmon->policy->settings.baseline_learn);
     bool force = call_flag(call, "force");
-    char breach[CAUSE_TEXT_MAX];
 
     if (!latmon_admit(latmon, call) || !check_duration(call, duration))
         return;
@@ -197,11 +194,10 @@ void latmon_call_baseline_learn(struct latency_monitor *latmon, struct call *cal
         return;
     }
     if (breach_time(&latmon->policy->breach) && !force) {
-        latmon_describe_breach(latmon, breach);
         call_fail(call,
                   "%s. Learning now would take that as normal; repair it first, or add --force "
                   "if it is",
-                  breach);
+                  latmon_describe_breach(latmon).text);
         return;
     }
     rollback_relearn(latmon->policy, duration, force);

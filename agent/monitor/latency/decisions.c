@@ -1,5 +1,4 @@
 /* Turns the policy's decisions into alerts, and keeps each with its evidence. */
-#include "agent/base/phrase.h"
 #include "agent/monitor/latency/internal.h"
 
 #define DECISIONS_KEPT 16
@@ -102,28 +101,26 @@ static void watch_availability(struct latency_monitor *latmon, const struct samp
     latmon->unavailable_windows = 0;
 }
 
-static void alert_pending(const struct latency_monitor *latmon, const char *breach)
+static void alert_pending(const struct latency_monitor *latmon)
 {
     const struct rollback_policy *policy = latmon->policy;
 
     log_event(LOG_EVENT_ROLLBACK_PENDING, latmon->name, NULL,
               "Rollback is pending: %s. It %s after %s; `nvpathctl maintenance %s --for TIME` "
               "holds it off",
-              breach, policy->settings.mode == ROLLBACK_AUTO ? "follows" : "would follow",
+              latmon_describe_breach(latmon).text,
+              policy->settings.mode == ROLLBACK_AUTO ? "follows" : "would follow",
               time_phrase(policy->settings.after).text, latmon->name);
 }
 
 static void decide(struct latency_monitor *latmon, const char *decision, enum tally tally,
                    enum log_event event, const char *headline, const char *but)
 {
-    char breach[CAUSE_TEXT_MAX];
-    char doubt[CAUSE_TEXT_MAX];
+    struct phrase ending = but ? phrase(", but %s", but) : latmon_describe_doubt(latmon);
     char text[DECISION_TEXT_MAX];
 
-    latmon_describe_breach(latmon, breach);
-    latmon_describe_doubt(latmon, doubt);
-    snprintf(text, sizeof(text), "%s: %s%s%s%s", headline, breach, but ? ", but " : "",
-             but ? but : "", but ? "" : doubt);
+    snprintf(text, sizeof(text), "%s: %s%s", headline, latmon_describe_breach(latmon).text,
+             ending.text);
     log_event(event, latmon->name, NULL, "%s", text);
     latmon_count(latmon, tally, 1);
     latmon_record(latmon, decision, text);
@@ -137,15 +134,12 @@ static void refuse(struct latency_monitor *latmon, const char *why)
 
 void latmon_announce(struct latency_monitor *latmon, const struct sample *sample)
 {
-    char text[CAUSE_TEXT_MAX];
-
     watch_availability(latmon, sample);
     switch (sample->outcome.decision) {
     case DECISION_NONE:
         break;
     case DECISION_PENDING:
-        latmon_describe_breach(latmon, text);
-        alert_pending(latmon, text);
+        alert_pending(latmon);
         break;
     case DECISION_CLEARED:
         log_event(LOG_EVENT_NOTE, latmon->name, NULL,
@@ -155,8 +149,7 @@ void latmon_announce(struct latency_monitor *latmon, const struct sample *sample
         refuse(latmon, sample->obstacle.text);
         break;
     case DECISION_REFUSED_SLOWER:
-        latmon_describe_slower(latmon, text);
-        refuse(latmon, text);
+        refuse(latmon, latmon_describe_slower(latmon).text);
         break;
     case DECISION_WOULD_ROLL_BACK:
         decide(latmon, "would-roll-back", TALLY_WOULD_BE_ROLLBACKS, LOG_EVENT_ROLLBACK_OBSERVED,

@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/phrase.h"
 #include "agent/config/config.h"
 #include "agent/monitor/latency/baseline_file.h"
 #include "agent/monitor/latency/monitor.h"
@@ -47,7 +48,7 @@ struct latency_monitor {
     uint64_t learning_saved; /* the learner's `elapsed` */
     unsigned unavailable_windows;
     struct call *rollback_call;
-    char rollback_doubt[CAUSE_TEXT_MAX]; /* as that call began */
+    struct phrase rollback_doubt; /* as that call began */
     struct call *rollforward_call;
     struct call *maintenance_call;
 
@@ -88,15 +89,15 @@ void latmon_record(struct latency_monitor *latmon, const char *decision, const c
 /* When and why, for the status. NULL unless the decision is a rollback. */
 json_object *summarise_rollback(json_object *decision);
 /* A sentence to follow one about a rollback; empty unless the local copy is in doubt. */
-void latmon_describe_doubt(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX]);
+struct phrase latmon_describe_doubt(const struct latency_monitor *latmon);
 /* Alerts, and keeps, whatever the policy made of a window. */
 void latmon_announce(struct latency_monitor *latmon, const struct sample *sample);
 
 /* The worst class against its limit, or the remote's silence, as a clause. */
-void latmon_describe_breach(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX]);
-/* False if the local copy is not slower than the degraded remote. */
-bool latmon_describe_slower(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX]);
-void latmon_describe_baseline(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX]);
+struct phrase latmon_describe_breach(const struct latency_monitor *latmon);
+/* Empty if the local copy is not slower than the degraded remote. */
+struct phrase latmon_describe_slower(const struct latency_monitor *latmon);
+struct phrase latmon_describe_baseline(const struct latency_monitor *latmon);
 bool latmon_has_baseline(const struct latency_monitor *latmon);
 /* By class: baseline, limit, and the latest p99 of both copies. */
 json_object *latmon_classes(const struct latency_monitor *latmon);

@@ -74,7 +74,6 @@ static void save_progress(struct latency_monitor *latmon)
 static void sampled(void *context, const struct sample *sample)
 {
     struct latency_monitor *latmon = context;
-    char text[CAUSE_TEXT_MAX];
 
     note_load(latmon, sample);
     history_feed(&latmon->history, sample->stats->latency, sample->elapsed, sample->requests,
@@ -84,8 +83,8 @@ static void sampled(void *context, const struct sample *sample)
     local_speed_feed(&latmon->local_speed, &sample->traffic);
 
     if (sample->outcome.baseline_learned) {
-        latmon_describe_baseline(latmon, text);
-        log_event(LOG_EVENT_BASELINE, latmon->name, NULL, "Learned the baseline: %s", text);
+        log_event(LOG_EVENT_BASELINE, latmon->name, NULL, "Learned the baseline: %s",
+                  latmon_describe_baseline(latmon).text);
         latmon_save_baseline(latmon);
     }
     if (sample->outcome.window_ended) {

@@ -1,15 +1,7 @@
 /* The canary verdict, with the figures behind it. */
-#include <stdlib.h>
-
 #include "agent/monitor/latency/internal.h"
 #include "agent/state/mirror_record.h"
 #include "policy/canary.h"
-
-struct report {
-    struct latency_monitor *latmon;
-    struct period total;
-    json_object *fields;
-};
 
 static const char *const source_names[LATENCY_SOURCES] = {
     [LATENCY_APPLICATION] = "application",
@@ -56,15 +48,14 @@ static const char *const objection_words[OBJECTIONS] = {
     [OBJECTION_COPIES_DIFFERED] = "the last `mirror verify` found differences",
 };
 
-static unsigned objections(const struct report *report)
+static unsigned objections(const struct latency_monitor *latmon, const struct period *total)
 {
-    const struct latency_monitor *latmon = report->latmon;
     const struct verify_record *verify = latmon->params.last_verify;
     struct mirror_status mirror = {0};
     struct canary_facts facts = {
         .has_baseline = latmon_has_baseline(latmon),
         .mirrored = mirror_status(latmon->params.volume, &mirror),
-        .verified = verify->time && verify->time >= report->total.started,
+        .verified = verify->time && verify->time >= total->started,
         .differed = verify->differing_bytes > 0,
     };
 
@@ -74,20 +65,17 @@ static unsigned objections(const struct report *report)
     /* With `mirror-mode = behind` the local copy lags by design, and the remote has everything. */
     facts.in_sync = mirror.in_sync || (latmon->behind && mirror.copying && !mirror.initialising &&
                                        mirror.complete & SIDE_BIT(SIDE_REMOTE));
-    return canary_objections(report->total.tallies, &facts);
+    return canary_objections(total->tallies, &facts);
 }
 
-static void add_verdict(struct report *report, unsigned raised)
+static json_object *describe_objections(unsigned raised)
 {
     json_object *reasons = json_object_new_array();
 
     for (unsigned objection = 0; objection < OBJECTIONS; objection++)
         if (raised & 1U << objection)
             json_object_array_add(reasons, json_object_new_string(objection_words[objection]));
-    field_add_text(report->fields, "volume", report->latmon->name);
-    field_add_text(report->fields, "verdict", raised ? "no-go" : "go");
-    field_add_number(report->fields, "since", report->total.started);
-    json_object_object_add(report->fields, "reasons", reasons);
+    return reasons;
 }
 
 static json_object *describe_histogram(const struct histogram *histogram)
@@ -117,44 +105,40 @@ static json_object *describe_source(const struct source_history *source)
     return object;
 }
 
-static void add_figures(struct report *report)
+static void add_figures(json_object *fields, const struct latency_monitor *latmon,
+                        const struct period *total)
 {
-    const struct latency_monitor *latmon = report->latmon;
-    const struct period *total = &report->total;
     json_object *latency = json_object_new_object();
 
     for (unsigned source = 0; source < LATENCY_SOURCES; source++)
         json_object_object_add(latency, source_names[source],
                                describe_source(&total->sources[source]));
-    json_object_object_add(report->fields, "latency", latency);
-    field_add_number(report->fields, "peak_iops", total->peak_iops);
+    json_object_object_add(fields, "latency", latency);
+    field_add_number(fields, "peak_iops", total->peak_iops);
     for (unsigned tally = 0; tally < TALLIES; tally++)
-        field_add_number(report->fields, tally_keys[tally], total->tallies[tally]);
-    json_object_object_add(report->fields, "last_verify",
+        field_add_number(fields, tally_keys[tally], total->tallies[tally]);
+    json_object_object_add(fields, "last_verify",
                            verify_record_to_json(latmon->params.last_verify));
-    json_object_object_add(report->fields, "classes", latmon_classes(latmon));
-    json_object_object_add(report->fields, "decisions", json_object_get(latmon->decisions));
+    json_object_object_add(fields, "classes", latmon_classes(latmon));
+    json_object_object_add(fields, "decisions", json_object_get(latmon->decisions));
 }
 
 void latmon_call_report(struct latency_monitor *latmon, struct call *call)
 {
-    struct report *report;
+    struct period total = {0};
+    json_object *fields;
     unsigned raised;
 
     if (!latmon_admit(latmon, call))
         return;
-    report = calloc(1, sizeof(*report));
-    if (!report) {
-        call_fail(call, "out of memory");
-        return;
-    }
-    report->latmon = latmon;
-    report->fields = json_object_new_object();
     latmon_count_incidents(latmon); /* which also gives an empty history its start */
-    history_total(&latmon->history, &report->total);
-    raised = objections(report);
-    add_verdict(report, raised);
-    add_figures(report);
-    call_succeed(call, report->fields, "%s: %s", latmon->name, raised ? "no-go" : "go");
-    free(report);
+    history_total(&latmon->history, &total);
+    raised = objections(latmon, &total);
+    fields = json_object_new_object();
+    field_add_text(fields, "volume", latmon->name);
+    field_add_text(fields, "verdict", raised ? "no-go" : "go");
+    field_add_number(fields, "since", total.started);
+    json_object_object_add(fields, "reasons", describe_objections(raised));
+    add_figures(fields, latmon, &total);
+    call_succeed(call, fields, "%s: %s", latmon->name, raised ? "no-go" : "go");
 }

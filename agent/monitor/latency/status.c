@@ -1,8 +1,4 @@
 /* The latency monitor's state, as JSON and in words. */
-#include <string.h>
-
-#include "agent/base/phrase.h"
-#include "agent/base/text.h"
 #include "agent/monitor/latency/internal.h"
 
 bool latmon_has_baseline(const struct latency_monitor *latmon)
@@ -10,62 +6,55 @@ bool latmon_has_baseline(const struct latency_monitor *latmon)
     return baseline_missing(&latmon->policy->rules.baseline) != ALL_CLASSES;
 }
 
-void latmon_describe_baseline(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
+struct phrase latmon_describe_baseline(const struct latency_monitor *latmon)
 {
     const struct breach_rules *rules = &latmon->policy->rules;
+    struct phrase list = {""};
 
-    text[0] = '\0';
     for (unsigned kind = 0; kind < IO_CLASSES; kind++)
         if (rules->baseline.classes[kind].p99)
-            text_append(text, CAUSE_TEXT_MAX, "%s%s p99 %s (limit %s)", *text ? ", " : "",
-                        io_class_words(kind), time_phrase(rules->baseline.classes[kind].p99).text,
-                        time_phrase(breach_limit(rules, kind)).text);
-    if (!*text)
-        text_append(text, CAUSE_TEXT_MAX, "none yet");
+            list = phrase("%s%s%s p99 %s (limit %s)", list.text, *list.text ? ", " : "",
+                          io_class_words(kind), time_phrase(rules->baseline.classes[kind].p99).text,
+                          time_phrase(breach_limit(rules, kind)).text);
+    return *list.text ? list : phrase("none yet");
 }
 
-void latmon_describe_breach(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
+struct phrase latmon_describe_breach(const struct latency_monitor *latmon)
 {
     const struct rollback_policy *policy = latmon->policy;
     const struct breach *breach = &policy->breach;
     enum io_class kind = breach_worst_class(breach);
     uint64_t lasted = breach_time(breach);
 
-    text[0] = '\0';
     if (breach->faulted_time > lasted / 2)
-        text_append(text, CAUSE_TEXT_MAX, "the remote has been failing or not answering for %s",
-                    time_phrase(lasted).text);
-    else
-        text_append(
-            text, CAUSE_TEXT_MAX,
-            "the remote's p99 for %s is %s, and has been above %s (baseline %s + %g%%) for %s",
-            io_class_words(kind), time_phrase(breach->classes[kind].last_p99).text,
-            time_phrase(breach_limit(&policy->rules, kind)).text,
-            time_phrase(policy->rules.baseline.classes[kind].p99).text,
-            policy->settings.threshold * 100, time_phrase(lasted).text);
+        return phrase("the remote has been failing or not answering for %s",
+                      time_phrase(lasted).text);
+    return phrase(
+        "the remote's p99 for %s is %s, and has been above %s (baseline %s + %g%%) for %s",
+        io_class_words(kind), time_phrase(breach->classes[kind].last_p99).text,
+        time_phrase(breach_limit(&policy->rules, kind)).text,
+        time_phrase(policy->rules.baseline.classes[kind].p99).text,
+        policy->settings.threshold * 100, time_phrase(lasted).text);
 }
 
-void latmon_describe_doubt(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
+struct phrase latmon_describe_doubt(const struct latency_monitor *latmon)
 {
     struct mirror_status mirror;
 
-    text[0] = '\0';
-    if (mirror_status(latmon->params.volume, &mirror) && mirror.in_doubt)
-        text_append(text, CAUSE_TEXT_MAX, ". The local copy is %s", mirror.doubt);
+    if (!mirror_status(latmon->params.volume, &mirror) || !mirror.in_doubt)
+        return (struct phrase){""};
+    return phrase(". The local copy is %s", mirror.doubt);
 }
 
-bool latmon_describe_slower(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
+struct phrase latmon_describe_slower(const struct latency_monitor *latmon)
 {
     const struct breach *breach = &latmon->policy->breach;
     enum io_class kind;
 
-    text[0] = '\0';
     if (!breach_time(breach) || !rollback_local_is_slower(latmon->policy, &kind))
-        return false;
-    text_append(text, CAUSE_TEXT_MAX,
-                "the local disk is slower than the degraded remote (p99 %s for %s)",
-                time_phrase(breach->classes[kind].local_p99).text, io_class_words(kind));
-    return true;
+        return (struct phrase){""};
+    return phrase("the local disk is slower than the degraded remote (p99 %s for %s)",
+                  time_phrase(breach->classes[kind].local_p99).text, io_class_words(kind));
 }
 
 json_object *latmon_classes(const struct latency_monitor *latmon)
@@ -123,64 +112,56 @@ static bool is_over_limit(const struct rollback_policy *policy)
     return is_excused(policy) || (latest && window_is_breached(latest->verdict));
 }
 
-static void note_background_load(const struct rollback_policy *policy, char text[CAUSE_TEXT_MAX])
+static const char *background_note(const struct rollback_policy *policy)
 {
-    size_t length = strlen(text);
-
     if (policy->yielding)
-        snprintf(text + length, CAUSE_TEXT_MAX - length,
-                 "; the resync or verify is paused, to judge the slow remote without its load");
-    else if (is_excused(policy))
-        snprintf(text + length, CAUSE_TEXT_MAX - length,
-                 "; the remote is slow under a resync or verify, which does not count as a breach");
+        return "; the resync or verify is paused, to judge the slow remote without its load";
+    if (is_excused(policy))
+        return "; the remote is slow under a resync or verify, which does not count as a breach";
+    return "";
 }
 
-static void describe_watch(const struct latency_monitor *latmon, char text[CAUSE_TEXT_MAX])
+static struct phrase describe_watch(const struct latency_monitor *latmon)
 {
     const struct rollback_policy *policy = latmon->policy;
     uint64_t held = sampler_held_for(latmon->sampler);
-    char slower[CAUSE_TEXT_MAX];
+    struct phrase slower = latmon_describe_slower(latmon);
 
-    text[0] = '\0';
     if (policy->settings.mode == ROLLBACK_OFF)
-        text_append(text, CAUSE_TEXT_MAX, "by hand only: rollback = off");
-    else if (held)
-        text_append(text, CAUSE_TEXT_MAX, "by hand only: in maintenance for another %s",
-                    time_phrase(held).text);
-    else if (latmon_describe_slower(latmon, slower))
-        text_append(text, CAUSE_TEXT_MAX, "by hand only: %s", slower);
-    else if (breach_time(&policy->breach))
-        latmon_describe_breach(latmon, text);
-    else if (policy->settings.mode == ROLLBACK_OBSERVE)
-        text_append(text, CAUSE_TEXT_MAX, "by hand only: rollback = observe");
-    else if (!latmon_has_baseline(latmon))
-        text_append(text, CAUSE_TEXT_MAX, "by hand or if the remote fails: %s%s",
-                    policy->learning_paused ? "no baseline is learned while "
-                                            : "the baseline is still being learned",
-                    policy->learning_paused ? policy->learning_paused : "");
-    else
-        text_append(text, CAUSE_TEXT_MAX, "armed");
+        return phrase("by hand only: rollback = off");
+    if (held)
+        return phrase("by hand only: in maintenance for another %s", time_phrase(held).text);
+    if (*slower.text)
+        return phrase("by hand only: %s", slower.text);
+    if (breach_time(&policy->breach))
+        return latmon_describe_breach(latmon);
+    if (policy->settings.mode == ROLLBACK_OBSERVE)
+        return phrase("by hand only: rollback = observe");
+    if (latmon_has_baseline(latmon))
+        return phrase("armed");
+    if (policy->learning_paused)
+        return phrase("by hand or if the remote fails: no baseline is learned while %s",
+                      policy->learning_paused);
+    return phrase("by hand or if the remote fails: the baseline is still being learned");
 }
 
-static bool can_roll_back(const struct latency_monitor *latmon, char reason[CAUSE_TEXT_MAX])
+static bool can_roll_back(const struct latency_monitor *latmon, struct phrase *ret_reason)
 {
     struct mirror_status mirror;
     struct cause cause;
 
     if (!mirror_status(latmon->params.volume, &mirror)) {
-        snprintf(reason, CAUSE_TEXT_MAX, "no mirror is running");
+        *ret_reason = phrase("no mirror is running");
     } else if (mirror.rolled_back) {
-        snprintf(reason, CAUSE_TEXT_MAX, "already rolled back; `nvpathctl rollforward %s` returns",
-                 latmon->name);
+        *ret_reason =
+            phrase("already rolled back; `nvpathctl rollforward %s` returns", latmon->name);
     } else if (mirror.rollback_pending) {
-        snprintf(reason, CAUSE_TEXT_MAX, "a rollback is under way: the local copy is catching up");
+        *ret_reason = phrase("a rollback is under way: the local copy is catching up");
     } else if (mirror_check_rollback(latmon->params.volume, &cause) < 0) {
-        memcpy(reason, cause.text, CAUSE_TEXT_MAX);
+        *ret_reason = phrase("%s", cause.text);
     } else {
-        describe_watch(latmon, reason);
-        note_background_load(latmon->policy, reason);
-        if (mirror.in_doubt)
-            text_append(reason, CAUSE_TEXT_MAX, "; the local copy is in doubt");
+        *ret_reason = phrase("%s%s%s", describe_watch(latmon).text, background_note(latmon->policy),
+                             mirror.in_doubt ? "; the local copy is in doubt" : "");
         return true;
     }
     return false;
@@ -213,11 +194,11 @@ json_object *latmon_status(const struct latency_monitor *latmon)
     uint64_t p99 = policy->breach.classes[kind].last_p99;
     json_object *object = json_object_new_object();
     struct mirror_status mirror = {0};
-    char reason[CAUSE_TEXT_MAX];
+    struct phrase reason;
 
     mirror_status(latmon->params.volume, &mirror);
-    field_add_flag(object, "possible", can_roll_back(latmon, reason));
-    field_add_text(object, "reason", reason);
+    field_add_flag(object, "possible", can_roll_back(latmon, &reason));
+    field_add_text(object, "reason", reason.text);
     field_add_text(object, "mode", rollback_mode_name(policy->settings.mode));
     field_add_real(object, "threshold", policy->settings.threshold);
     field_add_text(object, "class", io_class_key(kind));
