@@ -43,13 +43,6 @@ static const struct volume_command volume_commands[] = {
     {"rebind", .service = rebind_call, .asks_device_use = true},
 };
 
-/* A call that waits to hear whether the device is in use. */
-struct checked_call {
-    struct service *service;
-    struct call *call;
-    const struct volume_command *command;
-};
-
 /* A call that waits for its volume to finish starting. */
 struct early_call {
     struct timer retry;
@@ -57,6 +50,15 @@ struct early_call {
     struct call *call;
     uint64_t deadline;
 };
+
+static const struct volume_command *find_command(const struct call *call)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(volume_commands); i++) {
+        if (strcmp(volume_commands[i].name, call_string(call, "command")) == 0)
+            return &volume_commands[i];
+    }
+    return NULL;
+}
 
 /* Answers the call if it returns NULL. */
 static struct service *named_service(const struct daemon *daemon, struct call *call)
@@ -151,34 +153,23 @@ static void detach(struct service *service, struct call *call, const struct caus
         service_detach(service, force ? DEVICE_FORCE_OUT : DEVICE_REMOVE, on_detached, call);
 }
 
-static void on_use_known(void *context, const struct cause *cause)
+static void on_use_known(struct service *service, void *call, const struct cause *in_use)
 {
-    struct checked_call *checked = context;
+    const struct volume_command *command = find_command(call);
 
-    if (checked->command->service && checked->service->state != SERVICE_STOPPING)
-        checked->command->service(checked->service, checked->call, cause);
+    if (command->service && service->state != SERVICE_STOPPING)
+        command->service(service, call, in_use);
     else
-        run(checked->service, checked->command, checked->call);
-    free(checked);
+        run(service, command, call);
 }
 
-static void run_after_check(struct service *service, const struct volume_command *command,
-                            struct call *call)
+static void run_after_check(struct service *service, struct call *call)
 {
-    struct checked_call *checked;
-
     /* While loading, it is not known whether there is a device. */
-    if (service->state == SERVICE_STOPPING || service->state == SERVICE_LOADING) {
+    if (service->state == SERVICE_STOPPING || service->state == SERVICE_LOADING)
         fail_not_running(service, call);
-        return;
-    }
-    checked = malloc(sizeof(*checked));
-    if (!checked || service_check_unused(service, on_use_known, checked) < 0) {
-        free(checked);
+    else if (service_check_unused(service, on_use_known, call) < 0)
         call_fail(call, "nvpathd is out of memory.");
-        return;
-    }
-    *checked = (struct checked_call){service, call, command};
 }
 
 static void route(struct daemon *daemon, const char *name, struct call *call, uint64_t deadline);
@@ -215,13 +206,9 @@ static bool put_off(struct daemon *daemon, const struct service *service, struct
 static void call_for_volume(struct daemon *daemon, const char *name, struct call *call,
                             uint64_t deadline)
 {
-    const struct volume_command *command = NULL;
+    const struct volume_command *command = find_command(call);
     struct service *service;
 
-    for (size_t i = 0; i < ARRAY_SIZE(volume_commands); i++) {
-        if (strcmp(volume_commands[i].name, name) == 0)
-            command = &volume_commands[i];
-    }
     if (!command) {
         call_fail(call, "nvpathd %s has no command '%s'. After an upgrade, restart it.",
                   PACKAGE_VERSION, name);
@@ -231,7 +218,7 @@ static void call_for_volume(struct daemon *daemon, const char *name, struct call
     if (!service || put_off(daemon, service, call, deadline))
         return;
     if (command->asks_device_use)
-        run_after_check(service, command, call);
+        run_after_check(service, call);
     else
         run(service, command, call);
 }

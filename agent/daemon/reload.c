@@ -20,12 +20,6 @@ struct reload {
     char report[REPORT_SIZE];
 };
 
-/* A volume that has left the configuration, or that now names another namespace. */
-struct removal {
-    struct reload *reload;
-    struct service *service;
-};
-
 static void begin(struct reload *reload);
 
 #define report(reload, ...) text_append((reload)->report, sizeof((reload)->report), __VA_ARGS__)
@@ -69,13 +63,11 @@ static void on_stopped(void *context, const struct cause *cause)
     step_done(reload);
 }
 
-static void on_use_known(void *context, const struct cause *cause)
+/* Of a volume that has left the configuration, or that now names another namespace. */
+static void on_use_known(struct service *service, void *context, const struct cause *cause)
 {
-    struct removal *removal = context;
-    struct reload *reload = removal->reload;
-    struct service *service = removal->service;
+    struct reload *reload = context;
 
-    free(removal);
     if (cause) {
         reload->incomplete = true;
         report(reload, " Volume %s stays as it was until it is unused and you reload again: %s",
@@ -95,19 +87,6 @@ static void report_no_memory(struct reload *reload, const struct service *servic
 {
     reload->incomplete = true;
     report(reload, " Volume %s stays as it was: out of memory.", service->config.name);
-}
-
-static void remove_volume(struct reload *reload, struct service *service)
-{
-    struct removal *removal = malloc(sizeof(*removal));
-
-    if (!removal || service_check_unused(service, on_use_known, removal) < 0) {
-        free(removal);
-        report_no_memory(reload, service);
-        return;
-    }
-    *removal = (struct removal){reload, service};
-    reload->pending++;
 }
 
 static void change_volume(struct reload *reload, struct service *service,
@@ -175,8 +154,10 @@ static void apply(struct reload *reload)
             continue;
         if (config && same_address(config, &service->config))
             change_volume(reload, service, config);
+        else if (service_check_unused(service, on_use_known, reload) == 0)
+            reload->pending++;
         else
-            remove_volume(reload, service);
+            report_no_memory(reload, service);
     }
 }
 

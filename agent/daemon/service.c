@@ -61,13 +61,29 @@ void service_fail(struct service *service, const struct cause *cause)
               service->problem.text);
 }
 
-void service_offload(struct service *service, void (*work)(struct job *job),
-                     void (*done)(struct task *task))
+static void run_work(struct job *job)
+{
+    struct service *service = container_of(job, struct service, work.job);
+
+    service->work.cause.error = service->work.run(service, &service->work.cause);
+}
+
+static void on_work_done(struct task *task)
+{
+    struct service *service = container_of(task, struct service, work.job.done);
+
+    service_step_done(service);
+    service->work.then(service, service->work.cause.error < 0 ? &service->work.cause : NULL);
+}
+
+void service_offload(struct service *service, service_work_fn *work, service_then_fn *then)
 {
     service->pending++;
+    service->work.run = work;
+    service->work.then = then;
     service->work.binding = service->binding;
     memcpy(service->work.name, service->config.name, sizeof(service->work.name));
-    loop_offload(service_loop(service), &service->work.job, work, done);
+    loop_offload(service_loop(service), &service->work.job, run_work, on_work_done);
 }
 
 void service_step_done(struct service *service)
@@ -110,20 +126,15 @@ static int adopt_saved(struct service *service, struct cause *cause)
     return 0;
 }
 
-static void publish_work(struct job *job)
+static int publish_fences(struct service *service, struct cause *cause)
 {
-    struct service *service = service_of_job(job);
-
-    service->work.error = fence_file_publish(&service->fences, &service->work.cause);
+    return fence_file_publish(&service->fences, cause);
 }
 
-static void on_published(struct task *task)
+static void on_published(struct service *service, const struct cause *cause)
 {
-    struct service *service = service_of_done(task);
-
-    service_step_done(service);
-    if (service->work.error < 0)
-        service_fail(service, &service->work.cause);
+    if (cause)
+        service_fail(service, cause);
     else if (service->state == SERVICE_LOADING)
         service_set_state(service, SERVICE_CONNECTING);
 }
@@ -143,16 +154,14 @@ static void lock_arena(struct service *service)
     loop_offload(service_loop(service), &service->lock_job, service_lock_work, on_locked);
 }
 
-static void on_loaded(struct task *task)
+static void on_loaded(struct service *service, const struct cause *failure)
 {
-    struct service *service = service_of_done(task);
     struct cause cause;
 
-    service_step_done(service);
     if (adopt_saved(service, &cause) < 0) {
         service_fail(service, &cause);
-    } else if (service->work.error < 0) {
-        service_fail(service, &service->work.cause);
+    } else if (failure) {
+        service_fail(service, failure);
     } else if (service->state == SERVICE_LOADING) {
         lock_arena(service);
         if (service_build_engine(service, &cause) < 0 ||
@@ -160,7 +169,7 @@ static void on_loaded(struct task *task)
              path_admin_open(&service->paths, service->binding.directory, &cause) < 0))
             service_fail(service, &cause);
         else
-            service_offload(service, publish_work, on_published);
+            service_offload(service, publish_fences, on_published);
     }
 }
 
@@ -190,22 +199,21 @@ static void retry_binding(struct service *service, const struct cause *cause)
     service_set_state(service, SERVICE_CONNECTING);
 }
 
-static void on_bound(struct task *task)
+static void on_bound(struct service *service, const struct cause *cause)
 {
-    struct service *service = service_of_done(task);
     const struct service_job *work = &service->work;
+    int error = cause ? cause->error : 0;
 
-    service_step_done(service);
-    if (work->error == 0 && !work->found) {
+    if (!cause && !work->found) {
         service->binding = work->binding;
         service->bound = true;
     }
     if (service->state != SERVICE_BINDING)
         return;
-    if (work->error == -ENOSPC || work->error == -EDQUOT || work->error == -EROFS) {
-        retry_binding(service, &work->cause);
-    } else if (work->error < 0) {
-        service_fail(service, &work->cause);
+    if (error == -ENOSPC || error == -EDQUOT || error == -EROFS) {
+        retry_binding(service, cause);
+    } else if (cause) {
+        service_fail(service, cause);
     } else if (work->found) {
         log_event(LOG_EVENT_NOTE, service->config.name, NULL,
                   "This disk has been used here before, so its saved state applies.");
@@ -246,7 +254,7 @@ static void bind_disk(struct service *service, const struct remote_disk *shown)
     if (on_record)
         open_bound(service);
     else
-        service_offload(service, service_bind_work, on_bound);
+        service_offload(service, service_bind, on_bound);
 }
 
 static void await_disk(struct service *service)
@@ -339,7 +347,7 @@ int service_start(struct site *site, const struct volume_config *config, bool de
     task_init(&service->advance, on_advance);
     timer_init(&service->timer, on_timer);
     list_append(&site->services, &service->link);
-    service_offload(service, service_load_work, on_loaded);
+    service_offload(service, service_load, on_loaded);
     return 0;
 }
 

@@ -70,11 +70,17 @@ struct site {
 
 /* `cause` is NULL on success. */
 typedef void service_done_fn(void *context, const struct cause *cause);
+/* `in_use` is NULL unless the device is. */
+typedef void service_checked_fn(struct service *service, void *context, const struct cause *in_use);
+/* A step that blocks, and what follows it on the control loop. `cause` is NULL there on success. */
+typedef int service_work_fn(struct service *service, struct cause *cause);
+typedef void service_then_fn(struct service *service, const struct cause *cause);
 
 /* The blocking step under way. Until it is done, these belong to its helper thread. */
 struct service_job {
     struct job job;
-    int error;
+    service_work_fn *run;
+    service_then_fn *then;
     struct cause cause;
     struct binding binding;
     bool found; /* there was a saved binding */
@@ -138,8 +144,8 @@ int service_start(struct site *site, const struct volume_config *config, bool de
 int service_configure(struct service *service, const struct volume_config *config);
 /* Undoes `detach`. */
 void service_attach(struct service *service);
-/* `done` gets a cause if the device is in use. Not for a service that is stopping. */
-int service_check_unused(struct service *service, service_done_fn *done, void *context);
+/* Not for a service that is stopping. */
+int service_check_unused(struct service *service, service_checked_fn *done, void *context);
 /* Not for one that is stopping. `done` may be NULL, and gets a cause if the device stayed. */
 void service_stop(struct service *service, enum device_fate fate, service_done_fn *done,
                   void *context);

@@ -17,7 +17,7 @@ struct use_check {
     unsigned number;
     int error;
     struct cause cause;
-    service_done_fn *done;
+    service_checked_fn *done;
     void *context;
 };
 
@@ -52,10 +52,8 @@ static void on_paused(void *context)
     service_step_done(service);
 }
 
-static void on_removed(void *context, const struct cause *cause)
+static void note_removal(struct service *service, const struct cause *cause)
 {
-    struct service *service = context;
-
     if (cause) {
         service->stop_problem = *cause;
         log_event(LOG_EVENT_PROBLEM, service->config.name, NULL, "Cannot remove the device: %s",
@@ -64,7 +62,12 @@ static void on_removed(void *context, const struct cause *cause)
         service->has_device = false;
         log_event(LOG_EVENT_NOTE, service->config.name, NULL, "Removed the device.");
     }
-    service_step_done(service);
+}
+
+static void on_removed(void *context, const struct cause *cause)
+{
+    note_removal(context, cause);
+    service_step_done(context);
 }
 
 static void on_lost(void *context, const struct cause *cause)
@@ -73,9 +76,8 @@ static void on_lost(void *context, const struct cause *cause)
 
     log_event(LOG_EVENT_VOLUME_FAILED, service->config.name, NULL,
               "The device is lost; 'nvpathctl reload' makes a new one: %s", cause->text);
-    if (service->state == SERVICE_STOPPING)
-        return;
-    service_detach(service, DEVICE_REMOVE, NULL, NULL);
+    if (service->state != SERVICE_STOPPING)
+        service_detach(service, DEVICE_REMOVE, NULL, NULL);
 }
 
 /* With a mirror, which may come or go while the device lives, a discard may run as a zero. */
@@ -152,12 +154,12 @@ static void on_checked(struct task *task)
         loop_offload(service_loop(service), &check->job, check_work, on_checked);
         return;
     }
-    check->done(check->context, check->error < 0 ? &check->cause : NULL);
+    check->done(service, check->context, check->error < 0 ? &check->cause : NULL);
     free(check);
     service_step_done(service);
 }
 
-int service_check_unused(struct service *service, service_done_fn *done, void *context)
+int service_check_unused(struct service *service, service_checked_fn *done, void *context)
 {
     struct use_check *check = malloc(sizeof(*check));
 
@@ -175,23 +177,18 @@ int service_check_unused(struct service *service, service_done_fn *done, void *c
     return 0;
 }
 
-static void delete_work(struct job *job)
+static int delete_device(struct service *service, struct cause *cause)
 {
-    struct service_job *work = &service_of_job(job)->work;
-
-    work->error = export_force_delete(
-        work->name, work->has_device ? binding_key(&work->binding) : NULL, &work->cause);
-}
-
-static void on_deleted(struct task *task)
-{
-    struct service *service = service_of_done(task);
     const struct service_job *work = &service->work;
 
-    if (work->error == -ENOENT)
-        service_step_done(service);
-    else
-        on_removed(service, work->error < 0 ? &work->cause : NULL);
+    return export_force_delete(work->name, work->has_device ? binding_key(&work->binding) : NULL,
+                               cause);
+}
+
+static void on_deleted(struct service *service, const struct cause *cause)
+{
+    if (!cause || cause->error != -ENOENT)
+        note_removal(service, cause);
 }
 
 void service_release_device(struct service *service)
@@ -209,6 +206,6 @@ void service_release_device(struct service *service)
         }
     } else if (service->has_device ? remove : service->fate == DEVICE_FORCE_OUT) {
         service->work.has_device = service->has_device;
-        service_offload(service, delete_work, on_deleted);
+        service_offload(service, delete_device, on_deleted);
     }
 }

@@ -43,8 +43,9 @@ static int load_saved(struct service *service, struct service_job *work)
     return load_overrides(&service->paths.overrides, work);
 }
 
-static int load(struct service *service, struct service_job *work)
+int service_load(struct service *service, struct cause *cause)
 {
+    struct service_job *work = &service->work;
     const struct loops *loops = service->site->fabric.loops;
     int error = load_saved(service, work);
     unsigned depth = work->has_device ? work->device.depth : work->queue_depth;
@@ -53,19 +54,11 @@ static int load(struct service *service, struct service_job *work)
         return error;
     error = buffer_arena_create(loops, depth, credits_for(depth), IO_BUFFER_SIZE, &service->arena);
     if (error < 0)
-        return cause_set(&work->cause, error,
+        return cause_set(cause, error,
                          "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",
                          strerror(-error));
     return fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
-                           work->binding.nsid, remote_fence_size(loops, service->arena),
-                           &work->cause);
-}
-
-void service_load_work(struct job *job)
-{
-    struct service *service = service_of_job(job);
-
-    service->work.error = load(service, &service->work);
+                           work->binding.nsid, remote_fence_size(loops, service->arena), cause);
 }
 
 /* Now, rather than at first use, when memory may be short. The start has warned of a limit. */
@@ -111,12 +104,11 @@ static int bind_new(struct service *service, struct service_job *work)
                        : binding_write(&work->binding, &work->cause);
 }
 
-void service_bind_work(struct job *job)
+int service_bind(struct service *service, struct cause *cause)
 {
-    struct service *service = service_of_job(job);
     struct service_job *work = &service->work;
 
     work->found = false;
-    work->error = work->binding.directory[0] ? binding_write(&work->binding, &work->cause)
-                                             : bind_new(service, work);
+    return work->binding.directory[0] ? binding_write(&work->binding, cause)
+                                      : bind_new(service, work);
 }

@@ -8,29 +8,19 @@ static inline struct loop *service_loop(const struct service *service)
     return service->site->fabric.loops->control;
 }
 
-static inline struct service *service_of_job(struct job *job)
-{
-    return container_of(job, struct service, work.job);
-}
-
-static inline struct service *service_of_done(struct task *task)
-{
-    return container_of(task, struct service, work.job.done);
-}
-
 /* service.c */
 void service_set_state(struct service *service, enum service_state state);
 void service_fail(struct service *service, const struct cause *cause);
 /* Has the state machine take whatever step is due, soon. */
 void service_poke(struct service *service);
-void service_offload(struct service *service, void (*work)(struct job *job),
-                     void (*done)(struct task *task));
+/* Runs `work` on a helper thread, counted in `pending`. One at a time. */
+void service_offload(struct service *service, service_work_fn *work, service_then_fn *then);
 /* Ends one of the things counted in `pending`. */
 void service_step_done(struct service *service);
 
 /* service_jobs.c: the blocking steps, on `work`. */
-void service_load_work(struct job *job);
-void service_bind_work(struct job *job);
+int service_load(struct service *service, struct cause *cause);
+int service_bind(struct service *service, struct cause *cause);
 /* On `lock_job`, beside the others. */
 void service_lock_work(struct job *job);
 

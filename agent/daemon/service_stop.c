@@ -4,15 +4,16 @@
 #include "agent/daemon/service_private.h"
 #include "agent/runtime/log.h"
 
-static void on_use_known(void *context, const struct cause *cause)
+static void on_use_known(struct service *service, void *context, const struct cause *in_use)
 {
-    ((struct service *)context)->fate = cause ? DEVICE_LEAVE : DEVICE_REMOVE;
+    (void)context;
+    service->fate = in_use ? DEVICE_LEAVE : DEVICE_REMOVE;
 }
 
 static void check_use(struct service *service)
 {
     if (service->fate == DEVICE_REMOVE_IF_UNUSED &&
-        service_check_unused(service, on_use_known, service) < 0)
+        service_check_unused(service, on_use_known, NULL) < 0)
         service->fate = DEVICE_LEAVE;
 }
 
@@ -72,23 +73,18 @@ static void close_managers(struct service *service)
     }
 }
 
-static void on_quiet_saved(struct task *task)
+static void on_quiet_saved(struct service *service, const struct cause *cause)
 {
-    struct service *service = service_of_done(task);
-
-    if (service->work.error < 0)
+    if (cause)
         log_event(LOG_EVENT_STATE_UNWRITABLE, service->config.name, NULL,
                   "The clean stop is not on record, so writes may wait a few seconds after a "
                   "reboot: %s",
-                  service->work.cause.text);
-    service_step_done(service);
+                  cause->text);
 }
 
-static void quiet_work(struct job *job)
+static int restate_binding(struct service *service, struct cause *cause)
 {
-    struct service_job *work = &service_of_job(job)->work;
-
-    work->error = binding_restate(&work->binding, &work->cause);
+    return binding_restate(&service->work.binding, cause);
 }
 
 static void save_quiet(struct service *service)
@@ -97,38 +93,34 @@ static void save_quiet(struct service *service)
         !remote_is_quiet(service->remote))
         return;
     service->binding.known_quiet = true;
-    service_offload(service, quiet_work, on_quiet_saved);
+    service_offload(service, restate_binding, on_quiet_saved);
 }
 
-static void release_work(struct job *job)
+static int release_binding(struct service *service, struct cause *cause)
 {
-    struct service *service = service_of_job(job);
-    struct service_job *work = &service->work;
-    struct binding *binding = &work->binding;
+    struct binding *binding = &service->work.binding;
     const char *state_dir = service->site->state_dir;
+    int error = binding_release(state_dir, binding->nqn, binding->nsid, cause);
 
-    work->error = binding_release(state_dir, binding->nqn, binding->nsid, &work->cause);
     /* A disk that has a directory is not new, so no unreadable binding holds it back. */
-    if (work->error == 0 && service->claimed && !service->bound)
-        work->error = binding_make_directory(state_dir, binding, &work->cause);
+    if (error == 0 && service->claimed && !service->bound)
+        error = binding_make_directory(state_dir, binding, cause);
+    return error;
 }
 
-static void on_released(struct task *task)
+static void on_released(struct service *service, const struct cause *cause)
 {
-    struct service *service = service_of_done(task);
-
-    if (service->work.error < 0)
-        service->stop_problem = service->work.cause;
+    if (cause)
+        service->stop_problem = *cause;
     else
         log_event(LOG_EVENT_NOTE, service->config.name, NULL,
                   "The operator released the volume's binding.");
-    service_step_done(service);
 }
 
 static void save_binding(struct service *service)
 {
     if (service->rebinding && service->stop_problem.error == 0)
-        service_offload(service, release_work, on_released);
+        service_offload(service, release_binding, on_released);
     else
         save_quiet(service);
 }
