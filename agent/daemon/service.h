@@ -35,17 +35,6 @@ enum detachment {
     DETACHED_UNTIL_RENEWED,
 };
 
-enum stop_step {
-    STOP_JOBS,
-    STOP_CHECK_USE,
-    STOP_DEVICE,
-    STOP_VOLUME,
-    STOP_REMOTE,
-    STOP_MANAGERS,
-    STOP_SAVE,
-    STOP_DONE,
-};
-
 enum device_fate {
     DEVICE_REMOVE,
     DEVICE_FORCE_OUT, /* also one that is known only by its link, as when the binding is damaged */
@@ -125,13 +114,11 @@ struct service {
     struct service_job work;
     unsigned pending; /* jobs and steps of stopping that are under way */
 
-    enum stop_step stop_step;
+    unsigned stop_steps; /* how many have begun */
     enum device_fate fate;
     bool rebinding; /* the stop ends by releasing the binding */
     struct cause stop_problem;
-    struct task paths_closed;
-    struct task manager_closed;
-    struct task latmon_closed;
+    struct task part_closed;
     service_done_fn *stop_done;
     void *stop_context;
 };

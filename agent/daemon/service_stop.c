@@ -29,48 +29,41 @@ static void stop_volume(struct service *service)
     }
 }
 
-static void on_paths_closed(struct task *task)
+static void on_part_closed(struct task *task)
 {
-    service_step_done(container_of(task, struct service, paths_closed));
+    service_step_done(container_of(task, struct service, part_closed));
+}
+
+/* The task for a part to post once it has closed. One part at a time. */
+static struct task *await_part(struct service *service)
+{
+    service->pending++;
+    task_init(&service->part_closed, on_part_closed);
+    return &service->part_closed;
 }
 
 static void stop_remote(struct service *service)
 {
-    if (service->latmon) {
-        service->pending++;
-        task_init(&service->paths_closed, on_paths_closed);
-        path_set_close(&service->paths, &service->paths_closed);
-    }
+    if (service->latmon)
+        path_set_close(&service->paths, await_part(service));
     if (service->remote) {
         service->pending++;
         remote_stop(service->remote);
     }
 }
 
-static void on_manager_closed(struct task *task)
+static void close_latmon(struct service *service)
 {
-    service_step_done(container_of(task, struct service, manager_closed));
+    if (service->latmon)
+        latmon_close(service->latmon, await_part(service));
+    service->latmon = NULL;
 }
 
-static void on_latmon_closed(struct task *task)
+static void close_manager(struct service *service)
 {
-    service_step_done(container_of(task, struct service, latmon_closed));
-}
-
-static void close_managers(struct service *service)
-{
-    if (service->latmon) {
-        service->pending++;
-        task_init(&service->latmon_closed, on_latmon_closed);
-        latmon_close(service->latmon, &service->latmon_closed);
-        service->latmon = NULL;
-    }
-    if (service->manager) {
-        service->pending++;
-        task_init(&service->manager_closed, on_manager_closed);
-        manager_close(service->manager, &service->manager_closed);
-        service->manager = NULL;
-    }
+    if (service->manager)
+        manager_close(service->manager, await_part(service));
+    service->manager = NULL;
 }
 
 static void on_quiet_saved(struct service *service, const struct cause *cause)
@@ -160,17 +153,16 @@ static void finish(struct service *service)
 void service_continue_stopping(struct service *service)
 {
     static void (*const steps[])(struct service *) = {
-        [STOP_CHECK_USE] = check_use,     [STOP_DEVICE] = service_release_device,
-        [STOP_VOLUME] = stop_volume,      [STOP_REMOTE] = stop_remote,
-        [STOP_MANAGERS] = close_managers, [STOP_SAVE] = save_binding,
+        check_use,    service_release_device, stop_volume,  stop_remote,
+        close_latmon, close_manager,          save_binding,
     };
 
     while (service->pending == 0) {
-        if (++service->stop_step == STOP_DONE) {
+        if (service->stop_steps == ARRAY_SIZE(steps)) {
             finish(service);
             return;
         }
-        steps[service->stop_step](service);
+        steps[service->stop_steps++](service);
     }
 }
 
