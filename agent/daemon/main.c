@@ -12,14 +12,6 @@
 
 #define EXIT_USAGE 2
 
-enum action {
-    ACTION_SERVE,
-    ACTION_CHECK_CONFIG,
-    ACTION_HELP,
-    ACTION_VERSION,
-    ACTION_MISUSE,
-};
-
 static const char help[] =
     "Usage: nvpathd [OPTION]...\n"
     "Export NVMe-oF namespaces as " EXPORT_LINK_DIRECTORY
@@ -36,52 +28,6 @@ static const char help[] =
     "nvpathd stays in the foreground. SIGHUP reloads the configuration. SIGTERM\n"
     "removes unused devices, and leaves those in use paused for the next nvpathd.\n"
     "Control it with nvpathctl.\n";
-
-static enum action parse_options(int argc, char **argv, struct daemon_options *options)
-{
-    static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"state-dir", required_argument, NULL, 's'},
-        {"runtime-dir", required_argument, NULL, 'r'},
-        {"check-config", no_argument, NULL, 'k'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
-    };
-    enum action action = ACTION_SERVE;
-
-    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
-        switch (option) {
-        case 'c':
-            options->config_file = optarg;
-            break;
-        case 's':
-            options->state_dir = optarg;
-            break;
-        case 'r':
-            options->runtime_dir = optarg;
-            break;
-        case 'k':
-            action = ACTION_CHECK_CONFIG;
-            break;
-        case 'h':
-            return ACTION_HELP;
-        case 'V':
-            return ACTION_VERSION;
-        default:
-            return ACTION_MISUSE;
-        }
-    }
-    if (optind < argc) {
-        fprintf(stderr, "nvpathd: unexpected argument '%s'\n", argv[optind]);
-        return ACTION_MISUSE;
-    }
-    if (!options->state_dir[0] || !options->runtime_dir[0]) {
-        fputs("nvpathd: a directory's name cannot be empty\n", stderr);
-        return ACTION_MISUSE;
-    }
-    return action;
-}
 
 static int finish_output(void)
 {
@@ -162,27 +108,60 @@ static int serve(const struct daemon_options *options)
     return error < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static int misuse(void)
+{
+    fputs("Try 'nvpathd --help'.\n", stderr);
+    return EXIT_USAGE;
+}
+
 int main(int argc, char **argv)
 {
+    static const struct option known[] = {
+        {"config", required_argument, NULL, 'c'},
+        {"state-dir", required_argument, NULL, 's'},
+        {"runtime-dir", required_argument, NULL, 'r'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
     struct daemon_options options = {
         .state_dir = DEFAULT_STATE_DIR,
         .runtime_dir = DEFAULT_RUNTIME_DIR,
     };
+    bool only_check = false;
 
-    switch (parse_options(argc, argv, &options)) {
-    case ACTION_SERVE:
-        return serve(&options);
-    case ACTION_CHECK_CONFIG:
-        return check_config(&options);
-    case ACTION_HELP:
-        fputs(help, stdout);
-        return finish_output();
-    case ACTION_VERSION:
-        puts("nvpathd " PACKAGE_VERSION);
-        return finish_output();
-    case ACTION_MISUSE:
-        break;
+    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            options.config_file = optarg;
+            break;
+        case 's':
+            options.state_dir = optarg;
+            break;
+        case 'r':
+            options.runtime_dir = optarg;
+            break;
+        case 'k':
+            only_check = true;
+            break;
+        case 'h':
+            fputs(help, stdout);
+            return finish_output();
+        case 'V':
+            puts("nvpathd " PACKAGE_VERSION);
+            return finish_output();
+        default:
+            return misuse();
+        }
     }
-    fputs("Try 'nvpathd --help'.\n", stderr);
-    return EXIT_USAGE;
+    if (optind < argc) {
+        fprintf(stderr, "nvpathd: unexpected argument '%s'\n", argv[optind]);
+        return misuse();
+    }
+    if (!options.state_dir[0] || !options.runtime_dir[0]) {
+        fputs("nvpathd: a directory's name cannot be empty\n", stderr);
+        return misuse();
+    }
+    return only_check ? check_config(&options) : serve(&options);
 }

@@ -182,15 +182,6 @@ static void on_review(struct task *task)
     review(container_of(task, struct path_set, review));
 }
 
-static bool source_is_leaving(const struct source *source)
-{
-    list_each (at, &source->set->leaving) {
-        if (at == &source->link)
-            return true;
-    }
-    return false;
-}
-
 static void source_changed(struct source *source)
 {
     struct path_set *set = source->set;
@@ -206,7 +197,7 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
     struct source *source = context;
     const struct volume_config *config = source->set->config;
 
-    if (source_is_leaving(source))
+    if (source->leaving)
         return;
     source->found_count = 0;
     for (size_t i = 0; i < count && source->found_count < ARRAY_SIZE(source->found); i++) {
@@ -231,7 +222,7 @@ static void on_discovery_failed(void *context, const struct endpoint *endpoint,
     struct source *source = context;
     char name[ENDPOINT_NAME_SIZE];
 
-    if (source_is_leaving(source))
+    if (source->leaving)
         return;
     endpoint_name(endpoint, name);
     if (strcmp(source->problem.text, cause->text) != 0)
@@ -289,6 +280,7 @@ static void start_source(struct path_set *set, const struct path_config *config)
 
 static void stop_source(struct source *source)
 {
+    source->leaving = true;
     list_move(&source->set->leaving, &source->link);
     discovery_stop(source->discovery);
 }

@@ -43,6 +43,7 @@ struct source {
     struct endpoint found[REMOTE_PATHS_MAX];
     size_t found_count;
     bool tried;
+    bool leaving;
     struct cause problem;
 };
 
