@@ -73,7 +73,7 @@ static void blocking_work(struct job *job)
 {
     struct init *init = container_of(job, struct init, job);
 
-    init->result = init->blocking(init);
+    init->result = init->blocking(&init->plan, &init->cause);
 }
 
 static void blocking_done(struct task *task)
@@ -83,20 +83,15 @@ static void blocking_done(struct task *task)
     init_step_done(init, init->result < 0 ? &init->cause : NULL);
 }
 
-void init_offload(struct init *init, int (*blocking)(struct init *init))
+static void offload(struct init *init, plan_fn *blocking)
 {
     init->blocking = blocking;
     loop_offload(init->manager->control, &init->job, blocking_work, blocking_done);
 }
 
-static int inspect_blocking(struct init *init)
-{
-    return plan_inspect(&init->plan, &init->cause);
-}
-
 static void inspect(struct init *init)
 {
-    init_offload(init, inspect_blocking);
+    offload(init, plan_inspect);
 }
 
 static void confirm(struct init *init)
@@ -126,15 +121,9 @@ static void withhold(struct init *init)
     init_step_done(init, absent ? NULL : &exported);
 }
 
-static int create_store_blocking(struct init *init)
-{
-    disk_count_writes(init->plan.disk, init->plan.site.runtime_dir, NULL);
-    return plan_create_store(&init->plan, &init->cause);
-}
-
 static void create_store(struct init *init)
 {
-    init_offload(init, create_store_blocking);
+    offload(init, plan_create_store);
 }
 
 static void old_released(void *context)
@@ -180,14 +169,9 @@ static void retire_old(struct init *init)
     }
 }
 
-static int blank_store_blocking(struct init *init)
-{
-    return plan_blank_store(&init->plan, &init->cause);
-}
-
 static void blank_store(struct init *init)
 {
-    init_offload(init, blank_store_blocking);
+    offload(init, plan_blank_store);
 }
 
 static void record_start(struct init *init)
@@ -259,14 +243,9 @@ static void start_engine(struct init *init)
         init_step_done(init, &init->cause);
 }
 
-static int inspect_abandoned_blocking(struct init *init)
-{
-    return plan_inspect_abandoned(&init->plan, &init->cause);
-}
-
 static void inspect_abandoned(struct init *init)
 {
-    init_offload(init, inspect_abandoned_blocking);
+    offload(init, plan_inspect_abandoned);
 }
 
 static void look_if_needed(struct init *init)
@@ -284,14 +263,9 @@ static void settle_size(struct init *init)
     init_step_done(init, NULL);
 }
 
-static int retire_left_blocking(struct init *init)
-{
-    return plan_retire_left(&init->plan, &init->cause);
-}
-
 static void retire_left(struct init *init)
 {
-    init_offload(init, retire_left_blocking);
+    offload(init, plan_retire_left);
 }
 
 static void abandoned(void *context, const struct cause *cause)
@@ -355,6 +329,7 @@ struct init *init_new(struct mirror_manager *manager, struct call *call, enum si
     }
     init->manager = manager;
     init->call = call;
+    init->force = call_flag(call, "force");
     memcpy(init->plan.name, manager->name, sizeof(init->plan.name));
     init->plan.site = manager->site;
     init->plan.source = source;

@@ -8,6 +8,7 @@ struct init;
 
 /* Each ends by calling init_step_done() once, possibly at once. */
 typedef void step_fn(struct init *init);
+typedef int plan_fn(struct init_plan *plan, struct cause *cause);
 
 struct init {
     struct mirror_manager *manager;
@@ -26,7 +27,7 @@ struct init {
     uint64_t sample_offset;
 
     struct job job;
-    int (*blocking)(struct init *init);
+    plan_fn *blocking;
     int result;
     struct cause cause;
 };
@@ -37,8 +38,6 @@ struct init *init_new(struct mirror_manager *manager, struct call *call, enum si
 void init_run(struct init *init);
 
 void init_step_done(void *context, const struct cause *cause);
-/* A step that runs on a helper thread, and sets `cause` if it fails. */
-void init_offload(struct init *init, int (*blocking)(struct init *init));
 
 /* init_command.c: `mirror accept` while the engine has no mirror. The call is admitted. */
 void init_recover(struct mirror_manager *manager, struct call *call, enum side side);

@@ -66,7 +66,6 @@ void manager_call_init(struct mirror_manager *manager, struct call *call)
     if (!init)
         return;
     init->dry_run = call_flag(call, "dry_run");
-    init->force = call_flag(call, "force");
     init_run(init);
 }
 
@@ -103,7 +102,6 @@ void init_recover(struct mirror_manager *manager, struct call *call, enum side s
     if (!init)
         return;
     init->recovering = true;
-    init->force = call_flag(call, "force");
     init->lost = manager->record;
     init->plan.lost = &init->lost;
     init_run(init);

@@ -160,10 +160,8 @@ static void release_work(struct job *job)
 {
     struct mirror_manager *manager = container_of(job, struct mirror_manager, release.job);
 
-    if (manager->release.disk)
-        disk_close(manager->release.disk);
-    if (manager->release.store)
-        store_file_close(manager->release.store);
+    disk_close(manager->release.disk);
+    store_file_close(manager->release.store);
 }
 
 static void release_done(struct task *task)

@@ -278,6 +278,7 @@ int plan_inspect(struct init_plan *plan, struct cause *cause)
 
 int plan_create_store(struct init_plan *plan, struct cause *cause)
 {
+    disk_count_writes(plan->disk, plan->site.runtime_dir, NULL);
     if (plan->reuses_store)
         return 0;
     return store_file_open(site_metadata_path(&plan->site, plan->site.metadata),

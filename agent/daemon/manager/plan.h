@@ -43,6 +43,7 @@ struct init_plan {
 
 /* Opens the disk and checks it and the metadata's place. Writes nothing. */
 int plan_inspect(struct init_plan *plan, struct cause *cause);
+/* Also starts the count of writes to the disk. */
 int plan_create_store(struct init_plan *plan, struct cause *cause);
 int plan_blank_store(struct init_plan *plan, struct cause *cause);
 

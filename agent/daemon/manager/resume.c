@@ -15,6 +15,7 @@
 struct look {
     struct job job;
     struct mirror_manager *manager;
+    bool for_disk; /* the engine has the mirror, and lacks only that */
     struct mirror_site site;
     struct survey survey;
 };
@@ -27,11 +28,6 @@ static void end(void *context)
     free(look->survey.past.tracking);
     free(look);
     manager_end(manager);
-}
-
-static void discard(struct look *look)
-{
-    manager_release(look->manager, look->survey.disk, look->survey.store, end, look);
 }
 
 static void note_disk_problem(struct mirror_manager *manager, const struct cause *problem)
@@ -72,16 +68,6 @@ static bool awaits_release(struct mirror_manager *manager)
     return true;
 }
 
-/* Blocks. */
-static void count_writes(struct look *look)
-{
-    struct survey *survey = &look->survey;
-
-    if (survey->disk)
-        survey->past.local_writes =
-            disk_count_writes(survey->disk, look->site.runtime_dir, survey->metadata.boot);
-}
-
 /* Whoever has had the disk is taken to have written to it, unless the count says otherwise. */
 static enum outside_writes outside_writes(const struct look *look)
 {
@@ -108,10 +94,8 @@ static void open_mirror(struct look *look)
     struct cause cause;
 
     if (!survey->disk && survey->disk_problem.error == -EBUSY) {
-        if (awaits_release(manager)) {
-            discard(look);
+        if (awaits_release(manager))
             return;
-        }
         manager->disk_was_taken = !is_awaited(manager, &survey->metadata);
     }
     memcpy(manager->disk_held_in, survey->metadata.boot, sizeof(manager->disk_held_in));
@@ -119,80 +103,50 @@ static void open_mirror(struct look *look)
     if (mirror_open(manager->volume, survey->disk ? disk_copy(survey->disk) : NULL, survey->store,
                     &survey->metadata, &survey->past, &cause) < 0) {
         manager_refuse(manager, &cause);
-        discard(look);
         return;
     }
     manager->disk = survey->disk;
     manager->store = survey->store;
+    survey->disk = NULL;
+    survey->store = NULL;
     manager_set_state(manager, MANAGER_MIRRORED);
     note_ignored_settings(manager);
     if (!manager->disk)
         note_disk_problem(manager, &survey->disk_problem);
-    end(look);
 }
 
-static void survey_work(struct job *job)
+static void follow_survey(struct look *look)
 {
-    struct look *look = container_of(job, struct look, job);
-
-    survey_mirror(&look->site, &look->survey);
-    count_writes(look);
-}
-
-static void survey_done(struct task *task)
-{
-    struct look *look = container_of(task, struct look, job.done);
     struct mirror_manager *manager = look->manager;
-    struct survey *survey = &look->survey;
+    const struct survey *survey = &look->survey;
 
-    if (manager->stopping) {
-        discard(look);
-        return;
-    }
     manager->record = survey->record;
     if (survey->refusal.error) {
         manager_refuse(manager, &survey->refusal);
-        end(look);
         return;
     }
     /* Nothing waits for this: the next start would draw the same conclusions. */
     if (survey->record_changed)
         manager_save(manager);
     manager_require_size(manager);
-    if (survey->store) {
+    if (survey->store)
         open_mirror(look);
-        return;
-    }
-    manager_set_state(manager, MANAGER_UNMIRRORED);
-    end(look);
+    else
+        manager_set_state(manager, MANAGER_UNMIRRORED);
 }
 
-static void find_disk_work(struct job *job)
+static void attach_disk(struct look *look)
 {
-    struct look *look = container_of(job, struct look, job);
-    struct survey *survey = &look->survey;
-
-    survey_disk(&look->site, &survey->record, &survey->disk, &survey->disk_problem);
-    count_writes(look);
-}
-
-static void find_disk_done(struct task *task)
-{
-    struct look *look = container_of(task, struct look, job.done);
     struct mirror_manager *manager = look->manager;
     struct survey *survey = &look->survey;
 
-    if (manager->stopping) {
-        discard(look);
-        return;
-    }
     if (!survey->disk || mirror_attach_local(manager->volume, disk_copy(survey->disk),
                                              outside_writes(look), &survey->disk_problem) < 0) {
         note_disk_problem(manager, &survey->disk_problem);
-        discard(look);
         return;
     }
     manager->disk = survey->disk;
+    survey->disk = NULL;
     manager->disk_problem = (struct cause){0};
     if (strcmp(manager->record.disk, survey->record.disk) != 0) {
         memcpy(manager->record.disk, survey->record.disk, sizeof(manager->record.disk));
@@ -201,7 +155,36 @@ static void find_disk_done(struct task *task)
     log_event(LOG_EVENT_NOTE, manager->name, NULL, "The local disk is back at %s",
               manager->record.disk);
     manager_announce(manager);
-    end(look);
+}
+
+static void look_work(struct job *job)
+{
+    struct look *look = container_of(job, struct look, job);
+    struct survey *survey = &look->survey;
+
+    if (look->for_disk)
+        survey_disk(&look->site, &survey->record, &survey->disk, &survey->disk_problem);
+    else
+        survey_mirror(&look->site, survey);
+    if (survey->disk)
+        survey->past.local_writes =
+            disk_count_writes(survey->disk, look->site.runtime_dir, survey->metadata.boot);
+}
+
+static void look_done(struct task *task)
+{
+    struct look *look = container_of(task, struct look, job.done);
+    const struct survey *survey = &look->survey;
+
+    if (!look->manager->stopping && look->for_disk)
+        attach_disk(look);
+    else if (!look->manager->stopping)
+        follow_survey(look);
+    /* Whatever the engine has not taken. */
+    if (survey->disk || survey->store)
+        manager_release(look->manager, survey->disk, survey->store, end, look);
+    else
+        end(look);
 }
 
 static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory,
@@ -274,11 +257,9 @@ void manager_look(struct mirror_manager *manager)
         return;
     }
     look->manager = manager;
+    look->for_disk = manager->state == MANAGER_MIRRORED;
     look->site = manager->site;
     look->survey.record = manager->record;
     memcpy(look->survey.metadata.boot, manager->disk_held_in, sizeof(manager->disk_held_in));
-    if (manager->state == MANAGER_MIRRORED)
-        loop_offload(manager->control, &look->job, find_disk_work, find_disk_done);
-    else
-        loop_offload(manager->control, &look->job, survey_work, survey_done);
+    loop_offload(manager->control, &look->job, look_work, look_done);
 }
