@@ -1,6 +1,5 @@
 /* mirror accept: the operator names the copy to keep. */
 #include "agent/base/phrase.h"
-#include "agent/base/text.h"
 #include "agent/daemon/manager/init.h"
 #include "agent/runtime/log.h"
 
@@ -15,58 +14,50 @@ static bool changes_data(const struct mirror_status *status, enum side side)
     return status->in_doubt && side != first_side(status->complete);
 }
 
-static void describe_loss(const struct mirror_status *status, enum side side, char *text,
-                          size_t size)
+static struct phrase describe_loss(const struct mirror_status *status, enum side side)
 {
     const char *chosen = side_name(side);
     const char *other = side_name(other_side(side));
 
-    text[0] = '\0';
     if (status->conflict && side == SIDE_LOCAL)
-        text_append(text, size,
-                    "Another host has reserved the namespace. Whatever it wrote there is lost when "
-                    "the remote is overwritten%s",
-                    status->complete & SIDE_BIT(side)
-                        ? ""
-                        : ", and so are the writes that the incomplete local copy lacks");
-    else if (status->conflict)
-        text_append(text, size,
-                    "Another host has reserved the namespace. Whatever it wrote there becomes the "
-                    "volume's data, and whatever differs on the local copy is lost");
-    else if (!(status->complete & SIDE_BIT(side)) && status->in_doubt)
-        text_append(text, size,
-                    "The %s copy is incomplete, and how much it lacks is not known. Whatever only "
-                    "the %s copy has is lost when that is overwritten; check the filesystem "
-                    "afterwards",
-                    chosen, other);
-    else if (!(status->complete & SIDE_BIT(side)))
-        text_append(text, size,
-                    "The %s copy is incomplete%s. Up to %s that only the %s copy has is lost when "
-                    "that is overwritten; check the filesystem afterwards",
-                    chosen, status->initialising ? ": its first copy never finished" : "",
-                    size_phrase(status->dirty_bytes).text, other);
-    else if (status->changed & SIDE_BIT(side))
-        text_append(
-            text, size,
+        return phrase(
+            "Another host has reserved the namespace. Whatever it wrote there is lost when "
+            "the remote is overwritten%s",
+            status->complete & SIDE_BIT(side)
+                ? ""
+                : ", and so are the writes that the incomplete local copy lacks");
+    if (status->conflict)
+        return phrase(
+            "Another host has reserved the namespace. Whatever it wrote there becomes the "
+            "volume's data, and whatever differs on the local copy is lost");
+    if (!(status->complete & SIDE_BIT(side)) && status->in_doubt)
+        return phrase(
+            "The %s copy is incomplete, and how much it lacks is not known. Whatever only "
+            "the %s copy has is lost when that is overwritten; check the filesystem "
+            "afterwards",
+            chosen, other);
+    if (!(status->complete & SIDE_BIT(side)))
+        return phrase(
+            "The %s copy is incomplete%s. Up to %s that only the %s copy has is lost when "
+            "that is overwritten; check the filesystem afterwards",
+            chosen, status->initialising ? ": its first copy never finished" : "",
+            size_phrase(status->dirty_bytes).text, other);
+    if (status->changed & SIDE_BIT(side))
+        return phrase(
             "The %s copy was changed outside nvpath. Those changes become the volume's data, "
             "and whatever differs on the %s copy is lost",
             chosen, other);
-    else if (status->changed)
-        text_append(text, size, "The changes made to the %s copy outside nvpath are lost", other);
-    else if (status->differs)
-        text_append(text, size, "The copies differ. Whatever differs on the %s copy is lost",
-                    other);
-    else if (status->in_doubt)
-        text_append(text, size,
-                    "The copies may differ, and have not been compared yet. Whatever differs on "
-                    "the %s copy is lost",
-                    other);
-    else
-        text_append(
-            text, size,
-            "Nothing is lost: the %s copy is complete. The %s copy is written again in full, "
-            "and is no fallback until that ends",
-            chosen, other);
+    if (status->changed)
+        return phrase("The changes made to the %s copy outside nvpath are lost", other);
+    if (status->differs)
+        return phrase("The copies differ. Whatever differs on the %s copy is lost", other);
+    if (status->in_doubt)
+        return phrase("The copies may differ, and have not been compared yet. Whatever differs on "
+                      "the %s copy is lost",
+                      other);
+    return phrase("Nothing is lost: the %s copy is complete. The %s copy is written again in full, "
+                  "and is no fallback until that ends",
+                  chosen, other);
 }
 
 static void accepted(void *context, const struct cause *cause)
@@ -92,18 +83,17 @@ static void accepted(void *context, const struct cause *cause)
 static bool may_accept(struct mirror_manager *manager, struct call *call,
                        const struct mirror_status *status, enum side side)
 {
-    char loss[CAUSE_TEXT_MAX];
+    struct phrase loss = describe_loss(status, side);
 
-    describe_loss(status, side, loss, sizeof(loss));
     if (side == SIDE_LOCAL && !manager->disk)
         call_fail(call, "the local copy cannot be used: %s", manager->disk_problem.text);
     else if (changes_data(status, side) && manager_device_use(manager) == DEVICE_IN_USE)
         call_fail(call,
                   "%s. That would change the data under a device in use: unmount it, or run "
                   "`nvpathctl detach %s --force`, then add --force",
-                  loss, manager->name);
+                  loss.text, manager->name);
     else if (!call_flag(call, "force"))
-        call_fail(call, "%s. Nothing was changed; add --force to go ahead", loss);
+        call_fail(call, "%s. Nothing was changed; add --force to go ahead", loss.text);
     else
         return true;
     return false;

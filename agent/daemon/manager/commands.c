@@ -37,22 +37,19 @@ bool manager_require_mirror(const struct mirror_manager *manager, struct call *c
 static void report_differences(struct mirror_manager *manager, struct call *call, uint64_t first)
 {
     const struct verify_record *result = &manager->record.verify;
-    char text[CAUSE_TEXT_MAX];
-    int length = snprintf(text, sizeof(text), "The copies differ in %s, first at byte %" PRIu64,
-                          size_phrase(result->differing_bytes).text, first);
+    struct phrase remedy =
+        result->repaired
+            ? phrase("repaired from the %s copy", call_string(call, "from"))
+            : phrase("mend that with `nvpathctl mirror verify %s --repair --from local|remote`",
+                     manager->name);
+    struct phrase report = phrase("The copies differ in %s, first at byte %" PRIu64 "; %s",
+                                  size_phrase(result->differing_bytes).text, first, remedy.text);
 
+    log_event(LOG_EVENT_COPIES_DIFFER, manager->name, NULL, "%s", report.text);
     if (result->repaired)
-        snprintf(text + length, sizeof(text) - (size_t)length, "; repaired from the %s copy",
-                 call_string(call, "from"));
+        call_succeed(call, verify_record_to_json(result), "%s", report.text);
     else
-        snprintf(text + length, sizeof(text) - (size_t)length,
-                 "; mend that with `nvpathctl mirror verify %s --repair --from local|remote`",
-                 manager->name);
-    log_event(LOG_EVENT_COPIES_DIFFER, manager->name, NULL, "%s", text);
-    if (result->repaired)
-        call_succeed(call, verify_record_to_json(result), "%s", text);
-    else
-        call_fail(call, "%s", text);
+        call_fail(call, "%s", report.text);
 }
 
 static void verified(void *context, const struct cause *cause)
