@@ -21,15 +21,6 @@
 #define TIMEOUT (60 * SEC)
 #define DELETE_TIMEOUT (3 * SEC)
 
-struct command {
-    uint32_t opcode;
-    unsigned number;
-    uint64_t argument;
-    void *payload;
-    uint16_t size;
-    uint64_t timeout; /* 0 for the default */
-};
-
 static int await_result(struct io_uring *ring, uint64_t timeout)
 {
     uint64_t deadline = monotonic_now() + timeout;
@@ -42,42 +33,44 @@ static int await_result(struct io_uring *ring, uint64_t timeout)
     return cqe->res;
 }
 
-static int exchange(struct io_uring *ring, int fd, const struct command *command)
+static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned number, void *data,
+                    uint16_t size)
 {
+    uint64_t timeout = opcode == DRIVER_ORDER(UBLK_CMD_DEL_DEV) ? DELETE_TIMEOUT : TIMEOUT;
     /* Never freed after a timeout, since the driver may still write to it. */
-    void *payload = malloc(command->size + 1U);
+    void *payload = malloc(size + 1U);
     struct ublksrv_ctrl_cmd header = {
-        .dev_id = command->number,
+        .dev_id = number,
         .queue_id = UINT16_MAX,
-        .len = command->size,
-        .addr = command->size ? (uintptr_t)payload : 0,
-        .data = {command->argument},
+        .len = size,
+        .addr = size ? (uintptr_t)payload : 0,
+        .data = {(uint32_t)getpid()}, /* read only by the commands that make a device live */
     };
     struct io_uring_sqe *sqe = io_uring_get_sqe(ring);
     int result;
 
     if (!payload)
         return -ENOMEM;
-    if (command->size)
-        memcpy(payload, command->payload, command->size);
+    if (size)
+        memcpy(payload, data, size);
     memset(sqe, 0, 2 * sizeof(*sqe));
     sqe->opcode = IORING_OP_URING_CMD;
     sqe->fd = fd;
-    sqe->cmd_op = command->opcode;
+    sqe->cmd_op = opcode;
     memcpy((char *)sqe + offsetof(struct io_uring_sqe, cmd), &header, sizeof(header));
     result = io_uring_submit(ring);
     if (result >= 0)
-        result = await_result(ring, command->timeout ? command->timeout : TIMEOUT);
+        result = await_result(ring, timeout);
     if (result == -ETIMEDOUT)
         return result; /* NOLINT(clang-analyzer-unix.Malloc) */
-    if (command->size)
-        memcpy(command->payload, payload, command->size);
+    if (size)
+        memcpy(data, payload, size);
     free(payload);
     return result;
 }
 
 /* Each command has its own ring. Closing that interrupts a command that is overdue. */
-static int run(struct command command)
+static int run(uint32_t opcode, unsigned number, void *data, uint16_t size)
 {
     int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
     struct io_uring ring;
@@ -87,7 +80,7 @@ static int run(struct command command)
         return -errno;
     result = io_uring_queue_init(2, &ring, IORING_SETUP_SQE128);
     if (result == 0) {
-        result = exchange(&ring, fd, &command);
+        result = exchange(&ring, fd, opcode, number, data, size);
         io_uring_queue_exit(&ring);
     }
     close(fd);
@@ -97,10 +90,7 @@ static int run(struct command command)
 int driver_get_features(uint64_t *ret_features)
 {
     *ret_features = 0;
-    return run((struct command){.opcode = DRIVER_QUERY(COMMAND_GET_FEATURES),
-                                .number = NO_DEVICE,
-                                .payload = ret_features,
-                                .size = sizeof(*ret_features)});
+    return run(DRIVER_QUERY(COMMAND_GET_FEATURES), NO_DEVICE, ret_features, sizeof(*ret_features));
 }
 
 static int explain_no_permission(int error, struct cause *cause)
@@ -147,75 +137,56 @@ int driver_check(struct cause *cause)
 int driver_add(struct ublksrv_ctrl_dev_info *info)
 {
     info->dev_id = NO_DEVICE;
-    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_ADD_DEV),
-                                .number = NO_DEVICE,
-                                .payload = info,
-                                .size = sizeof(*info)});
+    return run(DRIVER_ORDER(UBLK_CMD_ADD_DEV), NO_DEVICE, info, sizeof(*info));
 }
 
 int driver_get_info(unsigned number, struct ublksrv_ctrl_dev_info *ret_info)
 {
     *ret_info = (struct ublksrv_ctrl_dev_info){0};
-    return run((struct command){.opcode = DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO),
-                                .number = number,
-                                .payload = ret_info,
-                                .size = sizeof(*ret_info)});
+    return run(DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO), number, ret_info, sizeof(*ret_info));
 }
 
 int driver_get_params(unsigned number, struct ublk_params *ret_params)
 {
     *ret_params = (struct ublk_params){.len = sizeof(*ret_params)};
-    return run((struct command){.opcode = DRIVER_QUERY(UBLK_CMD_GET_PARAMS),
-                                .number = number,
-                                .payload = ret_params,
-                                .size = sizeof(*ret_params)});
+    return run(DRIVER_QUERY(UBLK_CMD_GET_PARAMS), number, ret_params, sizeof(*ret_params));
 }
 
 int driver_set_params(unsigned number, struct ublk_params *params)
 {
     params->len = sizeof(*params);
-    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_SET_PARAMS),
-                                .number = number,
-                                .payload = params,
-                                .size = sizeof(*params)});
+    return run(DRIVER_ORDER(UBLK_CMD_SET_PARAMS), number, params, sizeof(*params));
 }
 
 int driver_start(unsigned number)
 {
-    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_START_DEV),
-                                .number = number,
-                                .argument = (uint64_t)getpid()});
+    return run(DRIVER_ORDER(UBLK_CMD_START_DEV), number, NULL, 0);
 }
 
 int driver_end_recovery(unsigned number)
 {
-    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_END_USER_RECOVERY),
-                                .number = number,
-                                .argument = (uint64_t)getpid()});
+    return run(DRIVER_ORDER(UBLK_CMD_END_USER_RECOVERY), number, NULL, 0);
 }
 
 int driver_start_recovery(unsigned number)
 {
-    return run(
-        (struct command){.opcode = DRIVER_ORDER(UBLK_CMD_START_USER_RECOVERY), .number = number});
+    return run(DRIVER_ORDER(UBLK_CMD_START_USER_RECOVERY), number, NULL, 0);
 }
 
 int driver_stop(unsigned number)
 {
-    return run((struct command){.opcode = DRIVER_ORDER(UBLK_CMD_STOP_DEV), .number = number});
+    return run(DRIVER_ORDER(UBLK_CMD_STOP_DEV), number, NULL, 0);
 }
 
 int driver_delete(unsigned number)
 {
-    int error =
-        run((struct command){.opcode = DRIVER_QUERY(COMMAND_DELETE_ASYNC), .number = number});
+    int error = run(DRIVER_QUERY(COMMAND_DELETE_ASYNC), number, NULL, 0);
     char path[64];
 
     if (!error || error == -ENODEV)
         return 0;
     /* Older kernels delete the device at once too, but then wait for its last user. */
-    error = run((struct command){
-        .opcode = DRIVER_ORDER(UBLK_CMD_DEL_DEV), .number = number, .timeout = DELETE_TIMEOUT});
+    error = run(DRIVER_ORDER(UBLK_CMD_DEL_DEV), number, NULL, 0);
     snprintf(path, sizeof(path), "/sys/class/ublk-char/ublkc%u", number);
     return error == -ETIMEDOUT && access(path, F_OK) < 0 ? 0 : error;
 }
