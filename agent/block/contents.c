@@ -1,6 +1,5 @@
 #include "agent/block/contents.h"
 
-#include <blkid.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "agent/block/identify.h"
 #include "agent/block/store.h"
 #include "agent/runtime/files.h"
 
@@ -62,13 +62,9 @@ static int find_data(int fd, uint64_t size, void *sample)
 
 static void find_uuid(int fd, struct contents *contents)
 {
-    /* By name, since libblkid cannot read from a descriptor with O_DIRECT. */
-    char path[32];
-    blkid_probe probe;
+    blkid_probe probe = disk_new_probe(fd);
     const char *uuid;
 
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    probe = blkid_new_probe_from_filename(path);
     if (!probe)
         return;
     blkid_probe_enable_partitions(probe, 1);

@@ -1,6 +1,5 @@
 #include "agent/block/identify.h"
 
-#include <blkid.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <isa-l/crc64.h>
@@ -117,36 +116,31 @@ static bool identify_whole_disk(const char *sysfs, char text[TEXT_SIZE])
     return false;
 }
 
+/* By name, since libblkid reads unaligned, which a descriptor with O_DIRECT refuses. */
+blkid_probe disk_new_probe(int fd)
+{
+    char path[32];
+
+    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return blkid_new_probe_from_filename(path);
+}
+
 static bool identify_by_partition_table(int fd, char text[TEXT_SIZE])
 {
-    blkid_probe probe = blkid_new_probe();
+    blkid_probe probe = disk_new_probe(fd);
     const char *uuid = NULL;
 
     if (!probe)
         return false;
-    if (blkid_probe_set_device(probe, fd, 0, 0) == 0) {
-        blkid_probe_enable_superblocks(probe, 0);
-        blkid_probe_enable_partitions(probe, 1);
-        blkid_probe_set_partitions_flags(probe, BLKID_PARTS_ENTRY_DETAILS);
-        if (blkid_do_fullprobe(probe) == 0 &&
-            blkid_probe_lookup_value(probe, "PART_ENTRY_UUID", &uuid, NULL) == 0)
-            snprintf(text, TEXT_SIZE, "partuuid:%s", uuid);
-    }
+    blkid_probe_enable_superblocks(probe, 0);
+    blkid_probe_enable_partitions(probe, 1);
+    blkid_probe_set_partitions_flags(probe, BLKID_PARTS_ENTRY_DETAILS);
+    if (blkid_do_fullprobe(probe) == 0 &&
+        blkid_probe_lookup_value(probe, "PART_ENTRY_UUID", &uuid, NULL) == 0)
+        snprintf(text, TEXT_SIZE, "partuuid:%s", uuid);
     blkid_free_probe(probe);
     return uuid != NULL;
-}
-
-/* libblkid reads unaligned, which a descriptor with O_DIRECT refuses. */
-static int reopen_buffered(int fd)
-{
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
-    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    return fd;
 }
 
 static bool identify_device(int fd, dev_t number, char text[TEXT_SIZE])
@@ -159,11 +153,7 @@ static bool identify_device(int fd, dev_t number, char text[TEXT_SIZE])
         return identify_whole_disk(sysfs, text);
     /* The disk's own name comes first, since a cloned disk has the same partition table. */
     snprintf(parent, sizeof(parent), "%s/..", sysfs);
-    strong = identify_whole_disk(parent, text);
-    if (!strong && (fd = reopen_buffered(fd)) >= 0) {
-        strong = identify_by_partition_table(fd, text);
-        close(fd);
-    }
+    strong = identify_whole_disk(parent, text) || identify_by_partition_table(fd, text);
     append_attribute(text, sysfs, "start");
     return strong;
 }
@@ -224,21 +214,13 @@ static int describe_signature(blkid_probe probe, char text[DISK_SIGNATURE_SIZE])
 
 int disk_signature(int fd, char ret_text[DISK_SIGNATURE_SIZE])
 {
-    blkid_probe probe;
+    blkid_probe probe = disk_new_probe(fd);
     int result;
 
     ret_text[0] = '\0';
-    fd = reopen_buffered(fd);
-    if (fd < 0)
-        return fd;
-    probe = blkid_new_probe();
     if (!probe)
-        result = -ENOMEM;
-    else if (blkid_probe_set_device(probe, fd, 0, 0) != 0)
-        result = -EIO;
-    else
-        result = describe_signature(probe, ret_text);
+        return errno ? -errno : -EIO;
+    result = describe_signature(probe, ret_text);
     blkid_free_probe(probe);
-    close(fd);
     return result;
 }

@@ -47,10 +47,3 @@ int block_bytes_written(int fd, uint64_t *ret_bytes)
         *ret_bytes = sectors * SECTOR_SIZE;
     return error;
 }
-
-int block_disk_sequence(int fd, uint64_t *ret_sequence)
-{
-    int error = read_column(fd, "", "diskseq", 0, ret_sequence);
-
-    return error == -ENOENT ? read_column(fd, "../", "diskseq", 0, ret_sequence) : error;
-}

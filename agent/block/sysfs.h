@@ -7,5 +7,3 @@
 int block_queue_number(int fd, const char *name, uint64_t *ret_number);
 /* The bytes written to it since it appeared, zeroes included. -ENODATA if they are not counted. */
 int block_bytes_written(int fd, uint64_t *ret_bytes);
-/* Changes whenever the disk is replaced, or appears anew. */
-int block_disk_sequence(int fd, uint64_t *ret_sequence);

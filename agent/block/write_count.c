@@ -1,7 +1,9 @@
 #include "agent/block/write_count.h"
 
 #include <errno.h>
+#include <linux/fs.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,14 +19,13 @@
 
 struct reading {
     bool is_file;
-    uint64_t disk_sequence;
+    uint64_t disk_sequence; /* changes whenever the disk is replaced, or appears anew */
     uint64_t count;
 };
 
 static int take_reading(int fd, struct reading *ret_reading)
 {
     struct stat status;
-    int error;
 
     if (fstat(fd, &status) < 0)
         return -errno;
@@ -34,8 +35,9 @@ static int take_reading(int fd, struct reading *ret_reading)
     };
     if (ret_reading->is_file)
         return 0;
-    error = block_disk_sequence(fd, &ret_reading->disk_sequence);
-    return error ? error : block_bytes_written(fd, &ret_reading->count);
+    if (ioctl(fd, BLKGETDISKSEQ, &ret_reading->disk_sequence) < 0)
+        return -errno;
+    return block_bytes_written(fd, &ret_reading->count);
 }
 
 static enum outside_writes judge(const struct write_count *count, const struct reading *now,
