@@ -114,3 +114,15 @@ int backing_open(const char *path, int flags, const char *role, struct backing *
         *ret_backing = backing;
     return error;
 }
+
+bool is_open_as(const char *path, int fd)
+{
+    struct stat named;
+    struct stat held;
+
+    if (stat(path, &named) < 0 || fstat(fd, &held) < 0)
+        return false;
+    if (S_ISBLK(named.st_mode) && S_ISBLK(held.st_mode))
+        return named.st_rdev == held.st_rdev;
+    return named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+}

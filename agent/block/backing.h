@@ -19,3 +19,5 @@ struct backing {
  */
 int backing_open(const char *path, int flags, const char *role, struct backing *ret_backing,
                  struct cause *cause);
+/* Whether `path` names the file or device that `fd` has open. */
+bool is_open_as(const char *path, int fd);

@@ -20,12 +20,18 @@ struct layer {
     ino_t inode;
 };
 
-struct search {
-    bool (*matches)(const struct search *search, struct layer layer);
-    struct layer wanted;
-};
+/* Each search below is for the layer `wanted`, or for any nvpath device if that is NULL. */
+static bool search_from(const struct layer *wanted, struct layer layer, unsigned depth);
 
-static bool search_from(const struct search *search, struct layer layer, unsigned depth);
+static bool is_nvpath(struct layer layer)
+{
+    char path[64], resolved[PATH_MAX];
+    unsigned number;
+
+    snprintf(path, sizeof(path), "/sys/dev/block/%u:%u", major(layer.device), minor(layer.device));
+    return !layer.inode && realpath(path, resolved) &&
+           parse_numbered(basename(resolved), "ublkb", &number) && device_number_is_ours(number);
+}
 
 static bool layer_at(const char *path, struct layer *ret_layer)
 {
@@ -39,17 +45,16 @@ static bool layer_at(const char *path, struct layer *ret_layer)
 }
 
 /* `pattern` matches sysfs attributes that each hold a device number. */
-static bool search_listed(const struct search *search, const char *pattern, unsigned depth)
+static bool search_listed(const struct layer *wanted, const char *pattern, unsigned depth)
 {
     bool found = false;
     char line[32];
     glob_t files;
 
-    if (!list_paths(&files, "%s", pattern))
-        return false;
+    list_paths(&files, "%s", pattern);
     for (size_t i = 0; i < files.gl_pathc && !found; i++)
         found = read_line(line, sizeof(line), "%s", files.gl_pathv[i]) == 0 &&
-                search_from(search, (struct layer){parse_device_number(line), 0}, depth);
+                search_from(wanted, (struct layer){parse_device_number(line), 0}, depth);
     globfree(&files);
     return found;
 }
@@ -68,75 +73,57 @@ static bool source_of_mount(dev_t device, const char *path, struct layer *ret_la
     return found && source[0] == '/' && layer_at(source, ret_layer) && ret_layer->inode == 0;
 }
 
-static bool search_path(const struct search *search, const char *path, unsigned depth)
+static bool search_path(const struct layer *wanted, const char *path, unsigned depth)
 {
     char resolved[PATH_MAX];
     struct layer layer;
 
     if (!realpath(path, resolved) || !layer_at(resolved, &layer))
         return false;
-    if (search_from(search, layer, depth))
+    if (search_from(wanted, layer, depth))
         return true;
     return layer.inode && major(layer.device) == 0 &&
-           source_of_mount(layer.device, resolved, &layer) && search_from(search, layer, depth);
+           source_of_mount(layer.device, resolved, &layer) && search_from(wanted, layer, depth);
 }
 
-static bool search_from(const struct search *search, struct layer layer, unsigned depth)
+static bool search_from(const struct layer *wanted, struct layer layer, unsigned depth)
 {
     char sysfs[64], text[PATH_MAX];
 
-    if (search->matches(search, layer))
+    if (wanted ? layer.device == wanted->device && layer.inode == wanted->inode : is_nvpath(layer))
         return true;
     if (++depth > DEPTH_MAX)
         return false;
     if (layer.inode)
-        return search_from(search, (struct layer){layer.device, 0}, depth);
+        return search_from(wanted, (struct layer){layer.device, 0}, depth);
     snprintf(sysfs, sizeof(sysfs), "/sys/dev/block/%u:%u", major(layer.device),
              minor(layer.device));
     if (read_line(text, sizeof(text), "%s/loop/backing_file", sysfs) == 0)
-        return search_path(search, text, depth);
+        return search_path(wanted, text, depth);
     if (read_line(text, sizeof(text), "%s/partition", sysfs) == 0)
         snprintf(text, sizeof(text), "%s/../dev", sysfs);
     else
         snprintf(text, sizeof(text), "%s/slaves/*/dev", sysfs);
-    return search_listed(search, text, depth);
+    return search_listed(wanted, text, depth);
 }
 
-static bool search_path_or_parent(const struct search *search, const char *path)
+static bool search_path_or_parent(const struct layer *wanted, const char *path)
 {
     char copy[PATH_MAX];
     struct layer layer;
 
     snprintf(copy, sizeof(copy), "%s", path);
-    return search_path(search, layer_at(path, &layer) ? path : dirname(copy), 0);
-}
-
-static bool is_nvpath(const struct search *search, struct layer layer)
-{
-    char path[64], resolved[PATH_MAX];
-    unsigned number;
-
-    (void)search;
-    snprintf(path, sizeof(path), "/sys/dev/block/%u:%u", major(layer.device), minor(layer.device));
-    return !layer.inode && realpath(path, resolved) &&
-           parse_numbered(basename(resolved), "ublkb", &number) && device_number_is_ours(number);
+    return search_path(wanted, layer_at(path, &layer) ? path : dirname(copy), 0);
 }
 
 bool stack_includes_nvpath(const char *path)
 {
-    const struct search search = {.matches = is_nvpath};
-
-    return search_path_or_parent(&search, path);
-}
-
-static bool is_wanted(const struct search *search, struct layer layer)
-{
-    return layer.device == search->wanted.device && layer.inode == search->wanted.inode;
+    return search_path_or_parent(NULL, path);
 }
 
 bool stack_includes(const char *path, const char *base)
 {
-    struct search search = {.matches = is_wanted};
+    struct layer wanted;
 
-    return layer_at(base, &search.wanted) && search_path_or_parent(&search, path);
+    return layer_at(base, &wanted) && search_path_or_parent(&wanted, path);
 }

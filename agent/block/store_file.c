@@ -46,15 +46,6 @@ static int store_read(struct store *store, void *data, size_t size, uint64_t off
     return 0;
 }
 
-static bool is_in_place(const struct store_file *file)
-{
-    struct stat named;
-    struct stat held;
-
-    return stat(file->path, &named) == 0 && fstat(file->fd, &held) == 0 &&
-           named.st_dev == held.st_dev && named.st_ino == held.st_ino;
-}
-
 static int copy_contents(int from, int to)
 {
     char *block = aligned_alloc(METADATA_BLOCK, MIB);
@@ -99,7 +90,7 @@ static int store_write(struct store *store, const void *data, size_t size, uint6
     struct store_file *file = container_of(store, struct store_file, store);
     int error = write_all_at(file->fd, data, size, offset);
 
-    if (error || !file->path || is_in_place(file))
+    if (error || !file->path || is_open_as(file->path, file->fd))
         return error;
     error = put_back(file);
     if (error == -ENOENT) /* the whole directory is gone, which the next start will see */

@@ -6,26 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/base/text.h"
+#include "agent/block/backing.h"
 #include "agent/block/store_file.h"
 #include "agent/state/remains.h"
 
 #define BLANK_CHUNK MIB
-
-static bool is_open_as(const char *path, int fd)
-{
-    struct stat named;
-    struct stat held;
-
-    if (stat(path, &named) < 0 || fstat(fd, &held) < 0)
-        return false;
-    if (S_ISBLK(named.st_mode) && S_ISBLK(held.st_mode))
-        return named.st_rdev == held.st_rdev;
-    return named.st_dev == held.st_dev && named.st_ino == held.st_ino;
-}
 
 /* Each place where the lost mirror's metadata may be, the likeliest first; then NULL. */
 static const char *metadata_place(const struct init_plan *plan, unsigned index)
