@@ -79,11 +79,6 @@ static int open_and_map(struct device *device, struct cause *cause)
     return error;
 }
 
-void device_init(struct device *device, const char *key)
-{
-    *device = (struct device){.tag = device_tag(key), .fd = -1};
-}
-
 void device_close(struct device *device)
 {
     for (unsigned queue = 0; queue < WORKERS_MAX && device->descriptors[queue]; queue++) {

@@ -4,7 +4,7 @@
 #include "agent/block/ublk_driver.h"
 #include "agent/ublk/export.h"
 
-/* A device that this process has claimed. */
+/* A device that this process has claimed. It starts with only `tag` and `fd` set. */
 struct device {
     uint64_t tag; /* kept by the driver from the device's first moment, to know it by */
     struct export_info info;
@@ -14,7 +14,6 @@ struct device {
     atomic_bool give_up; /* from any thread: stop waiting for the previous daemon */
 };
 
-void device_init(struct device *device, const char *key);
 /*
  * Recovers or creates the device, up to the point where its queues must fetch. `wanted` gives the
  * volume's geometry and the most that this process can serve. A failure leaves no new device.

@@ -54,9 +54,7 @@ struct channel {
     struct task pause;
 
     /* Written by the worker, which then posts `news`. */
-    atomic_bool fetching;
-    atomic_bool paused;
-    atomic_bool ended;
+    atomic_uint told; /* every queue_news so far */
     atomic_int error;
 };
 
@@ -91,54 +89,27 @@ static void keep_first_cause(struct export *export, const struct cause *cause)
 }
 
 /* A worker's last touch of the export is under the lock, which export_free() takes too. */
-static void tell_control(struct channel *channel, atomic_bool *fact)
+static void tell_control(struct export_queue *queue, enum queue_news news)
 {
+    struct channel *channel = container_of(queue, struct channel, queue);
     struct export *export = channel->export;
 
     pthread_mutex_lock(&export->news_lock);
-    if (fact)
-        atomic_store(fact, true);
+    atomic_store(&channel->error, queue->error);
+    atomic_fetch_or(&channel->told, news);
     if (!export->deaf)
         loop_post(export->params.loops->control, &export->news);
     pthread_mutex_unlock(&export->news_lock);
 }
 
-static void on_fetching(struct export_queue *queue, int error)
-{
-    struct channel *channel = container_of(queue, struct channel, queue);
-
-    atomic_store(&channel->error, error);
-    tell_control(channel, &channel->fetching);
-}
-
-static void on_broken(struct export_queue *queue, int error)
-{
-    struct channel *channel = container_of(queue, struct channel, queue);
-
-    atomic_store(&channel->error, error);
-    tell_control(channel, NULL);
-}
-
-static void on_ended(struct export_queue *queue)
-{
-    struct channel *channel = container_of(queue, struct channel, queue);
-
-    tell_control(channel, &channel->ended);
-}
-
 static void start_channel(struct task *task)
 {
-    struct channel *channel = container_of(task, struct channel, start);
-
-    export_queue_start(&channel->queue);
+    export_queue_start(&container_of(task, struct channel, start)->queue);
 }
 
 static void pause_channel(struct task *task)
 {
-    struct channel *channel = container_of(task, struct channel, pause);
-
-    export_queue_pause(&channel->queue);
-    tell_control(channel, &channel->paused);
+    export_queue_pause(&container_of(task, struct channel, pause)->queue);
 }
 
 static void start_channels(struct export *export)
@@ -154,9 +125,7 @@ static void start_channels(struct export *export)
             .device = &export->device,
             .volume = export->params.volume,
             .pool = &export->params.arena->pools[i],
-            .fetching = on_fetching,
-            .broken = on_broken,
-            .ended = on_ended,
+            .tell = tell_control,
         };
         task_init(&channel->start, start_channel);
         task_init(&channel->pause, pause_channel);
@@ -164,27 +133,22 @@ static void start_channels(struct export *export)
     }
 }
 
-struct survey {
-    bool all_fetching;
-    bool all_paused;
-    bool all_ended;
-    int error;
-};
-
-static struct survey survey_channels(const struct export *export)
+static bool all_have_told(const struct export *export, enum queue_news news)
 {
-    struct survey survey = {true, true, true, 0};
-
     for (unsigned i = 0; i < export->channel_count; i++) {
-        struct channel *channel = &export->channels[i];
-
-        survey.all_fetching &= atomic_load(&channel->fetching);
-        survey.all_paused &= atomic_load(&channel->paused);
-        survey.all_ended &= atomic_load(&channel->ended);
-        if (!survey.error)
-            survey.error = atomic_load(&channel->error);
+        if (!(atomic_load(&export->channels[i].told) & news))
+            return false;
     }
-    return survey;
+    return true;
+}
+
+static int first_queue_error(const struct export *export)
+{
+    int error = 0;
+
+    for (unsigned i = 0; i < export->channel_count && !error; i++)
+        error = atomic_load(&export->channels[i].error);
+    return error;
 }
 
 static int claim(struct export *export, struct cause *cause)
@@ -292,38 +256,37 @@ static void report_lost(struct export *export, int error)
     else
         cause_set(&cause, error, "the ublk driver refused a command for %s: %s", export->path,
                   strerror(-error));
-    if (export->params.events->lost)
-        export->params.events->lost(export->params.context, &cause);
-    else
-        log_event(LOG_EVENT_VOLUME_FAILED, export->name, NULL, "%s", cause.text);
+    export->params.events->lost(export->params.context, &cause);
 }
 
 static void on_news(struct task *task)
 {
     struct export *export = container_of(task, struct export, news);
-    struct survey survey = survey_channels(export);
+    /* In this order, so that an error which came with that news is seen. */
+    bool fetching = all_have_told(export, QUEUE_FETCHING);
+    int error = first_queue_error(export);
 
     switch (export->state) {
     case EXPORT_FETCHING:
-        if (!survey.all_fetching)
+        if (!fetching)
             break;
-        if (survey.error)
-            cause_set(&export->cause, survey.error, "cannot start the queues of %s: %s",
-                      export->path, strerror(-survey.error));
-        set_state(export, survey.error ? after_failed_start(export) : EXPORT_GOING_LIVE);
+        if (error)
+            cause_set(&export->cause, error, "cannot start the queues of %s: %s", export->path,
+                      strerror(-error));
+        set_state(export, error ? after_failed_start(export) : EXPORT_GOING_LIVE);
         break;
     case EXPORT_SERVING:
         if (export->goal != GOAL_START)
             set_state(export, export->goal == GOAL_PAUSE ? EXPORT_PAUSING : EXPORT_STOPPING);
-        else if (survey.error && !export->told_lost)
-            report_lost(export, survey.error);
+        else if (error && !export->told_lost)
+            report_lost(export, error);
         break;
     case EXPORT_PAUSING:
-        if (survey.all_paused)
+        if (all_have_told(export, QUEUE_PAUSED))
             set_state(export, EXPORT_FINISHED);
         break;
     case EXPORT_DRAINING:
-        if (survey.all_ended)
+        if (all_have_told(export, QUEUE_ENDED))
             set_state(export, EXPORT_DELETING);
         break;
     default:
@@ -410,7 +373,8 @@ int export_start(const struct export_params *params, struct export **ret_export)
     export->params.name = NULL;
     export->params.key = NULL;
     pthread_mutex_init(&export->news_lock, NULL);
-    device_init(&export->device, params->key);
+    export->device.tag = device_tag(params->key);
+    export->device.fd = -1;
     task_init(&export->news, on_news);
     timer_init(&export->deadline, on_drain_overdue);
     export->name = strdup(params->name);
@@ -444,7 +408,7 @@ void export_remove(struct export *export)
 
 bool export_is_idle(const struct export *export)
 {
-    return export->state == EXPORT_FINISHED && survey_channels(export).all_ended;
+    return export->state == EXPORT_FINISHED && all_have_told(export, QUEUE_ENDED);
 }
 
 void export_free(struct export *export)

@@ -43,7 +43,7 @@ struct export_events {
     void (*paused)(void *context);
     /* `cause` is NULL if the device is gone. */
     void (*removed)(void *context, const struct cause *cause);
-    /* Optional. Someone else stopped the device, or it broke: call export_remove(). */
+    /* Someone else stopped the device, or it broke: call export_remove(). */
     void (*lost)(void *context, const struct cause *cause);
 };
 

@@ -47,7 +47,7 @@ static void commit(struct request *request, int error)
 static void drop_reference(struct export_queue *queue)
 {
     if (--queue->references == 0)
-        queue->ended(queue);
+        queue->tell(queue, QUEUE_ENDED);
 }
 
 static void end_slot(struct slot *slot, int error)
@@ -57,7 +57,7 @@ static void end_slot(struct slot *slot, int error)
     buffer_release(slot->request.buffer);
     if (!queue->error) {
         queue->error = error;
-        queue->broken(queue, error);
+        queue->tell(queue, QUEUE_BROKEN);
     }
     drop_reference(queue);
 }
@@ -93,7 +93,7 @@ static void on_marker(struct ring_op *op, int result)
     struct export_queue *queue = container_of(op, struct export_queue, marker);
 
     (void)result;
-    queue->fetching(queue, queue->error);
+    queue->tell(queue, QUEUE_FETCHING);
     drop_reference(queue);
 }
 
@@ -134,6 +134,7 @@ void export_queue_start(struct export_queue *queue)
 void export_queue_pause(struct export_queue *queue)
 {
     queue->paused = true;
+    queue->tell(queue, QUEUE_PAUSED);
 }
 
 void export_queue_done(struct export_queue *queue)

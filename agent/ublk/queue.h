@@ -6,6 +6,14 @@
 
 struct slot;
 
+/* Each is told at most once. */
+enum queue_news {
+    QUEUE_FETCHING = 1, /* every fetch has reached the driver, or there is an error */
+    QUEUE_BROKEN = 2,   /* the driver has ended a tag */
+    QUEUE_PAUSED = 4,   /* requests that arrive from now on are left unanswered */
+    QUEUE_ENDED = 8,    /* after QUEUE_FETCHING: no tag is left, and every buffer is back */
+};
+
 struct export_queue {
     /* Set by the owner. */
     _Alignas(64) struct loop *loop;
@@ -13,22 +21,16 @@ struct export_queue {
     const struct device *device;
     struct volume *volume;
     struct buffer_pool *pool;
-    /* Once: every fetch has reached the driver, or there is an error. */
-    void (*fetching)(struct export_queue *queue, int error);
-    /* Once: the driver has ended a tag. */
-    void (*broken)(struct export_queue *queue, int error);
-    /* Once, after `fetching`: no tag is left, and every buffer is back. */
-    void (*ended)(struct export_queue *queue);
+    void (*tell)(struct export_queue *queue, enum queue_news news);
 
     struct slot *slots;
-    unsigned references; /* one for each live tag, and one until `fetching` */
+    unsigned references; /* one for each live tag, and one until QUEUE_FETCHING */
     struct ring_op marker;
-    int error;
+    int error; /* the first */
     bool paused;
 };
 
 void export_queue_start(struct export_queue *queue);
-/* Requests that arrive from now on are left unanswered. */
 void export_queue_pause(struct export_queue *queue);
 /* From any thread, once it has ended or its worker has. */
 void export_queue_done(struct export_queue *queue);

@@ -35,7 +35,8 @@ static void exit_on_failure(void *context, const struct cause *cause)
 
 int main(int argc, char **argv)
 {
-    static const struct export_events events = {.started = exit_on_failure};
+    static const struct export_events events = {.started = exit_on_failure,
+                                                .lost = exit_on_failure};
     struct export_params params = {
         .max_transfer = TRANSFER,
         .geometry = {.size = 32 * MIB, .block_size = 512},
