@@ -1,17 +1,15 @@
 #include "agent/ublk/link.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/runtime/files.h"
+#include "agent/runtime/saved_file.h"
 #include "agent/runtime/uevent.h"
 #include "agent/ublk/export.h"
 
@@ -57,23 +55,16 @@ void links_remove(unsigned number, const char *keep)
 /* For 63-nvpath.rules: systemd knows a device only by the names that udev gives it. */
 static int tell_udev(const char *name, unsigned number)
 {
-    char sequence[32], path[96], draft[64], line[NAME_MAX + 32];
+    char sequence[32], path[96], line[NAME_MAX + 32];
     int error = read_line(sequence, sizeof(sequence), "/sys/block/ublkb%u/diskseq", number);
-    int fd;
+    struct cause ignored; /* the caller has the remedy */
 
     if (error < 0)
         return error;
     snprintf(path, sizeof(path), EXPORT_LINK_DIRECTORY "/" PROPERTIES_PREFIX "%s", number,
              sequence);
-    snprintf(draft, sizeof(draft), EXPORT_LINK_DIRECTORY "/" PROPERTIES_PREFIX "new", number);
     snprintf(line, sizeof(line), "NVPATH_VOLUME=%s\n", name);
-    fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0644);
-    if (fd < 0)
-        return -errno;
-    error = write_all_at(fd, line, strlen(line), 0);
-    close(fd);
-    if (error == 0 && rename(draft, path) < 0)
-        error = -errno;
+    error = file_replace(path, line, strlen(line), &ignored);
     snprintf(path, sizeof(path), "/dev/ublkb%u", number);
     uevent_send_change(path);
     return error;

@@ -6,7 +6,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +17,6 @@
 #include "agent/runtime/files.h"
 #include "agent/runtime/mounts.h"
 #include "agent/ublk/export.h"
-#include "agent/ublk/link.h"
 
 #define PARTS_MAX 257
 
@@ -67,38 +65,27 @@ static void list_parts(struct parts *parts, unsigned number)
     parts->count = 0;
     snprintf(text, sizeof(text), "ublkb%u", number);
     add_part(parts, text);
-    snprintf(text, sizeof(text), "/sys/block/ublkb%u/ublkb%up*", number, number);
-    if (glob(text, 0, NULL, &found) != 0)
-        return;
+    list_paths(&found, "/sys/block/%s/%sp*", text, text);
     for (size_t i = 0; i < found.gl_pathc; i++)
         add_part(parts, basename(found.gl_pathv[i]));
     globfree(&found);
 }
 
-static bool first_match(char match[PATH_MAX], const char *before, const char *name,
-                        const char *after)
-{
-    glob_t found;
-
-    snprintf(match, PATH_MAX, "%s%s%s", before, name, after);
-    if (glob(match, 0, NULL, &found) != 0)
-        return false;
-    snprintf(match, PATH_MAX, "%s", found.gl_pathv[0]);
-    globfree(&found);
-    return true;
-}
-
 /* The filesystems' own entries also show a mount that was detached lazily. */
 static int check_kernel_users(const char *name, struct cause *cause)
 {
-    char match[PATH_MAX];
+    glob_t found;
+    int error = 0;
 
-    if (first_match(match, "/sys/class/block/", name, "/holders/*"))
-        return cause_set(cause, -EBUSY, "/dev/%s is held by %s", name, basename(match));
-    if (first_match(match, "/sys/fs/*/", name, "") ||
-        first_match(match, "/sys/fs/btrfs/*/devices/", name, ""))
-        return cause_set(cause, -EBUSY, "/dev/%s has a mounted filesystem (%s)", name, match);
-    return 0;
+    if (list_paths(&found, "/sys/class/block/%s/holders/*", name))
+        error =
+            cause_set(cause, -EBUSY, "/dev/%s is held by %s", name, basename(found.gl_pathv[0]));
+    else if (list_paths(&found, "/sys/fs/*/%s", name) ||
+             list_paths(&found, "/sys/fs/btrfs/*/devices/%s", name))
+        error = cause_set(cause, -EBUSY, "/dev/%s has a mounted filesystem (%s)", name,
+                          found.gl_pathv[0]);
+    globfree(&found);
+    return error;
 }
 
 /* Attributes that name a device which the kernel has opened without becoming its holder. */
@@ -109,8 +96,7 @@ static int check_named_in(const struct parts *parts, const char *pattern, struct
     glob_t found;
     int error = 0;
 
-    if (glob(pattern, 0, NULL, &found) != 0)
-        return 0;
+    list_paths(&found, "%s", pattern);
     for (size_t i = 0; i < found.gl_pathc && !error; i++)
         if (read_line(path, sizeof(path), "%s", found.gl_pathv[i]) == 0 &&
             (name = part_at(parts, AT_FDCWD, path)))
