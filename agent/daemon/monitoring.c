@@ -95,12 +95,15 @@ void monitoring_close(struct daemon *daemon)
     nic_watch_free(daemon->site.nics);
 }
 
-static void describe_nics(const struct service *service, const struct member *only,
-                          char text[NIC_TEXT_SIZE])
+const char *nic_note(const struct service *service, const struct member *only,
+                     char note[NIC_NOTE_SIZE])
 {
     const struct endpoint *endpoints[REMOTE_PATHS_MAX];
+    char text[NIC_TEXT_SIZE] = "";
     size_t count = 0;
 
+    if (!service_is_running(service))
+        return "";
     list_each (at, &service->paths.members) {
         const struct member *member = container_of(at, struct member, link);
 
@@ -108,19 +111,8 @@ static void describe_nics(const struct service *service, const struct member *on
             endpoints[count++] = &member->config.endpoint;
     }
     nic_watch_describe(service->site->nics, endpoints, count, text);
-}
-
-const char *nic_note(const struct service *service, const struct member *only,
-                     char note[NIC_NOTE_SIZE])
-{
-    char text[NIC_TEXT_SIZE] = "";
-
-    if (service_is_running(service))
-        describe_nics(service, only, text);
-    note[0] = '\0';
-    if (*text)
-        (void)snprintf(note, NIC_NOTE_SIZE, " [NIC counters just before: %s]", text);
-    return note;
+    (void)snprintf(note, NIC_NOTE_SIZE, " [NIC counters just before: %s]", text);
+    return *text ? note : "";
 }
 
 json_object *paths_evidence(const struct service *service)

@@ -11,7 +11,7 @@ void monitoring_close(struct daemon *daemon);
 
 /*
  * A remark to follow an alert: what the NIC counters of one path, or with `only` NULL of all the
- * volume's, did just before. Empty if that is not known. Returns `note`.
+ * volume's, did just before. Empty if that is not known. `note` is room for it.
  */
 const char *nic_note(const struct service *service, const struct member *only,
                      char note[NIC_NOTE_SIZE]);

@@ -141,13 +141,6 @@ static void on_devices(struct watch *watch, unsigned ready)
     }
 }
 
-static int start_watching(struct netlink *netlink, struct watch *watch, int fd,
-                          void (*ready)(struct watch *watch, unsigned events))
-{
-    *watch = (struct watch){.fd = fd, .ready = ready};
-    return loop_watch(netlink->loop, watch, POLLIN);
-}
-
 static int open_netlink(struct netlink *netlink)
 {
     const unsigned groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
@@ -156,8 +149,9 @@ static int open_netlink(struct netlink *netlink)
     netlink->netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (!netlink->netlink || mnl_socket_bind(netlink->netlink, groups, MNL_SOCKET_AUTOPID) < 0)
         return -errno;
-    return start_watching(netlink, &netlink->netlink_watch, mnl_socket_get_fd(netlink->netlink),
-                          on_netlink);
+    netlink->netlink_watch =
+        (struct watch){.fd = mnl_socket_get_fd(netlink->netlink), .ready = on_netlink};
+    return loop_watch(netlink->loop, &netlink->netlink_watch, POLLIN);
 }
 
 static int open_udev(struct netlink *netlink)
@@ -174,9 +168,9 @@ static int open_udev(struct netlink *netlink)
             udev_monitor_filter_add_match_subsystem_devtype(netlink->devices, subsystems[i], NULL);
     if (error >= 0)
         error = udev_monitor_enable_receiving(netlink->devices);
-    return error < 0 ? error
-                     : start_watching(netlink, &netlink->devices_watch,
-                                      udev_monitor_get_fd(netlink->devices), on_devices);
+    netlink->devices_watch =
+        (struct watch){.fd = udev_monitor_get_fd(netlink->devices), .ready = on_devices};
+    return error < 0 ? error : loop_watch(netlink->loop, &netlink->devices_watch, POLLIN);
 }
 
 int netlink_start(struct loop *loop, const struct netlink_events *events, void *context,
@@ -208,10 +202,8 @@ void netlink_free(struct netlink *netlink)
 {
     if (!netlink)
         return;
-    if (netlink->netlink_watch.ready)
-        (void)loop_watch(netlink->loop, &netlink->netlink_watch, 0);
-    if (netlink->devices_watch.ready)
-        (void)loop_watch(netlink->loop, &netlink->devices_watch, 0);
+    (void)loop_watch(netlink->loop, &netlink->netlink_watch, 0);
+    (void)loop_watch(netlink->loop, &netlink->devices_watch, 0);
     if (netlink->netlink)
         mnl_socket_close(netlink->netlink);
     udev_monitor_unref(netlink->devices);

@@ -92,16 +92,6 @@ void path_admin_apply(struct path_set *set)
                    next == NEVER ? NEVER : loop_now(loop) + min_u64(next - now, EXPIRY_RECHECK));
 }
 
-static void on_expiry(struct timer *timer)
-{
-    path_admin_apply(container_of(timer, struct path_set, expiry));
-}
-
-void path_admin_init(struct path_set *set)
-{
-    timer_init(&set->expiry, on_expiry);
-}
-
 int path_admin_open(struct path_set *set, const char *directory, struct cause *cause)
 {
     char path[PATH_MAX];

@@ -4,10 +4,9 @@
 #include "agent/daemon/path_set.h"
 #include "agent/runtime/call.h"
 
-void path_admin_init(struct path_set *set);
 /* The volume is bound: commands are accepted from now on, and saved in `directory`. */
 int path_admin_open(struct path_set *set, const char *directory, struct cause *cause);
-/* Gives every path the priority and drain that it should have now. */
+/* Gives every path the priority and drain that it should have now, and sets `expiry`. */
 void path_admin_apply(struct path_set *set);
 
 void path_admin_call_drain(struct path_set *set, struct call *call);

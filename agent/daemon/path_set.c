@@ -177,6 +177,11 @@ static void review(struct path_set *set)
     path_admin_apply(set);
 }
 
+static void on_expiry(struct timer *timer)
+{
+    path_admin_apply(container_of(timer, struct path_set, expiry));
+}
+
 static void on_review(struct task *task)
 {
     review(container_of(task, struct path_set, review));
@@ -335,7 +340,7 @@ void path_set_start(struct path_set *set)
     list_init(&set->leaving);
     task_init(&set->review, on_review);
     task_init(&set->saver_closed, on_saver_closed);
-    path_admin_init(set);
+    timer_init(&set->expiry, on_expiry);
     path_set_configure(set);
 }
 

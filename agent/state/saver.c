@@ -27,8 +27,7 @@ struct saver {
     struct batch writing;
     struct batch next;
     struct cause cause;
-    struct task *closed;
-    bool closing;
+    struct task *closed; /* set once it is closing */
     char path[];
 };
 
@@ -68,9 +67,8 @@ static void advance(struct saver *saver)
         saver->next.wanted = false;
         saver->next.data = NULL;
         loop_offload(saver->control, &saver->job, write_batch, batch_written);
-    } else if (saver->closing) {
-        if (saver->closed)
-            loop_post(saver->control, saver->closed);
+    } else if (saver->closed) {
+        loop_post(saver->control, saver->closed);
         free(saver);
     }
 }
@@ -148,7 +146,6 @@ void saver_save_json(struct saver *saver, json_object *object, int version, save
 
 void saver_close(struct saver *saver, struct task *closed)
 {
-    saver->closing = true;
     saver->closed = closed;
     advance(saver);
 }

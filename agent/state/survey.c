@@ -69,8 +69,7 @@ int survey_disk(const struct mirror_site *site, struct mirror_record *record,
 
 static void close_store(struct survey *survey)
 {
-    if (survey->store)
-        store_file_close(survey->store);
+    store_file_close(survey->store);
     survey->store = NULL;
 }
 

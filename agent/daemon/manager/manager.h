@@ -49,7 +49,6 @@ struct offer {
     enum offer_state state;
     uint64_t size;
     uint32_t block_size;
-    bool mirrored;               /* a discard runs as a zero */
     char reason[CAUSE_TEXT_MAX]; /* unless ready: why not, and what to do */
 };
 

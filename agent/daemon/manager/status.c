@@ -25,7 +25,6 @@ static void offer_mirrored(const struct mirror_manager *manager, struct offer *o
 {
     struct mirror_status status;
 
-    offer->mirrored = true;
     if (!mirror_status(manager->volume, &status) || status.ready || manager->served) {
         offer->state = OFFER_READY;
     } else if (!manager->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
