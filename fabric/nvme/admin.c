@@ -171,7 +171,7 @@ static void queue_is_connected(void *context)
     admin_set_state(admin, ADMIN_ENABLING);
     queue_start(queue);
     keep_alive_init(admin);
-    handshake_start(&admin->handshake, &admin->params, queue, admin->memory->handshakes[0],
+    handshake_start(&admin->handshake, &admin->params, queue, admin->memory->handshake,
                     handshake_finished);
 }
 
@@ -233,7 +233,6 @@ struct queue_params admin_queue_params(const struct admin *admin)
         .control = admin->loop,
         .owner = admin->loop,
         .silence_limit = params->keep_alive ? params->keep_alive : params->connect_timeout,
-        .memory[QUEUE_MEMORY_SETUP] = {admin->memory, admin->memory_size},
     };
 }
 
@@ -254,6 +253,8 @@ static void open_queue(struct admin *admin)
     struct failure failure = {.kind = FAILURE_NETWORK};
 
     params.depth = ADMIN_DEPTH;
+    params.memory[QUEUE_MEMORY_SETUP] =
+        (struct memory_region){admin->memory, sizeof(*admin->memory)};
     params.events = &events;
     params.context = admin;
     deadline_start(&admin->deadline, admin->loop, time_to_reach(&admin->params), connect_expired);
@@ -264,7 +265,7 @@ static void open_queue(struct admin *admin)
 int admin_start(struct admin *admin, const struct controller_params *params,
                 const struct admin_events *events)
 {
-    size_t queues = 1 + params->loops->worker_count - params->first_worker;
+    size_t queues = params->loops->worker_count - params->first_worker;
     size_t size = sizeof(struct admin_memory) + queues * HANDSHAKE_BUFFER_SIZE;
     struct admin_memory *memory = pages_allocate(size);
 

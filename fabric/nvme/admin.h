@@ -32,11 +32,12 @@ struct admin_events {
     void (*closed)(struct task *task); /* the admin's task of that name */
 };
 
-/* One block, so that RDMA registers it once for the whole association. */
+/* What the target may read and write. Each queue exposes only its own part. */
 struct admin_memory {
     uint8_t log[ADMIN_LOG_SIZE];
     uint8_t page[IDENTIFY_SIZE];
-    uint8_t handshakes[][HANDSHAKE_BUFFER_SIZE]; /* by queue identifier */
+    uint8_t handshake[HANDSHAKE_BUFFER_SIZE];
+    uint8_t io_handshakes[][HANDSHAKE_BUFFER_SIZE];
 };
 
 enum admin_state {

@@ -20,11 +20,10 @@ static void handshake_finished(struct handshake *handshake, const struct failure
 static void start(struct task *task)
 {
     struct io_queue *io = container_of(task, struct io_queue, start);
-    const struct admin *admin = io->admin;
 
     queue_start(io->queue);
-    handshake_start(&io->handshake, &admin->params, io->queue,
-                    admin->memory->handshakes[io->queue->params.qid], handshake_finished);
+    handshake_start(&io->handshake, &io->admin->params, io->queue,
+                    io->queue->params.memory[QUEUE_MEMORY_SETUP].base, handshake_finished);
 }
 
 static void announce(struct task *task)
@@ -125,6 +124,8 @@ int io_queue_open(struct io_queue *io, struct admin *admin, unsigned worker,
     queue.cntlid = admin->controller.cntlid;
     queue.depth = (uint16_t)min_u64(max_u64(params->queue_depth, 1) + 1, allowed);
     queue.in_capsule_max = identify_in_capsule_max(&admin->controller, params->endpoint.transport);
+    queue.memory[QUEUE_MEMORY_SETUP] =
+        (struct memory_region){admin->memory->io_handshakes[queue.qid - 1], HANDSHAKE_BUFFER_SIZE};
     queue.memory[QUEUE_MEMORY_IO] = params->io_memory;
     queue.events = &events;
     queue.context = io;

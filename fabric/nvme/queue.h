@@ -55,7 +55,7 @@ struct queue_events {
 };
 
 enum {
-    QUEUE_MEMORY_SETUP, /* the controller's own, for admin, Connect and authentication data */
+    QUEUE_MEMORY_SETUP, /* the queue's own, for admin, Connect and authentication data */
     QUEUE_MEMORY_IO,    /* the volume's buffers; empty on an admin queue */
     QUEUE_MEMORIES,
 };

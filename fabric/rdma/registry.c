@@ -10,14 +10,10 @@ struct domain {
     struct link link;
     struct registry *registry;
     struct ibv_pd *pd;
-    struct link registrations;
     unsigned references;
-};
-
-struct registration {
-    struct link link;
-    struct ibv_mr *mr;
-    unsigned references;
+    struct ibv_mr
+        *buffers; /* deregistered with its last user, which may be long before `pd` goes */
+    unsigned buffer_users;
 };
 
 int explain_allocation(const char *what, struct cause *cause)
@@ -46,16 +42,17 @@ void registry_done(struct registry *registry)
     pthread_mutex_destroy(&registry->lock);
 }
 
-static struct registration *find_registration(const struct domain *domain,
-                                              struct memory_region region)
+static int expose(struct ibv_pd *pd, struct memory_region region, struct ibv_mr **mr,
+                  struct cause *cause)
 {
-    list_each (at, &domain->registrations) {
-        struct registration *registration = container_of(at, struct registration, link);
+    char what[64];
 
-        if (registration->mr->addr == region.base && registration->mr->length == region.size)
-            return registration;
-    }
-    return NULL;
+    if (*mr || region.size == 0)
+        return 0;
+    (void)snprintf(what, sizeof(what), "%zu KiB of buffers", region.size / 1024);
+    *mr = ibv_reg_mr(pd, region.base, region.size,
+                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    return *mr ? 0 : explain_allocation(what, cause);
 }
 
 /* Buffers are deregistered before they are freed, so a reused address finds no earlier domain. */
@@ -66,7 +63,8 @@ static struct domain *find_or_add_domain(struct registry *registry, struct ibv_c
 
     list_each (at, &registry->domains) {
         domain = container_of(at, struct domain, link);
-        if (find_registration(domain, buffers))
+        if (domain->buffers && domain->buffers->addr == buffers.base &&
+            domain->buffers->length == buffers.size)
             return domain;
     }
     domain = calloc(1, sizeof(*domain));
@@ -78,78 +76,30 @@ static struct domain *find_or_add_domain(struct registry *registry, struct ibv_c
         return NULL;
     }
     domain->registry = registry;
-    list_init(&domain->registrations);
     list_append(&registry->domains, &domain->link);
     return domain;
-}
-
-static struct registration *find_or_register(struct domain *domain, struct memory_region region,
-                                             struct cause *cause)
-{
-    struct registration *registration = find_registration(domain, region);
-    char what[64];
-
-    if (registration)
-        return registration;
-    (void)snprintf(what, sizeof(what), "%zu KiB of buffers", region.size / 1024);
-    registration = calloc(1, sizeof(*registration));
-    if (registration)
-        registration->mr =
-            ibv_reg_mr(domain->pd, region.base, region.size,
-                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-    if (!registration || !registration->mr) {
-        explain_allocation(what, cause);
-        free(registration);
-        return NULL;
-    }
-    list_append(&domain->registrations, &registration->link);
-    return registration;
-}
-
-static int hold_regions(struct holding *holding, const struct memory_region regions[QUEUE_MEMORIES],
-                        struct cause *cause)
-{
-    for (unsigned i = 0; i < QUEUE_MEMORIES; i++) {
-        struct registration *registration;
-
-        if (regions[i].size == 0)
-            continue;
-        registration = find_or_register(holding->domain, regions[i], cause);
-        if (!registration)
-            return cause->error;
-        registration->references++;
-        holding->registrations[i] = registration;
-        holding->mrs[i] = registration->mr;
-    }
-    return 0;
 }
 
 int registry_ref(struct registry *registry, struct ibv_context *verbs,
                  const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
                  struct cause *cause)
 {
-    int error;
+    struct domain *domain;
+    int error = 0;
 
     pthread_mutex_lock(&registry->lock);
-    holding->domain = find_or_add_domain(registry, verbs, regions[QUEUE_MEMORY_IO], cause);
-    if (holding->domain) {
-        holding->domain->references++;
-        holding->pd = holding->domain->pd;
-        error = hold_regions(holding, regions, cause);
-    } else {
-        error = cause->error;
+    domain = find_or_add_domain(registry, verbs, regions[QUEUE_MEMORY_IO], cause);
+    if (domain) {
+        error = expose(domain->pd, regions[QUEUE_MEMORY_IO], &domain->buffers, cause);
+        domain->references++;
+        domain->buffer_users++;
+        *holding = (struct holding){domain, domain->pd, {[QUEUE_MEMORY_IO] = domain->buffers}};
     }
     pthread_mutex_unlock(&registry->lock);
-    return error;
-}
-
-static void release_region(struct registration *registration)
-{
-    if (--registration->references > 0)
-        return;
-    list_remove(&registration->link);
-    ibv_dereg_mr(registration->mr);
-    free(registration);
+    if (!domain || error)
+        return cause->error;
+    return expose(domain->pd, regions[QUEUE_MEMORY_SETUP], &holding->mrs[QUEUE_MEMORY_SETUP],
+                  cause);
 }
 
 void registry_release_regions(struct holding *holding)
@@ -158,10 +108,13 @@ void registry_release_regions(struct holding *holding)
 
     if (!domain)
         return;
+    if (holding->mrs[QUEUE_MEMORY_SETUP])
+        ibv_dereg_mr(holding->mrs[QUEUE_MEMORY_SETUP]);
     pthread_mutex_lock(&domain->registry->lock);
-    for (unsigned i = 0; i < QUEUE_MEMORIES; i++)
-        if (holding->registrations[i])
-            release_region(holding->registrations[i]);
+    if (--domain->buffer_users == 0 && domain->buffers) {
+        ibv_dereg_mr(domain->buffers);
+        domain->buffers = NULL;
+    }
     pthread_mutex_unlock(&domain->registry->lock);
 }
 

@@ -15,14 +15,12 @@ struct registry {
 };
 
 struct domain;
-struct registration;
 
 /* What one queue holds of a registry. It starts as all zeroes. */
 struct holding {
     struct domain *domain;
     struct ibv_pd *pd;
-    struct registration *registrations[QUEUE_MEMORIES];
-    struct ibv_mr *mrs[QUEUE_MEMORIES];
+    struct ibv_mr *mrs[QUEUE_MEMORIES]; /* the set-up memory's is the queue's own */
 };
 
 void registry_init(struct registry *registry);
