@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "fabric/base/pages.h"
@@ -102,14 +100,6 @@ static int create_queue_pair(struct pair *pair, struct rdma_cm_id *id, struct de
     return explain_allocation("a queue pair", cause);
 }
 
-void pair_describe_receive(const struct pair *pair, unsigned index, struct ibv_recv_wr *request,
-                           struct ibv_sge *piece)
-{
-    *piece = (struct ibv_sge){(uintptr_t)&pair->responses[index], sizeof(struct cqe),
-                              pair->capsule_mr->lkey};
-    *request = (struct ibv_recv_wr){.wr_id = index, .sg_list = piece, .num_sge = 1};
-}
-
 int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *user,
                 struct cause *cause)
 {
@@ -118,16 +108,6 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
         create_completion_queue(pair, id->verbs, user, cause) ||
         create_queue_pair(pair, id, user, cause))
         return cause->error;
-    for (unsigned i = 0; i < pair->depth; i++) {
-        struct ibv_recv_wr request;
-        struct ibv_recv_wr *refused;
-        struct ibv_sge piece;
-
-        pair_describe_receive(pair, i, &request, &piece);
-        errno = abs(ibv_post_recv(pair->qp, &request, &refused));
-        if (errno)
-            return explain_allocation("receives", cause);
-    }
     return 0;
 }
 

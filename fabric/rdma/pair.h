@@ -30,7 +30,7 @@ struct pair {
     struct holding holding;
 };
 
-/* Leaves the receives posted and the completion queue armed. Undo it even after a failure. */
+/* Leaves the completion queue armed. Undo it even after a failure. */
 int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *user,
                 struct cause *cause);
 /* Tells the target, and returns once the adapter can touch no memory for this pair. */
@@ -40,7 +40,3 @@ void pair_abort(struct pair *pair, struct rdma_cm_id *id);
  * the pair's packets.
  */
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id);
-
-/* Fast, and for any thread. A receive's wr_id is its index. */
-void pair_describe_receive(const struct pair *pair, unsigned index, struct ibv_recv_wr *request,
-                           struct ibv_sge *piece);

@@ -127,8 +127,11 @@ static int post_receives(struct qp_io *io)
     struct ibv_sge pieces[BATCH];
 
     for (unsigned i = 0; i < count; i++) {
-        pair_describe_receive(io->pair, io->spent_receives[--io->spent_count], &receives[i],
-                              &pieces[i]);
+        unsigned index = io->spent_receives[--io->spent_count];
+
+        pieces[i] = (struct ibv_sge){(uintptr_t)&io->pair->responses[index], sizeof(struct cqe),
+                                     io->pair->capsule_mr->lkey};
+        receives[i] = (struct ibv_recv_wr){.wr_id = index, .sg_list = &pieces[i], .num_sge = 1};
         if (i > 0)
             receives[i - 1].next = &receives[i];
     }
@@ -336,6 +339,9 @@ void qp_io_start(struct qp_io *io)
     error = loop_watch(io->queue->params.owner, &io->watch, POLLIN);
     if (error)
         queue_fail(io->queue, error, "cannot wait for RDMA completions: %s", strerror(-error));
+    for (uint16_t i = 0; i < io->pair->depth; i++)
+        io->spent_receives[io->spent_count++] = i;
+    flush(&io->flush);
 }
 
 void qp_io_stop(struct qp_io *io)

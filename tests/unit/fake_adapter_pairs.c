@@ -337,7 +337,7 @@ static int post_receive(struct ibv_qp *qp, struct ibv_recv_wr *request,
 
     assert_int_not_equal(qp->state, IBV_QPS_RESET);
     *refused = request;
-    if (qp->state == IBV_QPS_INIT && pair->receives_posted == 1 && adapter_refuses())
+    if (pair->receives_posted == 0 && adapter_refuses())
         return errno;
     for (; request; request = request->next) {
         assert_true(pair->receives_posted - pair->receives_used < pair->cap.max_recv_wr);

@@ -349,6 +349,7 @@ static void no_key_leads_a_target_to_another_volume_or_discovery(void **state)
 static void a_failure_at_any_step_is_explained_and_undone(void **state)
 {
     unsigned failures = 0;
+    unsigned refused_receives = 0;
     bool reached = true;
 
     (void)state;
@@ -358,11 +359,15 @@ static void a_failure_at_any_step_is_explained_and_undone(void **state)
         if (!rig_open(&queue, 1, 65)) {
             assert_true(queue.failure.error < 0 && strlen(queue.failure.text) > 20);
             failures++;
+        } else if (adapter.calls >= call && queue_has_failed(queue.queue)) {
+            rig_expect_failure(&queue, "refused a request");
+            refused_receives++;
         }
         reached = adapter.calls >= call;
         finish();
     }
     assert_true(failures > 10);
+    assert_int_equal(refused_receives, 1);
 }
 
 static void expect_refusal(const char *words)
