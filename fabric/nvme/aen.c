@@ -76,17 +76,11 @@ static void subscribed(struct admin_request *request)
     aen->started(aen);
 }
 
-void aen_init(struct aen *aen, struct admin *admin, void (*started)(struct aen *aen),
-              void (*noticed)(struct aen *aen, uint32_t events))
+void aen_start(struct aen *aen, struct admin *admin, uint32_t wanted,
+               void (*started)(struct aen *aen), void (*noticed)(struct aen *aen, uint32_t events))
 {
     *aen = (struct aen){.admin = admin, .started = started, .noticed = noticed};
     timer_init(&aen->repost, post);
-}
-
-void aen_start(struct aen *aen, uint32_t wanted)
-{
-    struct admin *admin = aen->admin;
-
     /* Linux refuses the whole request if it names an event that was not offered. */
     aen->subscribed = wanted & admin->controller.events;
     if (aen->subscribed)
@@ -99,5 +93,6 @@ void aen_start(struct aen *aen, uint32_t wanted)
 
 void aen_stop(struct aen *aen)
 {
-    timer_stop(&aen->repost);
+    if (aen->admin)
+        timer_stop(&aen->repost);
 }

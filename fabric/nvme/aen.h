@@ -3,7 +3,7 @@
 
 #include "fabric/nvme/admin.h"
 
-/* Sets of events are NVME_CTRL_OAES_* bits. */
+/* Starts as zeroes. Sets of events are NVME_CTRL_OAES_* bits. */
 struct aen {
     struct admin *admin;
     struct admin_request request;
@@ -16,9 +16,8 @@ struct aen {
     void (*noticed)(struct aen *aen, uint32_t events);
 };
 
-void aen_init(struct aen *aen, struct admin *admin, void (*started)(struct aen *aen),
-              void (*noticed)(struct aen *aen, uint32_t events));
 /* `started` follows, perhaps at once; whatever changes after it is noticed. */
-void aen_start(struct aen *aen, uint32_t wanted);
+void aen_start(struct aen *aen, struct admin *admin, uint32_t wanted,
+               void (*started)(struct aen *aen), void (*noticed)(struct aen *aen, uint32_t events));
 /* Along with admin_stop(). */
 void aen_stop(struct aen *aen);

@@ -211,7 +211,8 @@ static void admin_ready(struct admin *admin)
 {
     bool stays = admin->params.keep_alive != 0;
 
-    aen_start(&source_of(admin)->aen, stays ? (uint32_t)NVME_CTRL_OAES_DL : 0);
+    aen_start(&source_of(admin)->aen, admin, stays ? (uint32_t)NVME_CTRL_OAES_DL : 0, subscribed,
+              noticed);
 }
 
 static void admin_failed(struct admin *admin, const struct failure *failure)
@@ -275,7 +276,6 @@ static void connect_now(struct discovery_source *source)
 {
     struct failure failure;
 
-    aen_init(&source->aen, &source->admin, subscribed, noticed);
     if (start_admin(source, &failure)) {
         set_state(source, SOURCE_WAITING,
                   source->params->persistent ? next_backoff(source) : NEVER);

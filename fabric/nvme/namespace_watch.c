@@ -298,14 +298,14 @@ void namespace_watch_init(struct namespace_watch *watch, struct admin *admin, ui
                                           const struct controller_info *info))
 {
     *watch = (struct namespace_watch){.admin = admin, .nsid = nsid, .updated = updated};
-    aen_init(&watch->aen, admin, subscribed, noticed);
     timer_init(&watch->next_scan, scan);
 }
 
 void namespace_watch_start(struct namespace_watch *watch)
 {
     watch->timeout = watch->admin->params.connect_timeout;
-    aen_start(&watch->aen, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
+    aen_start(&watch->aen, watch->admin, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA, subscribed,
+              noticed);
 }
 
 void namespace_watch_stop(struct namespace_watch *watch)
