@@ -9,7 +9,7 @@
 
 static void report(struct tcp_connection *connection, const struct cause *cause)
 {
-    tcp_unwatch(connection);
+    tcp_watch(connection, 0);
     queue_fail(connection->queue, cause->error, "%s", cause->text);
 }
 
@@ -29,25 +29,19 @@ void tcp_fail(struct tcp_connection *connection, int error)
     report(connection, &cause);
 }
 
-void tcp_watch(struct tcp_connection *connection, struct loop *loop, unsigned events)
+void tcp_watch(struct tcp_connection *connection, unsigned events)
 {
+    const struct queue *queue = connection->queue;
     int error;
 
     if (connection->watched == events)
         return;
-    connection->watcher = loop;
     connection->watched = events;
-    error = loop_watch(loop, &connection->watch, events);
-    if (error)
+    error =
+        loop_watch(queue->state == QUEUE_CONNECTING ? queue->params.control : queue->params.owner,
+                   &connection->watch, events);
+    if (error && events)
         tcp_fail(connection, error);
-}
-
-void tcp_unwatch(struct tcp_connection *connection)
-{
-    if (connection->watcher)
-        loop_watch(connection->watcher, &connection->watch, 0);
-    connection->watcher = NULL;
-    connection->watched = 0;
 }
 
 void tcp_abort(struct tcp_connection *connection)
@@ -56,7 +50,7 @@ void tcp_abort(struct tcp_connection *connection)
 
     if (connection->watch.fd < 0)
         return;
-    tcp_unwatch(connection);
+    tcp_watch(connection, 0);
     /* close() alone would wait for a poll that still holds the socket; this resets it now. */
     (void)connect(connection->watch.fd, &nowhere, sizeof(nowhere));
     close(connection->watch.fd);
@@ -81,7 +75,7 @@ static void receive_greeting(struct watch *watch, unsigned events)
     error = pdu_parse_greeting(&connection->greeting, connection->greeting_size,
                                &connection->reader.format, &cause);
     if (!error) {
-        tcp_unwatch(connection);
+        tcp_watch(connection, 0);
         queue_connected(connection->queue);
     } else if (error != -EAGAIN) {
         report(connection, &cause);
@@ -108,7 +102,7 @@ static void send_greeting(struct watch *watch, unsigned events)
     if (getsockname(watch->fd, &connection->route.source.any, &source_size) == 0)
         address_set_port(&connection->route.source, 0);
     watch->ready = receive_greeting;
-    tcp_watch(connection, connection->queue->params.control, POLLIN);
+    tcp_watch(connection, POLLIN);
 }
 
 static int set_option(int fd, int level, int name, int value)
@@ -149,5 +143,5 @@ void tcp_connect(struct tcp_connection *connection, const struct ip_route *route
         (connect(fd, &route->target.any, address_size(&route->target)) && errno != EINPROGRESS))
         tcp_fail(connection, -errno);
     else
-        tcp_watch(connection, connection->queue->params.control, POLLOUT);
+        tcp_watch(connection, POLLOUT);
 }

@@ -28,7 +28,6 @@ struct tcp_connection {
     struct queue *queue;
     struct ip_route route;
     struct watch watch;
-    struct loop *watcher; /* NULL while nobody watches */
     unsigned watched;
 
     struct lookup lookup;
@@ -47,9 +46,8 @@ struct tcp_connection {
 
 /* connect.c */
 void tcp_connect(struct tcp_connection *connection, const struct ip_route *route);
-/* Watches the socket on `loop`, or fails the queue. */
-void tcp_watch(struct tcp_connection *connection, struct loop *loop, unsigned events);
-void tcp_unwatch(struct tcp_connection *connection);
+/* Watches the socket on the loop that has it, or fails the queue. 0 ends that. */
+void tcp_watch(struct tcp_connection *connection, unsigned events);
 /* Fails the queue over a socket's negative errno, or 0 for the end of the stream. */
 void tcp_fail(struct tcp_connection *connection, int error);
 void tcp_abort(struct tcp_connection *connection);

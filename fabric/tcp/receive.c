@@ -188,5 +188,5 @@ void tcp_received(struct watch *watch, const uint8_t *bytes, int size)
     if ((size_t)size == asked)
         tcp_receive(connection);
     if (queue_has_failed(connection->queue))
-        tcp_unwatch(connection);
+        tcp_watch(connection, 0);
 }

@@ -141,5 +141,5 @@ void tcp_flush(struct task *task)
         }
     }
     if (!queue_has_failed(queue))
-        tcp_watch(connection, queue->params.owner, full ? POLLIN | POLLOUT : POLLIN);
+        tcp_watch(connection, full ? POLLIN | POLLOUT : POLLIN);
 }

@@ -31,7 +31,7 @@ static void socket_ready(struct watch *watch, unsigned events)
     if (events & POLLOUT)
         tcp_flush(&connection->flush);
     if (queue_has_failed(connection->queue))
-        tcp_unwatch(connection);
+        tcp_watch(connection, 0);
 }
 
 static int tcp_open(struct queue *queue, struct cause *cause)
@@ -70,7 +70,7 @@ static void tcp_start(struct queue *queue)
         .received = tcp_received,
         .read_ahead = TCP_STAGING_SIZE,
     };
-    tcp_watch(connection, queue->params.owner, POLLIN);
+    tcp_watch(connection, POLLIN);
 }
 
 /* The kernel copies, and a loop reads ahead into its own memory, so no buffer is still in use. */
