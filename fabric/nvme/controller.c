@@ -95,15 +95,12 @@ static void admin_failed(struct admin *admin, const struct failure *failure)
     controller->events->failed(controller->context, failure->kind, &failure->cause);
 }
 
-static void namespace_updated(struct namespace_watch *watch, const struct controller_info *info)
+static void namespace_updated(struct namespace_watch *watch, struct controller_info *info)
 {
     struct controller *controller = container_of(watch, struct controller, watch);
-    struct controller_info whole = *info;
 
-    whole.queues = controller->queue_count;
-    whole.connected_at = controller->admin.connected_at;
-    whole.alive_at = controller->admin.alive_at;
-    controller->events->updated(controller->context, &whole);
+    info->queues = controller->queue_count;
+    controller->events->updated(controller->context, info);
     if (controller->state != CONTROLLER_STARTING)
         return;
     set_state(controller, CONTROLLER_LIVE);
@@ -116,7 +113,7 @@ static void io_queue_ready(struct io_queue *io)
     struct controller *controller = controller_of(io->admin);
 
     if (++controller->ready_queues == controller->queue_count)
-        namespace_watch_start(&controller->watch);
+        namespace_watch_start(&controller->watch, io->admin, namespace_updated);
 }
 
 static void open_io_queues(struct controller *controller)
@@ -207,7 +204,6 @@ int controller_start(const struct controller_params *params, struct controller *
     controller->context = params->context;
     controller->queue_count = workers;
     controller->admin_open = true;
-    namespace_watch_init(&controller->watch, &controller->admin, params->nsid, namespace_updated);
     error = admin_start(&controller->admin, params, &events);
     if (error) {
         free(controller);

@@ -140,6 +140,8 @@ static void conclude(struct namespace_watch *watch)
     }
     identify_describe(&admin->controller, &watch->namespace, &info);
     info.keep_alive = admin->keep_alive.granted;
+    info.connected_at = admin->connected_at;
+    info.alive_at = admin->alive_at;
     error = find_ana_state(watch, &info.ana, &failure);
     /* SPDK up to 24.05 overflows the log with namespaces, although asked for groups only. */
     if (error && !watch->long_ana_log) {
@@ -203,7 +205,7 @@ static void namespace_read(struct admin_request *request)
     } else if (namespace.present) {
         watch->namespace = namespace;
         submit(watch, "Identify (namespace identifiers)",
-               command_identify(NVME_IDENTIFY_CNS_NS_DESC_LIST, watch->nsid, page),
+               command_identify(NVME_IDENTIFY_CNS_NS_DESC_LIST, watch->admin->params.nsid, page),
                descriptors_read);
     } else {
         if (namespace.ana_group)
@@ -215,7 +217,8 @@ static void namespace_read(struct admin_request *request)
 static void read_namespace(struct namespace_watch *watch)
 {
     submit(watch, "Identify Namespace",
-           command_identify(NVME_IDENTIFY_CNS_NS, watch->nsid, watch->admin->memory->page),
+           command_identify(NVME_IDENTIFY_CNS_NS, watch->admin->params.nsid,
+                            watch->admin->memory->page),
            namespace_read);
 }
 
@@ -293,24 +296,19 @@ static void subscribed(struct aen *aen)
         scan(&watch->next_scan);
 }
 
-void namespace_watch_init(struct namespace_watch *watch, struct admin *admin, uint32_t nsid,
-                          void (*updated)(struct namespace_watch *watch,
-                                          const struct controller_info *info))
+void namespace_watch_start(struct namespace_watch *watch, struct admin *admin,
+                           void (*updated)(struct namespace_watch *watch,
+                                           struct controller_info *info))
 {
-    *watch = (struct namespace_watch){.admin = admin, .nsid = nsid, .updated = updated};
+    *watch = (struct namespace_watch){
+        .admin = admin, .updated = updated, .timeout = admin->params.connect_timeout};
     timer_init(&watch->next_scan, scan);
-}
-
-void namespace_watch_start(struct namespace_watch *watch)
-{
-    watch->timeout = watch->admin->params.connect_timeout;
-    aen_start(&watch->aen, watch->admin, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA, subscribed,
-              noticed);
+    aen_start(&watch->aen, admin, NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA, subscribed, noticed);
 }
 
 void namespace_watch_stop(struct namespace_watch *watch)
 {
-    if (watch->state != SCAN_STOPPED)
+    if (watch->admin && watch->state != SCAN_STOPPED)
         set_state(watch, SCAN_STOPPED);
     aen_stop(&watch->aen);
 }

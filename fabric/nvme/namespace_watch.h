@@ -11,11 +11,11 @@ enum scan_state {
     SCAN_STOPPED,
 };
 
+/* Starts as zeroes. */
 struct namespace_watch {
     struct admin *admin;
-    uint32_t nsid;
-    /* After each scan. Runs inside a command's `done`. */
-    void (*updated)(struct namespace_watch *watch, const struct controller_info *info);
+    /* After each scan, with all but the count of queues. Runs inside a command's `done`. */
+    void (*updated)(struct namespace_watch *watch, struct controller_info *info);
 
     enum scan_state state;
     struct aen aen;
@@ -31,10 +31,9 @@ struct namespace_watch {
     struct identified_namespace namespace;
 };
 
-void namespace_watch_init(struct namespace_watch *watch, struct admin *admin, uint32_t nsid,
-                          void (*updated)(struct namespace_watch *watch,
-                                          const struct controller_info *info));
-void namespace_watch_start(struct namespace_watch *watch);
+void namespace_watch_start(struct namespace_watch *watch, struct admin *admin,
+                           void (*updated)(struct namespace_watch *watch,
+                                           struct controller_info *info));
 void namespace_watch_refresh(struct namespace_watch *watch);
 /* `updated` does not run again. */
 void namespace_watch_stop(struct namespace_watch *watch);
