@@ -55,36 +55,45 @@ static char *from_utf16(char *data, size_t *size)
     return ended;
 }
 
-/* Turns CRLF, CR, and the CR CR LF of a file converted twice into LF. Returns the new end. */
-static char *unify_line_ends(char *text, const char *end)
+/* Turns CRLF, CR, and the CR CR LF of a file converted twice into LF. */
+static void unify_line_ends(char *text)
 {
     char *out = text;
 
-    for (const char *at = text; at < end;) {
+    for (const char *at = text; *at;) {
         size_t returns = strspn(at, "\r");
 
         if (at[returns] != '\n')
             out = (char *)memset(out, '\n', returns) + returns;
         at += returns;
-        if (at < end)
+        if (*at)
             *out++ = *at++;
     }
     *out = '\0';
-    return out;
 }
 
 int lines_adopt(struct lines *lines, const char *file, char *data, size_t size, struct cause *cause)
 {
+    struct origin here = {file, 1};
+
     /* Nothing is guessed: a file is UTF-8 unless its byte-order mark says otherwise. */
     if (strncmp(data, "\xff\xfe", 2) == 0 || strncmp(data, "\xfe\xff", 2) == 0)
         data = from_utf16(data, &size);
     if (!data)
-        return refuse_at((struct origin){file, 1}, cause,
-                         "this is not valid UTF-16; save the file as UTF-8");
+        return refuse_at(here, cause, "this is not valid UTF-16; save the file as UTF-8");
     if (size > 0 && data[size - 1] == '\x1a') /* the DOS end-of-file mark */
         data[--size] = '\0';
+
+    bool is_text = strlen(data) == size;
+
+    unify_line_ends(data);
+    if (!is_text) {
+        for (const char *at = data; *at; at++)
+            here.line += *at == '\n';
+        free(data);
+        return refuse_at(here, cause, "a zero byte: this is not text; save the file as UTF-8");
+    }
     *lines = (struct lines){.origin.file = file, .data = data, .next = data};
-    lines->end = unify_line_ends(data, data + size);
     return 0;
 }
 
@@ -94,13 +103,7 @@ int lines_open(struct lines *lines, const char *file, struct cause *cause)
     size_t size = 0;
     int error = file_read(file, CONFIG_FILE_MAX, &data, &size, cause);
 
-    if (error == -EFBIG)
-        return cause_set(cause, error,
-                         "%s is larger than the limit of %u MiB; check that it is the right file",
-                         EXCERPT(file), (unsigned)(CONFIG_FILE_MAX / MIB));
-    if (error < 0)
-        return error;
-    return lines_adopt(lines, file, data, size, cause);
+    return error < 0 ? error : lines_adopt(lines, file, data, size, cause);
 }
 
 void lines_close(struct lines *lines)
@@ -174,61 +177,45 @@ static void append_line(char *line, const char *at, const char *end)
     *out = '\0';
 }
 
-static int read_line(struct lines *lines, struct cause *cause)
-{
-    const char *start = lines->next;
-    const char *end = strchrnul(start, '\n');
-    struct origin here = {lines->origin.file, ++lines->lines_read};
-
-    if (end < lines->end && !*end)
-        return refuse_at(here, cause, "a zero byte: this is not text; save the file as UTF-8");
-    if (strlen(lines->line) + (size_t)(end - start) > CONFIG_LINE_MAX)
-        return refuse_at(here, cause, "the line is longer than the limit of %d bytes",
-                         CONFIG_LINE_MAX);
-    append_line(lines->line, start, end);
-    lines->next = end + (*end == '\n');
-    return 0;
-}
-
 int lines_next(struct lines *lines, char **ret_line, struct cause *cause)
 {
-    lines->line[0] = '\0';
-    while (lines->next < lines->end) {
-        if (!lines->line[0])
-            lines->origin.line = lines->lines_read + 1;
-        if (read_line(lines, cause) < 0)
-            return cause->error;
+    char *line = lines->line;
 
-        size_t length = strlen(lines->line);
+    line[0] = '\0';
+    while (*lines->next) {
+        const char *end = strchrnul(lines->next, '\n');
+        struct origin here = {lines->origin.file, ++lines->lines_read};
 
-        if (length > 0 && lines->line[length - 1] == '\\')
-            lines->line[length - 1] = ' ';
+        if (!line[0])
+            lines->origin = here;
+        if (strlen(line) + (size_t)(end - lines->next) > CONFIG_LINE_MAX)
+            return refuse_at(here, cause, "the line is longer than the limit of %d bytes",
+                             CONFIG_LINE_MAX);
+        append_line(line, lines->next, end);
+        lines->next = end + (*end == '\n');
+
+        size_t length = strlen(line);
+
+        if (length > 0 && line[length - 1] == '\\')
+            line[length - 1] = ' ';
         else if (length > 0)
             break;
     }
-
-    char *line = text_trim(lines->line);
-
-    *ret_line = *line || lines->next < lines->end ? line : NULL;
+    line = text_trim(line);
+    *ret_line = *line || *lines->next ? line : NULL;
     return 0;
 }
 
-int lines_whole(struct lines *lines, const char **ret_text, struct cause *cause)
+const char *lines_whole(struct lines *lines)
 {
-    struct origin here = {lines->origin.file, 1};
     char *out = lines->data;
 
-    for (const char *at = lines->data; at < lines->end;) {
-        if (!*at)
-            return refuse_at(here, cause, "a zero byte: this is not text; save the file as UTF-8");
-
+    for (const char *at = lines->data; *at;) {
         char c = take_character(&at, false);
 
-        here.line += c == '\n';
         if (c)
             *out++ = c;
     }
     *out = '\0';
-    *ret_text = lines->data;
-    return 0;
+    return lines->data;
 }

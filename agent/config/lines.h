@@ -17,22 +17,20 @@ struct lines {
     struct origin origin; /* of the line last returned */
     char *data;
     const char *next;
-    const char *end;
     unsigned lines_read;
     char line[CONFIG_LINE_MAX + 1];
 };
 
 /* Keeps `file`. Gives -ENOENT if that is missing. */
 int lines_open(struct lines *lines, const char *file, struct cause *cause);
-/* The same for bytes already read, which have a zero after them. It frees `data`, also on failure.
- */
+/* The same for bytes already read, with a zero after them. Takes `data`, also on failure. */
 int lines_adopt(struct lines *lines, const char *file, char *data, size_t size,
                 struct cause *cause);
 /*
  * For another syntax, instead of lines_next(): all the text, comments included, with LF for every
  * line end and ASCII for its lookalikes.
  */
-int lines_whole(struct lines *lines, const char **ret_text, struct cause *cause);
+const char *lines_whole(struct lines *lines);
 /*
  * Sets *ret_line to the next line, trimmed and joined across backslashes, or to NULL at the end.
  * The caller may change it.

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/phrase.h"
 #include "agent/runtime/files.h"
 
 #define JSON_SIZE_MAX (16 * MIB)
@@ -49,9 +50,8 @@ int file_read(const char *path, size_t most, char **ret_data, size_t *ret_size, 
         free(data);
         if (error == -EFBIG)
             return cause_set(cause, error,
-                             "%s is larger than the limit of %zu bytes. Check that it is the right "
-                             "file",
-                             path, most);
+                             "%s is larger than the limit of %s; check that it is the right file",
+                             path, size_phrase(most).text);
         return cause_set(cause, error, "cannot read %s: %s", path, strerror(-error));
     }
     *ret_data = data;

@@ -224,6 +224,8 @@ static void files_as_people_save_them(void **state)
     utf16[2] = '\xdc'; /* half of a surrogate pair */
     write_bytes("n.conf", utf16, sizeof(utf16));
     assert_refused(NULL, "n.conf:1: ", "not valid UTF-16; save the file as UTF-8");
+    write_bytes("n.conf", "[agent]\r\n\r#\0\n", 13);
+    assert_refused(NULL, "n.conf:3: ", "a zero byte");
     assert_refused("[agent]\r\r\n\r\rworkers = 0", "n.conf:4: ", "workers");
 }
 

@@ -117,7 +117,7 @@ int import_file(struct import *import, const char *file, struct cause *cause)
     if (!piped)
         fclose(stream);
     if (error == 0)
-        error = lines_whole(&lines, &text, cause);
+        text = lines_whole(&lines);
     if (error == 0)
         error = (looks_like_json(text) ? read_json : read_script)(import, name, text, cause);
     lines_close(&lines);
