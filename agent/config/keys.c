@@ -107,7 +107,7 @@ int key_refuse_unknown(const char *name, struct cause *cause)
                      EXCERPT(name));
 }
 
-static struct value_text quantity_text(const struct config_key *key, uint64_t value)
+static struct phrase quantity_text(const struct config_key *key, uint64_t value)
 {
     return key->type == KEY_RATE ? rate_text(value) : duration_text(value);
 }
@@ -225,80 +225,25 @@ int keys_set_defaults(enum section section, void *settings, struct cause *cause)
     return 0;
 }
 
-static bool is_unset(const struct config_key *key, const void *field)
+static void print_text(const char *name, const char *text, FILE *out)
 {
-    switch (key->type) {
-    case KEY_DURATION:
-        return !key->fallback && *(const uint64_t *)field == 0;
-    case KEY_NQN:
-        return !*(const char *)field;
-    case KEY_UUID:
-        return uuid_is_null(field);
-    case KEY_CPUS:
-        return CPU_COUNT((const cpu_set_t *)field) == 0;
-    case KEY_FILE:
-        return !*(char *const *)field;
-    default:
-        return false;
-    }
-}
+    if (!text || !*text)
+        return;
 
-static void print_text(const char *text, FILE *out)
-{
     bool quoted = strpbrk(text, " #;'\\") != NULL;
 
     /* Outside quotes, a no-break space or the like would be read as what it looks like. */
     for (const char *at = text; *at; at++)
         quoted |= (unsigned char)*at >= 0x80;
-    fprintf(out, quoted ? "\"%s\"" : "%s", text);
+    fprintf(out, quoted ? "%s = \"%s\"\n" : "%s = %s\n", name, text);
 }
 
 static void print_quantity(const struct config_key *key, uint64_t value, FILE *out)
 {
     if (key->words[0] && value == key->word_value)
-        fputs(key->words[0], out);
-    else
-        fputs(quantity_text(key, value).text, out);
-}
-
-static void print_value(const struct config_key *key, const void *field, FILE *out)
-{
-    char uuid[UUID_STR_LEN];
-
-    switch (key->type) {
-    case KEY_NUMBER:
-        fprintf(out, "%u", *(const uint32_t *)field);
-        break;
-    case KEY_DURATION:
-    case KEY_RATE:
-        print_quantity(key, *(const uint64_t *)field, out);
-        break;
-    case KEY_PERCENT:
-        fprintf(out, "%.10g%%", *(const double *)field * 100);
-        break;
-    case KEY_EITHER:
-        fputs(key->words[*(const bool *)field], out);
-        break;
-    case KEY_ROLLBACK:
-        fputs(key->words[*(const enum rollback_mode *)field], out);
-        break;
-    case KEY_NQN:
-        print_text(field, out);
-        break;
-    case KEY_UUID:
-        uuid_unparse_lower(field, uuid);
-        fputs(uuid, out);
-        break;
-    case KEY_CPUS:
-        print_cpus(field, out);
-        break;
-    case KEY_LISTEN:
-        fputs(((const struct listen_config *)field)->text, out);
-        break;
-    default:
-        print_text(*(char *const *)field, out);
-        break;
-    }
+        print_text(key->name, key->words[0], out);
+    else if (value || key->fallback)
+        print_text(key->name, quantity_text(key, value).text, out);
 }
 
 static void print_paths(const char *name, const struct path_config *paths, size_t count, FILE *out)
@@ -314,14 +259,50 @@ void key_print(const struct config_key *key, const void *settings, FILE *out)
 {
     const void *field = (const char *)settings + key->offset;
     const struct volume_config *volume = settings;
+    char uuid[UUID_STR_LEN];
 
-    if (key->type == KEY_PATH) {
-        print_paths(key->name, volume->paths, volume->path_count, out);
-    } else if (key->type == KEY_DISCOVER) {
-        print_paths(key->name, volume->discover, volume->discover_count, out);
-    } else if (!is_unset(key, field)) {
+    switch (key->type) {
+    case KEY_NUMBER:
+        fprintf(out, "%s = %u\n", key->name, *(const uint32_t *)field);
+        break;
+    case KEY_DURATION:
+    case KEY_RATE:
+        print_quantity(key, *(const uint64_t *)field, out);
+        break;
+    case KEY_PERCENT:
+        fprintf(out, "%s = %.10g%%\n", key->name, *(const double *)field * 100);
+        break;
+    case KEY_EITHER:
+        print_text(key->name, key->words[*(const bool *)field], out);
+        break;
+    case KEY_ROLLBACK:
+        print_text(key->name, key->words[*(const enum rollback_mode *)field], out);
+        break;
+    case KEY_NQN:
+        print_text(key->name, field, out);
+        break;
+    case KEY_UUID:
+        uuid_unparse_lower(field, uuid);
+        print_text(key->name, uuid_is_null(field) ? NULL : uuid, out);
+        break;
+    case KEY_CPUS:
+        if (CPU_COUNT((const cpu_set_t *)field) == 0)
+            break;
         fprintf(out, "%s = ", key->name);
-        print_value(key, field, out);
+        print_cpus(field, out);
         fputc('\n', out);
+        break;
+    case KEY_LISTEN:
+        print_text(key->name, ((const struct listen_config *)field)->text, out);
+        break;
+    case KEY_FILE:
+        print_text(key->name, *(char *const *)field, out);
+        break;
+    case KEY_PATH:
+        print_paths(key->name, volume->paths, volume->path_count, out);
+        break;
+    case KEY_DISCOVER:
+        print_paths(key->name, volume->discover, volume->discover_count, out);
+        break;
     }
 }

@@ -94,14 +94,11 @@ static bool scan_quantity(const char **text, const struct unit *units, uint64_t 
     return false;
 }
 
-static struct value_text quantity_text(uint64_t value, const struct unit *units)
+static struct phrase quantity_text(uint64_t value, const struct unit *units)
 {
-    struct value_text out = {""};
-
     while (value % units->size != 0)
         units++;
-    text_append(out.text, sizeof(out.text), "%" PRIu64 "%s", value / units->size, units->names[0]);
-    return out;
+    return phrase("%" PRIu64 "%s", value / units->size, units->names[0]);
 }
 
 static bool is_bare_number(const char *text)
@@ -345,12 +342,12 @@ int parse_listen(const char *text, struct listen_config *ret_listen, struct caus
     return 0;
 }
 
-struct value_text duration_text(uint64_t duration)
+struct phrase duration_text(uint64_t duration)
 {
-    return duration == 0 ? (struct value_text){"0s"} : quantity_text(duration, time_units);
+    return duration == 0 ? phrase("0s") : quantity_text(duration, time_units);
 }
 
-struct value_text rate_text(uint64_t rate)
+struct phrase rate_text(uint64_t rate)
 {
-    return rate == 0 ? (struct value_text){"0B"} : quantity_text(rate, size_units);
+    return rate == 0 ? phrase("0B") : quantity_text(rate, size_units);
 }

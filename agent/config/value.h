@@ -1,13 +1,10 @@
 /* Single values: numbers, times, rates and names. A cause quotes the value but not its key. */
 #pragma once
 
+#include "agent/base/phrase.h"
 #include "agent/config/config.h"
 
 #define DAY (24 * HOUR)
-
-struct value_text {
-    char text[32];
-};
 
 /* Decimal, or hexadecimal after 0x. */
 int parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *ret_number,
@@ -28,6 +25,6 @@ int parse_cpus(const char *text, cpu_set_t *ret_cpus, struct cause *cause);
 int parse_listen(const char *text, struct listen_config *ret_listen, struct cause *cause);
 
 /* Exact, in the largest unit that divides the value, so that it parses back. */
-struct value_text duration_text(uint64_t duration);
-struct value_text rate_text(uint64_t rate);
+struct phrase duration_text(uint64_t duration);
+struct phrase rate_text(uint64_t rate);
 void print_cpus(const cpu_set_t *cpus, FILE *out);
