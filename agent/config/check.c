@@ -12,17 +12,12 @@
 
 static const char *const storage_keys[STORAGE_ROLES] = {"mirror", "metadata"};
 
-static unsigned line_of(const struct volume_source *source, const char *key)
-{
-    return source->key_lines[key_find(key) - config_keys];
-}
-
 /* The key's line, or else the section's. */
 static struct origin origin_of(const struct volume_source *source, const char *key)
 {
-    unsigned line = line_of(source, key);
+    struct origin given = source->keys[key_find(key) - config_keys];
 
-    return (struct origin){source->section.file, line ? line : source->section.line};
+    return given.line ? given : source->section;
 }
 
 static int check_target(const struct volume_config *volume, const struct volume_source *source,
@@ -56,9 +51,9 @@ static int check_rollback(const struct rollback_settings *rollback,
                          missing);
     }
     if (rollback->window > rollback->after) {
-        const char *key = line_of(source, "rollback-window") ? "rollback-window" : "rollback-after";
+        bool given = origin_of(source, "rollback-window").line != source->section.line;
 
-        return refuse_at(origin_of(source, key), cause,
+        return refuse_at(origin_of(source, given ? "rollback-window" : "rollback-after"), cause,
                          "rollback-window (%s) is longer than rollback-after (%s); set a shorter "
                          "rollback-window, so that several fit",
                          duration_text(rollback->window).text, duration_text(rollback->after).text);
@@ -132,7 +127,7 @@ static int check_storage(const struct volume_config *volumes, struct volume_sour
                              "%s is already the %s of volume %s (%s:%u), and each would overwrite "
                              "the other; name another disk or file",
                              path, storage_keys[other], volumes[i].name, sources[i].section.file,
-                             line_of(&sources[i], storage_keys[other]));
+                             origin_of(&sources[i], storage_keys[other]).line);
         }
     }
     sources[last].storage[role] = resolved;

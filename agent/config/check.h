@@ -13,7 +13,7 @@ enum storage_role {
 /* What the loader remembers of a volume for the checks. */
 struct volume_source {
     struct origin section;
-    unsigned key_lines[CONFIG_KEYS_MAX]; /* by index in config_keys; 0 if not given */
+    struct origin keys[CONFIG_KEYS_MAX]; /* by index in config_keys */
     char *storage[STORAGE_ROLES];        /* with links resolved; the owner frees them */
 };
 

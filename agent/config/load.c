@@ -180,20 +180,15 @@ static int add_path(struct loader *loader, bool discovery, const char *text, str
 /* Notes where the key is given, and refuses a second time. */
 static int claim_key(struct loader *loader, const struct config_key *key, struct cause *cause)
 {
-    struct origin here = loader->lines.origin;
-    struct origin first = loader->agent_keys[key - config_keys];
+    struct origin *keys = key->section == SECTION_AGENT
+                              ? loader->agent_keys
+                              : loader->sources[loader->config->volume_count - 1].keys;
+    struct origin *first = &keys[key - config_keys];
 
-    if (key->section == SECTION_VOLUME) {
-        unsigned *lines = loader->sources[loader->config->volume_count - 1].key_lines;
-
-        first = (struct origin){here.file, lines[key - config_keys]};
-        lines[key - config_keys] = here.line;
-    } else {
-        loader->agent_keys[key - config_keys] = here;
-    }
-    if (first.line)
-        return cause_set(cause, -EINVAL, "already set at %s:%u; keep one of the two", first.file,
-                         first.line);
+    if (first->line)
+        return cause_set(cause, -EINVAL, "already set at %s:%u; keep one of the two", first->file,
+                         first->line);
+    *first = loader->lines.origin;
     return 0;
 }
 
