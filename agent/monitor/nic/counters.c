@@ -1,4 +1,5 @@
 /* The counters that tell of congestion and loss, by the names that mlx5 and Soft-RoCE give them. */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@
 #include "policy/units.h"
 
 struct known {
-    const char *name; /* '#' stands for a priority */
+    const char *name; /* a shell pattern, among the ethtool counters */
     enum nic_kind kind;
     enum nic_direction direction;
 };
@@ -49,16 +50,16 @@ static const struct known port_counters[] = {
 };
 
 static const struct known ethtool_counters[] = {
-    {"rx_prio#_pause", NIC_PAUSE_FRAMES, NIC_RX},
-    {"tx_prio#_pause", NIC_PAUSE_FRAMES, NIC_TX},
+    {"rx_prio[0-7]_pause", NIC_PAUSE_FRAMES, NIC_RX},
+    {"tx_prio[0-7]_pause", NIC_PAUSE_FRAMES, NIC_TX},
     {"rx_pause_ctrl_phy", NIC_PAUSE_FRAMES, NIC_RX},
     {"tx_pause_ctrl_phy", NIC_PAUSE_FRAMES, NIC_TX},
-    {"rx_prio#_pause_duration", NIC_PAUSE_TIME, NIC_RX},
-    {"tx_prio#_pause_duration", NIC_PAUSE_TIME, NIC_TX},
-    {"rx_prio#_pause_transition", NIC_PAUSE_TRANSITIONS, NIC_RX},
+    {"rx_prio[0-7]_pause_duration", NIC_PAUSE_TIME, NIC_RX},
+    {"tx_prio[0-7]_pause_duration", NIC_PAUSE_TIME, NIC_TX},
+    {"rx_prio[0-7]_pause_transition", NIC_PAUSE_TRANSITIONS, NIC_RX},
     {"tx_pause_storm_error_events", NIC_PAUSE_STORMS, NIC_TX},
-    {"rx_prio#_marked", NIC_ECN_MARKS, NIC_RX},
-    {"rx_prio#_discards", NIC_DROPS, NIC_RX},
+    {"rx_prio[0-7]_marked", NIC_ECN_MARKS, NIC_RX},
+    {"rx_prio[0-7]_discards", NIC_DROPS, NIC_RX},
     {"rx_discards_phy", NIC_DROPS, NIC_RX},
     {"tx_discards_phy", NIC_DROPS, NIC_TX},
     {"rx_crc_errors_phy", NIC_ERRORS, NIC_RX},
@@ -79,8 +80,10 @@ const struct nic_counter *nic_find(const struct nic_counters *counters, const ch
 }
 
 static void add(struct nic_counters *counters, const struct known *known, const char *name,
-                int priority, uint64_t value)
+                uint64_t value)
 {
+    const char *digit = strpbrk(name, "01234567"); /* only a priority puts one in these names */
+    int priority = digit ? *digit - '0' : NIC_NO_PRIORITY;
     struct nic_counter *counter = &counters->items[counters->count];
 
     if (counters->count == NIC_COUNTERS_MAX || nic_find(counters, name))
@@ -100,7 +103,7 @@ static void read_folder(const char *root, const char *folder, const struct known
 
         if (read_line(text, sizeof(text), "%s/class/%s/%s", root, folder, known[i].name) == 0 &&
             parse_number(text, 0, UINT64_MAX, &value, &ignored) == 0)
-            add(counters, &known[i], known[i].name, NIC_NO_PRIORITY, value);
+            add(counters, &known[i], known[i].name, value);
     }
 }
 
@@ -114,25 +117,11 @@ void nic_read_port(const struct nic_source *source, const char *device, unsigned
                 port_counters, ARRAY_SIZE(port_counters), ret_counters);
 }
 
-static bool matches(const char *pattern, const char *name, int *ret_priority)
-{
-    *ret_priority = NIC_NO_PRIORITY;
-    for (; *pattern; pattern++, name++) {
-        if (*pattern == '#' && *name >= '0' && *name <= '7')
-            *ret_priority = *name - '0';
-        else if (*pattern == '#' || *pattern != *name)
-            return false;
-    }
-    return !*name;
-}
-
 static void on_statistic(void *context, const char *name, uint64_t value)
 {
     for (size_t i = 0; i < ARRAY_SIZE(ethtool_counters); i++) {
-        int priority;
-
-        if (matches(ethtool_counters[i].name, name, &priority))
-            add(context, &ethtool_counters[i], name, priority, value);
+        if (fnmatch(ethtool_counters[i].name, name, 0) == 0)
+            add(context, &ethtool_counters[i], name, value);
     }
 }
 

@@ -58,32 +58,24 @@ static int read_statistics(const char *netdev, uint32_t count, char *room, nic_s
     return error;
 }
 
-/* Mapped once, since little of it is ever touched. In the heap it would wander and leave holes. */
-static int read_in_shared_room(const char *netdev, uint32_t count, nic_statistic_fn *each,
-                               void *context)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static char *room;
-    int error;
-
-    if (count > STATISTICS_ROOM / 2)
-        return -E2BIG;
-    pthread_mutex_lock(&lock);
-    if (!room)
-        room = pages_allocate(NAMES_ROOM + VALUES_ROOM);
-    error = room ? read_statistics(netdev, count, room, each, context) : -ENOMEM;
-    pthread_mutex_unlock(&lock);
-    return error;
-}
-
 static int host_statistics(const char *netdev, nic_statistic_fn *each, void *context)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    /* Mapped once, since little of it is touched. In the heap it would wander and leave holes. */
+    static char *room;
     struct ethtool_drvinfo driver = {.cmd = ETHTOOL_GDRVINFO};
     int error = nic_ethtool(netdev, &driver);
 
     if (error < 0 || driver.n_stats == 0)
         return error;
-    return read_in_shared_room(netdev, driver.n_stats, each, context);
+    if (driver.n_stats > STATISTICS_ROOM / 2)
+        return -E2BIG;
+    pthread_mutex_lock(&lock);
+    if (!room)
+        room = pages_allocate(NAMES_ROOM + VALUES_ROOM);
+    error = room ? read_statistics(netdev, driver.n_stats, room, each, context) : -ENOMEM;
+    pthread_mutex_unlock(&lock);
+    return error;
 }
 
 /* Connecting a datagram socket chooses a route and sends nothing. */
