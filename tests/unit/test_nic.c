@@ -323,6 +323,19 @@ static void a_hung_read_is_not_repeated_and_its_figures_expire(void **state)
     assert_string_equal(description(), "");
 }
 
+static void a_path_may_go_while_it_is_looked_up(void **state)
+{
+    (void)state;
+    host.hung = true;
+    pass(1);
+    host.has_path = false;
+    pass(2);
+    host.hung = false;
+    pass(2);
+    assert_null(nic_watch_location(host.watch, &rdma));
+    assert_false(page_has("nvpath_nic"));
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -335,6 +348,7 @@ int main(void)
         CASE(a_storm_must_last_and_is_announced_sparingly),
         CASE(reads_seldom_when_idle_and_never_without_paths),
         CASE(a_hung_read_is_not_repeated_and_its_figures_expire),
+        CASE(a_path_may_go_while_it_is_looked_up),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

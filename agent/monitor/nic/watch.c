@@ -13,7 +13,6 @@
 #define STALE_AFTER (30 * SEC)
 #define RELOCATE_AFTER (30 * SEC)
 #define LOCATE_RETRY (5 * SEC)
-#define SEARCH_SIZE 64
 
 /* One way out of this host, shared by all paths that take it. */
 struct track {
@@ -27,8 +26,7 @@ struct track {
 
 struct port {
     struct link link;
-    struct nic_watch *watch; /* NULL once it has been let go during a read */
-    const struct nic_source *source;
+    struct nic_watch *watch;
     char device[RDMA_NAME_SIZE];
     unsigned number; /* 0 for a net device */
     char name[RDMA_NAME_SIZE + 16];
@@ -39,29 +37,34 @@ struct port {
     struct nic_trend trend;
 };
 
-/* Its own copy of everything, as tracks may go while it runs. */
-struct search {
-    struct job job;
-    struct nic_watch *watch; /* NULL once that is freed */
-    const struct nic_source *source;
-    size_t count;
-    struct {
-        struct endpoint endpoint;
-        struct nic_location location;
-        int error;
-    } items[SEARCH_SIZE];
-};
-
+/* A track or a port stays while a helper thread works on it, and so does the watch. */
 struct nic_watch {
     struct nic_watch_params params;
+    unsigned references; /* the owner's, and one for each job */
+    bool closed;
     struct timer timer;
     struct link tracks;
     void *track_tree;
     struct link ports;
-    struct search *search;
     uint64_t activity;
     uint64_t active_until;
+
+    /* One track at a time, so that a silent name server costs one thread. */
+    struct track *sought; /* or NULL */
+    struct job search;
+    struct nic_location found;
+    int search_error;
 };
+
+static void release(struct nic_watch *watch)
+{
+    if (--watch->references > 0)
+        return;
+    tdestroy(watch->track_tree, free);
+    list_each_safe (at, &watch->ports)
+        free(container_of(at, struct port, link));
+    free(watch);
+}
 
 static int compare_ways(const void *left, const void *right)
 {
@@ -79,13 +82,6 @@ static struct track *find_track(const struct nic_watch *watch, const struct endp
     struct track **found = tfind(endpoint, &watch->track_tree, compare_ways);
 
     return found ? *found : NULL;
-}
-
-static void drop_track(struct nic_watch *watch, struct track *track)
-{
-    tdelete(track, &watch->track_tree, compare_ways);
-    list_remove(&track->link);
-    free(track);
 }
 
 void nic_watch_want(struct nic_watch *watch, const struct endpoint *endpoint)
@@ -109,11 +105,12 @@ void nic_watch_want(struct nic_watch *watch, const struct endpoint *endpoint)
 static void read_port(struct job *job)
 {
     struct port *port = container_of(job, struct port, job);
+    const struct nic_source *source = port->watch->params.source;
 
     if (port->number)
-        nic_read_port(port->source, port->device, port->number, &port->fresh);
+        nic_read_port(source, port->device, port->number, &port->fresh);
     else
-        nic_read_link(port->source, port->device, &port->fresh);
+        nic_read_link(source, port->device, &port->fresh);
 }
 
 static void on_port_read(struct task *task)
@@ -122,28 +119,18 @@ static void on_port_read(struct task *task)
     struct nic_watch *watch = port->watch;
     struct cause storm;
 
-    if (!watch) {
-        free(port);
-        return;
-    }
     port->reading = false;
-    if (nic_trend_add(&port->trend, port->device, &port->fresh, loop_now(watch->params.control),
-                      &storm))
+    if (!watch->closed && nic_trend_add(&port->trend, port->device, &port->fresh,
+                                        loop_now(watch->params.control), &storm))
         watch->params.pause_storm(watch->params.context, storm.text);
+    release(watch);
 }
 
 static void start_reading(struct port *port)
 {
     port->reading = true;
+    port->watch->references++;
     loop_offload(port->watch->params.control, &port->job, read_port, on_port_read);
-}
-
-static void drop_port(struct port *port)
-{
-    list_remove(&port->link);
-    port->watch = NULL;
-    if (!port->reading)
-        free(port);
 }
 
 static bool port_is(const struct port *port, const char *device, unsigned number)
@@ -166,7 +153,6 @@ static void want_port(struct nic_watch *watch, const char *device, unsigned numb
     if (!port)
         return;
     port->watch = watch;
-    port->source = watch->params.source;
     port->number = number;
     port->wanted = true;
     snprintf(port->device, sizeof(port->device), "%s", device);
@@ -185,12 +171,11 @@ static void want_ports(struct nic_watch *watch, const struct nic_location *locat
 
 static void run_search(struct job *job)
 {
-    struct search *search = container_of(job, struct search, job);
-    struct cause cause;
+    struct nic_watch *watch = container_of(job, struct nic_watch, search);
+    struct cause ignored;
 
-    for (size_t i = 0; i < search->count; i++)
-        search->items[i].error = nic_locate(search->source, &search->items[i].endpoint,
-                                            &search->items[i].location, &cause);
+    watch->search_error =
+        nic_locate(watch->params.source, &watch->sought->endpoint, &watch->found, &ignored);
 }
 
 /* A port that goes down loses its route and its GIDs just when its counters are of interest. */
@@ -207,48 +192,35 @@ static void settle(struct nic_watch *watch, struct track *track, const struct ni
     want_ports(watch, found);
 }
 
+static void search_next(struct nic_watch *watch);
+
 static void on_searched(struct task *task)
 {
-    struct search *search = container_of(task, struct search, job.done);
-    struct nic_watch *watch = search->watch;
+    struct nic_watch *watch = container_of(task, struct nic_watch, search.done);
 
-    for (size_t i = 0; watch && i < search->count; i++) {
-        struct track *track = find_track(watch, &search->items[i].endpoint);
-
-        if (track)
-            settle(watch, track, search->items[i].error < 0 ? NULL : &search->items[i].location);
+    if (!watch->closed) {
+        settle(watch, watch->sought, watch->search_error < 0 ? NULL : &watch->found);
+        search_next(watch);
     }
-    if (watch)
-        watch->search = NULL;
-    free(search);
+    release(watch);
 }
 
-static void start_search(struct nic_watch *watch, uint64_t now)
+static void search_next(struct nic_watch *watch)
 {
-    struct search *search = NULL;
-    struct link taken;
+    uint64_t now = loop_now(watch->params.control);
 
-    list_init(&taken);
-    list_each_safe (at, &watch->tracks) {
-        const struct track *track = container_of(at, struct track, link);
+    watch->sought = NULL;
+    list_each (at, &watch->tracks) {
+        struct track *track = container_of(at, struct track, link);
 
         if (track->locate_at > now)
             continue;
-        search = search ? search : calloc(1, sizeof(*search));
-        if (!search || search->count == SEARCH_SIZE)
-            break;
-        search->items[search->count++].endpoint = track->endpoint;
-        list_move(&taken, at);
-    }
-    if (!search)
+        list_move(&watch->tracks, at); /* to the back, so that each gets its turn */
+        watch->sought = track;
+        watch->references++;
+        loop_offload(watch->params.control, &watch->search, run_search, on_searched);
         return;
-    /* To the back, so that each gets its turn. */
-    while (!list_empty(&taken))
-        list_move(&watch->tracks, taken.next);
-    search->watch = watch;
-    search->source = watch->params.source;
-    watch->search = search;
-    loop_offload(watch->params.control, &search->job, run_search, on_searched);
+    }
 }
 
 static void review_tracks(struct nic_watch *watch)
@@ -256,12 +228,14 @@ static void review_tracks(struct nic_watch *watch)
     list_each_safe (at, &watch->tracks) {
         struct track *track = container_of(at, struct track, link);
 
-        if (!track->wanted) {
-            drop_track(watch, track);
-            continue;
+        if (track->wanted) {
+            track->wanted = false;
+            want_ports(watch, &track->location);
+        } else if (track != watch->sought) {
+            tdelete(track, &watch->track_tree, compare_ways);
+            list_remove(at);
+            free(track);
         }
-        track->wanted = false;
-        want_ports(watch, &track->location);
     }
 }
 
@@ -281,14 +255,18 @@ static void on_tick(struct timer *timer)
     list_each_safe (at, &watch->ports) {
         struct port *port = container_of(at, struct port, link);
 
-        if (!port->wanted)
-            drop_port(port);
-        else if (!port->reading && (now < watch->active_until || !port->trend.step_count ||
-                                    now + TICK / 2 >= port->trend.read_at + IDLE_INTERVAL))
+        if (port->reading)
+            continue;
+        if (!port->wanted) {
+            list_remove(at);
+            free(port);
+        } else if (now < watch->active_until || !port->trend.step_count ||
+                   now + TICK / 2 >= port->trend.read_at + IDLE_INTERVAL) {
             start_reading(port);
+        }
     }
-    if (!watch->search)
-        start_search(watch, now);
+    if (!watch->sought)
+        search_next(watch);
     loop_timer_set(watch->params.control, timer, now + TICK);
 }
 
@@ -299,6 +277,7 @@ int nic_watch_create(const struct nic_watch_params *params, struct nic_watch **r
     if (!watch)
         return -ENOMEM;
     watch->params = *params;
+    watch->references = 1;
     list_init(&watch->tracks);
     list_init(&watch->ports);
     timer_init(&watch->timer, on_tick);
@@ -312,13 +291,8 @@ void nic_watch_free(struct nic_watch *watch)
     if (!watch)
         return;
     timer_stop(&watch->timer);
-    if (watch->search)
-        watch->search->watch = NULL;
-    list_each_safe (at, &watch->tracks)
-        drop_track(watch, container_of(at, struct track, link));
-    list_each_safe (at, &watch->ports)
-        drop_port(container_of(at, struct port, link));
-    free(watch);
+    watch->closed = true;
+    release(watch);
 }
 
 const struct nic_location *nic_watch_location(const struct nic_watch *watch,
