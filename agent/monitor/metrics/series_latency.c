@@ -28,22 +28,12 @@ static const struct family drifts[] = {
 };
 
 /* 15 ms is here because the shipped alert on write latency turns on it. */
-static const struct {
-    const char *label;
-    uint64_t latency;
-} bounds[] = {
-    {"2.5e-05", 25 * USEC},  {"5e-05", 50 * USEC},    {"0.0001", 100 * USEC},
-    {"0.00015", 150 * USEC}, {"0.00025", 250 * USEC}, {"0.0005", 500 * USEC},
-    {"0.001", MSEC},         {"0.0025", 2500 * USEC}, {"0.005", 5 * MSEC},
-    {"0.01", 10 * MSEC},     {"0.015", 15 * MSEC},    {"0.025", 25 * MSEC},
-    {"0.1", 100 * MSEC},     {"0.25", 250 * MSEC},    {"1", SEC},
-    {"10", 10 * SEC},
+static const uint64_t bounds[] = {
+    25 * USEC, 50 * USEC, 100 * USEC, 150 * USEC, 250 * USEC, 500 * USEC, MSEC, 2500 * USEC,
+    5 * MSEC,  10 * MSEC, 15 * MSEC,  25 * MSEC,  100 * MSEC, 250 * MSEC, SEC,  10 * SEC,
 };
 
-static const struct {
-    const char *label;
-    double quantile;
-} percentiles[] = {{"50", 0.5}, {"95", 0.95}, {"99", 0.99}, {"99.9", 0.999}};
+static const double quantiles[] = {0.5, 0.95, 0.99, 0.999};
 
 static void add_bucket(struct page *page, const struct family *family, const char *labels,
                        const char *bound, uint64_t count)
@@ -60,17 +50,17 @@ void series_of_latency(struct page *page, enum latency_scope scope, const char *
     int64_t drift;
 
     for (size_t i = 0; i < ARRAY_SIZE(bounds); i++)
-        add_bucket(page, family, labels, bounds[i].label,
-                   histogram_count_under(total, bounds[i].latency));
+        add_bucket(page, family, labels, phrase("%g", (double)bounds[i] / SEC).text,
+                   histogram_count_under(total, bounds[i]));
     add_bucket(page, family, labels, "+Inf", total->count);
     page_sample(page, family, "_sum", labels, phrase("%.15g", (double)total->sum / SEC).text);
     page_sample(page, family, "_count", labels, phrase("%" PRIu64, total->count).text);
 
     window_recent(window, total, &recent);
-    for (size_t i = 0; i < ARRAY_SIZE(percentiles) && recent.count; i++)
+    for (size_t i = 0; i < ARRAY_SIZE(quantiles) && recent.count; i++)
         page_real(page, &recents[scope],
-                  labels_and(labels, "percentile", percentiles[i].label).text,
-                  (double)histogram_quantile(&recent, percentiles[i].quantile) / SEC);
+                  labels_and(labels, "percentile", phrase("%g", quantiles[i] * 100).text).text,
+                  (double)histogram_quantile(&recent, quantiles[i]) / SEC);
     if (window_drift(window, &drift))
         page_real(page, &drifts[scope], labels, (double)drift / SEC);
 }
