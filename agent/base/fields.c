@@ -1,5 +1,6 @@
 #include "agent/base/fields.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,6 +35,23 @@ json_object *field_of_type(json_object *object, const char *name, json_type type
 
     if (!json_object_object_get_ex(object, name, &value) || !json_object_is_type(value, type))
         return NULL;
+    return value;
+}
+
+json_object *json_parse_strict(const char *text, size_t size, int depth)
+{
+    json_tokener *tokener = size <= INT_MAX ? json_tokener_new_ex(depth) : NULL;
+    json_object *value;
+
+    if (!tokener)
+        return NULL;
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    value = json_tokener_parse_ex(tokener, text, (int)size);
+    if (json_tokener_get_parse_end(tokener) != size) {
+        json_object_put(value);
+        value = NULL;
+    }
+    json_tokener_free(tokener);
     return value;
 }
 

@@ -13,6 +13,9 @@ void field_add_flag(json_object *object, const char *name, bool value);
 /* Null for NULL or empty text. */
 void field_add_text(json_object *object, const char *name, const char *text);
 
+/* NULL unless all `size` bytes are valid JSON, nested at most `depth` deep. */
+json_object *json_parse_strict(const char *text, size_t size, int depth);
+
 /*
  * For a large value that is kept only to be written out again: a stand-in that prints the same, in
  * the memory of its text, and cannot be looked into. Short of memory, it is `value` itself.

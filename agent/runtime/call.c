@@ -1,7 +1,6 @@
 #include "agent/runtime/call.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -114,23 +113,6 @@ uint64_t call_number(const struct call *call, const char *name, uint64_t otherwi
     return field_number(call->request, name, &number) ? number : otherwise;
 }
 
-static json_object *parse_request(const char *text, size_t size)
-{
-    json_tokener *tokener = size <= INT_MAX ? json_tokener_new_ex(REQUEST_DEPTH_MAX) : NULL;
-    json_object *request;
-
-    if (!tokener)
-        return NULL;
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    request = json_tokener_parse_ex(tokener, text, (int)size);
-    if (json_tokener_get_parse_end(tokener) != size) {
-        json_object_put(request);
-        request = NULL;
-    }
-    json_tokener_free(tokener);
-    return request;
-}
-
 int call_parse(const char *text, size_t size, call_answer_fn *answer, void *context,
                struct call **ret_call, struct cause *cause)
 {
@@ -138,7 +120,7 @@ int call_parse(const char *text, size_t size, call_answer_fn *answer, void *cont
 
     if (!call)
         return cause_set(cause, -ENOMEM, "nvpathd is out of memory.");
-    *call = (struct call){parse_request(text, size), answer, context};
+    *call = (struct call){json_parse_strict(text, size, REQUEST_DEPTH_MAX), answer, context};
     if (!call_string(call, "command")) {
         json_object_put(call->request);
         free(call);

@@ -98,19 +98,6 @@ int file_replace(const char *path, const void *data, size_t size, struct cause *
     return 0;
 }
 
-static json_object *parse_whole(const char *text, size_t size)
-{
-    json_tokener *tokener = json_tokener_new();
-    json_object *object;
-
-    if (!tokener)
-        return NULL;
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    object = strlen(text) == size ? json_tokener_parse_ex(tokener, text, (int)size + 1) : NULL;
-    json_tokener_free(tokener);
-    return object;
-}
-
 int file_read_json(const char *path, int newest, json_object **ret_object, struct cause *cause)
 {
     json_object *object;
@@ -121,7 +108,7 @@ int file_read_json(const char *path, int newest, json_object **ret_object, struc
 
     if (error || !text)
         return error;
-    object = parse_whole(text, size);
+    object = json_parse_strict(text, size, JSON_TOKENER_DEFAULT_DEPTH);
     free(text);
     version = json_object_get_int64(field_of_type(object, "version", json_type_int));
     if (version >= 1 && version <= newest) {
