@@ -18,8 +18,7 @@ struct runtime {
     struct loops loops;
     struct helpers *helpers;
     struct event_base *base;
-    struct event *wake; /* both only end the wait; the work is done by loop_turn() */
-    struct event *alarm;
+    struct event *wake; /* ends the wait, for mail or a timer; loop_turn() does the work */
     int wake_fd;
     uint64_t random;
     bool quitting;
@@ -116,12 +115,10 @@ static int open_control_loop(struct runtime *runtime, struct cause *cause)
         runtime->base = event_base_new_with_config(config);
         event_config_free(config);
     }
-    if (runtime->base) {
+    if (runtime->base)
         runtime->wake =
             event_new(runtime->base, runtime->wake_fd, EV_READ | EV_PERSIST, on_wake, NULL);
-        runtime->alarm = evtimer_new(runtime->base, on_wake, NULL);
-    }
-    if (!runtime->wake || !runtime->alarm || event_add(runtime->wake, NULL) < 0)
+    if (!runtime->wake || event_add(runtime->wake, NULL) < 0)
         return cause_set(cause, -ENOMEM,
                          "cannot set up the event loop: out of memory or file descriptors");
     return 0;
@@ -209,8 +206,6 @@ void runtime_free(struct runtime *runtime)
         worker_free(runtime->loops.workers[i]);
     if (runtime->helpers)
         helpers_release(runtime->helpers);
-    if (runtime->alarm)
-        event_free(runtime->alarm);
     if (runtime->wake)
         event_free(runtime->wake);
     if (runtime->base)
@@ -237,9 +232,9 @@ static void set_alarm(struct runtime *runtime, uint64_t due)
     struct timeval span = timeval_of(due > now ? due - now + USEC : 0);
 
     if (due == NEVER)
-        evtimer_del(runtime->alarm);
+        event_remove_timer(runtime->wake);
     else
-        evtimer_add(runtime->alarm, &span);
+        event_add(runtime->wake, &span);
 }
 
 void runtime_run(struct runtime *runtime)
