@@ -58,7 +58,6 @@ struct latency_monitor {
         char paths[LATMON_FILES][PATH_MAX];
         struct baseline learned;
         struct learner learner;
-        json_object *decisions;
         json_object *last_rollback;
         uint64_t maintenance_end;
         struct cause problems[LATMON_FILES];
@@ -74,8 +73,7 @@ static inline uint64_t wall_seconds(void)
     return wall_clock() / SEC;
 }
 
-void latmon_load_files(struct latency_monitor *latmon, const char *directory);
-/* The end of that, also when the latency monitor is stopping. */
+/* The end of latmon_open(), also when the latency monitor is stopping. */
 void latmon_loaded(struct latency_monitor *latmon);
 void latmon_save_baseline(struct latency_monitor *latmon);
 void latmon_save_decisions(struct latency_monitor *latmon, saved_fn *done);

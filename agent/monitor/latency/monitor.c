@@ -180,12 +180,6 @@ int latmon_create(const struct latmon_params *params, struct latency_monitor **r
     return 0;
 }
 
-void latmon_open(struct latency_monitor *latmon, const char *directory)
-{
-    latmon->state = LATMON_LOADING;
-    latmon_load_files(latmon, directory);
-}
-
 void latmon_loaded(struct latency_monitor *latmon)
 {
     latmon->state = LATMON_WATCHING;

@@ -10,12 +10,6 @@
 #define SET_ASIDE ".unreadable"
 #define MAINTENANCE_SECONDS_MAX (NEVER / SEC / 2)
 
-static const char *const file_names[LATMON_FILES] = {
-    [FILE_BASELINE] = "baseline.json",
-    [FILE_DECISIONS] = "decisions.json",
-    [FILE_HISTORY] = "history.bin",
-};
-
 static int read_baseline(struct latency_monitor *latmon, const char *path, struct cause *cause)
 {
     json_object *object;
@@ -27,13 +21,6 @@ static int read_baseline(struct latency_monitor *latmon, const char *path, struc
         r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
     json_object_put(object);
     return r;
-}
-
-static json_object *pack_each(json_object *array)
-{
-    for (size_t i = 0; i < json_object_array_length(array); i++)
-        json_object_array_put_idx(array, i, json_pack(json_object_array_get_idx(array, i)));
-    return json_object_get(array);
 }
 
 static int read_decisions(struct latency_monitor *latmon, const char *path, struct cause *cause)
@@ -49,7 +36,9 @@ static int read_decisions(struct latency_monitor *latmon, const char *path, stru
         /* An empty array has no such item. */
         latmon->loading.last_rollback =
             summarise_rollback(get_item(object, "decisions", get_count(object, "decisions") - 1));
-        latmon->loading.decisions = pack_each(decisions);
+        for (size_t i = 0; i < json_object_array_length(decisions); i++)
+            json_object_array_add(latmon->decisions,
+                                  json_pack(json_object_array_get_idx(decisions, i)));
     } else {
         r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
     }
@@ -57,7 +46,6 @@ static int read_decisions(struct latency_monitor *latmon, const char *path, stru
     return r;
 }
 
-/* Nothing else touches the history before the latency monitor is watching. */
 static int read_history(struct latency_monitor *latmon, const char *path, struct cause *cause)
 {
     struct cause why;
@@ -72,21 +60,25 @@ static int read_history(struct latency_monitor *latmon, const char *path, struct
     return r < 0 ? cause_set(cause, r, "cannot use %s: %s", path, why.text) : 0;
 }
 
+static const struct {
+    const char *name;
+    int (*read)(struct latency_monitor *latmon, const char *path, struct cause *cause);
+} files[LATMON_FILES] = {
+    [FILE_BASELINE] = {"baseline.json", read_baseline},
+    [FILE_DECISIONS] = {"decisions.json", read_decisions},
+    [FILE_HISTORY] = {"history.bin", read_history},
+};
+
+/* Nothing else touches the history and the decisions before the latency monitor is watching. */
 static void load_work(struct job *job)
 {
-    static int (*const readers[LATMON_FILES])(struct latency_monitor *, const char *,
-                                              struct cause *) = {
-        [FILE_BASELINE] = read_baseline,
-        [FILE_DECISIONS] = read_decisions,
-        [FILE_HISTORY] = read_history,
-    };
     struct latency_monitor *latmon = container_of(job, struct latency_monitor, loading.job);
 
     for (unsigned file = 0; file < LATMON_FILES; file++) {
         const char *path = latmon->loading.paths[file];
         struct cause *problem = &latmon->loading.problems[file];
         char aside[PATH_MAX + sizeof(SET_ASIDE)];
-        int r = readers[file](latmon, path, problem);
+        int r = files[file].read(latmon, path, problem);
 
         problem->error = r == -ENOENT ? 0 : r;
         if (!problem->error)
@@ -121,10 +113,6 @@ static void load_done(struct task *task)
         open_saver(latmon, file);
     rollback_restore(latmon->policy, &latmon->loading.learned, &latmon->loading.learner);
     latmon->learning_saved = latmon->policy->learner.elapsed;
-    if (latmon->loading.decisions) {
-        json_object_put(latmon->decisions);
-        latmon->decisions = latmon->loading.decisions;
-    }
     latmon->last_rollback = latmon->loading.last_rollback;
     if (end > now)
         sampler_maintain(latmon->sampler, loop_now(latmon->control) +
@@ -132,10 +120,11 @@ static void load_done(struct task *task)
     latmon_loaded(latmon);
 }
 
-void latmon_load_files(struct latency_monitor *latmon, const char *directory)
+void latmon_open(struct latency_monitor *latmon, const char *directory)
 {
+    latmon->state = LATMON_LOADING;
     for (unsigned file = 0; file < LATMON_FILES; file++)
-        snprintf(latmon->loading.paths[file], PATH_MAX, "%s/%s", directory, file_names[file]);
+        snprintf(latmon->loading.paths[file], PATH_MAX, "%s/%s", directory, files[file].name);
     loop_offload(latmon->control, &latmon->loading.job, load_work, load_done);
 }
 
