@@ -15,13 +15,12 @@ struct helpers {
     unsigned threads;
     unsigned busy;
     bool closed;
-    bool released;
 };
 
 /* The last one out frees the pool, since a stuck job may outlive its owner. */
 static void unlock_and_leave(struct helpers *helpers)
 {
-    bool last = helpers->released && helpers->threads == 0;
+    bool last = helpers->closed && helpers->threads == 0;
 
     pthread_mutex_unlock(&helpers->lock);
     if (!last)
@@ -112,7 +111,7 @@ int helpers_create(uint64_t spare_lifetime, struct helpers **ret_helpers)
     error = add_thread(helpers);
     pthread_mutex_unlock(&helpers->lock);
     if (error) {
-        helpers_release(helpers);
+        helpers_close(helpers);
         return error;
     }
     *ret_helpers = helpers;
@@ -122,14 +121,12 @@ int helpers_create(uint64_t spare_lifetime, struct helpers **ret_helpers)
 void helpers_run(struct helpers *helpers, struct job *job)
 {
     pthread_mutex_lock(&helpers->lock);
-    if (!helpers->closed) {
-        list_append(&helpers->jobs, &job->link);
-        helpers->queued++;
-        /* If this fails, the job waits for the next thread that comes free. */
-        if (helpers->queued > helpers->threads - helpers->busy)
-            add_thread(helpers);
-        pthread_cond_signal(&helpers->changed);
-    }
+    list_append(&helpers->jobs, &job->link);
+    helpers->queued++;
+    /* If this fails, the job waits for the next thread that comes free. */
+    if (helpers->queued > helpers->threads - helpers->busy)
+        add_thread(helpers);
+    pthread_cond_signal(&helpers->changed);
     pthread_mutex_unlock(&helpers->lock);
 }
 
@@ -148,12 +145,5 @@ void helpers_close(struct helpers *helpers)
     pthread_mutex_lock(&helpers->lock);
     helpers->closed = true;
     pthread_cond_broadcast(&helpers->changed);
-    pthread_mutex_unlock(&helpers->lock);
-}
-
-void helpers_release(struct helpers *helpers)
-{
-    pthread_mutex_lock(&helpers->lock);
-    helpers->released = true;
     unlock_and_leave(helpers);
 }

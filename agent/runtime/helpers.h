@@ -11,7 +11,5 @@ int helpers_create(uint64_t spare_lifetime, struct helpers **ret_helpers);
 void helpers_run(struct helpers *helpers, struct job *job);
 /* True once every job has ended and its `done` is posted. */
 bool helpers_are_idle(struct helpers *helpers);
-/* Does not wait for running jobs. No `done` is posted after this. */
+/* Once nothing can call helpers_run(). Does not wait for running jobs, and posts no more `done`. */
 void helpers_close(struct helpers *helpers);
-/* After helpers_close(), once nothing can call helpers_run(). */
-void helpers_release(struct helpers *helpers);

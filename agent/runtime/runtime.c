@@ -196,16 +196,14 @@ void runtime_free(struct runtime *runtime)
 
     if (!runtime)
         return;
-    if (runtime->helpers)
-        helpers_close(runtime->helpers);
     for (unsigned i = 0; i < runtime->loops.worker_count; i++)
         stopped &= worker_stop(runtime->loops.workers[i]);
     if (!stopped)
         return; /* a stuck worker may yet post to any loop */
+    if (runtime->helpers)
+        helpers_close(runtime->helpers);
     for (unsigned i = 0; i < runtime->loops.worker_count; i++)
         worker_free(runtime->loops.workers[i]);
-    if (runtime->helpers)
-        helpers_release(runtime->helpers);
     if (runtime->wake)
         event_free(runtime->wake);
     if (runtime->base)

@@ -426,7 +426,6 @@ static void a_trickle_of_jobs_does_not_keep_the_threads_of_a_burst(void **state)
     }
     assert_true(monotonic_now() < given_up);
     helpers_close(helpers);
-    helpers_release(helpers);
 }
 
 static void dawdle(struct job *job)
