@@ -1,9 +1,11 @@
+#include "agent/ctl/doctor/adapter.h"
+
 #include <inttypes.h>
+#include <linux/ethtool.h>
 
 #include "agent/base/phrase.h"
 #include "agent/base/text.h"
-#include "agent/ctl/doctor/adapter.h"
-#include "agent/ctl/doctor/attribute.h"
+#include "agent/runtime/files.h"
 
 #define BUSY_PAUSES_PER_SECOND 100
 /* Fewer since boot say nothing about how congestion is handled. */
@@ -12,13 +14,51 @@
 #define ASK_THE_SWITCH "see the switch port's counters"
 #define NOT_FOR_RDMA "; RDMA does not depend on it"
 
-void adapter_judge_driver(const struct adapter_facts *facts, const struct findings *findings)
+void adapter_count(const struct doctor_source *source, struct adapter_facts *facts)
 {
-    if (facts->driver[0])
-        find(findings, "driver", RESULT_PASS, NULL, "%s %s, firmware %s", facts->driver,
-             facts->driver_version, facts->firmware[0] ? facts->firmware : "not reported");
-    else
+    struct adapter_counters before = facts->totals;
+
+    nic_read_link(source->nic, facts->link, &facts->totals.link);
+    if (facts->device[0])
+        nic_read_port(source->nic, facts->device, facts->port, &facts->totals.port);
+    facts->totals.time = source->now();
+    nic_growth(&before.link, &facts->totals.link, &facts->growth.link);
+    nic_growth(&before.port, &facts->totals.port, &facts->growth.port);
+    facts->growth.time = facts->totals.time - before.time;
+}
+
+const struct nic_counter *adapter_leader(const struct adapter_counters *counters,
+                                         enum nic_kind kind)
+{
+    const struct nic_counters *const both[] = {&counters->link, &counters->port};
+    const struct nic_counter *leader = NULL;
+
+    for (size_t i = 0; i < ARRAY_SIZE(both); i++) {
+        for (unsigned k = 0; k < both[i]->count; k++) {
+            const struct nic_counter *counter = &both[i]->items[k];
+
+            if (counter->kind == kind && (!leader || counter->value > leader->value))
+                leader = counter;
+        }
+    }
+    return leader;
+}
+
+void check_driver(const struct doctor_source *source, struct adapter_facts *facts,
+                  const struct findings *findings)
+{
+    struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
+
+    if (source->ethtool(facts->link, &info) < 0 || !info.driver[0]) {
         find(findings, "driver", RESULT_UNKNOWN, "see `ethtool -i`", "not reported");
+        return;
+    }
+    text_append(facts->driver, sizeof(facts->driver), "%.31s", info.driver);
+    if (!info.fw_version[0] && facts->device[0])
+        read_line(info.fw_version, sizeof(info.fw_version), "%s/class/infiniband/%s/fw_ver",
+                  source->nic->sysfs, facts->device);
+    find(findings, "driver", RESULT_PASS, NULL, "%s %.31s, firmware %.31s", facts->driver,
+         info.version, info.fw_version[0] ? info.fw_version : "not reported");
 }
 
 /* Pause frames a second during the sample. */
@@ -26,10 +66,10 @@ static double pause_rate(const struct adapter_facts *facts)
 {
     const struct nic_counter *pauses = adapter_leader(&facts->growth, NIC_PAUSE_FRAMES);
 
-    return pauses ? (double)pauses->value * SEC / (double)max_u64(facts->sample_time, 1) : 0;
+    return pauses ? (double)pauses->value * SEC / (double)max_u64(facts->growth.time, 1) : 0;
 }
 
-static void judge_pause_rate(const struct adapter_facts *facts, const struct findings *findings)
+static void check_pause_rate(const struct adapter_facts *facts, const struct findings *findings)
 {
     const struct nic_counter *pauses = adapter_leader(&facts->growth, NIC_PAUSE_FRAMES);
     double rate = pause_rate(facts);
@@ -48,7 +88,7 @@ static void judge_pause_rate(const struct adapter_facts *facts, const struct fin
                "congested one, and check ECN there"
              : "this host cannot take what arrives. Check the NIC's PCIe width and speed, its NUMA "
                "node and the load on memory",
-         "%.0f frames a second over %.1f s%s", rate, (double)facts->sample_time / SEC,
+         "%.0f frames a second over %.1f s%s", rate, (double)facts->growth.time / SEC,
          pauses->value ? phrase(" (%s)", pauses->name).text : "");
 }
 
@@ -61,7 +101,7 @@ static const struct nic_counter *ecn_signs(const struct adapter_counters *counte
     return marks && (!cnps || marks->value >= cnps->value) ? marks : cnps;
 }
 
-static void judge_pause_without_ecn(const struct adapter_facts *facts,
+static void check_pause_without_ecn(const struct adapter_facts *facts,
                                     const struct findings *findings)
 {
     bool now = pause_rate(facts) >= BUSY_PAUSES_PER_SECOND;
@@ -82,22 +122,33 @@ static void judge_pause_without_ecn(const struct adapter_facts *facts,
          signs->value, now ? "in the sample" : "in all");
 }
 
-static void judge_offloads(const struct adapter_facts *facts, const struct findings *findings)
+static void check_offloads(const struct doctor_source *source, const struct adapter_facts *facts,
+                           const struct findings *findings)
 {
-    static const char *const names[OFFLOADS] = {"rx", "tx", "tso", "gro", "lro"};
+    static const struct {
+        const char *name;
+        uint32_t command;
+        uint32_t bits; /* of its answer */
+        bool wanted;
+    } offloads[] = {
+        {"rx", ETHTOOL_GRXCSUM, UINT32_MAX, true},    {"tx", ETHTOOL_GTXCSUM, UINT32_MAX, true},
+        {"tso", ETHTOOL_GTSO, UINT32_MAX, true},      {"gro", ETHTOOL_GGRO, UINT32_MAX, true},
+        {"lro", ETHTOOL_GFLAGS, ETH_FLAG_LRO, false}, /* it holds packets back to merge them */
+    };
     char seen[128] = "";
     char changes[128] = "";
     bool complete = true;
 
-    for (size_t i = 0; i < OFFLOADS; i++) {
-        long state = facts->offloads[i];
-        bool wanted = i != OFFLOAD_LRO; /* which holds packets back in order to merge them */
+    for (size_t i = 0; i < ARRAY_SIZE(offloads); i++) {
+        struct ethtool_value value = {.cmd = offloads[i].command};
+        bool known = source->ethtool(facts->link, &value) >= 0;
+        bool on = value.data & offloads[i].bits;
 
-        complete &= state != ABSENT;
-        text_append(seen, sizeof(seen), "%s%s %s", i ? ", " : "", names[i],
-                    state == ABSENT ? "unknown" : (state ? "on" : "off"));
-        if (state != ABSENT && state != wanted)
-            text_append(changes, sizeof(changes), " %s %s", names[i], wanted ? "on" : "off");
+        complete &= known;
+        text_append(seen, sizeof(seen), "%s%s %s", i ? ", " : "", offloads[i].name,
+                    !known ? "unknown" : (on ? "on" : "off"));
+        if (known && on != offloads[i].wanted)
+            text_append(changes, sizeof(changes), " %s %s", offloads[i].name, on ? "off" : "on");
     }
     if (changes[0] && facts->carries_tcp)
         find(findings, "offloads", RESULT_WARN,
@@ -108,11 +159,15 @@ static void judge_offloads(const struct adapter_facts *facts, const struct findi
              "%s%s", seen, changes[0] ? NOT_FOR_RDMA : "");
 }
 
-static void judge_coalescing(const struct adapter_facts *facts, const struct findings *findings)
+static void check_coalescing(const struct doctor_source *source, const struct adapter_facts *facts,
+                             const struct findings *findings)
 {
-    bool delays = facts->adaptive || facts->rx_usecs > LONG_COALESCING_USECS;
+    struct ethtool_coalesce coalesce = {.cmd = ETHTOOL_GCOALESCE};
+    int error = source->ethtool(facts->link, &coalesce);
+    bool adaptive = coalesce.use_adaptive_rx_coalesce;
+    bool delays = adaptive || coalesce.rx_coalesce_usecs > LONG_COALESCING_USECS;
 
-    if (facts->rx_usecs == ABSENT) {
+    if (error < 0) {
         find(findings, "coalescing", RESULT_UNKNOWN, "see the adapter's own tools",
              "the driver does not report it");
         return;
@@ -122,15 +177,17 @@ static void judge_coalescing(const struct adapter_facts *facts, const struct fin
                 "adaptive-rx off rx-usecs 8`",
                 facts->link)
              .text,
-         "adaptive-rx %s, rx-usecs %ld, rx-frames %ld%s", facts->adaptive ? "on" : "off",
-         facts->rx_usecs, facts->rx_frames, delays && !facts->carries_tcp ? NOT_FOR_RDMA : "");
+         "adaptive-rx %s, rx-usecs %u, rx-frames %u%s", adaptive ? "on" : "off",
+         coalesce.rx_coalesce_usecs, coalesce.rx_max_coalesced_frames,
+         delays && !facts->carries_tcp ? NOT_FOR_RDMA : "");
 }
 
-void adapter_judge_traffic(const struct adapter_facts *facts, const struct findings *findings)
+void check_traffic(const struct doctor_source *source, const struct adapter_facts *facts,
+                   const struct findings *findings)
 {
-    judge_pause_rate(facts, findings);
+    check_pause_rate(facts, findings);
     if (facts->carries_roce)
-        judge_pause_without_ecn(facts, findings);
-    judge_offloads(facts, findings);
-    judge_coalescing(facts, findings);
+        check_pause_without_ecn(facts, findings);
+    check_offloads(source, facts, findings);
+    check_coalescing(source, facts, findings);
 }

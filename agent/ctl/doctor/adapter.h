@@ -1,26 +1,17 @@
-/* One physical port that paths use, with its settings and counters: facts, then what they mean. */
+/* One physical port that paths use, with its settings and counters. */
 #pragma once
 
 #include "agent/ctl/doctor/dcb.h"
 #include "agent/ctl/doctor/findings.h"
 
-enum offload {
-    OFFLOAD_RX_CHECKSUM,
-    OFFLOAD_TX_CHECKSUM,
-    OFFLOAD_TSO,
-    OFFLOAD_GRO,
-    OFFLOAD_LRO,
-    OFFLOADS,
-};
-
 struct adapter_counters {
     struct nic_counters link;
     struct nic_counters port;
+    uint64_t time; /* when they were read; for a growth, how long it took */
 };
 
-/* Text that cannot be read is empty, and numbers are ABSENT. */
 struct adapter_facts {
-    /* How the paths use it; set before gathering. */
+    /* How the paths use it. */
     char link[IF_NAMESIZE];
     char device[RDMA_NAME_SIZE]; /* empty without RDMA */
     unsigned port;
@@ -31,34 +22,20 @@ struct adapter_facts {
     bool uses_default_dscp;
 
     char driver[32];
-    char driver_version[32];
-    char firmware[32];
     struct dcb_facts dcb;
-    long default_tos; /* rdma_cm's */
-    long forced_tos;  /* overrides every connection's */
-    long ecn_notifies[PRIORITIES];
-    long ecn_reacts[PRIORITIES];
-    long global_pause;
-    long offloads[OFFLOADS];
-    long rx_usecs; /* with the next two */
-    long rx_frames;
-    bool adaptive;
-
     struct adapter_counters totals;
-    struct adapter_counters growth;
-    uint64_t counted_at;
-    uint64_t sample_time;
+    struct adapter_counters growth; /* between the last two counts */
 };
 
-void adapter_gather(const struct doctor_source *source, struct adapter_facts *facts);
-/* Reads the counters again, for `growth`. */
-void adapter_sample(const struct doctor_source *source, struct adapter_facts *facts);
+void adapter_count(const struct doctor_source *source, struct adapter_facts *facts);
 /* The greatest counter of this kind, since they overlap; NULL if there is none. */
 const struct nic_counter *adapter_leader(const struct adapter_counters *counters,
                                          enum nic_kind kind);
 
-void adapter_judge_driver(const struct adapter_facts *facts, const struct findings *findings);
-/* DSCP, PFC and ECN, for one that carries RoCE. */
-void adapter_judge_lossless(const struct adapter_facts *facts, const struct findings *findings);
-/* Pauses, offloads and coalescing. */
-void adapter_judge_traffic(const struct adapter_facts *facts, const struct findings *findings);
+/* In this order, after two counts. The second is for one that carries RoCE: DSCP, PFC and ECN. */
+void check_driver(const struct doctor_source *source, struct adapter_facts *facts,
+                  const struct findings *findings);
+void check_lossless(const struct doctor_source *source, struct adapter_facts *facts,
+                    const struct findings *findings);
+void check_traffic(const struct doctor_source *source, const struct adapter_facts *facts,
+                   const struct findings *findings);

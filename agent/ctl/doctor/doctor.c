@@ -5,30 +5,10 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
-#include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/ctl/doctor/adapter.h"
-#include "agent/ctl/doctor/host.h"
-#include "agent/ctl/doctor/path.h"
-#include "agent/ctl/doctor/placement.h"
+#include "agent/ctl/doctor/checks.h"
 #include "agent/state/binding.h"
-
-struct examination {
-    const struct doctor_source *source;
-    const struct doctor_request *request;
-    json_object *checks;
-    pid_t daemon;
-    struct phrase state_dir;
-    struct config *config; /* NULL if it was refused */
-    struct host_facts host;
-    struct adapter_facts *adapters;
-    size_t adapter_count;
-
-    /* Of the volume in hand. */
-    struct path_facts paths[REMOTE_PATHS_MAX];
-    size_t path_count;
-    struct discovery_facts discovered;
-};
 
 static struct findings about(const struct examination *exam, const char *group, const char *volume,
                              const char *subject)
@@ -74,8 +54,7 @@ static void examine_configuration(struct examination *exam, const struct finding
     if (config_load(file.text[0] ? file.text : NULL, &exam->config, &cause) < 0) {
         find_cause(findings, "configuration", cause.error == -EACCES ? RESULT_UNKNOWN : RESULT_FAIL,
                    &cause,
-                   cause.error == -EACCES ? "run the doctor as root"
-                                          : "correct it; no path is checked until then");
+                   cause.error == -EACCES ? AS_ROOT : "correct it; no path is checked until then");
         return;
     }
 
@@ -84,19 +63,6 @@ static void examine_configuration(struct examination *exam, const struct finding
     find(findings, "configuration", count ? RESULT_PASS : RESULT_WARN,
          "add a [volume] section, or name another file with --config", "%s has %zu volume%s",
          file.text[0] ? file.text : CONFIG_DEFAULT_FILE, count, count == 1 ? "" : "s");
-}
-
-static void examine_host(struct examination *exam)
-{
-    struct findings findings = about(exam, "host", NULL, NULL);
-    const char *daemon_nqn = get_text(exam->request->status, "hostnqn");
-
-    examine_configuration(exam, &findings);
-    examine_daemon(exam, &findings);
-    host_gather(exam->source, exam->config, exam->state_dir.text, exam->daemon, &exam->host);
-    host_judge(&exam->host, daemon_nqn, &findings);
-    if (daemon_nqn[0])
-        text_copy(exam->host.identity.nqn, sizeof(exam->host.identity.nqn), daemon_nqn);
 }
 
 static struct adapter_facts *adapter_for(struct examination *exam, const char *link)
@@ -133,7 +99,7 @@ static int note_adapters(struct examination *exam, const struct path_facts *path
             memcpy(adapter->device, location->device, sizeof(adapter->device));
             adapter->port = location->port;
         }
-        if (!path_is_roce(path))
+        if (!path->is_roce)
             continue;
         adapter->carries_roce = true;
         adapter->untagged_roce |= strcmp(location->netdev, adapter->link) == 0;
@@ -149,7 +115,7 @@ static struct probe_target target_of(const struct examination *exam,
                                      const struct volume_config *volume,
                                      const struct endpoint *endpoint)
 {
-    return (struct probe_target){*endpoint, &exam->host.identity, &volume->remote, volume->nqn,
+    return (struct probe_target){*endpoint, &exam->identity, &volume->remote, volume->nqn,
                                  volume->nsid};
 }
 
@@ -168,23 +134,23 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
 {
     struct findings findings = about(exam, "path", volume->name, controller->name);
     struct probe_target target = target_of(exam, volume, &controller->endpoint);
-    struct discovery_facts *found = &exam->discovered;
+    struct discovery_facts found;
 
-    if (exam->host.identity_state == IDENTITY_UNREADABLE) {
+    if (!exam->has_identity) {
         find(&findings, "discovery", RESULT_UNKNOWN, "see the host-nqn check",
              "not tried without this host's identity");
         return;
     }
-    exam->source->discover(&target, found);
-    if (found->trouble.error < 0)
-        find_cause(&findings, "discovery", found->count ? RESULT_WARN : RESULT_FAIL,
-                   &found->trouble, "check the discover line, and the target's log");
+    exam->source->discover(&target, &found);
+    if (found.trouble.error < 0)
+        find_cause(&findings, "discovery", found.count ? RESULT_WARN : RESULT_FAIL, &found.trouble,
+                   "check the discover line, and the target's log");
     else
-        find(&findings, "discovery", found->count ? RESULT_PASS : RESULT_FAIL,
+        find(&findings, "discovery", found.count ? RESULT_PASS : RESULT_FAIL,
              "compare `nqn` with `nvpathctl discover`, and check the subsystem's allowed hosts",
-             "it lists %zu port%s for the subsystem", found->count, found->count == 1 ? "" : "s");
-    for (size_t i = 0; i < found->count; i++) {
-        struct path_config path = {.endpoint = found->endpoints[i]};
+             "it lists %zu port%s for the subsystem", found.count, found.count == 1 ? "" : "s");
+    for (size_t i = 0; i < found.count; i++) {
+        struct path_config path = {.endpoint = found.endpoints[i]};
 
         endpoint_name(&path.endpoint, path.name);
         add_path(exam, &path);
@@ -192,63 +158,40 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
 }
 
 static void examine_path(struct examination *exam, const struct volume_config *volume,
-                         struct path_facts *path, struct expected_disk *expected)
+                         struct path_facts *path)
 {
     struct findings findings = about(exam, "path", volume->name, path->config.name);
     struct probe_target target = target_of(exam, volume, &path->config.endpoint);
 
-    path_gather(exam->source, path);
-    path->probed = exam->host.identity_state != IDENTITY_UNREADABLE;
-    if (path->probed)
+    if (exam->has_identity)
         exam->source->probe(&target, &path->probe);
-    if (namespace_id_is_empty(&expected->id))
-        *expected = (struct expected_disk){path->probe.info.id, path->config.name};
-    path_judge_link(path, &findings);
-    path_judge_target(path, expected, &findings);
-}
-
-/* A path that is a standby only warns, but some path has to serve. */
-static void judge_service(const struct examination *exam, const struct findings *findings)
-{
-    size_t tried = 0;
-    size_t working = 0;
-
-    for (size_t i = 0; i < exam->path_count; i++) {
-        tried += exam->paths[i].probed;
-        working += exam->paths[i].probe.large.count > 0;
-    }
-    if (tried == 0 && exam->host.identity_state == IDENTITY_UNREADABLE)
-        find(findings, "readable", RESULT_UNKNOWN, "see the host-nqn check", "no path was tried");
-    else
-        find(findings, "readable", working ? RESULT_PASS : RESULT_FAIL, "see each path's checks",
-             "over %zu of %zu path%s", working, tried, tried == 1 ? "" : "s");
+    if (namespace_id_is_empty(&exam->expected.id))
+        exam->expected = (struct expected_disk){path->probe.info.id, path->config.name};
+    check_link(exam->source, path, &findings);
+    check_target(exam, path, &findings);
 }
 
 static int examine_volume(struct examination *exam, const struct volume_config *volume)
 {
     struct findings findings = about(exam, "volume", volume->name, NULL);
-    struct expected_disk expected = {0};
-    struct initiator_facts initiator;
     struct binding binding;
     struct cause unbound;
 
+    exam->expected = (struct expected_disk){0};
     if (binding_find_by_address(exam->state_dir.text, volume->nqn, volume->nsid, &binding,
                                 &unbound) == 0)
-        expected.id = binding.disk.id;
+        exam->expected.id = binding.disk.id;
     exam->path_count = 0;
     for (size_t i = 0; i < volume->path_count; i++)
         add_path(exam, &volume->paths[i]);
     for (size_t i = 0; i < volume->discover_count; i++)
         examine_discovery(exam, volume, &volume->discover[i]);
     for (size_t i = 0; i < exam->path_count; i++) {
-        examine_path(exam, volume, &exam->paths[i], &expected);
+        examine_path(exam, volume, &exam->paths[i]);
         if (note_adapters(exam, &exam->paths[i]) < 0)
             return -ENOMEM;
     }
-    judge_service(exam, &findings);
-    paths_judge_together(exam->paths, exam->path_count, &findings);
-    initiator_gather(exam->source, volume, &expected.id, &initiator);
-    initiator_judge(&initiator, &findings);
+    check_volume(exam, volume, &findings);
     return 0;
 }
 
@@ -257,7 +200,7 @@ static void examine_adapters(struct examination *exam)
     bool counts_pauses = false;
 
     for (size_t i = 0; i < exam->adapter_count; i++) {
-        adapter_gather(exam->source, &exam->adapters[i]);
+        adapter_count(exam->source, &exam->adapters[i]);
         counts_pauses |= adapter_leader(&exam->adapters[i].totals, NIC_PAUSE_FRAMES) != NULL;
     }
     if (counts_pauses)
@@ -266,35 +209,22 @@ static void examine_adapters(struct examination *exam)
         struct adapter_facts *adapter = &exam->adapters[i];
         struct findings findings = about(exam, "network", NULL, adapter->link);
 
-        adapter_sample(exam->source, adapter);
-        adapter_judge_driver(adapter, &findings);
+        adapter_count(exam->source, adapter);
+        check_driver(exam->source, adapter, &findings);
         if (adapter->carries_roce)
-            adapter_judge_lossless(adapter, &findings);
-        adapter_judge_traffic(adapter, &findings);
-    }
-}
-
-static void examine_placement(const struct examination *exam)
-{
-    struct findings findings = about(exam, "placement", NULL, NULL);
-    struct machine_facts machine;
-
-    machine_gather(exam->source, exam->config, exam->daemon, &machine);
-    machine_judge(&machine, &findings);
-    for (size_t i = 0; i < exam->adapter_count; i++) {
-        struct placement_facts placement;
-
-        findings.subject = exam->adapters[i].link;
-        placement_gather(exam->source, exam->adapters[i].link, &placement);
-        placement_judge(&machine, &placement, &findings);
+            check_lossless(exam->source, adapter, &findings);
+        check_traffic(exam->source, adapter, &findings);
     }
 }
 
 static int examine(struct examination *exam, struct cause *cause)
 {
     const char *only = exam->request->volume;
+    struct findings host = about(exam, "host", NULL, NULL);
 
-    examine_host(exam);
+    examine_configuration(exam, &host);
+    examine_daemon(exam, &host);
+    check_host(exam, &host);
     if (!exam->config)
         return 0;
     if (only && !config_find_volume(exam->config, only))
@@ -308,7 +238,7 @@ static int examine(struct examination *exam, struct cause *cause)
             return cause_set(cause, -ENOMEM, "out of memory");
     }
     examine_adapters(exam);
-    examine_placement(exam);
+    check_placement(exam, about(exam, "placement", NULL, NULL));
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* One examination: gathers the facts in order, and has each judged. Blocks, and changes nothing. */
+/* One examination: runs the checks in order. Blocks, and changes nothing. */
 #pragma once
 
 #include <json-c/json.h>

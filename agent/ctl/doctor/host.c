@@ -1,57 +1,71 @@
+/* Whether this host can run nvpathd. */
+#include <ctype.h>
 #include <errno.h>
+#include <linux/capability.h>
 #include <stdlib.h>
 #include <string.h>
+#include <uuid.h>
 
-#include "agent/base/phrase.h"
-#include "agent/ctl/doctor/host.h"
+#include "agent/base/fields.h"
+#include "agent/base/text.h"
+#include "agent/config/preflight.h"
+#include "agent/ctl/doctor/attribute.h"
+#include "agent/ctl/doctor/checks.h"
+#include "agent/runtime/files.h"
 
 #define OLDEST_MAJOR 6
 #define OLDEST_MINOR 5
 #define BOOT_NEWER "boot Linux 6.5 or later"
-#define AS_ROOT "run the doctor as root"
+/* As a state directory, this has no identity to read and none can be generated in it. */
+#define NOWHERE "/dev/null"
 
 static bool is_forbidden(const struct cause *cause)
 {
     return cause->error == -EACCES || cause->error == -EPERM;
 }
 
-static void judge_kernel(const struct host_facts *facts, const struct findings *findings)
+static void check_kernel(const char *procfs, const struct cause *ublk,
+                         const struct findings *findings)
 {
+    char release[128];
     char *end;
-    unsigned long major = strtoul(facts->kernel, &end, 10);
+
+    read_line(release, sizeof(release), "%s/sys/kernel/osrelease", procfs);
+
+    unsigned long major = strtoul(release, &end, 10);
     unsigned long minor = *end == '.' ? strtoul(end + 1, NULL, 10) : 0;
 
     if (*end != '.')
         find(findings, "kernel", RESULT_UNKNOWN, "see `uname -r`; nvpath needs 6.5 or later",
              "its version cannot be read");
     else if (major > OLDEST_MAJOR || (major == OLDEST_MAJOR && minor >= OLDEST_MINOR))
-        find(findings, "kernel", RESULT_PASS, NULL, "%s", facts->kernel);
-    else if (facts->ublk.error == 0)
+        find(findings, "kernel", RESULT_PASS, NULL, "%s", release);
+    else if (ublk->error == 0)
         find(findings, "kernel", RESULT_WARN, "test it well, or " BOOT_NEWER,
-             "%s is older than 6.5, although its ublk driver has what nvpath needs", facts->kernel);
+             "%s is older than 6.5, although its ublk driver has what nvpath needs", release);
     else
-        find(findings, "kernel", RESULT_FAIL, BOOT_NEWER, "%s is too old", facts->kernel);
+        find(findings, "kernel", RESULT_FAIL, BOOT_NEWER, "%s is too old", release);
 }
 
-static void judge_io_uring(const struct host_facts *facts, const struct findings *findings)
+static void check_io_uring(const struct cause *io_uring, pid_t daemon,
+                           const struct findings *findings)
 {
-    if (facts->io_uring.error == 0)
+    if (io_uring->error == 0)
         find(findings, "io-uring", RESULT_PASS, NULL, "available");
-    else if (facts->daemon)
+    else if (daemon)
         find(findings, "io-uring", RESULT_WARN,
              "unless only this user is barred, nvpathd cannot restart: run `sysctl "
              "kernel.io_uring_disabled=0`",
-             "nvpathd has its rings, but the doctor gets none: %s",
-             strerror(-facts->io_uring.error));
+             "nvpathd has its rings, but the doctor gets none: %s", strerror(-io_uring->error));
     else
-        find_cause(findings, "io-uring", RESULT_FAIL, &facts->io_uring,
+        find_cause(findings, "io-uring", RESULT_FAIL, io_uring,
                    "check the limits on open files and memory");
 }
 
-static void judge_ublk(const struct host_facts *facts, const struct findings *findings)
+static void check_ublk(const struct cause *ublk, const struct cause *io_uring,
+                       const struct findings *findings)
 {
-    const struct cause *ublk = &facts->ublk;
-    bool needs_ring = ublk->error != -ENODEV && ublk->error == facts->io_uring.error;
+    bool needs_ring = ublk->error != -ENODEV && ublk->error == io_uring->error;
 
     if (ublk->error == 0 || ublk->error == -EOPNOTSUPP)
         find(findings, "ublk", RESULT_PASS, NULL, "the driver is loaded");
@@ -71,67 +85,94 @@ static void judge_ublk(const struct host_facts *facts, const struct findings *fi
              "the driver was not asked");
 }
 
-static void judge_memlock(const struct host_facts *facts, const struct findings *findings)
+/* The hard limit counts, since nvpathd raises its own to that. */
+static void check_memlock(const struct examination *exam, const struct findings *findings)
 {
-    const char *whose = facts->daemon ? "nvpathd" : "this shell";
-    struct phrase limit =
-        facts->memlock == NEVER ? phrase("unlimited") : size_phrase(facts->memlock);
-    bool enough = facts->may_lock_any_amount || facts->memlock >= facts->memlock_needed;
+    const char *procfs = exam->source->procfs;
+    const char *whose = exam->daemon ? "nvpathd" : "this shell";
+    struct phrase process =
+        exam->daemon ? phrase("%s/%d", procfs, exam->daemon) : phrase("%s/self", procfs);
+    char limits[128];
+    char capabilities[32];
+    char hard[32];
 
-    if (!facts->limits_known) {
+    if (!attribute_field(limits, sizeof(limits), "Max locked memory",
+                         phrase("%s/limits", process.text).text) ||
+        !attribute_field(capabilities, sizeof(capabilities),
+                         "CapEff:", phrase("%s/status", process.text).text) ||
+        sscanf(limits, "%*s %31s", hard) != 1 ||
+        (!isdigit((unsigned char)hard[0]) && strcmp(hard, "unlimited") != 0)) {
         find(findings, "memlock", RESULT_UNKNOWN, AS_ROOT, "the limits of %s cannot be read",
              whose);
         return;
     }
-    find(findings, "memlock", enough ? RESULT_PASS : RESULT_FAIL,
+
+    uint64_t limit = isdigit((unsigned char)hard[0]) ? strtoull(hard, NULL, 10) : NEVER;
+    uint64_t needed = exam->config ? preflight_locked_memory(exam->config) : 0;
+    bool exempt = strtoull(capabilities, NULL, 16) >> CAP_IPC_LOCK & 1;
+
+    find(findings, "memlock", exempt || limit >= needed ? RESULT_PASS : RESULT_FAIL,
          "set LimitMEMLOCK=infinity in the unit, run `ulimit -l unlimited`, or grant CAP_IPC_LOCK",
-         "%s for %s%s; RDMA needs %s", limit.text, whose,
-         facts->may_lock_any_amount ? ", with CAP_IPC_LOCK" : "",
-         facts->memlock_needed ? size_phrase(facts->memlock_needed).text : "none");
+         "%s for %s%s; RDMA needs %s", limit == NEVER ? "unlimited" : size_phrase(limit).text,
+         whose, exempt ? ", with CAP_IPC_LOCK" : "", needed ? size_phrase(needed).text : "none");
 }
 
-static void judge_identity(const struct host_facts *facts, const char *daemon_nqn,
-                           const struct findings *findings)
+/* Returns whether the name only stands in for one that nvpathd will generate. */
+static bool find_identity(struct examination *exam, struct cause *trouble)
 {
-    bool forbidden = is_forbidden(&facts->identity_trouble);
+    struct host_identity configured =
+        exam->config ? exam->config->agent.host : (struct host_identity){0};
+    const char *nvme_dir = exam->source->nvme_dir;
+    char stand_in[UUID_STR_LEN] = "";
+    char line[8];
+    bool kept = read_line(line, sizeof(line), "%s/host.json", exam->state_dir.text) != -ENOENT;
+    int error = config_host_identity(&configured, nvme_dir, kept ? exam->state_dir.text : NOWHERE,
+                                     &exam->identity, trouble);
 
-    if (facts->identity_state == IDENTITY_UNREADABLE)
-        find_cause(findings, "host-nqn", forbidden ? RESULT_UNKNOWN : RESULT_FAIL,
-                   &facts->identity_trouble, forbidden ? AS_ROOT : "correct the file");
-    else if (daemon_nqn[0] && strcmp(daemon_nqn, facts->identity.nqn) != 0)
+    if (error == -ENOTDIR && !kept) {
+        uuid_generate_random(configured.id);
+        uuid_unparse_lower(configured.id, stand_in);
+        error = config_host_identity(&configured, nvme_dir, NOWHERE, &exam->identity, trouble);
+    }
+    exam->has_identity = error >= 0;
+    return stand_in[0] && strstr(exam->identity.nqn, stand_in);
+}
+
+static void check_identity(struct examination *exam, const struct findings *findings)
+{
+    const char *daemon_nqn = get_text(exam->request->status, "hostnqn");
+    struct cause trouble = {0};
+    bool temporary = find_identity(exam, &trouble);
+
+    if (!exam->has_identity)
+        find_cause(findings, "host-nqn", is_forbidden(&trouble) ? RESULT_UNKNOWN : RESULT_FAIL,
+                   &trouble, is_forbidden(&trouble) ? AS_ROOT : "correct the file");
+    else if (daemon_nqn[0] && strcmp(daemon_nqn, exam->identity.nqn) != 0)
         find(findings, "host-nqn", RESULT_WARN,
              "make sure that the target allows the new name before nvpathd restarts",
              "nvpathd is %s but after a restart will be %s", daemon_nqn,
-             facts->identity_state == IDENTITY_KNOWN ? facts->identity.nqn : "a new host");
-    else if (facts->identity_state == IDENTITY_TEMPORARY)
+             temporary ? "a new host" : exam->identity.nqn);
+    else if (temporary)
         find(findings, "host-nqn", RESULT_WARN,
              "if the target has a list of allowed hosts, set `hostnqn`, or start nvpathd once to "
              "generate a name",
              "none yet, so the doctor connects under a temporary one");
     else
-        find(findings, "host-nqn", RESULT_PASS, NULL, "%s", facts->identity.nqn);
+        find(findings, "host-nqn", RESULT_PASS, NULL, "%s", exam->identity.nqn);
+    if (daemon_nqn[0])
+        text_copy(exam->identity.nqn, sizeof(exam->identity.nqn), daemon_nqn);
 }
 
-void host_judge(const struct host_facts *facts, const char *daemon_nqn,
-                const struct findings *findings)
+void check_host(struct examination *exam, const struct findings *findings)
 {
-    judge_kernel(facts, findings);
-    judge_io_uring(facts, findings);
-    judge_ublk(facts, findings);
-    judge_memlock(facts, findings);
-    judge_identity(facts, daemon_nqn, findings);
-}
+    struct cause io_uring = {0};
+    struct cause ublk = {0};
 
-void initiator_judge(const struct initiator_facts *facts, const struct findings *findings)
-{
-    if (facts->device[0])
-        find(findings, "kernel-initiator", RESULT_FAIL,
-             "writes through it bypass the mirror and the write fence. Unmount it, run `nvme "
-             "disconnect`, and take it out of /etc/nvme/discovery.conf and config.json",
-             "the kernel has this namespace as /dev/%s", facts->device);
-    else if (facts->readable)
-        find(findings, "kernel-initiator", RESULT_PASS, NULL, "not attached to this namespace");
-    else
-        find(findings, "kernel-initiator", RESULT_UNKNOWN, "mount sysfs, or see `nvme list`",
-             "the block devices cannot be listed");
+    exam->source->check_io_uring(&io_uring);
+    exam->source->check_ublk(&ublk);
+    check_kernel(exam->source->procfs, &ublk, findings);
+    check_io_uring(&io_uring, exam->daemon, findings);
+    check_ublk(&ublk, &io_uring, findings);
+    check_memlock(exam, findings);
+    check_identity(exam, findings);
 }

@@ -1,6 +1,8 @@
 /* Follows RoCE traffic from its DSCP to a priority, and asks whether that has PFC and ECN. */
 #include <errno.h>
 #include <inttypes.h>
+#include <linux/ethtool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "agent/base/phrase.h"
@@ -73,19 +75,24 @@ static enum trust trust_of(const struct adapter_facts *facts)
     return TRUST_UNKNOWN;
 }
 
-/* 0 if any path's is unknown. */
-static uint64_t dscps_in_use(const struct adapter_facts *facts)
+/* 0 if any path's is unknown. Only NVIDIA's own mlx5 driver has the tc folder. */
+static uint64_t dscps_in_use(const char *sysfs, const struct adapter_facts *facts)
 {
-    if (facts->forced_tos >= 0)
-        return UINT64_C(1) << (facts->forced_tos >> 2 & 63);
+    struct phrase forcing =
+        phrase("%s/class/infiniband/%s/tc/%u/traffic_class", sysfs, facts->device, facts->port);
+    long tos = attribute_number("%s/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", sysfs,
+                                facts->device, facts->port);
+    char forced[16];
+
+    if (attribute_field(forced, sizeof(forced), "Global tclass=", forcing.text) && forced[0] != '-')
+        return UINT64_C(1) << (strtoul(forced, NULL, 10) >> 2 & 63);
     if (!facts->uses_default_dscp)
         return facts->dscps;
-    if (facts->default_tos == ABSENT)
-        return 0;
-    return facts->dscps | UINT64_C(1) << (facts->default_tos >> 2 & 63);
+    return tos == ABSENT ? 0 : facts->dscps | UINT64_C(1) << (tos >> 2 & 63);
 }
 
-static void judge_trust(const struct adapter_facts *facts, const struct findings *findings)
+static void check_trust(const struct adapter_facts *facts, uint64_t dscps,
+                        const struct findings *findings)
 {
     /* Without a tag, every packet then has priority 0. */
     bool misses_pfc = facts->untagged_roce && facts->dcb.pfc && !(facts->dcb.pfc & 1);
@@ -97,7 +104,7 @@ static void judge_trust(const struct adapter_facts *facts, const struct findings
              phrase("run %s, and trust DSCP on the switch too",
                     facts->dcb.has_trust_table
                         ? phrase("`dcb apptrust set dev %s order dscp`", facts->link).text
-                        : map_command(facts, dscps_in_use(facts)).text)
+                        : map_command(facts, dscps).text)
                  .text,
              "the port trusts only VLAN priorities%s",
              misses_pfc ? ", and the path has no VLAN, so RoCE misses the lossless priority" : "");
@@ -106,9 +113,9 @@ static void judge_trust(const struct adapter_facts *facts, const struct findings
 }
 
 /* Returns the priorities that RoCE takes, a bit each, or 0 if that is unknown. */
-static unsigned judge_priority(const struct adapter_facts *facts, const struct findings *findings)
+static unsigned check_priority(const struct adapter_facts *facts, uint64_t dscps,
+                               const struct findings *findings)
 {
-    uint64_t dscps = dscps_in_use(facts);
     uint64_t unmapped = 0;
     unsigned priorities = 0;
 
@@ -145,8 +152,15 @@ static unsigned judge_priority(const struct adapter_facts *facts, const struct f
     return 0;
 }
 
-static void judge_pfc(const struct adapter_facts *facts, unsigned roce,
-                      const struct findings *findings)
+static bool has_global_pause(const struct doctor_source *source, const char *link)
+{
+    struct ethtool_pauseparam pause = {.cmd = ETHTOOL_GPAUSEPARAM};
+
+    return source->ethtool(link, &pause) >= 0 && (pause.rx_pause || pause.tx_pause);
+}
+
+static void check_pfc(const struct doctor_source *source, const struct adapter_facts *facts,
+                      unsigned roce, const struct findings *findings)
 {
     unsigned pfc = facts->dcb.pfc;
     struct phrase only_roce = phrase("run %s with the RoCE priority, and match it on the switch",
@@ -157,7 +171,8 @@ static void judge_pfc(const struct adapter_facts *facts, unsigned roce,
     else if (!pfc)
         find(findings, "pfc", RESULT_WARN,
              phrase("unless the network is meant to be lossy, %s", only_roce.text).text, "off%s",
-             facts->global_pause == 1 ? ", and global pause stops all traffic at once" : "");
+             has_global_pause(source, facts->link) ? ", and global pause stops all traffic at once"
+                                                   : "");
     else if (roce & ~pfc)
         find(findings, "pfc", RESULT_FAIL,
              phrase("set dscp= to a value that maps to a lossless priority, or %s", only_roce.text)
@@ -175,7 +190,7 @@ static void judge_pfc(const struct adapter_facts *facts, unsigned roce,
 }
 
 /* Without the switches, only a CNP that was sent or acted on proves anything. */
-static void judge_ecn_by_counters(const struct adapter_facts *facts,
+static void check_ecn_by_counters(const struct adapter_facts *facts,
                                   const struct findings *findings)
 {
     const struct nic_counter *ignored = adapter_leader(&facts->totals, NIC_CNPS_IGNORED);
@@ -194,7 +209,8 @@ static void judge_ecn_by_counters(const struct adapter_facts *facts,
              "the driver does not show the setting, and has counted no CNP");
 }
 
-static void judge_ecn(const struct adapter_facts *facts, unsigned roce,
+/* Only NVIDIA's own mlx5 driver has the ecn folder. */
+static void check_ecn(const char *sysfs, const struct adapter_facts *facts, unsigned roce,
                       const struct findings *findings)
 {
     unsigned wanted = roce ? roce : (1U << PRIORITIES) - 1;
@@ -202,8 +218,13 @@ static void judge_ecn(const struct adapter_facts *facts, unsigned roce,
     unsigned on = 0;
 
     for (unsigned i = 0; i < PRIORITIES; i++) {
-        off |= (unsigned)(facts->ecn_notifies[i] == 0 || facts->ecn_reacts[i] == 0) << i;
-        on |= (unsigned)(facts->ecn_notifies[i] > 0 && facts->ecn_reacts[i] > 0) << i;
+        long notifies =
+            attribute_number("%s/class/net/%s/ecn/roce_np/enable/%u", sysfs, facts->link, i);
+        long reacts =
+            attribute_number("%s/class/net/%s/ecn/roce_rp/enable/%u", sysfs, facts->link, i);
+
+        off |= (unsigned)(notifies == 0 || reacts == 0) << i;
+        on |= (unsigned)(notifies > 0 && reacts > 0) << i;
     }
     if ((on & wanted) == wanted)
         find(findings, "ecn", RESULT_PASS, NULL, "on for %s", priority_phrase(wanted).text);
@@ -218,15 +239,19 @@ static void judge_ecn(const struct adapter_facts *facts, unsigned roce,
         find(findings, "ecn", RESULT_UNKNOWN, SEE_PRIORITY, "off for %s, which may be RoCE's",
              priority_phrase(off).text);
     else
-        judge_ecn_by_counters(facts, findings);
+        check_ecn_by_counters(facts, findings);
 }
 
-void adapter_judge_lossless(const struct adapter_facts *facts, const struct findings *findings)
+void check_lossless(const struct doctor_source *source, struct adapter_facts *facts,
+                    const struct findings *findings)
 {
-    judge_trust(facts, findings);
+    uint64_t dscps = dscps_in_use(source->nic->sysfs, facts);
 
-    unsigned roce = judge_priority(facts, findings);
+    dcb_gather(source, facts->link, &facts->dcb);
+    check_trust(facts, dscps, findings);
 
-    judge_pfc(facts, roce, findings);
-    judge_ecn(facts, roce, findings);
+    unsigned roce = check_priority(facts, dscps, findings);
+
+    check_pfc(source, facts, roce, findings);
+    check_ecn(source->nic->sysfs, facts, roce, findings);
 }

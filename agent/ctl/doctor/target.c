@@ -1,8 +1,7 @@
 /* What a probe says about the target's end of a path. */
 #include <errno.h>
 
-#include "agent/base/phrase.h"
-#include "agent/ctl/doctor/path.h"
+#include "agent/ctl/doctor/checks.h"
 
 /* Slower than flash behind a sound network. */
 #define SLOW_SMALL_READ (2 * MSEC)
@@ -14,24 +13,7 @@ static struct phrase delay_phrase(uint64_t time)
     return latency_phrase((double)time / USEC);
 }
 
-static bool judge_connect(const struct path_facts *facts, const struct findings *findings)
-{
-    const struct probe_facts *probe = &facts->probe;
-
-    if (!facts->probed)
-        find(findings, "connect", RESULT_UNKNOWN, "see the host-nqn check",
-             "not tried without this host's identity");
-    else if (probe->connected)
-        find(findings, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
-             delay_phrase(probe->connect_time).text);
-    else
-        find_cause(findings, "connect",
-                   probe->failure.kind == FAILURE_NONE ? RESULT_UNKNOWN : RESULT_FAIL,
-                   &probe->failure.cause, "check the path's settings, and the target's log");
-    return facts->probed && probe->connected;
-}
-
-static void judge_namespace(const struct controller_info *info,
+static void check_namespace(const struct controller_info *info,
                             const struct expected_disk *expected, const struct findings *findings)
 {
     char seen[NAMESPACE_ID_TEXT_SIZE];
@@ -57,7 +39,7 @@ static void judge_namespace(const struct controller_info *info,
              info->read_only ? ", read-only" : "");
 }
 
-static void judge_ana(enum ana_state state, const struct findings *findings)
+static void check_ana(enum ana_state state, const struct findings *findings)
 {
     enum result result = RESULT_WARN;
     const char *remedy = "the path carries no I/O in this state. Unless it is a standby, or a "
@@ -75,20 +57,20 @@ static void judge_ana(enum ana_state state, const struct findings *findings)
     find(findings, "ana", result, remedy, "%s", ana_state_name(state));
 }
 
-static const char *read_remedy(const struct path_facts *facts, const struct read_facts *reads)
+static const char *read_remedy(const struct path_facts *path, const struct read_facts *reads)
 {
     if (reads->trouble.error == -EIO)
         return "see the target's log, and check its disk and any reservation";
     if (reads->trouble.error == -EBADMSG)
         return "something on the link damages data; check cables, NICs and offloads";
-    if (path_drops_large_packets(facts))
+    if (path->drops_large_packets)
         return FIX_MTU;
-    if (reads == &facts->probe.large)
+    if (reads == &path->probe.large)
         return "small reads work, so check that both ends and every switch agree on the MTU";
     return "check the link and the target's disk";
 }
 
-static void judge_reads(const struct path_facts *facts, const char *check,
+static void check_reads(const struct path_facts *path, const char *check,
                         const struct read_facts *reads, uint64_t slow,
                         const struct findings *findings)
 {
@@ -98,7 +80,7 @@ static void judge_reads(const struct path_facts *facts, const char *check,
     struct phrase size = size_phrase(reads->size);
 
     if (reads->trouble.error < 0)
-        find(findings, check, RESULT_FAIL, read_remedy(facts, reads), "%s: %s", size.text,
+        find(findings, check, RESULT_FAIL, read_remedy(path, reads), "%s: %s", size.text,
              reads->trouble.text);
     else if (reads->count == 0)
         find(findings, check, RESULT_UNKNOWN, "see the checks above", "not tried");
@@ -110,15 +92,24 @@ static void judge_reads(const struct path_facts *facts, const char *check,
              size.text, delay_phrase(reads->median).text, delay_phrase(reads->slowest).text);
 }
 
-void path_judge_target(const struct path_facts *facts, const struct expected_disk *expected,
-                       const struct findings *findings)
+void check_target(const struct examination *exam, const struct path_facts *path,
+                  const struct findings *findings)
 {
-    const struct probe_facts *probe = &facts->probe;
+    const struct probe_facts *probe = &path->probe;
 
-    if (!judge_connect(facts, findings))
-        return;
-    judge_namespace(&probe->info, expected, findings);
-    judge_ana(probe->info.ana, findings);
-    judge_reads(facts, "small-read", &probe->small, SLOW_SMALL_READ, findings);
-    judge_reads(facts, "large-read", &probe->large, SLOW_LARGE_READ, findings);
+    if (!exam->has_identity) {
+        find(findings, "connect", RESULT_UNKNOWN, "see the host-nqn check",
+             "not tried without this host's identity");
+    } else if (!probe->connected) {
+        find_cause(findings, "connect",
+                   probe->failure.kind == FAILURE_NONE ? RESULT_UNKNOWN : RESULT_FAIL,
+                   &probe->failure.cause, "check the path's settings, and the target's log");
+    } else {
+        find(findings, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
+             delay_phrase(probe->connect_time).text);
+        check_namespace(&probe->info, &exam->expected, findings);
+        check_ana(probe->info.ana, findings);
+        check_reads(path, "small-read", &probe->small, SLOW_SMALL_READ, findings);
+        check_reads(path, "large-read", &probe->large, SLOW_LARGE_READ, findings);
+    }
 }
