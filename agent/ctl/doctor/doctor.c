@@ -245,24 +245,21 @@ static int examine(struct examination *exam, struct cause *cause)
 json_object *doctor_examine(const struct doctor_source *source,
                             const struct doctor_request *request, struct cause *cause)
 {
-    struct examination *exam = calloc(1, sizeof(*exam));
-    json_object *checks = json_object_new_array();
+    struct examination exam = {
+        .source = source,
+        .request = request,
+        .checks = json_object_new_array(),
+        .daemon = (pid_t)get_number(request->status, "pid"),
+    };
     json_object *answer = NULL;
 
-    if (exam && checks) {
-        exam->source = source;
-        exam->request = request;
-        exam->checks = checks;
-        exam->daemon = (pid_t)get_number(request->status, "pid");
-        exam->state_dir = place(exam, request->state_dir, "state_dir", DEFAULT_STATE_DIR);
-        if (examine(exam, cause) == 0)
-            answer = findings_answer(json_object_get(checks));
-        config_free(exam->config);
-        free(exam->adapters);
-    } else {
+    exam.state_dir = place(&exam, request->state_dir, "state_dir", DEFAULT_STATE_DIR);
+    if (!exam.checks)
         cause_set(cause, -ENOMEM, "out of memory");
-    }
-    json_object_put(checks);
-    free(exam);
+    else if (examine(&exam, cause) == 0)
+        answer = findings_answer(json_object_get(exam.checks));
+    json_object_put(exam.checks);
+    config_free(exam.config);
+    free(exam.adapters);
     return answer;
 }

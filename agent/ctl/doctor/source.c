@@ -3,43 +3,28 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <libmnl/libmnl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "agent/block/ublk_driver.h"
 #include "agent/config/config.h"
 #include "agent/ctl/doctor/visit.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
-#include "agent/ublk/export.h"
 
-#define NETLINK_TIMEOUT_MS 2000
-
-static ssize_t exchange(struct mnl_socket *netlink, const void *request, size_t request_size,
-                        void *reply, size_t reply_size)
-{
-    struct pollfd answer = {.fd = mnl_socket_get_fd(netlink), .events = POLLIN};
-    ssize_t size;
-
-    if (mnl_socket_bind(netlink, 0, MNL_SOCKET_AUTOPID) < 0 ||
-        mnl_socket_sendto(netlink, request, request_size) < 0)
-        return -errno;
-    if (poll(&answer, 1, NETLINK_TIMEOUT_MS) <= 0)
-        return -ETIMEDOUT;
-    size = mnl_socket_recvfrom(netlink, reply, reply_size);
-    return size < 0 ? -errno : size;
-}
-
+/* The kernel answers within the call that sends, so there is nothing to wait for. */
 static ssize_t ask_netlink(const void *request, size_t request_size, void *reply, size_t reply_size)
 {
-    struct mnl_socket *netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+    struct mnl_socket *netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
     ssize_t size;
 
     if (!netlink)
         return -errno;
-    size = exchange(netlink, request, request_size, reply, reply_size);
+    size = mnl_socket_sendto(netlink, request, request_size);
+    if (size >= 0)
+        size = mnl_socket_recvfrom(netlink, reply, reply_size);
+    if (size < 0)
+        size = -errno;
     mnl_socket_close(netlink);
     return size;
 }
