@@ -63,7 +63,7 @@ size_t terminal_rows(void)
     return (size_t)LINES;
 }
 
-enum terminal_event terminal_wait(uint64_t deadline)
+bool terminal_wait(uint64_t deadline, struct window *window)
 {
     uint64_t left = min_u64(deadline - min_u64(monotonic_now(), deadline), WAIT_MAX);
     int key = ERR;
@@ -73,15 +73,15 @@ enum terminal_event terminal_wait(uint64_t deadline)
         key = getch();
     else
         thread_sleep(left);
-    if (told_to_stop || key == 'q' || key == 'Q' || !isatty(STDOUT_FILENO))
-        return TERMINAL_QUIT;
     if (key == KEY_UP || key == 'k')
-        return TERMINAL_UP;
-    if (key == KEY_DOWN || key == 'j')
-        return TERMINAL_DOWN;
-    if (key == KEY_PPAGE || key == 'b')
-        return TERMINAL_PAGE_UP;
-    return key == KEY_NPAGE || key == ' ' ? TERMINAL_PAGE_DOWN : TERMINAL_REDRAW;
+        window->scroll -= window->scroll > 0;
+    else if (key == KEY_DOWN || key == 'j')
+        window->scroll++;
+    else if (key == KEY_PPAGE || key == 'b')
+        window->scroll -= min_u64(window->scroll, window->page);
+    else if (key == KEY_NPAGE || key == ' ')
+        window->scroll += window->page;
+    return !told_to_stop && key != 'q' && key != 'Q' && isatty(STDOUT_FILENO);
 }
 
 /* Returns the length of the escape. */
@@ -99,10 +99,20 @@ static size_t take_tone(const char *text)
     return 1;
 }
 
-void terminal_draw(const char *text)
+static bool is_hidden(const struct window *window, size_t line)
 {
+    return line > 0 && line <= window->lines &&
+           (line <= window->scroll || line > window->scroll + window->page);
+}
+
+void terminal_draw(const char *text, const struct window *window)
+{
+    size_t line = 0;
+
     /* What a long line spills into the next row is cleared with that row. */
     for (int row = 0; row < LINES; row++) {
+        while (is_hidden(window, line++))
+            text = strchr(text, '\n') + 1;
         move(row, 0);
         clrtoeol();
         while (*text && *text != '\n') {

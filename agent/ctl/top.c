@@ -25,8 +25,7 @@ struct top {
     struct trend trend;
     struct cause problem; /* why there is no status */
     uint64_t last_answer;
-    size_t scroll;
-    size_t page;
+    struct window window;
 };
 
 int check_top(const struct invocation *invocation, struct cause *cause)
@@ -93,74 +92,44 @@ static void show_body(struct screen *screen, const struct top *top)
     screen_text(screen, 0, TONE_PLAIN, "%s", top->problem.text);
 }
 
-/* Prints `rows` lines from the scroll position on; the last says so if some are left out. */
-static void show_window(struct screen *screen, struct top *top, const char *body, size_t lines,
-                        size_t rows)
-{
-    top->page = lines > rows && rows > 1 ? rows - 1 : rows;
-    top->scroll = min_u64(top->scroll, lines - min_u64(lines, top->page));
-    for (size_t i = 0; *body && i < top->scroll + top->page; i++) {
-        size_t length = strcspn(body, "\n");
-
-        if (i >= top->scroll)
-            fprintf(screen->out, "%.*s\n", (int)length, body);
-        body += length + (body[length] == '\n');
-    }
-    if (top->page < rows)
-        screen_line(screen, TONE_STRONG,
-                    "-- %zu lines above, %zu below: arrows and space scroll --", top->scroll,
-                    lines - top->scroll - top->page);
-}
-
-static void lay_out(struct screen *screen, struct top *top, const char *body)
+/* Shares the rows between the window and the events, and says so if lines are left out. */
+static void show_footer(struct screen *screen, struct window *window, json_object *status)
 {
     size_t rows = terminal_rows() - 1;
-    size_t events = get_count(top->trend.status, "events");
-    size_t lines = 0;
+    size_t spare = rows - min_u64(rows, window->lines + EVENT_HEADING_ROWS);
+    size_t events =
+        min_u64(get_count(status, "events"), max_u64(spare, min_u64(EVENTS_KEPT, rows / 7)));
 
-    for (const char *at = body; *at; at++)
-        lines += *at == '\n';
-
-    size_t spare = rows - min_u64(rows, lines + EVENT_HEADING_ROWS);
-
-    events = min_u64(events, max_u64(spare, min_u64(EVENTS_KEPT, rows / 7)));
-    show_heading(screen, top, "   q quits");
-    show_window(screen, top, body, lines, rows - (events ? events + EVENT_HEADING_ROWS : 0));
-    top_show_events(screen, top->trend.status, events);
+    rows -= events ? events + EVENT_HEADING_ROWS : 0;
+    window->page = window->lines > rows && rows > 1 ? rows - 1 : rows;
+    window->scroll = min_u64(window->scroll, window->lines - min_u64(window->lines, window->page));
+    if (window->page < rows)
+        screen_line(screen, TONE_STRONG,
+                    "-- %zu lines above, %zu below: arrows and space scroll --", window->scroll,
+                    window->lines - window->scroll - window->page);
+    top_show_events(screen, status, events);
 }
 
 /* Without memory for it, a frame is skipped. */
 static void draw(struct top *top)
 {
     struct screen screen = screen_for(stdout);
-    char *body = NULL;
-    char *frame = NULL;
+    char *text = NULL;
     size_t size = 0;
 
-    screen.out = open_memstream(&body, &size);
-    if (screen.out) {
-        show_body(&screen, top);
-        fclose(screen.out);
-    }
-    screen.out = body ? open_memstream(&frame, &size) : NULL;
-    if (screen.out) {
-        lay_out(&screen, top, body);
-        fclose(screen.out);
-    }
-    if (frame)
-        terminal_draw(frame);
-    free(body);
-    free(frame);
-}
-
-static void scroll(struct top *top, enum terminal_event event)
-{
-    size_t step = event == TERMINAL_UP || event == TERMINAL_DOWN ? 1 : top->page;
-
-    if (event == TERMINAL_UP || event == TERMINAL_PAGE_UP)
-        top->scroll -= min_u64(top->scroll, step);
-    else if (event == TERMINAL_DOWN || event == TERMINAL_PAGE_DOWN)
-        top->scroll += step;
+    screen.out = open_memstream(&text, &size);
+    if (!screen.out)
+        return;
+    show_heading(&screen, top, "   q quits");
+    show_body(&screen, top);
+    (void)fflush(screen.out);
+    top->window.lines = 0;
+    for (size_t i = strcspn(text, "\n") + 1; i < size; i++)
+        top->window.lines += text[i] == '\n';
+    show_footer(&screen, &top->window, top->trend.status);
+    if (fclose(screen.out) == 0 && text)
+        terminal_draw(text, &top->window);
+    free(text);
 }
 
 static int watch_live(struct top *top)
@@ -168,14 +137,11 @@ static int watch_live(struct top *top)
     if (terminal_open(&top->problem) < 0)
         return top->problem.error;
     for (;;) {
-        draw(top);
-
         uint64_t due = top->trend.time + top->interval;
-        enum terminal_event event = terminal_wait(due);
 
-        if (event == TERMINAL_QUIT)
+        draw(top);
+        if (!terminal_wait(due, &top->window))
             break;
-        scroll(top, event);
         if (monotonic_now() >= due)
             refresh(top, LIVE_TIMEOUT);
     }
