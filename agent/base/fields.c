@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/text.h"
+
 void field_add_number(json_object *object, const char *name, uint64_t value)
 {
     json_object_object_add(object, name, json_object_new_uint64(value));
@@ -96,19 +98,12 @@ bool field_flag(json_object *object, const char *name, bool *ret_value)
 bool field_text(json_object *object, const char *name, char *ret_text, size_t size)
 {
     json_object *value;
-    const char *text;
-    size_t length;
 
     if (!json_object_object_get_ex(object, name, &value))
         return false;
     if (value && !json_object_is_type(value, json_type_string))
         return false;
-    text = value ? json_object_get_string(value) : "";
-    length = strlen(text);
-    if (length >= size)
-        return false;
-    memcpy(ret_text, text, length + 1);
-    return true;
+    return text_copy(ret_text, size, value ? json_object_get_string(value) : "");
 }
 
 json_object *get_member(json_object *object, const char *name)

@@ -1,7 +1,6 @@
 #include "agent/ctl/actions.h"
 
 #include <errno.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "agent/base/fields.h"
@@ -69,11 +68,6 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
     return false;
 }
 
-void pause_for(uint64_t time)
-{
-    nanosleep(&(struct timespec){(time_t)(time / SEC), (long)(time % SEC)}, NULL);
-}
-
 json_object *run_wait(const struct invocation *invocation, struct cause *cause)
 {
     json_object *request = invocation->request;
@@ -97,7 +91,7 @@ json_object *run_wait(const struct invocation *invocation, struct cause *cause)
         now = monotonic_now();
         if (now >= deadline)
             break;
-        pause_for(min_u64(pause, deadline - now));
+        thread_sleep(min_u64(pause, deadline - now));
     }
     cause_set(cause, -ETIMEDOUT, "%s is not %s after %s: %s", volume,
               in_sync ? "in sync" : get_text(request, "condition"), duration_text(timeout).text,

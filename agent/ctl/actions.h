@@ -21,5 +21,3 @@ void show_mirrors(struct screen *screen, json_object *answer);
 int check_top(const struct invocation *invocation, struct cause *cause);
 json_object *run_top_once(const struct invocation *invocation, struct cause *cause);
 int run_top(const struct invocation *invocation, struct screen *screen);
-
-void pause_for(uint64_t time);

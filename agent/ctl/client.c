@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/time.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -36,8 +35,7 @@ static int explain_connect(int error, const char *path, struct cause *cause)
 static int connect_to_daemon(const struct query *query, struct cause *cause)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    uint64_t timeout = max_u64(min_u64(query->timeout, STATUS_TIMEOUT), MSEC);
-    struct timeval limit = {(time_t)(timeout / SEC), (suseconds_t)(timeout % SEC / USEC)};
+    struct timeval limit = timeval_of(max_u64(min_u64(query->timeout, STATUS_TIMEOUT), MSEC));
 
     if (strlen(query->runtime_dir) + sizeof("/" CONTROL_SOCKET) > sizeof(address.sun_path))
         return cause_set(
@@ -59,20 +57,6 @@ static int connect_to_daemon(const struct query *query, struct cause *cause)
         return explain_connect(error, address.sun_path, cause);
     }
     return fd;
-}
-
-/* A failure shows when reading, after any refusal that the daemon sent before it closed. */
-static void send_text(int fd, const char *text)
-{
-    while (*text) {
-        ssize_t sent = send(fd, text, strlen(text), MSG_NOSIGNAL);
-
-        if (sent < 0 && errno != EINTR) {
-            shutdown(fd, SHUT_WR);
-            return;
-        }
-        text += sent > 0 ? sent : 0;
-    }
 }
 
 static int await_input(int fd, const struct query *query, uint64_t deadline, struct cause *cause)
@@ -138,8 +122,9 @@ json_object *client_ask(const struct query *query, struct cause *cause)
     json_object *answer = NULL;
 
     if (text && tokener) {
-        send_text(fd, text);
-        send_text(fd, "\n");
+        /* A failure shows when reading, after any refusal that the daemon sent before it closed. */
+        if (send(fd, text, strlen(text), MSG_NOSIGNAL) < 0 || send(fd, "\n", 1, MSG_NOSIGNAL) < 0)
+            shutdown(fd, SHUT_WR);
         answer = receive(fd, tokener, query, cause);
     } else {
         cause_set(cause, -ENOMEM, "out of memory");

@@ -157,7 +157,7 @@ static int watch_plain(struct top *top, struct screen *screen)
         top_show_events(screen, top->trend.status, PLAIN_EVENTS);
         if (top->frames_left == 0 || fflush(screen->out) != 0)
             return top->trend.status ? 0 : top->problem.error;
-        pause_for(top->interval);
+        thread_sleep(top->interval);
         refresh(top, STATUS_TIMEOUT);
         fputc('\n', screen->out);
     }
