@@ -11,6 +11,8 @@
 #include "agent/runtime/thread.h"
 #include "agent/ublk/export.h"
 
+/* Most commands may have to wait for a disk, or for a path to connect. */
+#define USUAL_TIMEOUT (2 * MINUTE)
 #define DEFAULT_WAIT (30 * SEC)
 #define FIRST_PAUSE (10 * MSEC)
 #define LONGEST_PAUSE (200 * MSEC)
@@ -21,7 +23,7 @@ static struct query query_for(const struct invocation *invocation)
     return (struct query){
         .runtime_dir = invocation->runtime_dir,
         .request = invocation->request,
-        .timeout = invocation->command->timeout,
+        .timeout = invocation->command->timeout ? invocation->command->timeout : USUAL_TIMEOUT,
     };
 }
 

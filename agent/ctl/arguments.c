@@ -67,13 +67,13 @@ static int parse_value(const struct argument *argument, const char *text, json_o
 {
     static const char link_prefix[] = EXPORT_LINK_DIRECTORY "/";
     uint64_t number = 0;
+    int error;
 
     switch (argument->type) {
     case ARGUMENT_FLAG:
         *ret_value = json_object_new_boolean(true);
         return 0;
     case ARGUMENT_TEXT:
-    case ARGUMENT_FILES:
         *ret_value = json_object_new_string(text);
         return 0;
     case ARGUMENT_VOLUME:
@@ -88,20 +88,18 @@ static int parse_value(const struct argument *argument, const char *text, json_o
     case ARGUMENT_CHOICE:
         return parse_choice(argument->placeholder, text, ret_value, cause);
     case ARGUMENT_PRIORITY:
-        if (parse_number(text, 0, PATH_PRIORITY_MAX, &number, cause) < 0)
-            return cause->error;
+        error = parse_number(text, 0, PATH_PRIORITY_MAX, &number, cause);
         break;
     case ARGUMENT_COUNT:
-        if (parse_number(text, 1, UINT32_MAX, &number, cause) < 0)
-            return cause->error;
+        error = parse_number(text, 1, UINT32_MAX, &number, cause);
         break;
     default:
-        if (parse_time(argument->type, text, &number, cause) < 0)
-            return cause->error;
+        error = parse_time(argument->type, text, &number, cause);
         break;
     }
-    *ret_value = json_object_new_uint64(number);
-    return 0;
+    if (error == 0)
+        *ret_value = json_object_new_uint64(number);
+    return error;
 }
 
 static int set_argument(json_object *request, const struct argument *argument, const char *text,

@@ -43,7 +43,7 @@ struct verb {
     const char *free_words; /* if set, their synopsis: they are taken instead of arguments */
     const char *summary;
     const char *details;
-    uint64_t timeout; /* how long the daemon may take to answer, or NEVER */
+    uint64_t timeout; /* how long the daemon may take to answer, or NEVER; 0 for the usual */
     /* Optional. Refuses arguments that do not go together. */
     int (*check)(const struct invocation *invocation, struct cause *cause);
     /* Returns an answer in the daemon's form, or NULL and a cause. By default, asks the daemon. */

@@ -6,9 +6,6 @@
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
 
-/* Such a command may have to wait for a disk, or for a path to connect. */
-#define CHANGE_TIMEOUT (2 * MINUTE)
-
 #define OPERAND(name, kind, text)                                                                  \
     {                                                                                              \
         .field = (name), .type = (kind), .placeholder = (text), .required = true                   \
@@ -97,14 +94,12 @@ const struct verb commands[] = {
         .arguments = {VOLUME, PATH, FOR("restore the path by itself after this long")},
         .summary = "Take I/O off a path, and keep it connected",
         .details = PATH_NAMING " Draining the last way to the data is refused.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "path restore",
         .arguments = {VOLUME, PATH, FOR("only for this long; then its drain resumes")},
         .summary = "Let a drained path carry I/O again",
         .details = PATH_NAMING,
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "path priority",
@@ -112,7 +107,6 @@ const struct verb commands[] = {
                       FOR("go back to the configured priority after this long")},
         .summary = "Change a path's priority; lower is preferred",
         .details = PATH_NAMING,
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "maintenance",
@@ -120,7 +114,6 @@ const struct verb commands[] = {
                       FLAG("--end", "end", "end it now")},
         .summary = "Hold off rollback for latency",
         .details = "Give one of the two options. Failures are still handled.",
-        .timeout = CHANGE_TIMEOUT,
         .check = check_maintenance,
     },
     {
@@ -131,7 +124,6 @@ const struct verb commands[] = {
         .summary = "Make the first copy, online",
         .details = "The device is usable at once, and the copy runs in the background. Follow it "
                    "with status, or wait for it with wait VOLUME in-sync.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "mirror verify",
@@ -149,7 +141,6 @@ const struct verb commands[] = {
         .arguments = {VOLUME},
         .summary = "Stop mirroring, and let go of the local disk",
         .details = "Needs a complete remote copy. The volume can no longer roll back.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "mirror accept",
@@ -160,7 +151,6 @@ const struct verb commands[] = {
         .details = "For copies that differ or were changed, and for lost state. That copy becomes "
                    "the only complete one, and overwrites the other. If the state is lost, keeping "
                    "the remote ends the mirror instead.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "mirror show",
@@ -184,7 +174,6 @@ const struct verb commands[] = {
         .arguments = {VOLUME},
         .summary = "Return to the remote copy after a rollback",
         .details = "Only what has changed is copied, in the background.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "baseline show",
@@ -201,13 +190,11 @@ const struct verb commands[] = {
         .summary = "Learn a new baseline from healthy traffic",
         .details = "Learn across a peak, since the limit holds at any load. The old baseline stays "
                    "armed until the new one is learned.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "report",
         .arguments = {VOLUME},
         .summary = "Give the canary verdict: go or no-go, with the figures",
-        .timeout = CHANGE_TIMEOUT,
         .show = show_report,
     },
     {
@@ -258,7 +245,6 @@ const struct verb commands[] = {
         .name = "reload",
         .summary = "Apply the configuration files",
         .details = "If they are refused, the running configuration stays.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {
         .name = "detach",
@@ -266,7 +252,6 @@ const struct verb commands[] = {
                                    "even if it is in use, or no daemon runs; its I/O then fails")},
         .summary = "Remove a volume's device",
         .details = "A volume that is still configured comes back at the next reload.",
-        .timeout = CHANGE_TIMEOUT,
         .run = run_detach,
     },
     {
@@ -278,7 +263,6 @@ const struct verb commands[] = {
             "For a namespace that was replaced on purpose. If only its identity has changed, "
             "restore that on the target instead. Nothing is overwritten, and the old "
             "disk's state is kept.",
-        .timeout = CHANGE_TIMEOUT,
     },
     {0},
 };
