@@ -1,10 +1,10 @@
-#include "agent/ctl/import/flags.h"
-
+/* The flags of one `nvme connect`, `nvme connect-all` or line of discovery.conf. */
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
 #include "agent/base/text.h"
+#include "agent/ctl/import/internal.h"
 
 struct flag_reader {
     struct import *import;

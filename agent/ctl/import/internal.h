@@ -4,6 +4,7 @@
 #include "agent/config/keys.h"
 #include "agent/ctl/import/import.h"
 #include "agent/ctl/import/settings.h"
+#include "agent/ctl/import/shell.h"
 
 #define NOTES_MAX 1000
 #define PLACE_SIZE 256
@@ -43,6 +44,8 @@ struct import {
 void import_note(struct import *import, const char *place, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 void import_connection(struct import *import, const struct connection *connection);
+void import_flags(struct import *import, const char *place, bool discovery,
+                  const struct shell_word *words, size_t count);
 
 int read_script(struct import *import, const char *file, const char *text, struct cause *cause);
 bool looks_like_json(const char *text);

@@ -8,7 +8,7 @@
 
 #include "agent/base/text.h"
 #include "agent/config/lines.h"
-#include "agent/ctl/import/flags.h"
+#include "agent/ctl/import/internal.h"
 
 #define DEPTH_MAX 32
 #define REREAD_MAX (4 * CONFIG_FILE_MAX) /* bytes, in all the turns of all loops */
@@ -237,7 +237,7 @@ static void read_command(struct script *script)
 
 static int read_commands(struct script *script, const char *file, struct cause *cause)
 {
-    while (shell_next(&script->shell, &script->command)) {
+    while (shell_next(&script->shell)) {
         struct origin here = {file, script->command.line};
 
         if (script->shell.unclosed_line)
@@ -261,7 +261,8 @@ int read_script(struct import *import, const char *file, const char *text, struc
     if (!script)
         return cause_set(cause, -ENOMEM, "out of memory");
     script->import = import;
-    script->shell = (struct shell){.at = text, .line = 1, .variables = &script->variables};
+    script->shell = (struct shell){
+        .at = text, .line = 1, .variables = &script->variables, .command = &script->command};
 
     int error = read_commands(script, file, cause);
 

@@ -6,13 +6,6 @@
 
 #define WORD_ENDS " \n;&|()<>"
 
-struct scanner {
-    struct shell *shell;
-    struct shell_command *command;
-    struct shell_word *word; /* NULL between words */
-    struct shell_word spare; /* takes the words that there is no room for */
-};
-
 static char advance(struct shell *shell)
 {
     char c = *shell->at;
@@ -30,22 +23,22 @@ static bool take(struct shell *shell, const char *text)
     return true;
 }
 
-static void begin_word(struct scanner *scanner)
+static void begin_word(struct shell *shell)
 {
-    struct shell_command *command = scanner->command;
+    struct shell_command *command = shell->command;
 
-    if (scanner->word)
+    if (shell->word)
         return;
     command->too_long |= command->count == SHELL_WORDS_MAX;
-    scanner->word = command->too_long ? &scanner->spare : &command->words[command->count++];
-    *scanner->word = (struct shell_word){.text = command->text + command->used};
+    shell->word = command->too_long ? &command->spare : &command->words[command->count++];
+    *shell->word = (struct shell_word){.text = command->text + command->used};
 }
 
-static void put(struct scanner *scanner, char c)
+static void put(struct shell *shell, char c)
 {
-    struct shell_command *command = scanner->command;
+    struct shell_command *command = shell->command;
 
-    begin_word(scanner);
+    begin_word(shell);
     if (command->used + 1 < SHELL_TEXT_MAX)
         command->text[command->used++] = c;
     else
@@ -53,34 +46,33 @@ static void put(struct scanner *scanner, char c)
     command->text[command->used] = '\0';
 }
 
-static void end_word(struct scanner *scanner)
+static void end_word(struct shell *shell)
 {
-    if (scanner->word)
-        put(scanner, '\0');
-    scanner->word = NULL;
+    if (shell->word)
+        put(shell, '\0');
+    shell->word = NULL;
 }
 
-static void give_up(struct scanner *scanner, const char *lead, const char *name, size_t length)
+static void give_up(struct shell *shell, const char *lead, const char *name, size_t length)
 {
-    begin_word(scanner);
-    if (!scanner->word->unexpanded[0])
-        text_append(scanner->word->unexpanded, UNEXPANDED_SIZE, "%s%.*s", lead, (int)length, name);
+    begin_word(shell);
+    if (!shell->word->unexpanded[0])
+        text_append(shell->word->unexpanded, UNEXPANDED_SIZE, "%s%.*s", lead, (int)length, name);
 }
 
-static void look_for_connection(struct scanner *scanner, const char *start)
+static void look_for_connection(struct shell *shell, const char *start)
 {
     static const char *const signs[] = {"nvme connect", "--traddr", "\"traddr\"", "-t tcp",
                                         "-t rdma"};
 
     for (size_t i = 0; i < sizeof(signs) / sizeof(*signs); i++)
-        if (memmem(start, (size_t)(scanner->shell->at - start), signs[i], strlen(signs[i])))
-            scanner->command->hides_connection = true;
+        if (memmem(start, (size_t)(shell->at - start), signs[i], strlen(signs[i])))
+            shell->command->hides_connection = true;
 }
 
 /* Goes past the `close` that matches an `open` just taken. */
-static void skip_nested(struct scanner *scanner, char open, char close)
+static void skip_nested(struct shell *shell, char open, char close)
 {
-    struct shell *shell = scanner->shell;
     const char *start = shell->at;
     unsigned line = shell->line;
     char quote = 0;
@@ -103,48 +95,48 @@ static void skip_nested(struct scanner *scanner, char open, char close)
         else if (c == open)
             depth++;
     }
-    look_for_connection(scanner, start);
+    look_for_connection(shell, start);
 }
 
-static bool in_assignment(const struct scanner *scanner)
+static bool in_assignment(const struct shell *shell)
 {
-    const char *text = scanner->word ? scanner->word->text : "";
+    const char *text = shell->word ? shell->word->text : "";
     size_t length = variable_name_length(text);
 
     return length > 0 && text[length] == '=';
 }
 
-static void put_value(struct scanner *scanner, const char *value, size_t length, bool split)
+static void put_value(struct shell *shell, const char *value, size_t length, bool split)
 {
-    split = split && !in_assignment(scanner);
+    split = split && !in_assignment(shell);
     for (size_t i = 0; i < length; i++) {
         if (split && strchr(" \n", value[i]))
-            end_word(scanner);
+            end_word(shell);
         else
-            put(scanner, value[i]);
+            put(shell, value[i]);
     }
 }
 
 /* `rest` is what follows the name inside braces. */
-static void expand(struct scanner *scanner, const char *name, size_t length, const char *rest,
+static void expand(struct shell *shell, const char *name, size_t length, const char *rest,
                    size_t rest_length, bool quoted)
 {
-    struct variable *variable = variable_find(scanner->shell->variables, name, length);
+    struct variable *variable = variable_find(shell->variables, name, length);
     const char *value = variable ? variable->value : NULL;
     bool items = rest_length == 3 && (strncmp(rest, "[@]", 3) == 0 || strncmp(rest, "[*]", 3) == 0);
     bool has_default = rest_length >= 2 && rest[0] == ':' && strchr("-=", rest[1]);
 
     if (value &&
         (items || (!variable->is_array && (rest_length == 0 || (has_default && *value))))) {
-        variable->read_by_function |= scanner->shell->in_function;
-        put_value(scanner, value, strlen(value), items || !quoted);
+        variable->read_by_function |= shell->in_function;
+        put_value(shell, value, strlen(value), items || !quoted);
     } else if (has_default && (!variable || (value && !*value)) &&
                strcspn(rest, "$`\"'\\") >= rest_length) {
-        scanner->command->defaulted[0] = '\0';
-        text_append(scanner->command->defaulted, VARIABLE_NAME_SIZE, "%.*s", (int)length, name);
-        put_value(scanner, rest + 2, rest_length - 2, !quoted);
+        shell->command->defaulted[0] = '\0';
+        text_append(shell->command->defaulted, VARIABLE_NAME_SIZE, "%.*s", (int)length, name);
+        put_value(shell, rest + 2, rest_length - 2, !quoted);
     } else {
-        give_up(scanner, "$", name, length);
+        give_up(shell, "$", name, length);
     }
 }
 
@@ -154,31 +146,30 @@ static size_t parameter_length(const char *text)
     return *text && strchr("0123456789@*#?$!", *text) ? 1 : variable_name_length(text);
 }
 
-static void scan_dollar(struct scanner *scanner, bool quoted)
+static void scan_dollar(struct shell *shell, bool quoted)
 {
-    struct shell *shell = scanner->shell;
     const char *name = shell->at;
     size_t length = parameter_length(name);
 
     if (take(shell, "(")) {
-        skip_nested(scanner, '(', ')');
-        give_up(scanner, "$(...)", "", 0);
+        skip_nested(shell, '(', ')');
+        give_up(shell, "$(...)", "", 0);
     } else if (take(shell, "{")) {
         length = parameter_length(++name);
-        skip_nested(scanner, '{', '}');
+        skip_nested(shell, '{', '}');
         if (!shell->unclosed_line)
-            expand(scanner, name, length, name + length, (size_t)(shell->at - 1 - name) - length,
+            expand(shell, name, length, name + length, (size_t)(shell->at - 1 - name) - length,
                    quoted);
     } else if (length > 0) {
         shell->at += length;
-        expand(scanner, name, length, "", 0, quoted);
+        expand(shell, name, length, "", 0, quoted);
     } else if (!quoted && take(shell, "'")) {
         while (*shell->at && !take(shell, "'"))
             if (advance(shell) == '\\')
                 advance(shell);
-        give_up(scanner, "$'...'", "", 0);
+        give_up(shell, "$'...'", "", 0);
     } else {
-        put(scanner, '$');
+        put(shell, '$');
     }
 }
 
@@ -198,55 +189,50 @@ static bool take_continuation(struct shell *shell)
 }
 
 /* One character, escape or expansion, outside single quotes. */
-static void scan_piece(struct scanner *scanner, bool quoted)
+static void scan_piece(struct shell *shell, bool quoted)
 {
-    struct shell *shell = scanner->shell;
-
     if (take_continuation(shell))
         return;
 
     char c = advance(shell);
 
     if (c == '$') {
-        scan_dollar(scanner, quoted);
+        scan_dollar(shell, quoted);
     } else if (c == '`') {
-        skip_nested(scanner, '`', '`');
-        give_up(scanner, "`...`", "", 0);
+        skip_nested(shell, '`', '`');
+        give_up(shell, "`...`", "", 0);
     } else if (c == '\\' && (!quoted || strchr("$`\"\\", *shell->at))) {
-        put(scanner, advance(shell));
+        put(shell, advance(shell));
     } else {
         if (c == '{' && !quoted && !strchr(WORD_ENDS, *shell->at))
-            give_up(scanner, "{...}", "", 0);
-        put(scanner, c);
+            give_up(shell, "{...}", "", 0);
+        put(shell, c);
     }
 }
 
-static void scan_quoted(struct scanner *scanner)
+static void scan_quoted(struct shell *shell)
 {
-    struct shell *shell = scanner->shell;
     unsigned line = shell->line;
     char quote = advance(shell);
 
-    begin_word(scanner);
+    begin_word(shell);
     while (*shell->at && *shell->at != quote) {
         if (quote == '"')
-            scan_piece(scanner, true);
+            scan_piece(shell, true);
         else
-            put(scanner, advance(shell));
+            put(shell, advance(shell));
     }
     if (!advance(shell))
         shell->unclosed_line = line;
 }
 
-static void scan_text(struct scanner *scanner)
+static void scan_text(struct shell *shell)
 {
-    struct shell *shell = scanner->shell;
-
     while (!strchr(WORD_ENDS, *shell->at)) {
         if (*shell->at == '"' || *shell->at == '\'')
-            scan_quoted(scanner);
+            scan_quoted(shell);
         else
-            scan_piece(scanner, false);
+            scan_piece(shell, false);
     }
 }
 
@@ -255,38 +241,36 @@ static void skip_comment(struct shell *shell)
     shell->at += strcspn(shell->at, "\n");
 }
 
-static void scan_array(struct scanner *scanner)
+static void scan_array(struct shell *shell)
 {
-    struct shell *shell = scanner->shell;
     unsigned line = shell->line;
 
-    scanner->word->is_array = true;
+    shell->word->is_array = true;
     while (*shell->at && *shell->at != ')') {
         if (*shell->at == '#') {
             skip_comment(shell);
         } else if (strchr(WORD_ENDS, *shell->at)) {
             advance(shell);
-            put(scanner, ' ');
+            put(shell, ' ');
         } else {
-            scan_text(scanner);
+            scan_text(shell);
         }
     }
     if (!advance(shell))
         shell->unclosed_line = line;
 }
 
-static void scan_word(struct scanner *scanner)
+static void scan_word(struct shell *shell)
 {
-    scan_text(scanner);
-    if (scanner->word && scanner->shell->at[-1] == '=' && take(scanner->shell, "("))
-        scan_array(scanner);
-    end_word(scanner);
+    scan_text(shell);
+    if (shell->word && shell->at[-1] == '=' && take(shell, "("))
+        scan_array(shell);
+    end_word(shell);
 }
 
-static bool skip_redirection(struct scanner *scanner)
+static bool skip_redirection(struct shell *shell)
 {
-    struct shell *shell = scanner->shell;
-    struct shell_command *command = scanner->command;
+    struct shell_command *command = shell->command;
     const char *sign = shell->at + strspn(shell->at, "0123456789");
     size_t count = command->count;
 
@@ -299,9 +283,9 @@ static bool skip_redirection(struct scanner *scanner)
     shell->at = sign + length + (here && sign[length] == '-');
     shell->at += strspn(shell->at, " ");
     if (take(shell, "("))
-        skip_nested(scanner, '(', ')');
+        skip_nested(shell, '(', ')');
     else
-        scan_word(scanner);
+        scan_word(shell);
     /* In $((...)) and ((...)), << shifts by a number. */
     if (here && command->count > count && variable_name_length(command->words[count].text))
         text_copy(shell->here_end, sizeof(shell->here_end), command->words[count].text);
@@ -309,9 +293,8 @@ static bool skip_redirection(struct scanner *scanner)
     return true;
 }
 
-static void skip_here_document(struct scanner *scanner)
+static void skip_here_document(struct shell *shell)
 {
-    struct shell *shell = scanner->shell;
     const char *start = shell->at;
     unsigned line = shell->line - 1;
 
@@ -324,29 +307,26 @@ static void skip_here_document(struct scanner *scanner)
     }
     if (shell->here_end[0])
         shell->unclosed_line = line;
-    look_for_connection(scanner, start);
+    look_for_connection(shell, start);
 }
 
-static void scan_separator(struct scanner *scanner)
+static void scan_separator(struct shell *shell)
 {
-    struct shell *shell = scanner->shell;
-
     if (take(shell, "&&") || take(shell, "||")) {
         shell->conditional = true;
         return;
     }
-    if (scanner->command->count > 0)
+    if (shell->command->count > 0)
         shell->conditional = false;
     if (take(shell, ";;"))
-        scanner->command->ends_branch = true;
+        shell->command->ends_branch = true;
     else if (advance(shell) == '\n')
-        skip_here_document(scanner);
+        skip_here_document(shell);
 }
 
-bool shell_next(struct shell *shell, struct shell_command *ret_command)
+bool shell_next(struct shell *shell)
 {
-    struct shell_command *command = ret_command;
-    struct scanner scanner = {.shell = shell, .command = command};
+    struct shell_command *command = shell->command;
 
     if (!*shell->at)
         return false;
@@ -356,15 +336,15 @@ bool shell_next(struct shell *shell, struct shell_command *ret_command)
     command->line = shell->line;
     command->conditional = shell->conditional;
     for (;;) {
-        if (take(shell, " ") || take_continuation(shell) || skip_redirection(&scanner))
+        if (take(shell, " ") || take_continuation(shell) || skip_redirection(shell))
             continue;
         if (*shell->at == '#')
             skip_comment(shell);
         if (strchr(WORD_ENDS, *shell->at))
             break;
-        scan_word(&scanner);
+        scan_word(shell);
         shell->in_function |= command->count > 0 && strcmp(command->text, "{") == 0;
     }
-    scan_separator(&scanner);
+    scan_separator(shell);
     return true;
 }

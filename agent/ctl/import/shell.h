@@ -16,6 +16,7 @@ struct shell_word {
 struct shell_command {
     struct shell_word words[SHELL_WORDS_MAX];
     size_t count;
+    struct shell_word spare; /* takes the words that there is no room for */
     unsigned line;
     bool conditional;      /* it follows && or || */
     bool ends_branch;      /* ;; follows it */
@@ -31,6 +32,8 @@ struct shell {
     const char *at;
     unsigned line;
     struct variables *variables;
+    struct shell_command *command; /* the one last read */
+    struct shell_word *word;       /* NULL between words */
     bool in_function;
     bool conditional;
     char here_end[VARIABLE_NAME_SIZE]; /* of a here-document that starts on the next line */
@@ -38,4 +41,4 @@ struct shell {
 };
 
 /* The command may have no words. Returns false at the end. */
-bool shell_next(struct shell *shell, struct shell_command *ret_command);
+bool shell_next(struct shell *shell);
