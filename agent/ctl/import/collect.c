@@ -153,19 +153,18 @@ static int set_key(struct import *import, struct imported_volume *volume, const 
 {
     const struct config_key *key = key_find(name);
     bool agent = key->section == SECTION_AGENT;
-    char **given = &(agent ? &import->agent_given : &volume->given)->text[key - config_keys];
+    char *given = (agent ? &import->agent_given : &volume->given)->text[key - config_keys];
 
     if (text_has_secret(value))
         return cause_set(cause, -EINVAL, "it cannot be a secret");
-    if (*given && strcmp(*given, value) != 0)
+    if (*given && strcmp(given, value) != 0)
         return cause_set(cause, -EINVAL, "%s has one %s, and an earlier connection made it %s",
-                         agent ? "nvpathd" : "a volume", name, *given);
+                         agent ? "nvpathd" : "a volume", name, given);
     if (*given)
         return 0;
     if (key_parse(key, value, agent ? (void *)&import->agent : &volume->config, cause) < 0)
         return cause->error;
-    *given = strdup(value);
-    import->out_of_memory |= !*given;
+    text_append(given, NQN_SIZE, "%s", value);
     return 0;
 }
 
@@ -264,9 +263,7 @@ static int take_connection(struct import *import, const struct connection *conne
 void import_connection(struct import *import, const struct connection *connection)
 {
     struct cause cause = {0};
-    int error = take_connection(import, connection, &cause);
 
-    import->out_of_memory |= error == -ENOMEM;
-    if (error < 0)
+    if (take_connection(import, connection, &cause) < 0)
         import_note(import, connection->place, "this connection is left out: %s", cause.text);
 }

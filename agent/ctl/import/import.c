@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/config/lines.h"
 #include "agent/config/value.h"
@@ -23,31 +24,17 @@ struct import *import_new(const char *nqn, struct cause *cause)
     return import;
 }
 
-static void given_keys_done(struct given_keys *given)
-{
-    for (size_t i = 0; i < CONFIG_KEYS_MAX; i++)
-        free(given->text[i]);
-}
-
 void import_free(struct import *import)
 {
-    if (!import)
-        return;
-    for (size_t i = 0; i < import->volume_count; i++) {
+    for (size_t i = 0; import && i < import->volume_count; i++)
         volume_config_done(&import->volumes[i].config);
-        given_keys_done(&import->volumes[i].given);
-    }
-    given_keys_done(&import->agent_given);
-    for (size_t i = 0; i < import->note_count; i++)
-        free(import->notes[i]);
     free(import);
 }
 
 void import_note(struct import *import, const char *place, const char *format, ...)
 {
     char reason[CAUSE_TEXT_MAX];
-    char raw[PLACE_SIZE + CAUSE_TEXT_MAX] = "";
-    char text[sizeof(raw)];
+    char text[NOTE_SIZE];
     va_list arguments;
 
     va_start(arguments, format);
@@ -57,20 +44,14 @@ void import_note(struct import *import, const char *place, const char *format, .
         text_copy(reason, sizeof(reason), "from here on, there is too much to list");
     else if (text_has_secret(reason))
         text_copy(reason, sizeof(reason), "a secret in an odd place is not carried over");
-    text_append(raw, sizeof(raw), "%s: %s", place, reason);
-    text_printable(text, sizeof(text), raw);
+    text_printable(text, sizeof(text), phrase("%s: %s", place, reason).text);
 
     /* A loop meets the same line again. */
     for (size_t i = 0; i < import->note_count; i++)
         if (strcmp(import->notes[i], text) == 0)
             return;
-    if (import->note_count == NOTES_MAX)
-        return;
-    import->notes[import->note_count] = strdup(text);
-    if (import->notes[import->note_count])
-        import->note_count++;
-    else
-        import->out_of_memory = true;
+    if (import->note_count < NOTES_MAX)
+        text_copy(import->notes[import->note_count++], NOTE_SIZE, text);
 }
 
 const char *import_note_at(const struct import *import, size_t index)

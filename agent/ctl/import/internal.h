@@ -8,6 +8,7 @@
 
 #define NOTES_MAX 1000
 #define PLACE_SIZE 256
+#define NOTE_SIZE (PLACE_SIZE + CAUSE_TEXT_MAX)
 
 /* One `nvme connect`, line of discovery.conf or port of config.json. It borrows its texts. */
 struct connection {
@@ -17,9 +18,9 @@ struct connection {
     const char *unexpanded[SETTINGS]; /* what stood in the way of knowing the value */
 };
 
-/* The keys of one section that were given a value, by index in config_keys. */
+/* The values given to the keys of one section, by index in config_keys; empty for none. */
 struct given_keys {
-    char *text[CONFIG_KEYS_MAX];
+    char text[CONFIG_KEYS_MAX][NQN_SIZE];
 };
 
 struct imported_volume {
@@ -36,9 +37,8 @@ struct import {
     /* The one without an NQN has the discovery controllers that lead to no known subsystem. */
     struct imported_volume volumes[CONFIG_VOLUMES_MAX];
     size_t volume_count;
-    char *notes[NOTES_MAX];
+    char notes[NOTES_MAX][NOTE_SIZE];
     size_t note_count;
-    bool out_of_memory;
 };
 
 void import_note(struct import *import, const char *place, const char *format, ...)

@@ -40,14 +40,14 @@ static void choose_name(const struct import *import, struct volume_config *volum
 
 static bool has_given(const struct given_keys *given, const char *name)
 {
-    return given->text[key_find(name) - config_keys];
+    return given->text[key_find(name) - config_keys][0];
 }
 
 static void print_given(const struct given_keys *given, const void *settings, const char *lead,
                         FILE *out)
 {
     for (const struct config_key *key = config_keys; key->name; key++) {
-        if (given->text[key - config_keys]) {
+        if (given->text[key - config_keys][0]) {
             fputs(lead, out);
             key_print(key, settings, out);
         }
@@ -90,8 +90,6 @@ int import_print(struct import *import, const char *name, FILE *out, struct caus
                     "the default host NQN is not carried over: nvpathd has one hostnqn, and "
                     "another connection made it %s",
                     import->agent.host.nqn);
-    if (import->out_of_memory)
-        return cause_set(cause, -ENOMEM, "out of memory");
     if (import->volume_count == 0)
         return cause_set(cause, -ENOENT,
                          "found no connection to carry over. Give nvme-cli's discovery.conf or "
