@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <uuid.h>
@@ -11,10 +12,8 @@
 #include "agent/config/value.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
+#include "agent/ctl/doctor/visit.h"
 #include "agent/runtime/answer.h"
-#include "agent/runtime/runtime.h"
-#include "agent/runtime/transports.h"
-#include "fabric/nvme/discovery.h"
 
 #define CONNECT_TIMEOUT (3 * SEC)
 
@@ -23,10 +22,6 @@ struct search {
     struct host_identity host;
     char secret_file[PATH_MAX];
     char ctrl_secret_file[PATH_MAX];
-    struct runtime *runtime;
-    json_object *entries;
-    json_object *problems;
-    bool target_failed;
 };
 
 static int take_file(char file[PATH_MAX], const char *value, struct cause *cause)
@@ -136,90 +131,56 @@ static json_object *add_endpoint(json_object *list, const struct endpoint *endpo
     return object;
 }
 
-static void listed(void *context, const struct discovery_entry *entries, size_t count,
-                   bool complete)
+static void add_findings(json_object *answer, const struct path_config *target,
+                         const struct discovery_facts *found)
 {
-    struct search *search = context;
+    json_object *entries = json_object_new_array();
+    json_object *problems = json_object_new_array();
 
-    (void)complete;
-    for (size_t i = 0; i < count; i++) {
-        json_object *entry = add_endpoint(search->entries, &entries[i].endpoint);
+    for (size_t i = 0; i < found->count; i++) {
+        json_object *entry = add_endpoint(entries, &found->entries[i].endpoint);
 
-        field_add_text(entry, "nqn", entries[i].subsystem);
-        field_add_number(entry, "port_id", entries[i].port_id);
+        field_add_text(entry, "nqn", found->entries[i].subsystem);
+        field_add_number(entry, "port_id", found->entries[i].port_id);
     }
-}
+    json_object_object_add(answer, "entries", entries);
+    json_object_object_add(answer, "problems", problems);
+    for (size_t i = 0; i < found->problem_count; i++) {
+        const struct discovery_problem *problem = &found->problems[i];
 
-static void failed(void *context, const struct endpoint *endpoint, enum failure_kind kind,
-                   const struct cause *cause)
-{
-    struct search *search = context;
-
-    (void)kind;
-    field_add_text(add_endpoint(search->problems, endpoint), "error", cause->text);
-    search->target_failed |= endpoint_same_path(endpoint, &search->target.endpoint);
-}
-
-static void stopped(void *context)
-{
-    struct search *search = context;
-
-    runtime_quit(search->runtime);
-}
-
-static int explore(struct search *search, struct discovery_params *params, struct cause *cause)
-{
-    struct runtime_params threads = {.workers = 0};
-    struct discovery *discovery = NULL;
-
-    if (runtime_create(&threads, &search->runtime, cause) < 0)
-        return cause->error;
-    params->loops = runtime_loops(search->runtime);
-
-    int error = transports_create(params->loops->control, params->transports, cause);
-
-    if (error == 0) {
-        error = discovery_start(params, &discovery);
-        if (error == 0)
-            runtime_run(search->runtime);
-        else
-            cause_set(cause, error, "cannot start the discovery: %s", strerror(-error));
+        field_add_text(add_endpoint(problems, &problem->controller), "error", problem->cause.text);
+        if (endpoint_same_path(&problem->controller, &target->endpoint))
+            answer_fail(
+                answer,
+                phrase("cannot discover at %s: %s", target->name, problem->cause.text).text);
     }
-    transports_free(params->transports);
-    runtime_free(search->runtime);
-    return error;
+    if (found->trouble.error < 0)
+        answer_fail(answer, found->trouble.text);
 }
 
 json_object *run_discover(const struct invocation *invocation, struct cause *cause)
 {
-    static const struct discovery_events events = {listed, failed, stopped};
+    struct remote_settings settings = {.connect_timeout = CONNECT_TIMEOUT};
     struct search search = {0};
-    struct discovery_params params = {
-        .connect_timeout = CONNECT_TIMEOUT,
-        .events = &events,
-        .context = &search,
-    };
+    struct host_identity host;
+    struct discovery_facts found;
 
     if (parse_words(invocation, &search, cause) < 0 ||
-        read_credentials(&search, &params.credentials, cause) < 0 ||
-        find_identity(invocation->runtime_dir, search.host, &params.host, cause) < 0)
+        read_credentials(&search, &settings.credentials, cause) < 0 ||
+        find_identity(invocation->runtime_dir, search.host, &host, cause) < 0)
         return NULL;
-    params.endpoint = search.target.endpoint;
+    visit_discovery(&(struct probe_target){.endpoint = search.target.endpoint,
+                                           .host = &host,
+                                           .settings = &settings},
+                    &found);
+    explicit_bzero(&settings.credentials, sizeof(settings.credentials));
 
     json_object *answer = answer_new("");
 
-    search.entries = json_object_new_array();
-    search.problems = json_object_new_array();
     field_add_number(answer, "schema", 1);
-    field_add_text(answer, "hostnqn", params.host.nqn);
-    json_object_object_add(answer, "entries", search.entries);
-    json_object_object_add(answer, "problems", search.problems);
-    if (explore(&search, &params, cause) < 0)
-        answer_fail(answer, cause->text);
-    else if (search.target_failed)
-        answer_fail(answer, phrase("cannot discover at %s: %s", search.target.name,
-                                   get_text(get_item(answer, "problems", 0), "error"))
-                                .text);
-    explicit_bzero(&params.credentials, sizeof(params.credentials));
+    field_add_text(answer, "hostnqn", host.nqn);
+    add_findings(answer, &search.target, &found);
+    free(found.entries);
+    free(found.problems);
     return answer;
 }

@@ -135,6 +135,7 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
     struct findings findings = about(exam, "path", volume->name, controller->name);
     struct probe_target target = target_of(exam, volume, &controller->endpoint);
     struct discovery_facts found;
+    size_t ports = 0;
 
     if (!exam->has_identity) {
         find(&findings, "discovery", RESULT_UNKNOWN, "see the host-nqn check",
@@ -142,19 +143,27 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
         return;
     }
     exam->source->discover(&target, &found);
-    if (found.trouble.error < 0)
-        find_cause(&findings, "discovery", found.count ? RESULT_WARN : RESULT_FAIL, &found.trouble,
-                   "check the discover line, and the target's log");
-    else
-        find(&findings, "discovery", found.count ? RESULT_PASS : RESULT_FAIL,
-             "compare `nqn` with `nvpathctl discover`, and check the subsystem's allowed hosts",
-             "it lists %zu port%s for the subsystem", found.count, found.count == 1 ? "" : "s");
     for (size_t i = 0; i < found.count; i++) {
-        struct path_config path = {.endpoint = found.endpoints[i]};
+        struct path_config path = {.endpoint = found.entries[i].endpoint};
 
+        if (strcmp(found.entries[i].subsystem, volume->nqn) != 0)
+            continue;
         endpoint_name(&path.endpoint, path.name);
         add_path(exam, &path);
+        ports++;
     }
+    if (found.problem_count > 0)
+        cause_set(&found.trouble, -EIO, "%s: %s", found.problems[0].controller.traddr,
+                  found.problems[0].cause.text);
+    if (found.trouble.error < 0)
+        find_cause(&findings, "discovery", ports ? RESULT_WARN : RESULT_FAIL, &found.trouble,
+                   "check the discover line, and the target's log");
+    else
+        find(&findings, "discovery", ports ? RESULT_PASS : RESULT_FAIL,
+             "compare `nqn` with `nvpathctl discover`, and check the subsystem's allowed hosts",
+             "it lists %zu port%s for the subsystem", ports, ports == 1 ? "" : "s");
+    free(found.entries);
+    free(found.problems);
 }
 
 static void examine_path(struct examination *exam, const struct volume_config *volume,

@@ -32,13 +32,6 @@ struct probe_facts {
     struct read_facts large;
 };
 
-/* The ports that a discovery controller lists for the target's subsystem. */
-struct discovery_facts {
-    struct cause trouble; /* with the first controller that could not be read */
-    size_t count;
-    struct endpoint endpoints[REMOTE_PATHS_MAX];
-};
-
 enum probe_state {
     PROBE_CONNECTING,
     PROBE_READING_SMALL,

@@ -8,7 +8,6 @@
 
 #include "agent/block/ublk_driver.h"
 #include "agent/config/config.h"
-#include "agent/ctl/doctor/visit.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
 

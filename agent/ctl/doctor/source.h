@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include "agent/ctl/doctor/echo.h"
-#include "agent/ctl/doctor/probe.h"
+#include "agent/ctl/doctor/visit.h"
 #include "agent/monitor/nic/nic.h"
 
 /* All block, up to a deadline, and change nothing. */

@@ -6,7 +6,6 @@
 
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/transports.h"
-#include "fabric/nvme/discovery.h"
 
 /* Each step has its own deadline. This many of them bound a teardown that is stuck in a driver. */
 #define STEPS_MAX 48
@@ -18,7 +17,6 @@ struct visit {
     struct task done;
     struct timer deadline;
     bool finished;
-    const char *subsystem;
     struct discovery_facts *found;
     struct probe probe;
 };
@@ -103,25 +101,30 @@ void visit_path(const struct probe_target *target, struct probe_facts *ret_facts
 static void listed(void *context, const struct discovery_entry *entries, size_t count,
                    bool complete)
 {
-    struct visit *visit = context;
-    struct discovery_facts *found = visit->found;
+    struct discovery_facts *found = ((struct visit *)context)->found;
 
     (void)complete;
-    for (size_t i = 0; i < count && found->count < ARRAY_SIZE(found->endpoints); i++) {
-        if (strcmp(entries[i].subsystem, visit->subsystem) == 0)
-            found->endpoints[found->count++] = entries[i].endpoint;
-    }
+    found->entries = calloc(count + 1, sizeof(*entries));
+    if (!found->entries)
+        cause_set(&found->trouble, -ENOMEM, "out of memory");
+    for (size_t i = 0; found->entries && i < count; i++)
+        found->entries[found->count++] = entries[i];
 }
 
 static void failed(void *context, const struct endpoint *endpoint, enum failure_kind kind,
                    const struct cause *cause)
 {
-    struct visit *visit = context;
+    struct discovery_facts *found = ((struct visit *)context)->found;
+    struct discovery_problem *grown =
+        reallocarray(found->problems, found->problem_count + 1, sizeof(*grown));
 
     (void)kind;
-    if (visit->found->trouble.error == 0)
-        cause_set(&visit->found->trouble, cause->error < 0 ? cause->error : -EIO, "%s: %s",
-                  endpoint->traddr, cause->text);
+    if (!grown) {
+        found->trouble = *cause;
+        return;
+    }
+    found->problems = grown;
+    grown[found->problem_count++] = (struct discovery_problem){*endpoint, *cause};
 }
 
 static void stopped(void *context)
@@ -151,7 +154,6 @@ void visit_discovery(const struct probe_target *target, struct discovery_facts *
         .context = visit,
     };
 
-    visit->subsystem = target->subsystem;
     visit->found = ret_facts;
     memcpy(params.transports, visit->transports, sizeof(params.transports));
     if (visit_run(visit, discovery_start(&params, &discovery), target, &ret_facts->trouble))
