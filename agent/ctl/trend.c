@@ -3,39 +3,31 @@
 #include "agent/base/fields.h"
 #include "policy/units.h"
 
-static json_object *namesake(json_object *holder, const char *list, json_object *item)
+static json_object *namesake(json_object *holder, const char *list, const char *name)
 {
     for (size_t i = 0; i < get_count(holder, list); i++)
-        if (member_is(get_item(holder, list, i), "name", get_text(item, "name")))
+        if (member_is(get_item(holder, list, i), "name", name))
             return get_item(holder, list, i);
     return NULL;
 }
 
-static void append(json_object *series, uint64_t p99)
-{
-    if (json_object_array_length(series) == TREND_LENGTH)
-        json_object_array_del_idx(series, 0, 1);
-    json_object_array_add(series, json_object_new_uint64(p99));
-}
-
-/* Made anew, so that a volume that has gone is forgotten. */
+/* A volume that is not in the status gets a gap. */
 static void extend_history(struct trend *trend)
 {
-    json_object *history = json_object_new_object();
+    for (size_t i = 0; i < get_count(trend->status, "volumes"); i++) {
+        const char *name = get_text(get_item(trend->status, "volumes", i), "name");
 
-    for (size_t i = 0; history && i < get_count(trend->status, "volumes"); i++) {
-        json_object *volume = get_item(trend->status, "volumes", i);
-        json_object *series = json_object_get(get_member(trend->history, get_text(volume, "name")));
-
-        if (!series)
-            series = json_object_new_array();
-        if (!series)
-            continue;
-        append(series, get_number(get_member(volume, "io"), "p99_us"));
-        json_object_object_add(history, get_text(volume, "name"), series);
+        if (!get_member(trend->history, name))
+            json_object_object_add(trend->history, name, json_object_new_array());
     }
-    json_object_put(trend->history);
-    trend->history = history;
+    json_object_object_foreach (trend->history, name, series) {
+        json_object *io = get_member(namesake(trend->status, "volumes", name), "io");
+
+        if (get_count(trend->history, name) == TREND_LENGTH)
+            json_object_array_del_idx(series, 0, 1);
+        if (series)
+            json_object_array_add(series, json_object_new_uint64(get_number(io, "p99_us")));
+    }
 }
 
 void trend_add(struct trend *trend, json_object *status, uint64_t now)
@@ -45,14 +37,10 @@ void trend_add(struct trend *trend, json_object *status, uint64_t now)
     trend->status = status;
     trend->elapsed = now - trend->time;
     trend->time = now;
-    if (status) {
+    if (!trend->history)
+        trend->history = json_object_new_object();
+    if (trend->history)
         extend_history(trend);
-    } else if (trend->history) {
-        json_object_object_foreach (trend->history, name, series) {
-            (void)name;
-            append(series, 0);
-        }
-    }
 }
 
 void trend_done(struct trend *trend)
@@ -75,7 +63,8 @@ void trend_history(const struct trend *trend, json_object *volume, uint64_t *ret
 bool trend_path_rate(const struct trend *trend, json_object *volume, json_object *path,
                      uint64_t *ret_rate)
 {
-    json_object *earlier = namesake(namesake(trend->before, "volumes", volume), "paths", path);
+    json_object *earlier = namesake(namesake(trend->before, "volumes", get_text(volume, "name")),
+                                    "paths", get_text(path, "name"));
     uint64_t then = get_number(earlier, "commands");
     uint64_t now = get_number(path, "commands");
 
