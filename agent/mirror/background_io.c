@@ -251,7 +251,7 @@ static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
     read_piece(transfer, now);
 }
 
-static void advance(struct transfer *transfer, uint64_t now)
+static void take_step(struct transfer *transfer, uint64_t now)
 {
     const struct background_io *bg_io = transfer->bg_io;
     struct volume_channel *channel = transfer->channel;
@@ -265,6 +265,15 @@ static void advance(struct transfer *transfer, uint64_t now)
         await_local_flush(transfer, now);
     else if (now >= transfer->due)
         fail(transfer, transfer->pending, transfer->pending ? -ETIMEDOUT : -EBUSY);
+}
+
+/* It may hold a range that the application needs, so it does not wait for a postponed leg. */
+static void advance(struct transfer *transfer, uint64_t now)
+{
+    take_step(transfer, now);
+    for (enum side side = 0; transfer->bg_io && side < SIDES; side++)
+        if ((transfer->pending & SIDE_BIT(side)) && transfer->legs[side].io.postponed)
+            fail(transfer, SIDE_BIT(side), -EBUSY);
 }
 
 static void start_on_worker(struct task *task)

@@ -29,7 +29,7 @@ enum fault {
     FAULT_ERROR,      /* a change or a flush failed */
     FAULT_UNREADABLE, /* a read failed that the other copy served */
     FAULT_SILENT,
-    FAULT_MISSED, /* through no fault of its own, such as a fence */
+    FAULT_MISSED, /* it lacks a write, and may be blameless; -EBUSY if it had postponed that */
     FAULTS,
 };
 
@@ -57,6 +57,7 @@ struct mirror_link {
     atomic_uint commit_failures;
     atomic_int faults[SIDES][FAULTS]; /* a negative errno each, or 0 */
     _Atomic uint64_t unreadable_offset;
+    const char *_Atomic postponed; /* why, for the latest such fault */
     atomic_uint doubted;  /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
     atomic_bool conflict; /* the remote is reserved against this host */
     atomic_bool differs;  /* the copies are known to, so a read takes only the first complete one */
@@ -151,8 +152,8 @@ enum bg_io_kind {
 };
 
 /*
- * Background I/O that the control loop hands to worker 0. -EBUSY means "not now": the blocks are
- * fenced or in use, or too much else is under way.
+ * Background I/O that the control loop hands to worker 0. -EBUSY means "not now": a copy has
+ * postponed it, the blocks are in use, or too much else is under way.
  */
 struct background_io {
     enum bg_io_kind kind;

@@ -71,9 +71,11 @@ static void hear(struct mirror *mirror, enum side side, enum fault fault, int er
     const struct copy *copy = mirror->volume->copies[side];
 
     if (fault == FAULT_MISSED) {
-        mirror_demote(mirror, side,
-                      error == -EBUSY ? "missed a write to blocks that are fenced"
-                                      : "missed a write");
+        char why[128] = "missed a write";
+
+        if (error == -EBUSY)
+            (void)snprintf(why, sizeof(why), "missed a write, as %s", mirror->link.postponed);
+        mirror_demote(mirror, side, why);
         return;
     }
     mirror_blame(mirror, side, error);

@@ -42,9 +42,6 @@ static struct incident_cause cause_once_sent(const struct transfer *transfer, in
     if (!(transfer->succeeded & complete)) {
         unsigned awaited = lacking & transfer->pending;
 
-        /* A fence that turned it away says less than the local disk's failure after that. */
-        if (!awaited && lacking == BOTH_SIDES && transfer->legs[SIDE_REMOTE].error == -EBUSY)
-            return because_of_leg(transfer, SIDE_LOCAL);
         if (lacking)
             return because_of_leg(transfer, first_side(awaited ? awaited : lacking));
         return because_of(OBSTACLE_CACHE_CHECK);

@@ -4,16 +4,6 @@
 
 #include "agent/mirror/data_path.h"
 
-/* A change that finds its blocks fenced waits this share of mirror-timeout for the answer. */
-#define FENCE_TIMEOUT_DIVISOR 10
-
-static uint64_t fence_timeout(const struct volume *volume, unsigned mode)
-{
-    if (!(mode & SIDE_BIT(SIDE_LOCAL)))
-        return NEVER;
-    return mode & SIDE_BIT(SIDE_REMOTE) ? volume->mirror_timeout / FENCE_TIMEOUT_DIVISOR : 0;
-}
-
 static enum side side_of(const struct leg *leg)
 {
     return (enum side)(leg - leg->transfer->legs);
@@ -91,8 +81,7 @@ void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned
     leg->io.length = (uint32_t)extent.length;
     leg->io.buffer = buffer;
     leg->io.submitted = now;
-    leg->io.fence_timeout =
-        transfer->bg_io ? 0 : fence_timeout(channel->volume, channel->volume->mode);
+    leg->io.postponed = NULL;
     transfer->phase = TRANSFER_SENT;
     transfer->sent |= SIDE_BIT(side);
     transfer->pending |= SIDE_BIT(side);

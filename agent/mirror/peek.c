@@ -5,7 +5,7 @@
 
 #include "agent/mirror/mirror_state.h"
 
-#define FENCED_RETRY (100 * MSEC)
+#define BUSY_RETRY (100 * MSEC)
 
 struct peek {
     struct background_io bg_io;
@@ -46,7 +46,7 @@ static void read_done(struct background_io *bg_io)
     struct loop *control = bg_io->volume->params.loops->control;
 
     if (bg_io->error == -EBUSY)
-        loop_timer_set(control, &peek->retry, loop_now(control) + FENCED_RETRY);
+        loop_timer_set(control, &peek->retry, loop_now(control) + BUSY_RETRY);
     else
         finish(peek, bg_io->error);
 }

@@ -4,6 +4,8 @@
 #include "agent/mirror/data_path.h"
 
 #define DOUBT_RETRY (10 * MSEC)
+/* A complete copy that has postponed an I/O gets this share of mirror-timeout to start it. */
+#define POSTPONED_DIVISOR 10
 
 /* A request that had to queue has less left of mirror-timeout, but a copy gets a fair chance. */
 static uint64_t copy_deadline(const struct volume *volume, const struct request *request,
@@ -71,11 +73,28 @@ static void start_clock(struct transfer *transfer, uint64_t now)
         reached(transfer, transfer->due, now);
 }
 
-/* A fence turns a request away only so that the local copy may take it, which can fail to. */
-static bool may_try_fence_again(const struct transfer *transfer, unsigned sides, uint64_t now)
+/* Whether the request has waited long enough for this pending leg to do without it. */
+static bool is_late(struct transfer *transfer, enum side side, uint64_t now)
 {
-    return (sides & transfer->sent & ~transfer->pending & SIDE_BIT(SIDE_REMOTE)) &&
-           transfer->legs[SIDE_REMOTE].error == -EBUSY && now < last_moment(transfer);
+    const struct volume *volume = transfer->channel->volume;
+    const struct copy_io *io = &transfer->legs[side].io;
+    uint64_t grace = volume->mode & SIDE_BIT(side) ? volume->mirror_timeout / POSTPONED_DIVISOR : 0;
+
+    return reached(transfer,
+                   io->postponed ? min_u64(io->submitted + grace, transfer->due) : transfer->due,
+                   now);
+}
+
+static void report_late(struct transfer *transfer, enum side side)
+{
+    const char *postponed = transfer->legs[side].io.postponed;
+
+    if (postponed) {
+        transfer->mirror->postponed = postponed;
+        transfer_report_fault(transfer, side, FAULT_MISSED, -EBUSY);
+    } else {
+        transfer_report_fault(transfer, side, FAULT_SILENT, -ETIMEDOUT);
+    }
 }
 
 static void send_read(struct transfer *transfer, enum side side, uint64_t now)
@@ -90,11 +109,11 @@ static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
     int error = transfer->legs[SIDE_REMOTE].error;
 
     if (transfer->pending & SIDE_BIT(SIDE_REMOTE)) {
-        if (now >= transfer->due)
+        if (now >= transfer->due && !transfer->legs[SIDE_REMOTE].io.postponed)
             transfer_report_fault(transfer, SIDE_REMOTE, FAULT_SILENT, -ETIMEDOUT);
     } else if (error == -ETIMEDOUT) {
         transfer_report_fault(transfer, SIDE_REMOTE, FAULT_SILENT, error);
-    } else if (error && error != -EBUSY) {
+    } else if (error) {
         transfer->mirror->unreadable_offset = transfer->range.extent.offset;
         transfer_report_fault(transfer, SIDE_REMOTE, FAULT_UNREADABLE, error);
     }
@@ -120,7 +139,6 @@ static void advance_read(struct transfer *transfer, uint64_t now)
     unsigned mode = transfer_mode(transfer);
     unsigned readable = readable_sides(transfer);
     unsigned untried;
-    bool fenced;
 
     if (transfer->succeeded & readable) {
         if ((transfer->succeeded & SIDE_BIT(SIDE_LOCAL)) &&
@@ -130,18 +148,19 @@ static void advance_read(struct transfer *transfer, uint64_t now)
         return;
     }
     untried = readable & (~transfer->sent | drop_answers(transfer));
-    fenced = !untried && may_try_fence_again(transfer, readable, now);
     if (!transfer->sent)
         start_clock(transfer, now);
-    if (fenced)
-        untried = SIDE_BIT(SIDE_REMOTE);
     if (readable != (mode & BOTH_SIDES) && !copies_disagree(transfer)) {
         reached(transfer, now + DOUBT_RETRY, now);
     } else if (!untried && !(transfer->pending & readable)) {
         transfer_answer(transfer, transfer_error(transfer));
         return;
     }
-    if (untried && (!(transfer->pending & readable) || reached(transfer, transfer->due, now)))
+    if (untried && !(transfer->pending & readable)) {
+        send_read(transfer, first_side(untried), now);
+        untried &= ~transfer->pending;
+    }
+    if (untried && is_late(transfer, first_side(transfer->pending & readable), now))
         send_read(transfer, first_side(untried), now);
     keep_waiting(transfer, now);
 }
@@ -270,9 +289,9 @@ static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now
         return;
     }
     if (transfer->pending && (mode & MODE_AWAIT) && transfer->in_table) {
-        if (!reached(transfer, transfer->due, now))
+        if (!is_late(transfer, first_side(transfer->pending), now))
             return;
-        transfer_report_fault(transfer, first_side(transfer->pending), FAULT_SILENT, -ETIMEDOUT);
+        report_late(transfer, first_side(transfer->pending));
     }
     /* It may have been in a cache whose loss has been reported already. */
     if (transfer->losses != volume->losses && !(transfer->request->flags & IO_FUA))
@@ -283,13 +302,12 @@ static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now
 /* One complete copy has it and the other has not, so that one must be demoted first. */
 static void await_demotion(struct transfer *transfer, enum side side, uint64_t now)
 {
-    if (!(transfer->pending & SIDE_BIT(side))) {
-        transfer_report_fault(transfer, side, FAULT_MISSED, transfer->legs[side].error);
-    } else if (reached(transfer, transfer->due, now)) {
-        transfer_report_fault(transfer, side, FAULT_SILENT, -ETIMEDOUT);
-    } else {
+    if (!(transfer->pending & SIDE_BIT(side)))
+        transfer_report_fault(transfer, side, FAULT_MISSED, -EIO);
+    else if (is_late(transfer, side, now))
+        report_late(transfer, side);
+    else
         return;
-    }
     wait_for_commit(transfer, now);
 }
 
@@ -297,10 +315,7 @@ static void advance_change(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer->phase == TRANSFER_QUEUED ? 0 : transfer_mode(transfer);
     unsigned required = mode & BOTH_SIDES & transfer->sent;
-    unsigned fenced = required & SIDE_BIT(SIDE_REMOTE) & ~transfer->pending & ~transfer->succeeded;
 
-    if (transfer->legs[SIDE_REMOTE].error != -EBUSY)
-        fenced = 0;
     if (transfer->phase == TRANSFER_QUEUED) {
         keep_waiting(transfer, now);
         return;
@@ -309,7 +324,7 @@ static void advance_change(struct transfer *transfer, uint64_t now)
         transfer_answer(transfer, -EBADE);
     } else if (transfer->phase == TRANSFER_ENTERED) {
         begin_change(transfer, mode, now);
-    } else if (!required || fenced == required) {
+    } else if (!required) {
         /* The copies have changed roles under it: only a complete one can acknowledge it. */
         send_change(transfer, mode & BOTH_SIDES & ~transfer->pending, now);
         keep_waiting(transfer, now);
@@ -318,14 +333,7 @@ static void advance_change(struct transfer *transfer, uint64_t now)
     } else if (transfer->succeeded & required) {
         await_demotion(transfer, first_side(required & ~transfer->succeeded), now);
     } else if (transfer->pending & required) {
-        if (may_try_fence_again(transfer, required, now) && reached(transfer, transfer->due, now)) {
-            start_clock(transfer, now);
-            send_change(transfer, SIDE_BIT(SIDE_REMOTE), now);
-        }
         keep_waiting(transfer, now);
-    } else if (fenced) {
-        /* The local copy failed. Once it is demoted, the request waits out the fence. */
-        wait_for_commit(transfer, now);
     } else {
         transfer_answer(transfer, transfer_error(transfer));
     }

@@ -67,8 +67,11 @@ struct copy_io {
     struct buffer **buffer;
     uint64_t submitted; /* the worker's clock, which the caller has just read */
     uint64_t answered;  /* remote only: that clock when it ended */
-    /* Remote only: how long to wait for fenced blocks before failing with -EBUSY, or NEVER. */
-    uint64_t fence_timeout;
+    /*
+     * A copy that knows that this I/O will be slow, through no fault, says why from submit() until
+     * it gets under way. A static clause, or NULL.
+     */
+    const char *postponed;
     /*
      * Runs once, on the submitting worker, and never from inside submit() or cancel(). -EBADE is a
      * reservation conflict.

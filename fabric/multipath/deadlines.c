@@ -47,14 +47,8 @@ static uint64_t review_waiting(struct operation *operation, uint64_t now)
         operation_finish(operation, -ETIMEDOUT);
         return NEVER;
     }
-    if (!operation->admitted) {
-        uint64_t out_of_timeout = time_after(operation->started, operation->io->fence_timeout);
-
-        if (now < out_of_timeout)
-            return min_u64(due, out_of_timeout);
-        operation_finish(operation, -EBUSY);
-        return NEVER;
-    }
+    if (!operation->admitted)
+        return due;
     if (channel->pathless_since) {
         if (now >= operation->started + OVERDUE_WITHOUT_PATH)
             note_overdue(channel, operation, now);

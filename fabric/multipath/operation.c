@@ -227,8 +227,11 @@ static bool pass_fence(struct operation *operation)
 
     if (operation->admitted)
         return true;
-    if (fence_blocks(fence, extent.offset, extent.length, io_changes_data(operation->op)))
+    if (fence_blocks(fence, extent.offset, extent.length, io_changes_data(operation->op))) {
+        operation->io->postponed = "its blocks are fenced";
         return false;
+    }
+    operation->io->postponed = NULL;
     operation->admitted = true;
     if (noted_in_fence_file(operation))
         fence_note_write(operation->note, extent);

@@ -432,7 +432,6 @@ static void submit_zero(uint64_t offset, uint32_t length)
                                  .offset = offset,
                                  .length = length,
                                  .submitted = sim_now(),
-                                 .fence_timeout = NEVER,
                                  .done = direct_done};
     thread_enter(agent.loops->workers[0]);
     copy->ops->submit(copy, 0, &direct.io);
