@@ -54,26 +54,6 @@ static void on_remote_changed(void *context)
     service_poke(service);
 }
 
-static void on_fence_expired(void *context, uint64_t offset, uint64_t length)
-{
-    struct service *service = context;
-
-    if (service->volume)
-        volume_recheck(service->volume, offset, length);
-}
-
-static void on_cache_lost(void *context)
-{
-    struct service *service = context;
-
-    if (service->volume && volume_remote_cache_lost(service->volume))
-        remote_forgive_cache_loss(service->remote);
-    else
-        log_event(LOG_EVENT_PROBLEM, service->config.name, NULL,
-                  "A connection ended with writes that the target may not have saved, so the next "
-                  "flush fails. 'write-cache = through' avoids this.");
-}
-
 static void on_part_stopped(void *context)
 {
     service_step_done(context);
@@ -118,8 +98,6 @@ static int create_remote(struct service *service)
     static const struct remote_events events = {
         .path_event = on_path_event,
         .changed = on_remote_changed,
-        .fence_expired = on_fence_expired,
-        .cache_lost = on_cache_lost,
         .stopped = on_part_stopped,
     };
     const struct fabric_access *fabric = &service->site->fabric;

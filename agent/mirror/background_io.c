@@ -205,7 +205,7 @@ static void read_again(struct transfer *transfer, uint64_t now)
 /* In this order: a lost cache is marked dirty before the doubt is withdrawn. */
 static bool may_differ(const struct transfer *transfer)
 {
-    return transfer->mirror->doubted ||
+    return cache_loss_is_open(transfer, BOTH_SIDES) ||
            dirty_within(&transfer->mirror->dirty, transfer->range.extent);
 }
 

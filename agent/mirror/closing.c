@@ -65,20 +65,6 @@ static void fingerprint_taken(struct background_io *bg_io)
     mirror_start_bg_io(mirror, flush, BG_IO_FLUSH, bg_io->side, (struct extent){0}, STEP_TIMEOUT);
 }
 
-static void note_lost_cache(struct mirror *mirror, enum side side)
-{
-    if (side == SIDE_REMOTE && !mirror->volume->params.remote->volatile_cache)
-        return;
-    /* A remote without a fingerprint may have other data by the next start, so it is compared. */
-    if (side == SIDE_REMOTE && mirror->wanted.complete == SIDE_BIT(SIDE_LOCAL) &&
-        !incomplete_copy_is_forfeit(mirror)) {
-        doubt_everything(mirror);
-        mirror->wanted.doubt.compare_first = true;
-    } else {
-        intent_spoil(mirror);
-    }
-}
-
 static void after_flushes(struct mirror *mirror)
 {
     unsigned unflushed = 0;
@@ -89,12 +75,9 @@ static void after_flushes(struct mirror *mirror)
             continue;
         unflushed |= SIDE_BIT(side);
         mirror_demote(mirror, side, "could not be flushed at the stop");
-        note_lost_cache(mirror, side);
+        cache_loss_note_unflushed(mirror->volume, side);
     }
     if (unflushed & mirror->wanted.complete) {
-        if (mirror->wanted.complete == SIDE_BIT(SIDE_REMOTE) &&
-            mirror->volume->params.remote->volatile_cache)
-            volume_note_lost_writes(mirror->volume);
         set_step(mirror, CLOSING_COMMIT);
         return;
     }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "agent/mirror/cache_loss.h"
 #include "agent/mirror/dirty_map.h"
 #include "agent/mirror/incident.h"
 #include "agent/mirror/mirror.h"
@@ -58,9 +59,8 @@ struct mirror_link {
     atomic_int faults[SIDES][FAULTS]; /* a negative errno each, or 0 */
     _Atomic uint64_t unreadable_offset;
     const char *_Atomic postponed; /* why, for the latest such fault */
-    atomic_uint doubted;  /* SIDE_BITs: may have lost a cache, and no flush may rely on them yet */
-    atomic_bool conflict; /* the remote is reserved against this host */
-    atomic_bool differs;  /* the copies are known to, so a read takes only the first complete one */
+    atomic_bool conflict;          /* the remote is reserved against this host */
+    atomic_bool differs; /* the copies are known to, so a read takes only the first complete one */
     atomic_bool cheap_zeroes; /* both copies can zero without writing the blocks */
     struct task attention;    /* on the control loop */
 };
@@ -95,7 +95,7 @@ struct transfer {
     bool in_table;
     unsigned number; /* among the volume's */
     unsigned commit_failures;
-    unsigned losses;
+    unsigned losses; /* cache_loss.count, when it was sent */
     uint64_t due;
     uint64_t progress; /* a background I/O's bytes */
     uint32_t piece_size;
@@ -201,8 +201,8 @@ struct volume {
     _Atomic uint32_t max_transfer;
     atomic_bool can_zero;
     atomic_bool failing;
-    atomic_uint losses;             /* how often the only complete copy has lost unflushed writes */
-    _Atomic uint64_t loss_reported; /* when a flush last failed for that */
+    struct cache_loss cache_loss;
+    struct copy_user user;
 
     _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
@@ -228,13 +228,6 @@ static inline unsigned transfers_per_channel(const struct volume *volume)
     const struct buffer_arena *arena = volume->params.arena;
 
     return 2 * (arena->depth + BACKGROUND_BUFFERS + FLUSH_BG_IOS_MOST) + arena->credits;
-}
-
-/* The application's next flush fails. */
-static inline void volume_note_lost_writes(struct volume *volume)
-{
-    volume->losses++;
-    *volume->params.writes_lost = true;
 }
 
 /* Zeroing takes time by the byte. A copy gets mirror-timeout for each of these. */

@@ -87,24 +87,6 @@ static void hear(struct mirror *mirror, enum side side, enum fault fault, int er
             mirror, (struct extent){mirror->link.unreadable_offset, mirror->volume->max_transfer});
 }
 
-/*
- * A lost cache is made good once its copy's demotion is on record. The last complete copy cannot be
- * demoted, so the application is told, even if the other copy is complete again by its next flush.
- */
-static void settle_doubt(struct mirror *mirror, enum side side)
-{
-    unsigned complete = mirror->saved.complete | mirror->wanted.complete |
-                        (mirror->committing ? mirror->staged.complete : 0);
-
-    if (mirror->wanted.complete == SIDE_BIT(side))
-        volume_note_lost_writes(mirror->volume);
-    else if (complete & SIDE_BIT(side))
-        return;
-    mirror_publish(mirror); /* so that no read finds it complete and free of doubt */
-    mirror->link.doubted &= ~SIDE_BIT(side);
-    volume_wake_channels(mirror->volume);
-}
-
 void demotion_step(struct mirror *mirror)
 {
     /* The gravest first, so that it gives the reason. */
@@ -117,29 +99,8 @@ void demotion_step(struct mirror *mirror)
                 hear(mirror, side, fault, error);
         }
     }
-    for (enum side side = 0; side < SIDES; side++)
-        if (mirror->link.doubted & SIDE_BIT(side))
-            settle_doubt(mirror, side);
+    cache_loss_step(mirror);
     if (mirror->ready && mirror->volume->params.settings.behind && !mirror->rollback.done &&
         mirror->saved.complete == BOTH_SIDES)
         mirror_demote(mirror, SIDE_LOCAL, NULL);
-}
-
-bool volume_remote_cache_lost(struct volume *volume)
-{
-    struct mirror *mirror = volume->mirror;
-    bool mirrored = mirror && !mirror->saved.retired && mirror->closing != CLOSING_DONE;
-
-    if (mirrored && mirror->ready) {
-        mirror->link.doubted |= SIDE_BIT(SIDE_REMOTE);
-        mirror_demote(mirror, SIDE_REMOTE, "may have lost unflushed writes with a controller");
-    } else if (!mirror || mirror->wanted.complete == SIDE_BIT(SIDE_REMOTE)) {
-        volume_note_lost_writes(volume);
-    }
-    if (mirrored) {
-        mirror->resync.source_flushed = false;
-        intent_spoil(mirror);
-        mirror_poke(mirror);
-    }
-    return volume->state == VOLUME_RUNNING;
 }

@@ -215,7 +215,7 @@ int mirror_create(struct volume *volume, struct copy *local, struct store *store
     mirror->opened = loop_now(mirror->loop);
     task_init(&mirror->link.attention, on_attention);
     timer_init(&mirror->timer, on_timer);
-    volume->copies[SIDE_LOCAL] = local;
+    volume_set_copy(volume, SIDE_LOCAL, local);
     volume->link = &mirror->link;
     volume->mirror = mirror;
     mirror_poke(mirror);
@@ -228,7 +228,8 @@ void mirror_free(struct mirror *mirror)
 
     volume->mirror = NULL;
     volume->link = NULL;
-    volume->copies[SIDE_LOCAL] = NULL;
+    volume_set_copy(volume, SIDE_LOCAL, NULL);
+    volume->cache_loss.doubted = 0;
     timer_stop(&mirror->timer);
     loop_cancel(mirror->loop, &mirror->link.attention);
     link_done(&mirror->link, volume);

@@ -88,7 +88,7 @@ struct verification {
     uint64_t differing[INTENT_WORDS]; /* the regions with differences that were found and left
                                          during this run */
 
-    /* Ranges whose fence ended by timer. */
+    /* Where the remote may have run a write late. */
     struct extent_set rechecks;
     struct extent rechecking;
     uint64_t recheck_at;
@@ -213,6 +213,9 @@ static inline bool incomplete_copy_is_forfeit(const struct mirror *mirror)
 bool commit_is_current(const struct mirror *mirror);
 bool commit_is_done(const struct mirror *mirror);
 
+/* volume.c */
+void volume_set_copy(struct volume *volume, enum side side, struct copy *copy);
+
 /* mirror.c */
 int mirror_create(struct volume *volume, struct copy *local, struct store *store,
                   const struct metadata *metadata, struct cause *cause);
@@ -323,6 +326,7 @@ void verify_step(struct mirror *mirror);
 void verify_abandon(struct mirror *mirror, const char *why);
 
 /* recheck.c */
+void recheck_add(struct mirror *mirror, struct extent extent);
 /* From the record that was opened, and into the one that is wanted. */
 void recheck_resume(struct mirror *mirror);
 void recheck_record(struct mirror *mirror);

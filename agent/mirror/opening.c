@@ -138,7 +138,7 @@ int mirror_attach_local(struct volume *volume, struct copy *local, enum outside_
         return cause_set(cause, -ENOENT, "the volume has no open mirror");
     if (mirror_has(mirror, SIDE_LOCAL))
         return cause_set(cause, -EEXIST, "the mirror already has its disk");
-    volume->copies[SIDE_LOCAL] = local;
+    volume_set_copy(volume, SIDE_LOCAL, local);
     mirror->opened = loop_now(mirror->loop);
     recovery_take_local(mirror, writes);
     if (mirror->ready)

@@ -1,4 +1,4 @@
-/* Comparing the ranges whose fence ended by timer, and repairing them from the local copy. */
+/* Comparing the ranges where the remote may have run a write late. The local copy is right. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -22,14 +22,13 @@ uint64_t recheck_bytes_left(const struct mirror *mirror)
     return bytes;
 }
 
-void volume_recheck(struct volume *volume, uint64_t offset, uint64_t length)
+void recheck_add(struct mirror *mirror, struct extent extent)
 {
-    struct mirror *mirror = volume->mirror;
-    uint64_t size = mirror ? mirror->saved.binding.size : 0;
-    struct extent extent = {offset, min_u64(length, size - offset)};
+    uint64_t size = mirror->saved.binding.size;
 
-    if (offset >= size || mirror->closing == CLOSING_DONE)
+    if (extent.offset >= size || mirror->closing == CLOSING_DONE)
         return;
+    extent.length = min_u64(extent.length, size - extent.offset);
     if (mirror->verification.rechecks.count == 0)
         mirror->verification.recheck_at = loop_now(mirror->loop) + RECHECK_DELAY;
     extent_set_add(&mirror->verification.rechecks, extent);
@@ -42,7 +41,7 @@ void recheck_resume(struct mirror *mirror)
 
     for (unsigned i = 0; i < RECHECKS_STORED; i++)
         if (stored[i].length)
-            volume_recheck(mirror->volume, stored[i].offset, stored[i].length);
+            recheck_add(mirror, stored[i]);
 }
 
 bool recheck_overflows_record(const struct mirror *mirror)

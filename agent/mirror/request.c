@@ -23,25 +23,13 @@ static bool copies_disagree(const struct transfer *transfer)
     return is_reserved(transfer) || (transfer->mirror && transfer->mirror->differs);
 }
 
-/* The complete copies, but for one that may have lost its cache while the other has not. */
-static unsigned readable_sides(const struct transfer *transfer)
+static unsigned readable_sides(const struct transfer *transfer, unsigned mode)
 {
-    const struct volume *volume = transfer->channel->volume;
-    const struct copy *remote = volume->copies[SIDE_REMOTE];
-    /* In this order: each of the three takes over before the one above it is withdrawn. */
-    unsigned unproven = remote && remote->unproven ? SIDE_BIT(SIDE_REMOTE) : 0;
-    unsigned doubted = transfer->mirror ? transfer->mirror->doubted : 0;
-    unsigned mode = volume->mode;
-    unsigned complete = mode & BOTH_SIDES;
-
+    if (!transfer->mirror)
+        return mode & BOTH_SIDES;
     if (unlikely(copies_disagree(transfer)))
-        return SIDE_BIT(first_side(complete));
-    /* The promoted copy will make good the loss, so no flush would report an old answer. */
-    if (unlikely(mode & MODE_PROMOTING))
-        return complete & ~doubted & ~unproven;
-    if (complete & ~doubted)
-        complete &= ~doubted;
-    return complete & ~unproven ? complete & ~unproven : complete;
+        return SIDE_BIT(first_side(transfer->channel->volume->mode & BOTH_SIDES));
+    return cache_loss_readable(transfer);
 }
 
 /* Returns whether the time has come; if not, the transfer is advanced again then. */
@@ -137,7 +125,7 @@ static unsigned drop_answers(struct transfer *transfer)
 static void advance_read(struct transfer *transfer, uint64_t now)
 {
     unsigned mode = transfer_mode(transfer);
-    unsigned readable = readable_sides(transfer);
+    unsigned readable = readable_sides(transfer, mode);
     unsigned untried;
 
     if (transfer->succeeded & readable) {
@@ -251,39 +239,24 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
         if ((mode & MODE_FOLLOW) && !transfer->range.trailed)
             sides = BOTH_SIDES;
     }
-    transfer->losses = transfer->channel->volume->losses;
+    cache_loss_begin_change(transfer);
     start_clock(transfer, now);
     send_change(transfer, sides, now);
     if (transfer->mirror)
         keep_waiting(transfer, now);
 }
 
-/* Every flush that is under way fails with the one that reports a loss, as any may end first. */
-static bool must_report_loss(const struct transfer *transfer, uint64_t now)
-{
-    struct volume *volume = transfer->channel->volume;
-
-    if (!*volume->params.writes_lost)
-        return transfer->request->arrived <= volume->loss_reported;
-    volume->loss_reported = now; /* first, so that another worker sees one or the other */
-    *volume->params.writes_lost = false;
-    return true;
-}
-
 static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
 {
-    /* In this order: the control loop notes a loss before it withdraws the doubt. */
-    if ((mode & MODE_MIRRORED) && (transfer->mirror->doubted & mode))
+    if ((mode & MODE_MIRRORED) && cache_loss_is_open(transfer, mode))
         wait_for_commit(transfer, now);
     else
-        transfer_answer(transfer, must_report_loss(transfer, now) ? -EIO : 0);
+        transfer_answer(transfer, cache_loss_fails_flush(transfer, now) ? -EIO : 0);
 }
 
 /* Every complete copy has it. */
 static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
-    struct volume *volume = transfer->channel->volume;
-
     if (transfer->request->op == IO_FLUSH) {
         finish_flush(transfer, mode, now);
         return;
@@ -293,9 +266,7 @@ static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now
             return;
         report_late(transfer, first_side(transfer->pending));
     }
-    /* It may have been in a cache whose loss has been reported already. */
-    if (transfer->losses != volume->losses && !(transfer->request->flags & IO_FUA))
-        *volume->params.writes_lost = true;
+    cache_loss_end_change(transfer);
     transfer_answer(transfer, 0);
 }
 

@@ -240,7 +240,7 @@ static bool source_is_stable(struct mirror *mirror)
 
 static bool may_have_copied_a_loss(const struct mirror *mirror)
 {
-    return mirror->resync.behind == SIDE_LOCAL && mirror->volume->copies[SIDE_REMOTE]->unproven;
+    return cache_loss_is_possible(mirror->volume, other_side(mirror->resync.behind));
 }
 
 static void copy(struct mirror *mirror)

@@ -191,12 +191,8 @@ void transfer_answer(struct transfer *transfer, int error)
 
 static void report_failed_change(struct transfer *transfer, enum side side, int error)
 {
-    /* At once, or the next flush would vouch for what this one lost. */
-    if (transfer->mirror && transfer->legs[side].io.op == IO_FLUSH &&
-        transfer->channel->volume->copies[side]->volatile_cache) {
-        transfer->mirror->tracking->flags &= ~(uint64_t)TRACKING_EXACT;
-        transfer->mirror->doubted |= SIDE_BIT(side);
-    }
+    if (transfer->legs[side].io.op == IO_FLUSH)
+        cache_loss_note_failed_flush(transfer, side);
     transfer_report_fault(transfer, side, FAULT_ERROR, error);
 }
 

@@ -82,11 +82,10 @@ static void report_stopped(struct each_worker *call)
     volume->params.events->stopped(volume->params.context);
 }
 
-/* The controllers are about to go, and with them whatever they could not flush. */
 static void last_flush_done(struct background_io *bg_io)
 {
-    if (bg_io->error && bg_io->volume->params.remote->volatile_cache)
-        volume_note_lost_writes(bg_io->volume);
+    if (bg_io->error)
+        cache_loss_note_unflushed(bg_io->volume, bg_io->side);
 }
 
 static void start_saving(struct volume *volume)
@@ -147,6 +146,30 @@ bool volume_is_idle(const struct volume *volume)
     return VOLUME_COUNT(volume, transfers_in_use) == 0;
 }
 
+static void on_suspect(struct copy_user *user, struct copy *copy, struct extent extent)
+{
+    struct volume *volume = container_of(user, struct volume, user);
+
+    if (volume->mirror && copy == volume->params.remote)
+        recheck_add(volume->mirror, extent);
+}
+
+static void on_cache_lost(struct copy_user *user, struct copy *copy)
+{
+    struct volume *volume = container_of(user, struct volume, user);
+
+    for (enum side side = 0; side < SIDES; side++)
+        if (volume->copies[side] == copy)
+            cache_loss_hear(volume, side);
+}
+
+void volume_set_copy(struct volume *volume, enum side side, struct copy *copy)
+{
+    if (copy)
+        copy->user = &volume->user;
+    volume->copies[side] = copy;
+}
+
 int volume_create(const struct volume_params *params, struct volume **ret_volume)
 {
     unsigned workers = params->loops->worker_count;
@@ -162,8 +185,9 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
     *volume = (struct volume){
         .params = *params,
         .channels = channels,
-        .copies[SIDE_REMOTE] = params->remote,
         .mode = SIDE_BIT(SIDE_REMOTE),
+        .cache_loss.unreported = params->writes_lost,
+        .user = {.suspect = on_suspect, .cache_lost = on_cache_lost},
     };
     range_table_init(&volume->ranges);
     incidents_init(volume);
@@ -176,6 +200,7 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
         volume_free(volume);
         return error;
     }
+    volume_set_copy(volume, SIDE_REMOTE, params->remote);
     *ret_volume = volume;
     return 0;
 }

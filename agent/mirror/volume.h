@@ -53,8 +53,9 @@ enum volume_event {
     VOLUME_METADATA_REPLACED,
     VOLUME_IN_DOUBT,
     VOLUME_DOUBT_SETTLED,
-    VOLUME_RESERVED, /* by another host */
-    VOLUME_MISMATCH, /* a comparison has found a difference */
+    VOLUME_RESERVED,    /* by another host */
+    VOLUME_WRITES_LOST, /* with a cache, so the next flush fails */
+    VOLUME_MISMATCH,    /* a comparison has found a difference */
 };
 
 struct volume_events {
@@ -104,14 +105,6 @@ void volume_stop(struct volume *volume);
  */
 bool volume_is_idle(const struct volume *volume);
 void volume_free(struct volume *volume);
-
-/* News from the remote. */
-void volume_recheck(struct volume *volume, uint64_t offset, uint64_t length);
-/*
- * Returns whether the volume now answers for the loss, with the local copy or by failing the next
- * flush: then call remote_forgive_cache_loss().
- */
-bool volume_remote_cache_lost(struct volume *volume);
 
 enum latency_source {
     LATENCY_APPLICATION,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/base/buffer.h"
+#include "fabric/base/extent.h"
 
 enum io_op {
     IO_READ,
@@ -100,8 +101,18 @@ struct copy_ops {
     struct io_reason (*explain)(struct copy *copy, unsigned worker, const struct copy_io *io);
 };
 
+/* The volume that a copy belongs to. It is called on the control loop. */
+struct copy_user {
+    /* A change that was given up may have landed on these blocks after a newer one. */
+    void (*suspect)(struct copy_user *user, struct copy *copy, struct extent extent);
+    /* Unflushed writes may be gone. Until this has returned, every flush fails. */
+    void (*cache_lost)(struct copy_user *user, struct copy *copy);
+};
+
 struct copy {
     const struct copy_ops *ops;
+    struct copy_user *user;    /* set before the first I/O */
+    bool networked;            /* other hosts can reach it, and it can restart without this one */
     bool volatile_cache;       /* a failure may have lost writes that were not flushed */
     atomic_bool unproven;      /* that may have happened, and not have been noticed yet */
     atomic_bool writes_zeroes; /* a zero costs as much as writing the blocks */

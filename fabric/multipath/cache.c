@@ -12,9 +12,13 @@ void cache_check_loss(struct path *path)
     if (!path->closing || !ledger_owes(&path->cache))
         return;
     remote->cache.written++; /* whatever survived is still unflushed */
-    remote->cache_lost = true;
-    remote->cache_loss_untold = true;
+    remote->cache_losses++;
     remote_request_review(remote);
+}
+
+bool cache_loss_is_untold(const struct remote *remote)
+{
+    return remote->cache_losses_told != remote->cache_losses;
 }
 
 void cache_note_write(struct path *path)
@@ -60,6 +64,12 @@ void cache_question_others(struct path *path)
 
 void cache_review(struct remote *remote)
 {
+    unsigned losses = remote->cache_losses;
+
+    if (losses != remote->cache_losses_told) {
+        remote->copy.user->cache_lost(remote->copy.user, &remote->copy);
+        remote->cache_losses_told = losses;
+    }
     if (!remote->copy.unproven)
         return;
     list_each (link, &remote->paths) {
@@ -68,6 +78,6 @@ void cache_review(struct remote *remote)
         if (path->info.alive_at < path->questioned_at && may_hold_cached_writes(path))
             return;
     }
-    if (!remote->cache_loss_untold)
+    if (!cache_loss_is_untold(remote))
         remote->copy.unproven = false;
 }

@@ -260,8 +260,8 @@ struct remote {
     _Atomic uint64_t hold;
     atomic_uint block_shift;
     struct cache_ledger cache; /* writes that a flush on any path will cover */
-    atomic_bool cache_lost;
-    atomic_bool cache_loss_untold;
+    atomic_uint cache_losses;
+    atomic_uint cache_losses_told; /* to the copy's user */
 
     enum remote_state state;
     struct link paths;
@@ -405,6 +405,7 @@ int command_error(const struct command *command);
 void cache_note_write(struct path *path);
 void cache_note_flush(struct cache_ledger *ledger, uint64_t covers);
 void cache_check_loss(struct path *path);
-/* Control loop: just before a path goes live, and after the news of a loss has been told. */
+bool cache_loss_is_untold(const struct remote *remote);
+/* Control loop: just before a path goes live, and at each review. */
 void cache_question_others(struct path *path);
 void cache_review(struct remote *remote);

@@ -150,14 +150,7 @@ static struct route *choose_route(const struct operation *operation, uint64_t no
 
 static void finish_flush(struct operation *operation, uint64_t now)
 {
-    struct remote *remote = operation->channel->remote;
-    /* Forgiving one loss must not hide another that is yet to be reported. */
-    bool untold = remote->cache_loss_untold;
-    /* The loss is the application's to hear of, so the agent's own flush leaves it standing. */
-    bool lost = operation->flags & IO_BACKGROUND ? atomic_load(&remote->cache_lost)
-                                                 : atomic_exchange(&remote->cache_lost, false);
-
-    if (lost || untold)
+    if (cache_loss_is_untold(operation->channel->remote))
         finish_at(operation, -EIO, (struct io_reason){.kind = REASON_CACHE_LOST}, now);
     else
         finish_at(operation, 0, NO_REASON, now);

@@ -195,17 +195,13 @@ static bool reap_paths(struct remote *remote)
 
 static void report_news(struct remote *remote)
 {
-    const struct remote_events *events = remote->params.events;
-    void *context = remote->params.context;
     struct extent_set expired;
 
     fence_take_expired(&remote->fence, &expired);
     for (unsigned i = 0; i < expired.count; i++)
-        events->fence_expired(context, expired.extents[i].offset, expired.extents[i].length);
-    if (atomic_exchange(&remote->cache_loss_untold, false))
-        events->cache_lost(context);
+        remote->copy.user->suspect(remote->copy.user, &remote->copy, expired.extents[i]);
     cache_review(remote);
-    events->changed(context);
+    remote->params.events->changed(remote->params.context);
 }
 
 static void review(struct task *task)
@@ -216,7 +212,7 @@ static void review(struct task *task)
         return;
     remote_review_paths(remote);
     zeroing_review(remote);
-    if (remote->state == REMOTE_RUNNING)
+    if (remote->state == REMOTE_RUNNING && remote->copy.user)
         report_news(remote);
     if (reap_paths(remote) && remote->state == REMOTE_STOPPING_PATHS) {
         set_state(remote, REMOTE_FINISHING);
@@ -298,7 +294,8 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
 
     if (!remote)
         return -ENOMEM;
-    remote->copy = (struct copy){.ops = &remote_copy_ops, .volatile_cache = params->write_back};
+    remote->copy = (struct copy){
+        .ops = &remote_copy_ops, .networked = true, .volatile_cache = params->write_back};
     remote->params = *params;
     remote->created = loop_now(control_of(remote));
     /* An earlier process may have left writes in the target's cache. */
@@ -338,11 +335,6 @@ void remote_free(struct remote *remote)
 struct copy *remote_copy(struct remote *remote)
 {
     return &remote->copy;
-}
-
-void remote_forgive_cache_loss(struct remote *remote)
-{
-    remote->cache_lost = false;
 }
 
 atomic_bool *remote_loss_flag(struct remote *remote)

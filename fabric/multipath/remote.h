@@ -107,11 +107,6 @@ struct remote_events {
     void (*path_event)(void *context, struct path *path, enum path_event event);
     /* Something that remote_disk() or remote_status() reports may have changed. */
     void (*changed)(void *context);
-    /* A fence ended by timer, not by an answer. For volume_recheck(). */
-    void (*fence_expired)(void *context, uint64_t offset, uint64_t length);
-    /* write-cache = back: a controller went with unflushed writes. For volume_remote_cache_lost().
-     */
-    void (*cache_lost)(void *context);
     /* After remote_stop(). The remote may be freed from here. */
     void (*stopped)(void *context);
 };
@@ -190,8 +185,6 @@ void remote_bind(struct remote *remote, const struct remote_disk *disk);
 /* NULL until a path has shown the disk. */
 const struct remote_disk *remote_disk(const struct remote *remote);
 void remote_status(struct remote *remote, struct remote_status *ret_status);
-/* The caller answers for the writes lost with a cache, so the next flush need not fail. */
-void remote_forgive_cache_loss(struct remote *remote);
 
 /* A flag that outlives the process as the fences do, for a loss that no flush has reported yet. */
 atomic_bool *remote_loss_flag(struct remote *remote);

@@ -19,6 +19,8 @@ static struct {
     void *fences;
     size_t fences_size;
     struct mirror_host host;
+    struct copy_user listener;
+    struct copy_user *volume_user;
     void *tracking;
     size_t tracking_size;
     enum outside_writes local_writes;
@@ -145,22 +147,39 @@ static void path_changed(void *context, struct path *path, enum path_event event
     tallies[TALLY_PATH_FALLBACK] += event == PATH_EVENT_FALLBACK;
 }
 
-static void fence_expired(void *context, uint64_t offset, uint64_t length)
+/* Stands between the remote and the volume, to count. */
+static void suspect(struct copy_user *user, struct copy *copy, struct extent extent)
 {
-    (void)context;
+    (void)user;
     tallies[TALLY_FENCE_EXPIRED]++;
-    volume_recheck(agent.volume, offset, length);
+    process.volume_user->suspect(process.volume_user, copy, extent);
 }
 
-static void cache_lost(void *context)
+static void cache_lost(struct copy_user *user, struct copy *copy)
 {
-    (void)context;
+    (void)user;
     trace("remote: cache lost");
     if (!setup.write_back)
         sim_fail("a write-through remote reported a lost cache");
     tallies[TALLY_CACHE_LOST]++;
-    if (volume_remote_cache_lost(agent.volume))
-        remote_forgive_cache_loss(agent.remote);
+    process.volume_user->cache_lost(process.volume_user, copy);
+}
+
+static void listen_in(struct copy *copy)
+{
+    process.volume_user = copy->user;
+    process.listener = *copy->user;
+    process.listener.suspect = suspect;
+    process.listener.cache_lost = cache_lost;
+    copy->user = &process.listener;
+}
+
+void daemon_suspect(uint64_t offset, uint64_t length)
+{
+    thread_enter(agent.loops->control);
+    process.volume_user->suspect(process.volume_user, remote_copy(agent.remote),
+                                 (struct extent){offset, length});
+    thread_leave();
 }
 
 static void remote_stopped(void *context)
@@ -215,8 +234,7 @@ void daemon_add_path(unsigned port)
 
 static void create_remote(void)
 {
-    static const struct remote_events events = {path_changed, remote_changed, fence_expired,
-                                                cache_lost, remote_stopped};
+    static const struct remote_events events = {path_changed, remote_changed, remote_stopped};
     size_t size = remote_fence_size(agent.loops, process.arena);
     struct remote_params params = {
         .loops = agent.loops,
@@ -347,6 +365,7 @@ void daemon_start(void)
     params.writes_lost = remote_loss_flag(agent.remote);
     if (volume_create(&params, &agent.volume))
         sim_fail("the volume could not be created");
+    listen_in(params.remote);
     mirror_set_host(agent.volume, &process.host);
     for (unsigned port = 0; port < setup.ports; port++)
         if (!agent.config[port].removed)

@@ -61,6 +61,8 @@ void daemon_stop(void);
 /* Not from inside the daemon's own code. */
 void daemon_die(enum death death);
 void daemon_die_at_store_write(unsigned write, enum death death);
+/* As if a fence on these bytes had ended by timer. */
+void daemon_suspect(uint64_t offset, uint64_t length);
 /* While it is down: the runtime directory is emptied; the local disk's write count has moved. */
 void daemon_forget_boot(void);
 void daemon_note_local_writes(enum outside_writes writes);

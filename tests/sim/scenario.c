@@ -81,9 +81,7 @@ void scenario_land_late_write(uint64_t offset)
     medium_write(&target.medium, offset / setup.block_size, STAMP_ZERO, true);
     target.rotten = true;
     assert_false(scenario_copies_agree_at(offset));
-    thread_enter(agent.loops->control);
-    volume_recheck(agent.volume, offset, 2 * (uint64_t)setup.block_size);
-    thread_leave();
+    daemon_suspect(offset, 2 * (uint64_t)setup.block_size);
 }
 
 bool scenario_copies_agree_at(uint64_t offset)

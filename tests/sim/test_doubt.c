@@ -483,10 +483,8 @@ static void moved_metadata_is_compared_however_many_rechecks_are_due(void **stat
 {
     (void)state;
     start_with_moved_metadata();
-    thread_enter(agent.loops->control);
     for (uint64_t i = 0; i <= RECHECKS_STORED; i++)
-        volume_recheck(agent.volume, i * 8 * 4096, 4096);
-    thread_leave();
+        daemon_suspect(i * 8 * 4096, 4096);
     world_await(world_is_in_sync, 2 * MINUTE, "the comparison");
     world_finish();
 }

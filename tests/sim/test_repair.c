@@ -67,9 +67,7 @@ static void more_late_writes_than_the_metadata_lists_are_all_repaired(void **sta
     start_recheck_of_a_late_write();
     for (uint64_t i = 1; i < count; i++)
         scenario_land_late_write(i * apart);
-    thread_enter(agent.loops->control);
-    volume_recheck(agent.volume, 3 * MIB, 4096); /* in a region that does not differ */
-    thread_leave();
+    daemon_suspect(3 * MIB, 4096); /* in a region that does not differ */
     reads = local_disk.reads;
     world_run(5 * SEC);
     /* The disk's watch reads once a second. */
@@ -180,9 +178,7 @@ static void a_comparison_that_cannot_read_keeps_no_remote_from_catching_up(void 
     (void)state;
     scenario_start(setup_mirrored(4 * MIB));
     local_disk.bad_block = 3 * MIB / 4096;
-    thread_enter(agent.loops->control);
-    volume_recheck(agent.volume, 3 * MIB, 4096);
-    thread_leave();
+    daemon_suspect(3 * MIB, 4096);
     world_run(12 * SEC);
     demote_the_remote_for_a_second();
     world_await(both_are_complete, MINUTE, "the remote to catch up");

@@ -55,19 +55,6 @@ static void on_changed(void *context)
     remote_status(host.remote, &host.remote_status);
 }
 
-static void on_fence_expired(void *context, uint64_t offset, uint64_t length)
-{
-    (void)context;
-    volume_recheck(host.volume, offset, length);
-}
-
-static void on_cache_lost(void *context)
-{
-    (void)context;
-    if (volume_remote_cache_lost(host.volume))
-        remote_forgive_cache_loss(host.remote);
-}
-
 static void on_stopped(void *context)
 {
     (void)context;
@@ -208,8 +195,7 @@ void host_add_path(unsigned port)
 
 static void create_remote(void)
 {
-    static const struct remote_events events = {on_path_event, on_changed, on_fence_expired,
-                                                on_cache_lost, on_stopped};
+    static const struct remote_events events = {on_path_event, on_changed, on_stopped};
     size_t size = remote_fence_size(host.loops, arena);
     struct remote_params params = {
         .loops = host.loops,

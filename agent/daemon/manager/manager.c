@@ -251,6 +251,7 @@ void manager_volume_event(struct mirror_manager *manager, enum volume_event even
         [VOLUME_DOUBT_SETTLED] = LOG_EVENT_NOTE,
         [VOLUME_RESERVED] = LOG_EVENT_RESERVATION_CONFLICT,
         [VOLUME_MISMATCH] = LOG_EVENT_COPIES_DIFFER,
+        [VOLUME_WRITES_LOST] = LOG_EVENT_PROBLEM,
     };
 
     log_event(event < ARRAY_SIZE(logged) ? logged[event] : LOG_EVENT_NOTE, manager->name, NULL,
