@@ -133,12 +133,15 @@ static int create_volume(struct service *service)
         .loops = service->site->fabric.loops,
         .arena = service->arena,
         .remote = remote_copy(service->remote),
-        .writes_lost = remote_loss_flag(service->remote),
+        .writes_lost = &service->loss->writes_lost,
         .settings = service->config.volume,
         .events = &events,
         .context = service,
     };
 
+    /* Without a binding, a loss filed under this address may be another disk's. */
+    if (!service->bound)
+        service->loss->writes_lost = false;
     return volume_create(&params, &service->volume);
 }
 

@@ -57,8 +57,9 @@ int service_load(struct service *service, struct cause *cause)
         return cause_set(cause, error,
                          "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",
                          strerror(-error));
-    return fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
-                           work->binding.nsid, remote_fence_size(loops, service->arena), cause);
+    error = fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
+                            work->binding.nsid, remote_fence_size(loops, service->arena), cause);
+    return error < 0 ? error : loss_file_open(&service->fences, &service->loss, cause);
 }
 
 /* Now, rather than at first use, when memory may be short. The start has warned of a limit. */

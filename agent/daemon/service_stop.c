@@ -133,6 +133,8 @@ static void free_engine(struct service *service)
     if (service->remote)
         remote_free(service->remote);
     fence_file_close(&service->fences);
+    loss_file_close(service->loss);
+    service->loss = NULL;
     if (service->arena)
         buffer_arena_free(service->arena);
 }

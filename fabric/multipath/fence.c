@@ -16,8 +16,7 @@ struct fence_header {
     uint64_t version;
     uint64_t slot_count;
     uint64_t hold;
-    atomic_bool loss_unreported;
-    uint8_t reserved[31];
+    uint8_t reserved[32];
 };
 static_assert(sizeof(struct fence_header) == 64, "fence file header");
 static_assert(sizeof(struct fence_slot) == sizeof(struct extent), "fence file slot");
@@ -46,8 +45,6 @@ static bool read_previous(struct fence *fence, const char *previous, size_t size
         header.slot_count > (size - sizeof(header)) / sizeof(struct extent))
         return false;
     fence->file->header.hold = header.hold;
-    fence->file->header.loss_unreported =
-        previous[offsetof(struct fence_header, loss_unreported)] != 0;
     for (size_t i = 0; i < header.slot_count; i++) {
         struct extent extent;
 
@@ -134,11 +131,6 @@ void fence_lower(struct fence *fence, struct fence_entry *entry, bool by_timer)
     if (by_timer)
         extent_set_add(&fence->expired, entry->extent);
     pthread_mutex_unlock(&fence->lock);
-}
-
-atomic_bool *fence_loss_flag(struct fence *fence)
-{
-    return &fence->file->header.loss_unreported;
 }
 
 uint64_t fence_hold(const struct fence *fence)

@@ -68,9 +68,6 @@ bool fence_blocks(struct fence *fence, uint64_t offset, uint64_t length, bool wr
 void fence_raise(struct fence *fence, struct fence_entry *entry);
 void fence_lower(struct fence *fence, struct fence_entry *entry, bool by_timer);
 
-/* A flag in the file, inherited with the fences. */
-atomic_bool *fence_loss_flag(struct fence *fence);
-
 /* The rest is for the control loop. */
 uint64_t fence_hold(const struct fence *fence);
 /* Remembers the longest hold, for the next process too. */

@@ -337,11 +337,6 @@ struct copy *remote_copy(struct remote *remote)
     return &remote->copy;
 }
 
-atomic_bool *remote_loss_flag(struct remote *remote)
-{
-    return fence_loss_flag(&remote->fence);
-}
-
 void remote_status(struct remote *remote, struct remote_status *ret_status)
 {
     uint64_t size = remote->has_disk ? remote->disk.size : remote->bound.size;

@@ -186,9 +186,6 @@ void remote_bind(struct remote *remote, const struct remote_disk *disk);
 const struct remote_disk *remote_disk(const struct remote *remote);
 void remote_status(struct remote *remote, struct remote_status *ret_status);
 
-/* A flag that outlives the process as the fences do, for a loss that no flush has reported yet. */
-atomic_bool *remote_loss_flag(struct remote *remote);
-
 /* -E2BIG beyond REMOTE_PATHS_MAX. */
 int remote_add_path(struct remote *remote, const struct path_params *params,
                     struct path **ret_path);

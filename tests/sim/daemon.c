@@ -18,6 +18,7 @@ static struct {
     struct buffer_arena *arena;
     void *fences;
     size_t fences_size;
+    atomic_bool writes_lost;
     struct mirror_host host;
     struct copy_user listener;
     struct copy_user *volume_user;
@@ -297,6 +298,7 @@ void daemon_forget_boot(void)
     sim_free(process.fences);
     sim_free(process.tracking);
     process.fences = process.tracking = NULL;
+    process.writes_lost = false;
     process.tracking_size = 0;
     daemon_note_local_writes(OUTSIDE_WRITES_UNKNOWN);
 }
@@ -362,7 +364,7 @@ void daemon_start(void)
     params.loops = agent.loops;
     params.arena = process.arena;
     params.remote = remote_copy(agent.remote);
-    params.writes_lost = remote_loss_flag(agent.remote);
+    params.writes_lost = &process.writes_lost;
     if (volume_create(&params, &agent.volume))
         sim_fail("the volume could not be created");
     listen_in(params.remote);
@@ -488,6 +490,7 @@ static void exit_process(struct event *event)
     if (process.quiet && one_in(2)) {
         sim_free(process.fences);
         process.fences = NULL;
+        process.writes_lost = false;
     }
     end_process();
 }

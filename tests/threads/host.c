@@ -223,17 +223,18 @@ static void create_remote(void)
 
 static void create_volume(void)
 {
+    static atomic_bool writes_lost;
     static const struct volume_events events = {on_volume_event, on_stopped};
     struct volume_params params = {
         .loops = host.loops,
         .arena = arena,
         .remote = remote_copy(host.remote),
-        .writes_lost = remote_loss_flag(host.remote),
+        .writes_lost = &writes_lost,
         .settings = volume_settings(MINUTE, false),
         .events = &events,
     };
 
-    *params.writes_lost = false;
+    writes_lost = false;
     REQUIRE(volume_create(&params, &host.volume) == 0);
 }
 

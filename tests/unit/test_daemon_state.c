@@ -14,6 +14,7 @@
 #include "agent/runtime/saved_file.h"
 #include "agent/state/binding.h"
 #include "agent/state/fence_file.h"
+#include "agent/state/loss_file.h"
 #include "agent/state/overrides.h"
 #include "tests/unit/remove_tree.h"
 
@@ -245,6 +246,44 @@ static void test_fences_are_replaced_only_when_published(void **state)
     fence_file_close(&file);
 }
 
+/* Starts as a daemon does. Returns whether a loss was inherited, and leaves `lost` for the next. */
+static bool inherits_loss(struct fence_file *fences, bool lost)
+{
+    struct loss_file *loss;
+    bool inherited;
+
+    fence_file_close(fences);
+    assert_int_equal(fence_file_open(fences, root, NQN, 3, 4096, &cause), 0);
+    assert_int_equal(loss_file_open(fences, &loss, &cause), 0);
+    assert_int_equal(fence_file_publish(fences, &cause), 0);
+    inherited = atomic_exchange(&loss->writes_lost, lost);
+    loss_file_close(loss);
+    return inherited;
+}
+
+static void test_a_loss_outlives_the_process(void **state)
+{
+    struct fence_file fences = {0};
+    char name[PATH_MAX];
+
+    (void)state;
+    assert_false(inherits_loss(&fences, true));
+    assert_true(inherits_loss(&fences, false));
+    assert_false(inherits_loss(&fences, false));
+
+    ((char *)fences.memory)[32] = 1; /* as 0.1.0 leaves it */
+    assert_true(inherits_loss(&fences, false));
+    assert_false(inherits_loss(&fences, false));
+
+    (void)snprintf(name, sizeof(name), "%s.loss", strrchr(fences.path, '/') + 1);
+    write_file(root, name, "damaged");
+    assert_true(inherits_loss(&fences, false));
+    write_file(root, name, "NVPWLOST\2\2");
+    assert_true(inherits_loss(&fences, false));
+    assert_false(inherits_loss(&fences, false));
+    fence_file_close(&fences);
+}
+
 static bool other_process_is_kept_out(const char *directory)
 {
     pid_t child = fork();
@@ -285,6 +324,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(test_overrides_survive_and_expire, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_fences_are_replaced_only_when_published, set_up,
                                         tear_down),
+        cmocka_unit_test_setup_teardown(test_a_loss_outlives_the_process, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_one_daemon_a_directory, set_up, tear_down),
     };
 

@@ -148,12 +148,13 @@ static void create_remote(void)
 
 static void create_volume(void)
 {
+    static atomic_bool writes_lost;
     static const struct volume_events events = {.event = on_volume_event};
     struct volume_params params = {
         .loops = &loops,
         .arena = arena,
         .remote = remote_copy(remote),
-        .writes_lost = remote_loss_flag(remote),
+        .writes_lost = &writes_lost,
         .settings = {.mirror_timeout = TIMEOUT, .no_path_timeout = TIMEOUT},
         .events = &events,
     };
