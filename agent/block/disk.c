@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "agent/block/backing.h"
+#include "agent/block/disk_queue.h"
 #include "agent/block/identify.h"
 #include "agent/block/sysfs.h"
 #include "agent/block/write_count.h"
@@ -29,8 +30,7 @@ enum step {
 };
 
 struct disk {
-    struct copy copy;
-    const struct loops *loops;
+    struct disk_queue queue;
     struct disk_info info;
     int fd;
     void *zeroes;
@@ -42,7 +42,7 @@ struct disk {
 struct __attribute__((may_alias)) progress {
     struct ring_op op;
     struct disk *disk;
-    struct loop *loop;
+    unsigned worker;
     enum step step;
     uint32_t done;
     unsigned retries;
@@ -83,12 +83,10 @@ static void issue(struct copy_io *io, struct progress *progress)
         io_uring_prep_write(&sqe, disk->fd, disk->zeroes, step_changes(io, progress), offset);
         break;
     case STEP_READ:
-        io_uring_prep_read(&sqe, disk->fd, (char *)(*io->buffer)->data + progress->done, left,
-                           offset);
+        io_uring_prep_read(&sqe, disk->fd, disk_io_data(io) + progress->done, left, offset);
         break;
     case STEP_WRITE:
-        io_uring_prep_write(&sqe, disk->fd, (char *)(*io->buffer)->data + progress->done, left,
-                            offset);
+        io_uring_prep_write(&sqe, disk->fd, disk_io_data(io) + progress->done, left, offset);
         sqe.rw_flags = io->flags & IO_FUA ? RWF_DSYNC : 0;
         break;
     case STEP_SYNC:
@@ -100,7 +98,7 @@ static void issue(struct copy_io *io, struct progress *progress)
     }
     if (disk->count && step_changes(io, progress))
         disk->count->begun += step_changes(io, progress);
-    ring_queue(progress->loop, &sqe, &progress->op);
+    ring_queue(disk->queue.channels[progress->worker].loop, &sqe, &progress->op);
 }
 
 #define MORE_TO_DO 1
@@ -118,7 +116,7 @@ static int advance(struct copy_io *io, struct progress *progress, int result)
         if (result == -EOPNOTSUPP)
             atomic_store(&progress->disk->unsupported[progress->step], true);
         if (result == -EOPNOTSUPP && progress->step == STEP_PUNCH_HOLE)
-            progress->disk->copy.writes_zeroes = true;
+            progress->disk->queue.copy.writes_zeroes = true;
         progress->step++;
         return MORE_TO_DO;
     }
@@ -146,7 +144,7 @@ static void step_done(struct ring_op *op, int result)
     if (result == MORE_TO_DO)
         issue(io, progress);
     else
-        io->done(io, result);
+        disk_queue_end(&progress->disk->queue, progress->worker, io, result);
 }
 
 static enum step first_step(const struct disk *disk, const struct copy_io *io)
@@ -164,21 +162,19 @@ static enum step first_step(const struct disk *disk, const struct copy_io *io)
     return io->op == IO_DISCARD || (io->flags & IO_MAY_UNMAP) ? STEP_PUNCH_HOLE : STEP_ZERO_RANGE;
 }
 
-static void disk_submit(struct copy *copy, unsigned worker, struct copy_io *io)
+static void start(struct disk_queue *queue, unsigned worker, struct copy_io *io)
 {
-    struct disk *disk = container_of(copy, struct disk, copy);
+    struct disk *disk = container_of(queue, struct disk, queue);
     struct progress *progress = (struct progress *)io->scratch;
 
     *progress = (struct progress){
         .op.done = step_done,
         .disk = disk,
-        .loop = disk->loops->workers[worker],
+        .worker = worker,
         .step = first_step(disk, io),
     };
     issue(io, progress);
 }
-
-static const struct copy_ops disk_ops = {.submit = disk_submit};
 
 /* A SATA disk cannot: the kernel then writes the zeroes out. */
 static bool offloads_zeroes(int fd)
@@ -198,13 +194,14 @@ int disk_open(const struct loops *loops, const char *path, struct disk **ret_dis
     if (error)
         return error;
     disk = calloc(1, sizeof(*disk));
-    if (!disk) {
+    if (!disk || disk_queue_init(&disk->queue, loops) < 0) {
+        free(disk);
         close(backing.fd);
         return cause_set(cause, -ENOMEM, "cannot open %s: out of memory", path);
     }
-    disk->copy = (struct copy){.ops = &disk_ops, .volatile_cache = true};
-    disk->copy.writes_zeroes = !backing.is_file && !offloads_zeroes(backing.fd);
-    disk->loops = loops;
+    disk->queue.start = start;
+    disk->queue.copy.volatile_cache = true;
+    disk->queue.copy.writes_zeroes = !backing.is_file && !offloads_zeroes(backing.fd);
     disk->fd = backing.fd;
     disk->info.size = backing.size - backing.size % backing.alignment;
     disk->info.block_size = backing.alignment;
@@ -226,6 +223,7 @@ void disk_close(struct disk *disk)
         munmap(disk->zeroes, ZEROES_SIZE);
     write_count_close(disk->count, disk->fd);
     close(disk->fd);
+    disk_queue_done(&disk->queue);
     free(disk);
 }
 
@@ -259,7 +257,7 @@ void disk_forget_outside_writes(struct disk *disk)
 
 struct copy *disk_copy(struct disk *disk)
 {
-    return &disk->copy;
+    return &disk->queue.copy;
 }
 
 const struct disk_info *disk_info(const struct disk *disk)

@@ -36,7 +36,7 @@ void disk_forget_outside_writes(struct disk *disk);
 /* Every second or so, which keeps the answer sharp after a crash. It only reads from memory. */
 void disk_update_count(struct disk *disk);
 
-/* It has no `cancel`. A discard runs as a zero. */
+/* A discard runs as a zero. */
 struct copy *disk_copy(struct disk *disk);
 const struct disk_info *disk_info(const struct disk *disk);
 int disk_fd(const struct disk *disk);

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "agent/block/disk_queue.h"
 #include "agent/config/keys.h"
 #include "agent/config/value.h"
 
@@ -30,9 +31,8 @@ static void print_mirror_stalls(const struct volume_config *volume, FILE *out)
         print_stall("either copy fails or goes silent", timeout, " + a metadata write", out);
     }
     fputs("# While only the local copy is complete:\n", out);
-    print_stall("the local disk goes silent",
-                max_u64(volume->volume.no_path_timeout, LOCAL_TIMEOUT_LEAST), ", then I/O fails",
-                out);
+    print_stall("the local disk goes silent", max_u64(volume->volume.no_path_timeout, DISK_TIMEOUT),
+                ", then I/O fails", out);
     fputs("# While only the remote copy is complete:\n", out);
 }
 

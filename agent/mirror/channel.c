@@ -174,12 +174,10 @@ int volume_channel_init(struct volume_channel *channel, struct volume *volume, u
     channel->transfers = calloc_lines(count, sizeof(*channel->transfers));
     if (!channel->transfers)
         return -ENOMEM;
-    channel->disk_credits = arena->credits;
     channel->background_buffers = BACKGROUND_BUFFERS;
     list_init(&channel->unused);
     list_init(&channel->active);
     list_init(&channel->trailing);
-    list_init(&channel->awaiting_credit);
     list_init(&channel->finished);
     for (size_t i = 0; i < count; i++)
         transfer_init(&channel->transfers[i], channel);

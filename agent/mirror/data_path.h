@@ -68,9 +68,6 @@ struct mirror_link {
 struct leg {
     struct copy_io io;
     struct transfer *transfer;
-    struct buffer **owners; /* the request's or the background I/O's */
-    struct buffer *held;    /* by an I/O on a plain disk */
-    struct link waiting;    /* for a credit of that disk */
     bool measured;
     int error;
 };
@@ -119,10 +116,8 @@ struct volume_channel {
     struct transfer *transfers;
     struct link unused;
     struct link active;
-    struct link trailing; /* answered, with a leg under way */
-    struct link finished; /* requests whose `done` is due */
-    unsigned disk_credits;
-    struct link awaiting_credit; /* legs */
+    struct link trailing;        /* answered, with a leg under way */
+    struct link finished;        /* requests whose `done` is due */
     unsigned background_buffers; /* left for background I/Os */
     struct transfer *zeroing;    /* the one large zero that is on the copies */
     uint64_t zeroed_at;          /* when the last one succeeded */
@@ -196,8 +191,7 @@ struct volume {
     struct mirror_link *link; /* set before MODE_MIRRORED is */
     atomic_uint mode;
     _Atomic uint64_t mirror_timeout;
-    _Atomic uint64_t
-        request_timeout; /* the longest that a request waits for anything but the remote */
+    _Atomic uint64_t no_path_timeout;
     _Atomic uint32_t max_transfer;
     atomic_bool can_zero;
     atomic_bool failing;
@@ -221,8 +215,7 @@ struct volume {
 /* Workers read the first part for every I/O, and the control loop writes the second. */
 ASSERT_OWN_LINES(struct volume, params, state);
 
-/* Each request's and background I/O's, as many that the remote is cancelling, and those left on a
- * disk. */
+/* Each request's and background I/O's, as many being cancelled, and those left on a disk. */
 static inline unsigned transfers_per_channel(const struct volume *volume)
 {
     const struct buffer_arena *arena = volume->params.arena;
@@ -236,6 +229,14 @@ static inline unsigned transfers_per_channel(const struct volume *volume)
 static inline bool is_large_zero(const struct request *request)
 {
     return (request->op == IO_ZERO || request->op == IO_DISCARD) && request->length > ZERO_STRIDE;
+}
+
+/* Of these copies, the one to read. */
+static inline enum side preferred_side(const struct volume *volume, unsigned sides)
+{
+    enum side primary = volume->params.primary;
+
+    return sides & SIDE_BIT(primary) ? primary : other_side(primary);
 }
 
 static inline bool is_reserved(const struct transfer *transfer)
@@ -282,7 +283,7 @@ void leg_init(struct leg *leg, struct transfer *transfer);
 /* `buffer` is where the request or background I/O keeps its own. */
 void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
               struct extent extent, struct buffer **buffer, uint64_t now);
-/* Nothing more is sent for it. What a disk already has stays pending until it ends. */
+/* It stays pending until the copy has let go. */
 void leg_cancel(struct transfer *transfer, enum side side);
 
 /* request.c */

@@ -6,13 +6,13 @@
 #include "agent/mirror/mirror_state.h"
 
 /* What such a repair leaves dirty has to be copied the same way. */
-static bool is_repairing_remote(const struct mirror *mirror)
+static bool is_repairing(const struct mirror *mirror, enum side side)
 {
     const struct verification *verification = &mirror->verification;
 
-    return (verification->status.running && verification->repair &&
-            verification->source == SIDE_LOCAL) ||
-           (verification->rechecking.length && verification->recheck.repair);
+    return (verification->status.running && verification->repair && verification->source != side) ||
+           (verification->rechecking.length && verification->recheck.repair &&
+            verification->recheck.side != side);
 }
 
 bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
@@ -21,11 +21,11 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
     if (mirror->wanted.complete != BOTH_SIDES ||
         (mirror->link.conflict && (mirror->ready || side == SIDE_REMOTE)))
         return false;
-    /* The application has been reading the remote, and would find other data. */
-    if (side == SIDE_REMOTE && mirror->ready && doubt_has_differences(mirror) &&
-        !is_repairing_remote(mirror)) {
-        side = SIDE_LOCAL;
-        why = "is in doubt, so it cannot stand in for the remote";
+    /* The application has been reading the primary, and would find other data. */
+    if (side == mirror->volume->params.primary && mirror->ready && doubt_has_differences(mirror) &&
+        !is_repairing(mirror, side)) {
+        side = other_side(side);
+        why = "is in doubt, so it cannot stand in for the copy that was read";
     }
     mirror->wanted.complete = SIDE_BIT(other_side(side));
     mirror->trouble.error = 0;

@@ -12,8 +12,7 @@ struct transfer;
 struct volume_channel;
 
 enum obstacle {
-    OBSTACLE_REMOTE,
-    OBSTACLE_LOCAL,
+    OBSTACLE_COPY,
     OBSTACLE_RESERVATION,
     OBSTACLE_ORDER,
     OBSTACLE_ZEROING,
@@ -26,8 +25,8 @@ enum obstacle {
 
 struct incident_cause {
     enum obstacle obstacle;
-    int error;               /* the local disk's; 0 while it has not answered */
-    struct io_reason reason; /* the remote's */
+    const struct copy_ops *copy; /* with OBSTACLE_COPY: its kind, and what it says */
+    struct io_reason reason;
 };
 
 /* Requests with one cause, and the first of them. */

@@ -1,10 +1,8 @@
 /* Why a request fails or waits, read from the state of its transfer. */
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "agent/mirror/data_path.h"
-#include "fabric/multipath/reason.h"
 
 static struct incident_cause because_of(enum obstacle obstacle)
 {
@@ -14,19 +12,14 @@ static struct incident_cause because_of(enum obstacle obstacle)
 static struct incident_cause because_of_leg(const struct transfer *transfer, enum side side)
 {
     const struct volume_channel *channel = transfer->channel;
-    struct copy *remote = channel->volume->copies[SIDE_REMOTE];
-    const struct leg *leg = &transfer->legs[side];
+    struct copy *copy = channel->volume->copies[side];
+    const struct copy_io *io = &transfer->legs[side].io;
     bool pending = transfer->pending & SIDE_BIT(side);
-    struct incident_cause cause = because_of(OBSTACLE_REMOTE);
+    struct io_reason reason = pending ? copy->ops->explain(copy, channel->worker, io) : io->reason;
 
-    if (side == SIDE_LOCAL)
-        return (struct incident_cause){.obstacle = OBSTACLE_LOCAL,
-                                       .error = pending ? 0 : leg->error};
-    if (!pending)
-        cause.reason = leg->io.reason;
-    else if (remote->ops->explain)
-        cause.reason = remote->ops->explain(remote, channel->worker, &leg->io);
-    return pending && cause.reason.kind == REASON_NONE ? because_of(OBSTACLE_DAEMON) : cause;
+    if (pending && reason.kind == REASON_NONE)
+        return because_of(OBSTACLE_DAEMON);
+    return (struct incident_cause){OBSTACLE_COPY, copy->ops, reason};
 }
 
 static struct incident_cause cause_once_sent(const struct transfer *transfer, int error)
@@ -37,13 +30,15 @@ static struct incident_cause cause_once_sent(const struct transfer *transfer, in
     bool metadata_failed =
         transfer->mirror && transfer->mirror->commit_failures != transfer->commit_failures;
 
-    if ((failed & SIDE_BIT(SIDE_REMOTE)) && transfer->legs[SIDE_REMOTE].error == -EBADE)
-        return because_of(OBSTACLE_RESERVATION);
+    for (enum side side = 0; side < SIDES; side++)
+        if ((failed & SIDE_BIT(side)) && transfer->legs[side].error == -EBADE)
+            return because_of(OBSTACLE_RESERVATION);
     if (!(transfer->succeeded & complete)) {
         unsigned awaited = lacking & transfer->pending;
 
         if (lacking)
-            return because_of_leg(transfer, first_side(awaited ? awaited : lacking));
+            return because_of_leg(
+                transfer, preferred_side(transfer->channel->volume, awaited ? awaited : lacking));
         return because_of(OBSTACLE_CACHE_CHECK);
     }
     if (transfer->request->op == IO_READ)
@@ -93,7 +88,6 @@ struct incident incident_of(const struct volume_channel *channel, const struct r
 void incident_explain(const struct incident_cause *cause, bool failed, char *text, size_t size)
 {
     static const char *const words[] = {
-        [OBSTACLE_LOCAL] = "the local disk has not answered; see the kernel's log",
         [OBSTACLE_RESERVATION] =
             "reservation conflict: another host holds a reservation on the namespace",
         [OBSTACLE_ORDER] =
@@ -108,11 +102,8 @@ void incident_explain(const struct incident_cause *cause, bool failed, char *tex
         [OBSTACLE_DAEMON] = "nvpathd itself did not run; check the host's load and swapping",
     };
 
-    if (cause->obstacle == OBSTACLE_REMOTE)
-        (void)snprintf(text, size, "%s", io_reason_describe(cause->reason).text);
-    else if (cause->obstacle == OBSTACLE_LOCAL && cause->error)
-        (void)snprintf(text, size, "the local disk failed (%s); see the kernel's log",
-                       strerror(-cause->error));
+    if (cause->obstacle == OBSTACLE_COPY)
+        cause->copy->describe(cause->reason, text, size);
     else if (cause->obstacle == OBSTACLE_METADATA && failed)
         (void)snprintf(text, size,
                        "the mirror's metadata cannot be written; check the disk that holds it");

@@ -13,7 +13,7 @@ struct look {
 
 static bool same_cause(const struct incident_cause *a, const struct incident_cause *b)
 {
-    return a->obstacle == b->obstacle && a->error == b->error && a->reason.kind == b->reason.kind &&
+    return a->obstacle == b->obstacle && a->copy == b->copy && a->reason.kind == b->reason.kind &&
            a->reason.status == b->reason.status;
 }
 

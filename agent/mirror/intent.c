@@ -126,10 +126,9 @@ static void start_checkpoint(struct mirror *mirror)
         return;
     }
     checkpoint->running = true;
-    /* The local flush cannot be called back, so giving up on it would only pile up more. */
     for (enum side side = 0; side < SIDES; side++)
         mirror_start_bg_io(mirror, &checkpoint->flushes[side], BG_IO_FLUSH, side,
-                           (struct extent){0}, side == SIDE_LOCAL ? NEVER : FLUSH_TIMEOUT);
+                           (struct extent){0}, mirror_timeout_for(mirror, side, FLUSH_TIMEOUT));
 }
 
 static void finish_checkpoint(struct mirror *mirror)

@@ -203,6 +203,18 @@ static inline bool mirror_has(const struct mirror *mirror, enum side side)
     return mirror->volume->copies[side] != NULL;
 }
 
+static inline bool is_networked(const struct mirror *mirror, enum side side)
+{
+    return mirror->volume->copies[side]->networked;
+}
+
+/* What a disk has cannot be called back, so giving up on it would only pile up more. */
+static inline uint64_t mirror_timeout_for(const struct mirror *mirror, enum side side,
+                                          uint64_t timeout)
+{
+    return is_networked(mirror, side) ? timeout : NEVER;
+}
+
 /* The operator has given up what it holds. */
 static inline bool incomplete_copy_is_forfeit(const struct mirror *mirror)
 {

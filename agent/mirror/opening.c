@@ -40,8 +40,9 @@ static void check_fingerprints(struct mirror *mirror)
             mirror_has(mirror, side) && !fingerprinter->bg_io.running &&
             mirror_reached(mirror, fingerprinter->retry_at))
             fingerprint_start(
-                mirror, side, hurried && side == SIDE_REMOTE ? &none : &mirror->saved.samples[side],
-                side == SIDE_LOCAL ? NEVER : FINGERPRINT_TIMEOUT, fingerprint_checked);
+                mirror, side,
+                hurried && is_networked(mirror, side) ? &none : &mirror->saved.samples[side],
+                mirror_timeout_for(mirror, side, FINGERPRINT_TIMEOUT), fingerprint_checked);
     }
 }
 

@@ -108,8 +108,9 @@ static bool remote_is_usable(const struct mirror *mirror)
 }
 
 /*
- * The remote has every acknowledged write, and whatever another host has written since, so it wins
- * unless the local copy has to serve. Returns false while that is open.
+ * Both copies have every acknowledged write. The remote also has whatever another host has written
+ * since, so as the primary it wins, unless the local copy has to serve. Returns false while that is
+ * open.
  */
 static bool choose_winner(struct mirror *mirror)
 {
@@ -120,7 +121,8 @@ static bool choose_winner(struct mirror *mirror)
 
     if (!mirror_has(mirror, SIDE_LOCAL)) {
         mirror_demote(mirror, SIDE_LOCAL, "is missing");
-    } else if (would_stall || recovery->needs_local || recheck_is_due(mirror)) {
+    } else if (mirror->volume->params.primary == SIDE_LOCAL || would_stall ||
+               recovery->needs_local || recheck_is_due(mirror)) {
         mirror_demote(mirror, SIDE_REMOTE, "may lag after an unclean stop");
     } else if (remote_is_usable(mirror)) {
         mirror_demote(mirror, SIDE_LOCAL, "may lag after an unclean stop");

@@ -28,7 +28,7 @@ static unsigned readable_sides(const struct transfer *transfer, unsigned mode)
     if (!transfer->mirror)
         return mode & BOTH_SIDES;
     if (unlikely(copies_disagree(transfer)))
-        return SIDE_BIT(first_side(transfer->channel->volume->mode & BOTH_SIDES));
+        return SIDE_BIT(preferred_side(transfer->channel->volume, transfer->channel->volume->mode));
     return cache_loss_readable(transfer);
 }
 
@@ -41,16 +41,17 @@ static bool reached(struct transfer *transfer, uint64_t moment, uint64_t now)
     return false;
 }
 
-static uint64_t last_moment(const struct transfer *transfer)
-{
-    return time_after(transfer->request->arrived, transfer->channel->volume->request_timeout);
-}
-
-/* The remote has deadlines of its own. Any other wait ends here. */
+/* Every wait ends here, once no complete copy is worth waiting for any more. */
 static void keep_waiting(struct transfer *transfer, uint64_t now)
 {
-    if (!(transfer->pending & SIDE_BIT(SIDE_REMOTE)) &&
-        reached(transfer, last_moment(transfer), now))
+    const struct volume *volume = transfer->channel->volume;
+    unsigned mode = volume->mode;
+    uint64_t timeout = volume->no_path_timeout;
+
+    for (enum side side = 0; side < SIDES; side++)
+        if (mode & SIDE_BIT(side))
+            timeout = max_u64(timeout, volume->copies[side]->timeout);
+    if (reached(transfer, time_after(transfer->request->arrived, timeout), now))
         transfer_answer(transfer, -EIO);
 }
 
@@ -87,23 +88,23 @@ static void report_late(struct transfer *transfer, enum side side)
 
 static void send_read(struct transfer *transfer, enum side side, uint64_t now)
 {
-    if (transfer->sent && side == SIDE_REMOTE)
-        start_clock(transfer, now); /* or the remote would count as late */
+    if (transfer->sent && side == transfer->channel->volume->params.primary)
+        start_clock(transfer, now); /* or it would count as late */
     leg_send(transfer, side, IO_READ, 0, transfer->range.extent, &transfer->request->buffer, now);
 }
 
-static void blame_remote_for_read(struct transfer *transfer, uint64_t now)
+static void blame_for_read(struct transfer *transfer, enum side side, uint64_t now)
 {
-    int error = transfer->legs[SIDE_REMOTE].error;
+    const struct leg *leg = &transfer->legs[side];
 
-    if (transfer->pending & SIDE_BIT(SIDE_REMOTE)) {
-        if (now >= transfer->due && !transfer->legs[SIDE_REMOTE].io.postponed)
-            transfer_report_fault(transfer, SIDE_REMOTE, FAULT_SILENT, -ETIMEDOUT);
-    } else if (error == -ETIMEDOUT) {
-        transfer_report_fault(transfer, SIDE_REMOTE, FAULT_SILENT, error);
-    } else if (error) {
+    if (transfer->pending & SIDE_BIT(side)) {
+        if (now >= transfer->due && !leg->io.postponed)
+            transfer_report_fault(transfer, side, FAULT_SILENT, -ETIMEDOUT);
+    } else if (leg->error == -ETIMEDOUT) {
+        transfer_report_fault(transfer, side, FAULT_SILENT, leg->error);
+    } else if (leg->error) {
         transfer->mirror->unreadable_offset = transfer->range.extent.offset;
-        transfer_report_fault(transfer, SIDE_REMOTE, FAULT_UNREADABLE, error);
+        transfer_report_fault(transfer, side, FAULT_UNREADABLE, leg->error);
     }
 }
 
@@ -124,14 +125,15 @@ static unsigned drop_answers(struct transfer *transfer)
 
 static void advance_read(struct transfer *transfer, uint64_t now)
 {
+    const struct volume *volume = transfer->channel->volume;
+    enum side primary = volume->params.primary;
     unsigned mode = transfer_mode(transfer);
     unsigned readable = readable_sides(transfer, mode);
     unsigned untried;
 
     if (transfer->succeeded & readable) {
-        if ((transfer->succeeded & SIDE_BIT(SIDE_LOCAL)) &&
-            (transfer->sent & mode & SIDE_BIT(SIDE_REMOTE)))
-            blame_remote_for_read(transfer, now);
+        if (transfer->sent & mode & ~transfer->succeeded & SIDE_BIT(primary))
+            blame_for_read(transfer, primary, now);
         transfer_answer(transfer, 0);
         return;
     }
@@ -145,7 +147,7 @@ static void advance_read(struct transfer *transfer, uint64_t now)
         return;
     }
     if (untried && !(transfer->pending & readable)) {
-        send_read(transfer, first_side(untried), now);
+        send_read(transfer, preferred_side(volume, untried), now);
         untried &= ~transfer->pending;
     }
     if (untried && is_late(transfer, first_side(transfer->pending & readable), now))
@@ -242,8 +244,7 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
     cache_loss_begin_change(transfer);
     start_clock(transfer, now);
     send_change(transfer, sides, now);
-    if (transfer->mirror)
-        keep_waiting(transfer, now);
+    keep_waiting(transfer, now);
 }
 
 static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)

@@ -227,12 +227,12 @@ static bool source_is_stable(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
 
-    if (resync->behind == SIDE_REMOTE)
+    if (!is_networked(mirror, other_side(resync->behind)))
         return true;
     if (!resync->source_flushed && !resync->source_flush.running) {
         resync->source_flushed = true;
         resync->source_flush.done = source_flush_done;
-        mirror_start_bg_io(mirror, &resync->source_flush, BG_IO_FLUSH, SIDE_REMOTE,
+        mirror_start_bg_io(mirror, &resync->source_flush, BG_IO_FLUSH, other_side(resync->behind),
                            (struct extent){0}, PREFLUSH_TIMEOUT);
     }
     return !resync->source_flush.running;
@@ -377,7 +377,7 @@ static void leave_idle(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
 
-    resync->behind = mirror->saved.complete & SIDE_BIT(SIDE_REMOTE) ? SIDE_LOCAL : SIDE_REMOTE;
+    resync->behind = other_side(first_side(mirror->saved.complete));
     if (resync->needs_probe)
         set_state(mirror, SYNC_PROBING);
     else

@@ -212,7 +212,7 @@ void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
     transfer->pending &= ~SIDE_BIT(side);
     if (error == 0)
         transfer->succeeded |= SIDE_BIT(side);
-    else if (side == SIDE_REMOTE && error == -EBADE)
+    else if (error == -EBADE)
         report_conflict(transfer);
     else if (io->op != IO_READ && error != -ECANCELED && error != -ESHUTDOWN)
         report_failed_change(transfer, side, error);

@@ -21,12 +21,20 @@ static void set_state(struct volume *volume, enum volume_state state)
     volume->state = state;
 }
 
-void volume_configure(struct volume *volume, const struct volume_settings *settings)
+static void apply_settings(struct volume *volume, const struct volume_settings *settings)
 {
     volume->params.settings = *settings;
     volume->mirror_timeout = settings->mirror_timeout;
-    volume->request_timeout = max_u64(settings->no_path_timeout, LOCAL_TIMEOUT_LEAST);
-    if (volume->mirror && volume->state == VOLUME_RUNNING)
+    volume->no_path_timeout = settings->no_path_timeout;
+}
+
+void volume_configure(struct volume *volume, const struct volume_settings *settings)
+{
+    apply_settings(volume, settings);
+    if (volume->state != VOLUME_RUNNING)
+        return;
+    volume_wake_channels(volume); /* deadlines may have moved */
+    if (volume->mirror)
         mirror_poke(volume->mirror);
 }
 
@@ -187,12 +195,12 @@ int volume_create(const struct volume_params *params, struct volume **ret_volume
         .channels = channels,
         .mode = SIDE_BIT(SIDE_REMOTE),
         .cache_loss.unreported = params->writes_lost,
-        .user = {.suspect = on_suspect, .cache_lost = on_cache_lost},
+        .user = {params->arena->credits, on_suspect, on_cache_lost},
     };
     range_table_init(&volume->ranges);
     incidents_init(volume);
     timer_init(&volume->stop_timer, stop_step);
-    volume_configure(volume, &params->settings);
+    apply_settings(volume, &params->settings);
     volume_set_limits(volume, params->arena->buffer_size, true);
     for (unsigned i = 0; i < workers && !error; i++)
         error = volume_channel_init(&channels[i], volume, i);

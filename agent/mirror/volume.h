@@ -65,12 +65,9 @@ struct volume_events {
     void (*stopped)(void *context);
 };
 
-/* However short `no_path_timeout` is, a local copy that is the only one gets this long. */
-#define LOCAL_TIMEOUT_LEAST (30 * SEC)
-
 struct volume_settings {
     uint64_t mirror_timeout;
-    uint64_t no_path_timeout; /* also bounds the wait for a local copy that is the only one */
+    uint64_t no_path_timeout; /* a request waits at least this long before it fails */
     uint64_t resync_rate;     /* bytes a second for copying and verifying; 0 for no cap */
     bool behind;
 };
@@ -79,6 +76,7 @@ struct volume_params {
     const struct loops *loops;
     struct buffer_arena *arena;
     struct copy *remote;
+    enum side primary; /* of two complete copies, it serves the reads and wins after a crash */
     /* Set while the application's next flush must fail. It should outlive the process. */
     atomic_bool *writes_lost;
     struct volume_settings settings;
@@ -112,6 +110,8 @@ enum latency_source {
     LATENCY_LOCAL,  /* the application's I/O, and a probe read every second */
     LATENCY_SOURCES,
 };
+
+#define LATENCY_OF(side) (LATENCY_REMOTE + (side))
 
 /* Totals since the volume was created. Large: do not put it on a stack. */
 struct volume_stats {

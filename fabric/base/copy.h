@@ -16,7 +16,7 @@ enum io_flag {
     IO_FUA = 1 << 0,        /* write or zero: durable before it completes */
     IO_MAY_UNMAP = 1 << 1,  /* zero: the blocks may be deallocated */
     IO_BACKGROUND = 1 << 2, /* the agent's own, not the application's */
-    /* A remote read gives -EAGAIN until a flush has settled what a failed change left cached. */
+    /* A read gives -EAGAIN until a flush has settled what a failed change left cached. */
     IO_SETTLED = 1 << 3,
 };
 
@@ -50,10 +50,10 @@ enum reason_kind {
     REASON_KINDS,
 };
 
-/* Why a remote I/O failed or waits. Small enough to be atomic. */
+/* Why an I/O failed or waits. */
 struct io_reason {
     uint16_t kind;   /* enum reason_kind */
-    uint16_t status; /* NVMe's, with REASON_STATUS and REASON_RETRY_DELAY; else 0 */
+    uint16_t status; /* the copy's own code, with REASON_STATUS and REASON_RETRY_DELAY; else 0 */
 };
 
 struct copy_io {
@@ -67,7 +67,7 @@ struct copy_io {
      */
     struct buffer **buffer;
     uint64_t submitted; /* the worker's clock, which the caller has just read */
-    uint64_t answered;  /* remote only: that clock when it ended */
+    uint64_t answered;  /* that clock when it ended */
     /*
      * A copy that knows that this I/O will be slow, through no fault, says why from submit() until
      * it gets under way. A static clause, or NULL.
@@ -78,7 +78,7 @@ struct copy_io {
      * reservation conflict.
      */
     void (*done)(struct copy_io *io, int error);
-    struct io_reason reason; /* remote only: set when `done` gets an error */
+    struct io_reason reason; /* set when `done` gets an error */
 
     /* The copy's own while the I/O is under way. */
     struct link link;
@@ -93,16 +93,18 @@ struct copy_ops {
     void (*submit)(struct copy *copy, unsigned worker, struct copy_io *io);
     /*
      * Asks for `done` soon, with -ECANCELED unless the I/O finishes first, and leaves `buffer`
-     * alone from here on. A copy without it is a plain disk: an I/O is one attempt, and the caller
-     * counts its credits.
+     * alone from here on. A copy that cannot call the I/O back lets it run to its end.
      */
     void (*cancel)(struct copy *copy, unsigned worker, struct copy_io *io);
-    /* Optional. What an I/O that has been submitted and is not yet done is waiting for. */
+    /* What an I/O that has been submitted and is not yet done is waiting for. */
     struct io_reason (*explain)(struct copy *copy, unsigned worker, const struct copy_io *io);
+    /* On any thread: a clause for the operator. */
+    void (*describe)(struct io_reason reason, char *text, size_t size);
 };
 
 /* The volume that a copy belongs to. It is called on the control loop. */
 struct copy_user {
+    unsigned credits; /* the buffers that a copy's attempts may keep, on each worker */
     /* A change that was given up may have landed on these blocks after a newer one. */
     void (*suspect)(struct copy_user *user, struct copy *copy, struct extent extent);
     /* Unflushed writes may be gone. Until this has returned, every flush fails. */
@@ -112,6 +114,7 @@ struct copy_user {
 struct copy {
     const struct copy_ops *ops;
     struct copy_user *user;    /* set before the first I/O */
+    _Atomic uint64_t timeout;  /* how long it is worth waiting for one I/O */
     bool networked;            /* other hosts can reach it, and it can restart without this one */
     bool volatile_cache;       /* a failure may have lost writes that were not flushed */
     atomic_bool unproven;      /* that may have happened, and not have been noticed yet */

@@ -79,7 +79,6 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
         channel_answer(channel, io, -ESHUTDOWN, (struct io_reason){.kind = REASON_NO_PATH});
     } else if (list_empty(&channel->unused)) {
         io->state = channel;
-        io->scratch[SCRATCH_STARVED_AT] = now;
         list_append(&channel->starved, &io->link);
         channel_request_review(channel);
     } else {
@@ -92,7 +91,7 @@ static struct io_reason explain_starved(const struct channel *channel)
     return (struct io_reason){.kind = channel->pathless_since ? REASON_NO_PATH : REASON_QUEUE_FULL};
 }
 
-void channel_give_up(struct channel *channel, struct copy_io *io, int error)
+static void give_up(struct channel *channel, struct copy_io *io, int error)
 {
     if (io->state == channel) {
         list_remove(&io->link);
@@ -107,7 +106,7 @@ static void cancel(struct copy *copy, unsigned worker, struct copy_io *io)
 {
     struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
 
-    channel_give_up(channel, io, -ECANCELED);
+    give_up(channel, io, -ECANCELED);
     channel_request_review(channel);
 }
 
@@ -124,6 +123,7 @@ const struct copy_ops remote_copy_ops = {
     .submit = submit,
     .cancel = cancel,
     .explain = explain,
+    .describe = reason_describe,
 };
 
 static void start_holds(struct link *operations, const struct path *path, uint64_t now)
@@ -153,7 +153,7 @@ void channel_stop(struct channel *channel)
 {
     channel->stopped = true;
     list_each_safe (link, &channel->starved)
-        channel_give_up(channel, container_of(link, struct copy_io, link), -ESHUTDOWN);
+        give_up(channel, container_of(link, struct copy_io, link), -ESHUTDOWN);
     list_each_safe (link, &channel->waiting)
         operation_finish(container_of(link, struct operation, link), -ESHUTDOWN);
     list_each_safe (link, &channel->flying)

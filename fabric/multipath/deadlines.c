@@ -9,15 +9,6 @@
 /* A request with no path for this long counts as overdue. */
 #define OVERDUE_WITHOUT_PATH (100 * MSEC)
 
-/* The longest that a request waits while some path seems to work. */
-static uint64_t last_moment(const struct channel *channel, uint64_t started)
-{
-    const struct remote *remote = channel->remote;
-    uint64_t timeout = max_u64(remote->no_path_timeout, remote->io_timeout);
-
-    return time_after(time_after(started, timeout), remote->hold);
-}
-
 static void note_overdue(struct channel *channel, const struct operation *operation, uint64_t now)
 {
     if (!(operation->flags & IO_BACKGROUND) && channel->overdue_since == 0)
@@ -36,13 +27,13 @@ static void note_paths(struct channel *channel, uint64_t now)
 static uint64_t review_waiting(struct operation *operation, uint64_t now)
 {
     struct channel *channel = operation->channel;
-    uint64_t due = last_moment(channel, operation->started);
+    uint64_t due = NEVER;
 
     operation_dispatch(operation, now);
     if (!operation->io || operation->flying > 0)
         return NEVER;
     if (channel->pathless_since)
-        due = min_u64(due, time_after(channel->pathless_since, channel->remote->no_path_timeout));
+        due = time_after(channel->pathless_since, channel->remote->no_path_timeout);
     if (now >= due) {
         operation_finish(operation, -ETIMEDOUT);
         return NEVER;
@@ -60,35 +51,14 @@ static uint64_t review_waiting(struct operation *operation, uint64_t now)
 
 static uint64_t review_flying(struct operation *operation, uint64_t now)
 {
-    struct channel *channel = operation->channel;
-    uint64_t due = last_moment(channel, operation->started);
-
-    if (now >= due) {
-        operation_finish(operation, -ETIMEDOUT);
-        return NEVER;
-    }
     if (now >= operation->late_at) {
-        note_overdue(channel, operation, now);
+        note_overdue(operation->channel, operation, now);
         operation_retry_early(operation, now);
     }
     if (now < operation->late_at)
-        return min_u64(due, operation->late_at);
+        return operation->late_at;
     /* No retry was possible. Look again, ever less often. */
-    return min_u64(due, now + max_u64(MSEC, (now - operation->started) / 2));
-}
-
-static uint64_t review_starved(struct channel *channel, uint64_t now)
-{
-    channel_admit_starved(channel);
-    while (!list_empty(&channel->starved)) {
-        struct copy_io *io = container_of(channel->starved.next, struct copy_io, link);
-        uint64_t due = last_moment(channel, io->scratch[SCRATCH_STARVED_AT]);
-
-        if (now < due)
-            return due;
-        channel_give_up(channel, io, -ETIMEDOUT);
-    }
-    return NEVER;
+    return now + max_u64(MSEC, (now - operation->started) / 2);
 }
 
 /* Visits each operation once, although a visit may move it to the end of the same list. */
@@ -118,7 +88,7 @@ void channel_review(struct channel *channel)
     due = min_u64(due, review_each(&channel->lingering, operation_retire, now));
     due = min_u64(due, review_each(&channel->flying, review_flying, now));
     due = min_u64(due, review_each(&channel->waiting, review_waiting, now));
-    due = min_u64(due, review_starved(channel, now));
+    channel_admit_starved(channel);
     if (list_empty(&channel->flying) && list_empty(&channel->waiting))
         channel->overdue_since = 0;
     loop_timer_by(channel->loop, &channel->timer, due);

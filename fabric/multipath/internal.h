@@ -25,11 +25,8 @@
 /* Flushes, zeroes and discards share one more class. */
 #define DATALESS_CLASS IO_CLASSES
 
-/* Uses of copy_io.scratch. Its `state` is the operation, or the channel while starved of one. */
-enum {
-    SCRATCH_ERROR,
-    SCRATCH_STARVED_AT
-};
+/* A copy_io's `state` is its operation, or the channel while it is starved of one. */
+#define SCRATCH_ERROR 0
 
 struct attempt {
     struct command command;
@@ -351,7 +348,9 @@ void channel_deliver(struct channel *channel);
 /* The attempt has no more use for its buffer, if it has one. */
 void channel_return_credit(struct channel *channel, struct attempt *attempt);
 void channel_admit_starved(struct channel *channel);
-void channel_give_up(struct channel *channel, struct copy_io *io, int error);
+
+/* reason.c */
+void reason_describe(struct io_reason reason, char *text, size_t size);
 
 /* deadlines.c */
 void channel_review(struct channel *channel);

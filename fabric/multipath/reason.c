@@ -1,35 +1,23 @@
-#include "fabric/multipath/reason.h"
-
+/* Why a remote I/O failed or waits, in words. */
 #include <stdio.h>
 
+#include "fabric/multipath/internal.h"
 #include "fabric/nvme/status.h"
 
-static const struct {
-    const char *name;
-    const char *text;
-} words[REASON_KINDS] = {
-    [REASON_NONE] = {"unknown", "the cause is not known"},
-    [REASON_STATUS] = {"target-error", "the target answered"},
-    [REASON_DAMAGED] = {"damaged", "the data kept arriving damaged"},
-    [REASON_CACHE_LOST] = {"cache-lost", "a controller was lost with unflushed writes"},
-    [REASON_NO_PATH] = {"no-path", "no path is usable"},
-    [REASON_FENCED] = {"fenced", "the blocks are fenced, since an earlier write could still land"},
-    [REASON_UNANSWERED] = {"unanswered", "the target has not answered"},
-    [REASON_RETRY_DELAY] = {"retry-delay", "the target asked for a delay before a retry"},
-    [REASON_QUEUE_FULL] = {"queue-full", "the queues are full of unfinished commands"},
-};
-
-const char *io_reason_name(struct io_reason reason)
+void reason_describe(struct io_reason reason, char *text, size_t size)
 {
-    return words[reason.kind].name;
-}
+    static const char *const words[REASON_KINDS] = {
+        [REASON_NONE] = "the cause is not known",
+        [REASON_STATUS] = "the target answered",
+        [REASON_DAMAGED] = "the data kept arriving damaged",
+        [REASON_CACHE_LOST] = "a controller was lost with unflushed writes",
+        [REASON_NO_PATH] = "no path is usable",
+        [REASON_FENCED] = "the blocks are fenced, since an earlier write could still land",
+        [REASON_UNANSWERED] = "the target has not answered",
+        [REASON_RETRY_DELAY] = "the target asked for a delay before a retry",
+        [REASON_QUEUE_FULL] = "the queues are full of unfinished commands",
+    };
 
-struct reason_text io_reason_describe(struct io_reason reason)
-{
-    struct reason_text described;
-
-    (void)snprintf(described.text, sizeof(described.text), "%s%s%s", words[reason.kind].text,
-                   reason.status ? ": " : "",
+    (void)snprintf(text, size, "%s%s%s", words[reason.kind], reason.status ? ": " : "",
                    reason.status ? status_describe(reason.status).text : "");
-    return described;
 }

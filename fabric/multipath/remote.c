@@ -142,10 +142,18 @@ const struct remote_disk *remote_disk(const struct remote *remote)
 }
 
 /* Inherited fences wait for a controller, since only it can say how long its keep-alive is. */
+/* While some path seems to work, a write may wait for its answer and then for a fence. */
+static void set_timeout(struct remote *remote)
+{
+    remote->copy.timeout =
+        time_after(max_u64(remote->no_path_timeout, remote->io_timeout), remote->hold);
+}
+
 void remote_note_hold(struct remote *remote, uint64_t hold)
 {
     fence_extend_hold(&remote->fence, hold);
     remote->hold = fence_hold(&remote->fence);
+    set_timeout(remote);
     if (remote->fence.inherited_count > 0 && remote->state == REMOTE_RUNNING)
         loop_timer_set(control_of(remote), &remote->inherited_timer,
                        remote->created + remote->hold);
@@ -258,6 +266,7 @@ static void apply_settings(struct remote *remote, const struct remote_settings *
     remote->no_path_timeout = settings->no_path_timeout;
     remote->io_timeout = settings->io_timeout;
     remote->retry_floor = settings->retry_floor;
+    set_timeout(remote);
 }
 
 void remote_configure(struct remote *remote, const struct remote_settings *settings)
@@ -314,6 +323,7 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
     fence_extend_hold(&remote->fence,
                       hold_for(params->settings.keep_alive, params->settings.quiesce_time));
     remote->hold = fence_hold(&remote->fence);
+    set_timeout(remote);
     *ret_remote = remote;
     return 0;
 }

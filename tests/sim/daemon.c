@@ -83,7 +83,7 @@ void daemon_init_mirror(enum side source)
         return;
     trace("operator: mirror init from %s", side_name(source));
     store_erase();
-    if (mirror_init(agent.volume, &local_disk.copy, &store.store, &binding, source,
+    if (mirror_init(agent.volume, &local_disk.queue.copy, &store.store, &binding, source,
                     mirror_initialised, NULL, &cause))
         sim_fail("mirror init was refused: %s", cause.text);
     agent.mirror_busy = true;
@@ -336,7 +336,7 @@ static void open_mirror(void)
     agent.awaits_adoption = false;
     process.has_local = !agent.local_missing;
     tallies[TALLY_LOCAL_MISSING] += agent.local_missing;
-    if (mirror_open(agent.volume, process.has_local ? &local_disk.copy : NULL, &store.store,
+    if (mirror_open(agent.volume, process.has_local ? &local_disk.queue.copy : NULL, &store.store,
                     &store.record, &past, &cause))
         sim_fail("the mirror could not be opened: %s", cause.text);
     sim_free(previous);
@@ -363,6 +363,7 @@ void daemon_start(void)
     create_remote();
     params.loops = agent.loops;
     params.arena = process.arena;
+    params.primary = setup.primary;
     params.remote = remote_copy(agent.remote);
     params.writes_lost = &process.writes_lost;
     if (volume_create(&params, &agent.volume))
@@ -391,7 +392,7 @@ void daemon_find_local(void)
         return;
     trace("daemon: the local disk is back");
     process.has_local = true;
-    if (mirror_attach_local(agent.volume, &local_disk.copy, process.local_writes, &cause) &&
+    if (mirror_attach_local(agent.volume, &local_disk.queue.copy, process.local_writes, &cause) &&
         store_has_mirror())
         sim_fail("the local disk was not taken back: %s", cause.text);
 }
@@ -481,6 +482,7 @@ static void exit_process(struct event *event)
     if (all_answered)
         check_pools();
     buffer_arena_free(process.arena);
+    local_disk_close();
     if (heap_usage().blocks)
         sim_fail("leak: %zu bytes in %zu blocks after an orderly stop", heap_usage().bytes,
                  heap_usage().blocks);

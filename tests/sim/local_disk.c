@@ -13,6 +13,7 @@ struct disk_io {
     struct link link;
     struct event event;
     struct copy_io *io;
+    unsigned worker;
     char *data;
 };
 
@@ -87,6 +88,7 @@ static void execute(struct event *event)
 {
     struct disk_io *pending = container_of(event, struct disk_io, event);
     struct copy_io *io = pending->io;
+    unsigned worker = pending->worker;
     int error = 0;
 
     if (local_disk.hung) {
@@ -106,7 +108,8 @@ static void execute(struct event *event)
     trace("local disk: op %d, flags %#x, blocks %" PRIu64 "+%" PRIu32 ", error %d", io->op,
           io->flags, io->offset / setup.block_size, io->length / setup.block_size, error);
     disk_io_free(pending);
-    io->done(io, error);
+    tallies[TALLY_CREDIT_WAIT] += !list_empty(&local_disk.queue.channels[worker].waiting);
+    disk_queue_end(&local_disk.queue, worker, io, error);
 }
 
 static void start(struct disk_io *pending)
@@ -122,11 +125,11 @@ static void start(struct disk_io *pending)
     event_after(&pending->event, random_between(30 * USEC, 90 * USEC) + delay);
 }
 
-static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
+static void submit(struct disk_queue *queue, unsigned worker, struct copy_io *io)
 {
     struct disk_io *pending = sim_alloc(sizeof(*pending));
 
-    (void)copy;
+    (void)queue;
     thread_expect(threads->workers[worker], "a local submit");
     if (io->op != IO_FLUSH && (io->offset + io->length > setup.size || !io->length ||
                                (io->offset | io->length) % setup.block_size))
@@ -134,7 +137,8 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
     local_disk.reads += io->op == IO_READ;
     local_disk.flushes += io->op == IO_FLUSH;
     pending->io = io;
-    pending->data = io->op == IO_READ || io->op == IO_WRITE ? (*io->buffer)->data : NULL;
+    pending->data = io->op == IO_READ || io->op == IO_WRITE ? disk_io_data(io) : NULL;
+    pending->worker = worker;
     pending->event = (struct event){.loop = threads->workers[worker], .fire = execute};
     list_append(&under_way, &pending->link);
     start(pending);
@@ -142,9 +146,8 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
 
 void local_disk_init(uint32_t blank)
 {
-    static const struct copy_ops ops = {.submit = submit};
-
-    local_disk = (struct local_disk){.copy = {.ops = &ops, .volatile_cache = setup.local_cache}};
+    local_disk =
+        (struct local_disk){.queue = {.copy.volatile_cache = setup.local_cache, .start = submit}};
     medium_init(&local_disk.medium, blank, setup.local_cache);
     list_init(&under_way);
 }
@@ -157,6 +160,13 @@ void local_disk_done(void)
 void local_disk_attach(const struct loops *loops)
 {
     threads = loops;
+    if (disk_queue_init(&local_disk.queue, loops))
+        sim_fail("the local disk could not be opened");
+}
+
+void local_disk_close(void)
+{
+    disk_queue_done(&local_disk.queue);
 }
 
 void local_disk_detach(void)

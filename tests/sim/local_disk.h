@@ -1,11 +1,11 @@
 /* The model local disk. It touches a buffer only when the I/O executes, however late that is. */
 #pragma once
 
-#include "fabric/base/copy.h"
+#include "agent/block/disk_queue.h"
 #include "tests/sim/medium.h"
 
 struct local_disk {
-    struct copy copy;
+    struct disk_queue queue;
     struct medium medium;
     uint64_t delay;       /* added to each I/O */
     uint64_t flush_delay; /* and this to each flush */
@@ -29,6 +29,8 @@ extern struct local_disk local_disk;
 void local_disk_init(uint32_t blank);
 void local_disk_done(void);
 void local_disk_attach(const struct loops *loops);
+/* At an orderly stop. */
+void local_disk_close(void);
 /* The daemon died. The kernel finishes or cancels its I/O before the disk can be opened again. */
 void local_disk_detach(void);
 void local_disk_hang(bool hung);

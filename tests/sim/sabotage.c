@@ -50,7 +50,6 @@ bool wrap_buffer_is_shared(const struct buffer *buffer)
 void wrap_leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
                    struct extent extent, struct buffer **buffer, uint64_t now)
 {
-    tallies[TALLY_CREDIT_WAIT] += side == SIDE_LOCAL && transfer->channel->disk_credits == 0;
     tallies[TALLY_REPAIR] += op == IO_WRITE && transfer->bg_io && transfer->bg_io->repair;
     real_leg_send(transfer, side, op, flags, extent, buffer, now);
 }

@@ -47,6 +47,7 @@ struct setup {
     struct target_setup target;
     struct remote_settings remote;
     struct volume_settings volume;
+    enum side primary;
 };
 
 /* The running world's. */

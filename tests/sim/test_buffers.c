@@ -91,7 +91,7 @@ static void a_disk_that_keeps_every_credit_holds_up_nothing(void **state)
     workload.longest = 0;
     scenario_load(5000);
     world_run(SEC);
-    assert_int_equal(agent.volume->channels[0].disk_credits, 0);
+    assert_int_equal(local_disk.queue.channels[0].started, agent.volume->user.credits);
     assert_in_range(workload.longest, 1, 10 * MSEC);
     local_disk_hang(false);
     world_finish();

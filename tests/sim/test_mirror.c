@@ -294,7 +294,7 @@ static void a_discard_is_dropped_if_a_copy_would_write_it_out(void **state)
 {
     (void)state;
     scenario_start(setup_mirrored(4 * MIB));
-    local_disk.copy.writes_zeroes = true;
+    local_disk.queue.copy.writes_zeroes = true;
     world_run(2 * SEC);
     assert_true(workload_issue(IO_DISCARD, 0, 0, MIB));
     assert_true(workload_issue(IO_ZERO, 0, MIB, 4096));

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fabric/multipath/reason.h"
 #include "tests/sim/scenario.h"
 
 static struct setup like_spdk(void)
@@ -440,13 +439,16 @@ static void submit_zero(uint64_t offset, uint32_t length)
 
 static void expect_end(int error, uint64_t within, const char *words)
 {
+    char text[128];
+
     assert_true(world_run_until(direct_is_done, within));
     assert_int_equal(direct.error, error);
+    remote_copy(agent.remote)->ops->describe(direct.io.reason, text, sizeof(text));
     if (error)
-        assert_non_null(strstr(io_reason_describe(direct.io.reason).text, words));
+        assert_non_null(strstr(text, words));
 }
 
-static void expect_wait(uint64_t after, const char *name)
+static void expect_wait(uint64_t after, enum reason_kind kind)
 {
     struct copy *copy = remote_copy(agent.remote);
     struct io_reason reason;
@@ -455,7 +457,7 @@ static void expect_wait(uint64_t after, const char *name)
     thread_enter(agent.loops->workers[0]);
     reason = copy->ops->explain(copy, 0, &direct.io);
     thread_leave();
-    assert_string_equal(io_reason_name(reason), name);
+    assert_int_equal(reason.kind, kind);
 }
 
 static void an_io_says_why_it_waits_and_why_it_failed(void **state)
@@ -473,15 +475,15 @@ static void an_io_says_why_it_waits_and_why_it_failed(void **state)
 
     target.quirks[0].briefly_busy = true;
     submit_zero(0, 4096);
-    expect_wait(100 * MSEC, "retry-delay");
+    expect_wait(100 * MSEC, REASON_RETRY_DELAY);
     target.quirks[0].briefly_busy = false;
     network_silence(0, SILENT_BOTH_WAYS);
-    expect_wait(500 * MSEC, "unanswered");
-    expect_wait(15 * SEC, "no-path");
+    expect_wait(500 * MSEC, REASON_UNANSWERED);
+    expect_wait(15 * SEC, REASON_NO_PATH);
     network_silence(0, 0);
     expect_end(0, 5 * SEC, "");
     submit_zero(0, 4096);
-    expect_wait(SEC, "fenced");
+    expect_wait(SEC, REASON_FENCED);
     network_close_port(0, true);
     expect_end(-ETIMEDOUT, 2 * MINUTE, "no path");
 }

@@ -22,7 +22,7 @@
 #define BLOCK (4 * KIB)
 
 static _Alignas(4096) unsigned char data[MIB];
-static struct buffer buffer = {.data = data};
+static struct buffer buffer = {.data = data, .references = 1};
 static struct buffer *slot = &buffer;
 static struct runtime *runtime;
 static struct cause cause;
@@ -78,7 +78,10 @@ static void on_done(struct copy_io *unused, int error)
 
 static void submit(struct task *unused)
 {
+    static struct copy_user user = {.credits = 1};
+
     (void)unused;
+    disk_copy(disk)->user = &user;
     disk_copy(disk)->ops->submit(disk_copy(disk), 0, &io);
 }
 

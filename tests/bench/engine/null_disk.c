@@ -1,46 +1,40 @@
 #include <string.h>
 
+#include "agent/block/disk_queue.h"
 #include "tests/bench/engine/bare_loop.h"
 #include "tests/bench/engine/bench.h"
 #include "tests/bench/engine/null_devices.h"
 
-static struct disk_queue {
+static struct disk_queue disk;
+static struct ring {
     _Alignas(64) struct task answer;
-    struct loop *loop;
     struct link ios;
-} queues[BENCH_WORKERS_MAX];
+} rings[BENCH_WORKERS_MAX];
 
 static void answer(struct task *task)
 {
-    struct disk_queue *queue = container_of(task, struct disk_queue, answer);
+    struct ring *ring = container_of(task, struct ring, answer);
 
-    while (!list_empty(&queue->ios)) {
-        struct copy_io *io = container_of(list_pop(&queue->ios), struct copy_io, link);
-
-        io->done(io, 0);
-    }
+    while (!list_empty(&ring->ios))
+        disk_queue_end(&disk, (unsigned)(ring - rings),
+                       container_of(list_pop(&ring->ios), struct copy_io, link), 0);
 }
 
-static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
+static void start(struct disk_queue *queue, unsigned worker, struct copy_io *io)
 {
-    struct disk_queue *queue = &queues[worker];
-
-    (void)copy;
-    list_append(&queue->ios, &io->link);
-    bare_loop_arrive(queue->loop, &queue->answer);
+    list_append(&rings[worker].ios, &io->link);
+    bare_loop_arrive(queue->channels[worker].loop, &rings[worker].answer);
 }
 
 struct copy *null_disk(const struct loops *loops)
 {
-    static const struct copy_ops ops = {.submit = submit};
-    static struct copy disk = {.ops = &ops};
-
+    disk.start = start;
+    REQUIRE(disk_queue_init(&disk, loops) == 0);
     for (unsigned i = 0; i < loops->worker_count; i++) {
-        task_init(&queues[i].answer, answer);
-        queues[i].loop = loops->workers[i];
-        list_init(&queues[i].ios);
+        task_init(&rings[i].answer, answer);
+        list_init(&rings[i].ios);
     }
-    return &disk;
+    return &disk.copy;
 }
 
 static int read_store(struct store *store, void *data, size_t size, uint64_t offset)
