@@ -223,9 +223,9 @@ static void rollback_step(struct mirror *mirror)
 static bool is_quiet(const struct mirror *mirror)
 {
     return mirror->resync.state == SYNC_IDLE && mirror->resync.copies_running == 0 &&
-           !mirror->checkpoint.running && !mirror->verification.bg_io.running &&
-           !mirror->verification.recheck.running && !mirror->comparison.bg_io.running &&
-           VOLUME_COUNT(mirror->volume, trailers) == 0;
+           !mirror->resync.repair.bg_io.running && !mirror->checkpoint.running &&
+           !mirror->verification.bg_io.running && !mirror->verification.recheck.running &&
+           !mirror->comparison.bg_io.running && VOLUME_COUNT(mirror->volume, trailers) == 0;
 }
 
 /* Returns whether the operation is now in `wanted`. */

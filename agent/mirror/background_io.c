@@ -22,7 +22,7 @@ static bool is_last_piece(const struct transfer *transfer)
     return extent_end(current_piece(transfer)) == extent_end(transfer->range.extent);
 }
 
-/* The timeout is for telling a silent copy, so each step of a repair gets its own. */
+/* The timeout is for telling a silent copy, so a step that follows another gets its own. */
 static void restart_clock(struct transfer *transfer, uint64_t now)
 {
     transfer->due = time_after(now, transfer->bg_io->timeout);
@@ -35,30 +35,64 @@ static unsigned sides_read(const struct background_io *bg_io)
     return bg_io->kind == BG_IO_COMPARE ? BOTH_SIDES : SIDE_BIT(bg_io->side);
 }
 
-static void send_reads(struct transfer *transfer, unsigned source_flags, uint64_t now)
+/* The copies whose data is about to count against the other, and so must not be only in a cache. */
+static unsigned sides_settled(const struct background_io *bg_io)
 {
-    const struct background_io *bg_io = transfer->bg_io;
+    unsigned networked = 0;
 
-    transfer->sent = 0;
-    transfer->succeeded = 0;
+    if (bg_io->kind == BG_IO_READ)
+        return 0;
+    if (bg_io->kind != BG_IO_COMPARE || bg_io->repair)
+        return SIDE_BIT(bg_io->side);
     for (enum side side = 0; side < SIDES; side++)
-        if (sides_read(bg_io) & SIDE_BIT(side))
-            leg_send(transfer, side, IO_READ, side == bg_io->side ? source_flags : 0,
+        if (bg_io->volume->copies[side]->networked)
+            networked |= SIDE_BIT(side);
+    return networked;
+}
+
+static void enter_step(struct transfer *transfer, enum bg_io_step step, uint64_t now)
+{
+    transfer->step = step;
+    transfer->sent = 0;
+    transfer->succeeded = 0; /* if the step cannot even start, what is owed counts as missed */
+    if (step != BG_STEP_READ)
+        restart_clock(transfer, now);
+}
+
+static void read_piece(struct transfer *transfer, enum bg_io_step step, uint64_t now)
+{
+    unsigned settled = step == BG_STEP_READ ? sides_settled(transfer->bg_io) : 0;
+
+    enter_step(transfer, step, now);
+    for (enum side side = 0; side < SIDES; side++)
+        if (sides_read(transfer->bg_io) & SIDE_BIT(side))
+            leg_send(transfer, side, IO_READ, settled & SIDE_BIT(side) ? IO_SETTLED : 0,
                      current_piece(transfer), &transfer->buffers[side], now);
 }
 
-static void read_piece(struct transfer *transfer, uint64_t now)
+/* While the range stays held, nothing can unsettle it again before it is read. */
+static void flush(struct transfer *transfer, uint64_t now)
 {
-    send_reads(transfer, transfer->bg_io->kind == BG_IO_READ ? 0 : IO_SETTLED, now);
+    enter_step(transfer, BG_STEP_FLUSH, now);
+    for (enum side side = 0; side < SIDES; side++)
+        if (sides_settled(transfer->bg_io) & SIDE_BIT(side))
+            leg_send(transfer, side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
 }
 
-static void write_piece(struct transfer *transfer, unsigned flags, uint64_t now)
+static void write_piece(struct transfer *transfer, uint64_t now)
 {
-    enum side source = transfer->bg_io->side;
+    struct background_io *bg_io = transfer->bg_io;
+    enum side destination = other_side(bg_io->side);
 
-    transfer_owe(transfer, SIDE_BIT(other_side(source)));
-    leg_send(transfer, other_side(source), IO_WRITE, flags, current_piece(transfer),
-             &transfer->buffers[source], now);
+    enter_step(transfer, BG_STEP_WRITE, now);
+    bg_io->wrote = true;
+    transfer_owe(transfer, SIDE_BIT(destination));
+    /* No mark is on record for a repair, and no promotion follows that would flush it. */
+    leg_send(transfer, destination, IO_WRITE, bg_io->kind == BG_IO_REPAIR ? IO_FUA : 0,
+             current_piece(transfer), &transfer->buffers[bg_io->side], now);
+    /* The application need not wait for a copy that is incomplete. */
+    if (bg_io->kind == BG_IO_COPY && is_last_piece(transfer))
+        transfer_review_trailing(transfer);
 }
 
 static void begin(struct transfer *transfer, uint64_t now)
@@ -67,12 +101,12 @@ static void begin(struct transfer *transfer, uint64_t now)
     struct extent extent = transfer->range.extent;
     bool dirty = transfer->in_table && dirty_within(&transfer->mirror->dirty, extent);
 
-    if (bg_io->kind == BG_IO_FLUSH) {
-        leg_send(transfer, bg_io->side, IO_FLUSH, 0, extent, NULL, now);
-    } else if (transfer->range.trailed || (bg_io->kind == BG_IO_COMPARE && dirty)) {
+    if (transfer->range.trailed || (bg_io->kind != BG_IO_COPY && dirty)) {
         transfer_answer(transfer, -EBUSY);
     } else if (bg_io->kind == BG_IO_COPY && !dirty) {
         transfer_answer(transfer, 0);
+    } else if (bg_io->kind == BG_IO_FLUSH || bg_io->kind == BG_IO_REPAIR) {
+        flush(transfer, now);
     } else {
         if (bg_io->kind == BG_IO_COPY) {
             /* Before reading: whatever is written after this marks the chunks again. */
@@ -80,19 +114,29 @@ static void begin(struct transfer *transfer, uint64_t now)
             dirty_clear(&transfer->mirror->dirty, extent);
         }
         restart_clock(transfer, now); /* the wait for the range was no copy's silence */
-        read_piece(transfer, now);
+        read_piece(transfer, BG_STEP_READ, now);
     }
+}
+
+static void next_piece(struct transfer *transfer, uint64_t now)
+{
+    if (is_last_piece(transfer)) {
+        transfer_answer(transfer, 0);
+        return;
+    }
+    transfer->progress += current_piece(transfer).length;
+    read_piece(transfer, BG_STEP_READ, now);
 }
 
 static void count_differences(struct transfer *transfer)
 {
     struct background_io *bg_io = transfer->bg_io;
     struct extent piece = current_piece(transfer);
-    const char *remote = transfer->buffers[SIDE_REMOTE]->data;
-    const char *local = transfer->buffers[SIDE_LOCAL]->data;
+    const char *one = transfer->buffers[0]->data;
+    const char *other = transfer->buffers[1]->data;
 
     for (uint64_t at = 0; at < piece.length; at += COMPARE_UNIT) {
-        if (memcmp(remote + at, local + at, COMPARE_UNIT) == 0)
+        if (memcmp(one + at, other + at, COMPARE_UNIT) == 0)
             continue;
         if (bg_io->differing_bytes == 0)
             bg_io->first_difference = piece.offset + at;
@@ -100,8 +144,32 @@ static void count_differences(struct transfer *transfer)
     }
 }
 
-/* Returns whether it has sent a write. */
-static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
+/* In this order: a lost cache is marked dirty before the doubt is withdrawn. */
+static bool may_differ(const struct transfer *transfer)
+{
+    return cache_loss_is_open(transfer, BOTH_SIDES) ||
+           dirty_within(&transfer->mirror->dirty, transfer->range.extent);
+}
+
+/* A difference may come from a cache that has vanished unnoticed. A flush would show that. */
+static void compare_piece(struct transfer *transfer, uint64_t now)
+{
+    const struct background_io *bg_io = transfer->bg_io;
+
+    if (memcmp(transfer->buffers[0]->data, transfer->buffers[1]->data,
+               current_piece(transfer).length) == 0) {
+        next_piece(transfer, now);
+    } else if (transfer->step == BG_STEP_READ && !bg_io->repair && sides_settled(bg_io)) {
+        flush(transfer, now);
+    } else if (may_differ(transfer)) {
+        transfer_answer(transfer, -EBUSY);
+    } else {
+        count_differences(transfer);
+        next_piece(transfer, now);
+    }
+}
+
+static void use_piece(struct transfer *transfer, uint64_t now)
 {
     struct background_io *bg_io = transfer->bg_io;
     const void *data = transfer->buffers[bg_io->side]->data;
@@ -112,23 +180,14 @@ static bool use_piece(struct transfer *transfer, bool differs, uint64_t now)
             memcpy((char *)bg_io->data + transfer->progress, data, length);
         else
             bg_io->checksum = crc64_ecma_refl(bg_io->checksum, data, length);
-        return false;
+        next_piece(transfer, now);
+    } else if (bg_io->kind == BG_IO_COMPARE) {
+        compare_piece(transfer, now);
+    } else if (bg_io->kind == BG_IO_REPAIR && may_differ(transfer)) {
+        transfer_answer(transfer, -EBUSY);
+    } else {
+        write_piece(transfer, now);
     }
-    if (bg_io->kind == BG_IO_COPY) {
-        write_piece(transfer, 0, now);
-        /* The application need not wait for the slower copy. */
-        if (is_last_piece(transfer))
-            transfer_review_trailing(transfer);
-        return true;
-    }
-    if (!differs)
-        return false;
-    count_differences(transfer);
-    if (!bg_io->repair)
-        return false;
-    restart_clock(transfer, now);
-    write_piece(transfer, IO_FUA, now);
-    return true;
 }
 
 static void fail(struct transfer *transfer, unsigned culprits, int error)
@@ -139,132 +198,62 @@ static void fail(struct transfer *transfer, unsigned culprits, int error)
     transfer_answer(transfer, error ? error : transfer->legs[bg_io->culprit].error);
 }
 
-static bool has_written(const struct transfer *transfer)
+static bool is_unsettled(const struct transfer *transfer, unsigned failed)
 {
-    enum side destination = other_side(transfer->bg_io->side);
-
-    return (transfer->sent & SIDE_BIT(destination)) &&
-           transfer->legs[destination].io.op == IO_WRITE;
+    for (enum side side = 0; side < SIDES; side++)
+        if ((failed & SIDE_BIT(side)) && (transfer->legs[side].io.flags & IO_SETTLED) &&
+            transfer->legs[side].error == -EAGAIN)
+            return true;
+    return false;
 }
 
-static bool has_read_a_difference(const struct transfer *transfer)
-{
-    return transfer->bg_io->kind == BG_IO_COMPARE && transfer->succeeded == BOTH_SIDES &&
-           !has_written(transfer) &&
-           memcmp(transfer->buffers[SIDE_REMOTE]->data, transfer->buffers[SIDE_LOCAL]->data,
-                  current_piece(transfer).length) != 0;
-}
-
-/*
- * What was read cannot count against the other copy if it may yet vanish from the target's cache,
- * or if it may differ because a cache has vanished unnoticed. A flush settles both questions.
- */
-static bool needs_flush(const struct transfer *transfer, bool differs)
-{
-    enum side side = transfer->bg_io->side;
-    const struct leg *source = &transfer->legs[side];
-
-    if (!(transfer->sent & SIDE_BIT(side)) || !(source->io.flags & IO_SETTLED) ||
-        has_written(transfer))
-        return false;
-    return (side == SIDE_REMOTE && source->error == -EAGAIN) || differs;
-}
-
-/* While the range stays held, nothing can unsettle it again before it is read. */
-static void flush_source(struct transfer *transfer, uint64_t now)
-{
-    restart_clock(transfer, now);
-    transfer->bg_io->flushing = true;
-    transfer->sent = 0;
-    transfer->succeeded = 0;
-    leg_send(transfer, transfer->bg_io->side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
-}
-
-/* The local flush cannot be called back. The background I/O outlasts it, but holds up no write for
- * it. */
-static void await_local_flush(struct transfer *transfer, uint64_t now)
-{
-    struct volume_channel *channel = transfer->channel;
-
-    if (transfer->in_table && range_is_wanted(&channel->volume->ranges, &transfer->range))
-        transfer_leave_table(transfer);
-    restart_clock(transfer, now);
-    loop_timer_by(channel->loop, &channel->timer, transfer->due);
-}
-
-static void read_again(struct transfer *transfer, uint64_t now)
-{
-    transfer->bg_io->flushing = false;
-    restart_clock(transfer, now);
-    if (transfer->in_table)
-        send_reads(transfer, 0, now);
-    else
-        transfer_answer(transfer, -EBUSY);
-}
-
-/* In this order: a lost cache is marked dirty before the doubt is withdrawn. */
-static bool may_differ(const struct transfer *transfer)
-{
-    return cache_loss_is_open(transfer, BOTH_SIDES) ||
-           dirty_within(&transfer->mirror->dirty, transfer->range.extent);
-}
-
-static void continue_with_legs_done(struct transfer *transfer, uint64_t now)
+static void finish_step(struct transfer *transfer, uint64_t now)
 {
     unsigned failed = transfer->sent & ~transfer->succeeded;
-    bool differs = has_read_a_difference(transfer);
 
-    if (needs_flush(transfer, differs)) {
-        if (differs && !may_differ(transfer))
-            transfer->bg_io->saw_difference = true;
-        flush_source(transfer, now);
-        return;
-    }
-    if (failed) {
+    if (is_unsettled(transfer, failed))
+        flush(transfer, now);
+    else if (failed)
         fail(transfer, failed, 0);
-        return;
-    }
-    if (transfer->in_table && is_reserved(transfer)) {
+    else if (transfer->in_table && is_reserved(transfer))
         transfer_answer(transfer, -ECANCELED);
-        return;
-    }
-    if (transfer->bg_io->flushing) {
-        read_again(transfer, now);
-        return;
-    }
-    if (differs && may_differ(transfer)) {
-        transfer_answer(transfer, -EBUSY);
-        return;
-    }
-    if (transfer->bg_io->kind != BG_IO_FLUSH && !has_written(transfer) &&
-        use_piece(transfer, differs, now))
-        return;
-    if (is_last_piece(transfer)) {
+    else if (transfer->bg_io->kind == BG_IO_FLUSH)
         transfer_answer(transfer, 0);
-        return;
-    }
-    if (transfer->bg_io->kind == BG_IO_COMPARE)
-        transfer->owed = 0;
-    transfer->progress += current_piece(transfer).length;
-    /* If the next piece cannot even start, the copy still counts as missed. */
-    transfer->succeeded = 0;
-    read_piece(transfer, now);
+    else if (transfer->step == BG_STEP_FLUSH && !transfer->in_table)
+        transfer_answer(transfer, -EBUSY);
+    else if (transfer->step == BG_STEP_FLUSH)
+        read_piece(transfer, BG_STEP_READ_AGAIN, now);
+    else if (transfer->step == BG_STEP_WRITE)
+        next_piece(transfer, now);
+    else
+        use_piece(transfer, now);
 }
 
-static void take_step(struct transfer *transfer, uint64_t now)
+/* A disk's flush cannot be called back. A repair outlasts it, but holds up no write for it. */
+static bool outlasts_flush(struct transfer *transfer, uint64_t now)
 {
     const struct background_io *bg_io = transfer->bg_io;
     struct volume_channel *channel = transfer->channel;
 
-    loop_timer_by(channel->loop, &channel->timer, transfer->due);
+    if (bg_io->kind != BG_IO_REPAIR || transfer->phase != TRANSFER_SENT ||
+        transfer->step != BG_STEP_FLUSH || channel->volume->copies[bg_io->side]->networked)
+        return false;
+    if (transfer->in_table && range_is_wanted(&channel->volume->ranges, &transfer->range))
+        transfer_leave_table(transfer);
+    restart_clock(transfer, now);
+    return true;
+}
+
+static void take_step(struct transfer *transfer, uint64_t now)
+{
     if (transfer->phase == TRANSFER_ENTERED)
         begin(transfer, now);
     else if (transfer->phase == TRANSFER_SENT && !transfer->pending)
-        continue_with_legs_done(transfer, now);
-    else if (now >= transfer->due && bg_io->flushing && bg_io->side == SIDE_LOCAL)
-        await_local_flush(transfer, now);
-    else if (now >= transfer->due)
+        finish_step(transfer, now);
+    else if (now >= transfer->due && !outlasts_flush(transfer, now))
         fail(transfer, transfer->pending, transfer->pending ? -ETIMEDOUT : -EBUSY);
+    if (transfer->bg_io)
+        loop_timer_by(transfer->channel->loop, &transfer->channel->timer, transfer->due);
 }
 
 /* It may hold a range that the application needs, so it does not wait for a postponed leg. */
@@ -299,7 +288,7 @@ static void start_on_worker(struct task *task)
     transfer->piece_size = bg_io->volume->max_transfer;
     if (bg_io->of_mirror)
         transfer_join_mirror(transfer);
-    if (bg_io->kind == BG_IO_COPY || bg_io->kind == BG_IO_COMPARE)
+    if (bg_io->kind != BG_IO_READ && bg_io->kind != BG_IO_FLUSH)
         transfer_enter(transfer);
     advance(transfer, now);
 }
@@ -320,7 +309,6 @@ static void finish_on_control(struct task *task)
     struct volume *volume = bg_io->volume;
 
     bg_io->running = false;
-    bg_io->flushing = false;
     volume->bg_ios--;
     volume->mirror_bg_ios -= bg_io->of_mirror;
     bg_io->done(bg_io);
@@ -331,6 +319,7 @@ void bg_io_start(struct volume *volume, struct background_io *bg_io)
     bg_io->volume = volume;
     bg_io->running = true;
     bg_io->started = loop_now(volume->params.loops->control);
+    bg_io->wrote = false;
     bg_io->differing_bytes = 0;
     volume->bg_ios++;
     volume->mirror_bg_ios += bg_io->of_mirror;

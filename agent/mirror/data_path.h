@@ -79,6 +79,13 @@ enum transfer_phase {
     TRANSFER_ANSWERED,
 };
 
+enum bg_io_step {
+    BG_STEP_READ,
+    BG_STEP_FLUSH,
+    BG_STEP_READ_AGAIN,
+    BG_STEP_WRITE,
+};
+
 struct transfer {
     struct link link;
     struct volume_channel *channel;
@@ -94,9 +101,12 @@ struct transfer {
     unsigned commit_failures;
     unsigned losses; /* cache_loss.count, when it was sent */
     uint64_t due;
-    uint64_t progress; /* a background I/O's bytes */
+
+    /* A background I/O's. */
+    enum bg_io_step step;
+    uint64_t progress; /* bytes */
     uint32_t piece_size;
-    struct buffer *buffers[SIDES]; /* a background I/O's */
+    struct buffer *buffers[SIDES];
 
     /* SIDE_BITs. */
     unsigned sent;
@@ -142,8 +152,10 @@ ASSERT_WHOLE_LINES(struct volume_channel);
 enum bg_io_kind {
     BG_IO_READ,    /* `side` into `data`, or else into `checksum` */
     BG_IO_FLUSH,   /* `side` */
-    BG_IO_COPY,    /* dirty chunks, from `side` to the other */
-    BG_IO_COMPARE, /* with `repair`, from `side` to the other; `side` is flushed first */
+    BG_IO_COMPARE, /* it only finds */
+    /* The two that write, from `side` to the other. Both are resync's. */
+    BG_IO_COPY,   /* dirty chunks */
+    BG_IO_REPAIR, /* a piece that differs although it is not dirty */
 };
 
 /*
@@ -155,15 +167,14 @@ struct background_io {
     enum side side;
     struct extent extent;
     uint64_t timeout;
-    bool repair;
+    bool repair;    /* a comparison: what it finds is to be repaired from `side` */
     bool of_mirror; /* else it needs none, and is on the remote */
     bool probe;     /* of the local disk: its latency counts */
     void *data;
     void (*done)(struct background_io *bg_io);
 
     bool running;
-    atomic_bool flushing;       /* `side`, before reading it again */
-    atomic_bool saw_difference; /* before that flush; it stands until its owner clears it */
+    bool wrote;
     uint64_t started;
     int error;
     enum side culprit;

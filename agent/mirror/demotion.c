@@ -10,7 +10,8 @@ static bool is_repairing(const struct mirror *mirror, enum side side)
 {
     const struct verification *verification = &mirror->verification;
 
-    return (verification->status.running && verification->repair && verification->source != side) ||
+    return (verification->status.running && verification->bg_io.repair &&
+            verification->bg_io.side != side) ||
            (verification->rechecking.length && verification->recheck.repair &&
             verification->recheck.side != side);
 }

@@ -226,7 +226,7 @@ static void continue_comparison(struct mirror *mirror)
         return;
     }
     comparison->bg_io.done = piece_compared;
-    verify_compare(mirror, &comparison->bg_io, piece, SIDE_REMOTE);
+    verify_compare(mirror, &comparison->bg_io, piece);
 }
 
 static void tell_of_changes(struct mirror *mirror)

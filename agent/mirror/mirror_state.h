@@ -20,6 +20,13 @@ enum sync_state {
     SYNC_COMMITTING,
 };
 
+struct repair {
+    struct background_io bg_io;
+    struct background_io *finding;
+    void (*done)(struct background_io *finding);
+    bool marked; /* dirty, so that copying mends it whatever becomes of `bg_io` */
+};
+
 struct resync {
     enum sync_state state;
     enum side behind; /* the incomplete copy */
@@ -30,6 +37,7 @@ struct resync {
     struct background_io source_flush;
     bool source_flushed;
     struct background_io copies[COPIES_AT_ONCE];
+    struct repair repair;
     unsigned copies_running;
     uint64_t bytes_running;
     uint64_t cursor;
@@ -81,8 +89,6 @@ struct verification {
     struct verify_status status;
     struct completion completion;
     struct background_io bg_io;
-    bool repair;
-    enum side source;
     uint64_t retry_at;
     uint64_t last_progress;
     uint64_t differing[INTENT_WORDS]; /* the regions with differences that were found and left
@@ -275,6 +281,16 @@ bool resync_is_following(const struct mirror *mirror);
 bool resync_wants_promotion(const struct mirror *mirror);
 bool resync_is_done(const struct mirror *mirror);
 
+/* resync_repair.c */
+/*
+ * From the `done` of a comparison. Mends what that has found, if it is to be repaired, and then
+ * calls `done`. By then `finding` has the repair's error, and counts only bytes that were dealt
+ * with.
+ */
+void resync_repair(struct mirror *mirror, struct background_io *finding,
+                   void (*done)(struct background_io *finding));
+void resync_repair_step(struct mirror *mirror);
+
 /* fingerprint.c */
 /* Once, when no write can start any more. */
 void fingerprint_choose_samples(const struct mirror *mirror, struct samples *ret_samples);
@@ -330,10 +346,8 @@ bool admin_ops_release(struct mirror *mirror);
 /* verify.c */
 /* Whether both copies answer, and chunks that are not dirty should be equal. */
 bool verify_can_compare(const struct mirror *mirror);
-/* Starts on the first piece of `left`, if the rate allows. `source` counts for a repair. */
-void verify_compare(struct mirror *mirror, struct background_io *bg_io, struct extent left,
-                    enum side source);
-void verify_note_failed_repair(struct mirror *mirror, const struct background_io *bg_io);
+/* Starts on the first piece of `left`, if the rate allows and no repair is under way. */
+void verify_compare(struct mirror *mirror, struct background_io *bg_io, struct extent left);
 void verify_step(struct mirror *mirror);
 void verify_abandon(struct mirror *mirror, const char *why);
 
@@ -346,6 +360,4 @@ void recheck_forget(struct mirror *mirror);
 bool recheck_is_due(const struct mirror *mirror);
 bool recheck_overflows_record(const struct mirror *mirror);
 uint64_t recheck_bytes_left(const struct mirror *mirror);
-/* Before the remote is promoted: leaves to the resync a piece that was seen to differ. */
-void recheck_mark_unrepaired(struct mirror *mirror);
 void recheck_step(struct mirror *mirror);

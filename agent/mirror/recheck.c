@@ -74,15 +74,14 @@ void recheck_forget(struct mirror *mirror)
 {
     mirror->verification.rechecks.count = 0;
     mirror->verification.rechecking.length = 0;
-    mirror->verification.recheck.saw_difference = false;
 }
 
-static void tell_of_late_write(struct mirror *mirror, const char *where, uint64_t offset)
+static void tell_of_late_write(struct mirror *mirror, uint64_t offset)
 {
     mirror_tell(mirror, VOLUME_MISMATCH,
-                "the remote copy differed %s byte %" PRIu64 " after a fence had ended, and is "
+                "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
                 "repaired from the local one; the target ran a write late, so raise quiesce-time",
-                where, offset);
+                offset);
 }
 
 static void pass(struct extent *left, uint64_t end)
@@ -96,13 +95,10 @@ static void piece_rechecked(struct background_io *bg_io)
     struct verification *verification = &mirror->verification;
 
     mirror_poke(mirror);
-    verify_note_failed_repair(mirror, bg_io);
     if (bg_io->differing_bytes && bg_io->repair)
-        tell_of_late_write(mirror, "at", bg_io->first_difference);
+        tell_of_late_write(mirror, bg_io->first_difference);
     else if (bg_io->differing_bytes)
         doubt_ask(mirror, bg_io);
-    if (bg_io->differing_bytes || bg_io->error == 0)
-        bg_io->saw_difference = false;
     if (bg_io->error) {
         verification->recheck_at = loop_now(mirror->loop) + SEC;
         doubt_note_failure(mirror, bg_io);
@@ -111,14 +107,9 @@ static void piece_rechecked(struct background_io *bg_io)
     pass(&verification->rechecking, extent_end(bg_io->extent));
 }
 
-void recheck_mark_unrepaired(struct mirror *mirror)
+static void piece_compared(struct background_io *bg_io)
 {
-    struct background_io *recheck = &mirror->verification.recheck;
-
-    if (!atomic_exchange(&recheck->saw_difference, false) || !recheck->repair)
-        return;
-    intent_mark_missed(mirror, recheck->extent);
-    tell_of_late_write(mirror, "at or just after", recheck->extent.offset);
+    resync_repair(bg_io->volume->mirror, bg_io, piece_rechecked);
 }
 
 /* Whether a difference here could only be a late write of ours. */
@@ -137,7 +128,8 @@ void recheck_step(struct mirror *mirror)
     struct extent_set *set = &verification->rechecks;
     struct extent piece;
 
-    if (verification->recheck.running || !recheck_is_due(mirror) || !verify_can_compare(mirror) ||
+    if (verification->recheck.running || mirror->resync.repair.bg_io.running ||
+        !recheck_is_due(mirror) || !verify_can_compare(mirror) ||
         !mirror_reached(mirror, verification->recheck_at))
         return;
     if (verification->rechecking.length == 0)
@@ -151,7 +143,8 @@ void recheck_step(struct mirror *mirror)
         mirror_poke(mirror);
         return;
     }
-    verification->recheck.done = piece_rechecked;
+    verification->recheck.done = piece_compared;
+    verification->recheck.side = SIDE_LOCAL;
     verification->recheck.repair = may_repair(mirror, piece.offset);
-    verify_compare(mirror, &verification->recheck, piece, SIDE_LOCAL);
+    verify_compare(mirror, &verification->recheck, piece);
 }

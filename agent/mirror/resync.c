@@ -317,8 +317,6 @@ static void drain_while_paused(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
 
-    if (resync->behind == SIDE_REMOTE)
-        recheck_mark_unrepaired(mirror);
     if (continue_pass(mirror)) {
         resync->cursor = 0;
         if (copies_are_equal(mirror)) {
@@ -400,6 +398,7 @@ void resync_step(struct mirror *mirror)
 {
     struct resync *resync = &mirror->resync;
 
+    resync_repair_step(mirror);
     if (resync->state == SYNC_COMMITTING) {
         finish_promotion(mirror);
         return;

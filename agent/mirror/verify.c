@@ -18,24 +18,14 @@ bool verify_can_compare(const struct mirror *mirror)
 }
 
 /* The application's writes wait for a comparison, so it gives up on a silent copy early. */
-void verify_compare(struct mirror *mirror, struct background_io *bg_io, struct extent left,
-                    enum side source)
+void verify_compare(struct mirror *mirror, struct background_io *bg_io, struct extent left)
 {
     struct volume *volume = mirror->volume;
     struct extent piece = {left.offset, min_u64(left.length, volume->max_transfer)};
 
-    if (mirror_pace(mirror, piece.length))
-        mirror_start_bg_io(mirror, bg_io, BG_IO_COMPARE, bg_io->repair ? source : SIDE_REMOTE,
-                           piece, volume->mirror_timeout);
-}
-
-/* A repair that failed has left its blocks dirty, and intent must be on record for those. */
-void verify_note_failed_repair(struct mirror *mirror, const struct background_io *bg_io)
-{
-    if (!bg_io->error || !bg_io->repair || bg_io->differing_bytes == 0)
-        return;
-    mirror_demote(mirror, other_side(bg_io->side), "could not be repaired");
-    intent_mark_missed(mirror, bg_io->extent);
+    if (!mirror->resync.repair.bg_io.running && mirror_pace(mirror, piece.length))
+        mirror_start_bg_io(mirror, bg_io, BG_IO_COMPARE, bg_io->side, piece,
+                           volume->mirror_timeout);
 }
 
 void verify_abandon(struct mirror *mirror, const char *why)
@@ -51,7 +41,7 @@ void verify_abandon(struct mirror *mirror, const char *why)
     completion_run(&verification->completion, &cause);
 }
 
-static void piece_compared(struct background_io *bg_io)
+static void piece_done(struct background_io *bg_io)
 {
     struct mirror *mirror = bg_io->volume->mirror;
     struct verification *verification = &mirror->verification;
@@ -59,7 +49,6 @@ static void piece_compared(struct background_io *bg_io)
     struct cause why;
 
     mirror_poke(mirror);
-    verify_note_failed_repair(mirror, bg_io);
     if (!status->running)
         return;
     if (status->differing_bytes == 0)
@@ -80,11 +69,21 @@ static void piece_compared(struct background_io *bg_io)
     }
 }
 
+static void piece_compared(struct background_io *bg_io)
+{
+    struct mirror *mirror = bg_io->volume->mirror;
+
+    if (mirror->verification.status.running)
+        resync_repair(mirror, bg_io, piece_done);
+    else
+        mirror_poke(mirror);
+}
+
 static const char *describe_stall(const struct mirror *mirror)
 {
     const struct background_io *bg_io = &mirror->verification.bg_io;
 
-    if (bg_io->flushing || mirror->verification.recheck.flushing)
+    if (mirror->resync.repair.bg_io.running)
         return "a flush has taken a minute";
     if (verify_can_compare(mirror) && !bg_io->running && bg_io->error == -EBUSY)
         return "for a minute the blocks were being written or fenced; try again under a lighter "
@@ -100,7 +99,7 @@ static void settle_doubt(struct mirror *mirror)
     doubt_forget(mirror);
     memcpy(mirror->wanted.doubt.differing, verification->differing,
            sizeof(verification->differing));
-    if (!verification->repair)
+    if (!verification->bg_io.repair)
         mirror->comparison.differing_bytes = verification->status.differing_bytes;
 }
 
@@ -120,12 +119,9 @@ static void continue_verify(struct mirror *mirror)
         return;
     } else if (mirror_reached(mirror, verification->last_progress + STALL_LIMIT)) {
         verify_abandon(mirror, describe_stall(mirror));
-    } else if (!verification->bg_io.running && !verification->recheck.flushing &&
-               verify_can_compare(mirror) && mirror_reached(mirror, verification->retry_at)) {
-        verification->bg_io.done = piece_compared;
-        verification->bg_io.repair = verification->repair;
-        verify_compare(mirror, &verification->bg_io, (struct extent){done, size - done},
-                       verification->source);
+    } else if (!verification->bg_io.running && verify_can_compare(mirror) &&
+               mirror_reached(mirror, verification->retry_at)) {
+        verify_compare(mirror, &verification->bg_io, (struct extent){done, size - done});
     }
 }
 
@@ -137,7 +133,9 @@ int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_d
 
     if (!mirror_status(volume, &status))
         return cause_set(cause, -ENOENT, "the volume has no mirror; see `nvpathctl mirror init`");
-    if (status.verify.running || mirror->verification.bg_io.running)
+    if (status.verify.running || mirror->verification.bg_io.running ||
+        (mirror->resync.repair.bg_io.running &&
+         mirror->resync.repair.finding == &mirror->verification.bg_io))
         return cause_set(cause, -EBUSY, "a comparison is already under way");
     if (!verify_can_compare(mirror) || status.initialising || mirror->wanted.doubt.compare_first)
         return cause_set(cause, -EAGAIN, "the copies are not expected to be equal yet: %s",
@@ -145,8 +143,8 @@ int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_d
     mirror->verification.status = (struct verify_status){.running = true};
     mirror->verification.completion = (struct completion){done, context};
     memset(mirror->verification.differing, 0, sizeof(mirror->verification.differing));
-    mirror->verification.repair = repair;
-    mirror->verification.source = source;
+    mirror->verification.bg_io =
+        (struct background_io){.side = source, .repair = repair, .done = piece_compared};
     mirror->verification.last_progress = loop_now(mirror->loop);
     mirror_poke(mirror);
     return 0;

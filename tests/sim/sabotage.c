@@ -50,6 +50,7 @@ bool wrap_buffer_is_shared(const struct buffer *buffer)
 void wrap_leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned flags,
                    struct extent extent, struct buffer **buffer, uint64_t now)
 {
-    tallies[TALLY_REPAIR] += op == IO_WRITE && transfer->bg_io && transfer->bg_io->repair;
+    tallies[TALLY_REPAIR] +=
+        op == IO_WRITE && transfer->bg_io && transfer->bg_io->kind == BG_IO_REPAIR;
     real_leg_send(transfer, side, op, flags, extent, buffer, now);
 }

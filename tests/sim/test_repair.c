@@ -205,6 +205,11 @@ static void a_remote_catches_up_on_a_difference_whose_repair_still_waits(void **
     world_finish();
 }
 
+static bool mismatch_is_told(void)
+{
+    return agent.volume_events[VOLUME_MISMATCH] > 0;
+}
+
 static void a_difference_seen_during_a_resync_is_copied_before_the_promotion(void **state)
 {
     (void)state;
@@ -217,8 +222,7 @@ static void a_difference_seen_during_a_resync_is_copied_before_the_promotion(voi
     world_run(SEC);
     scenario_land_late_write(3 * MIB);
     local_disk.flush_delay = 30 * SEC;
-    local_disk.flushes = 0;
-    assert_true(world_run_until(scenario_local_flush_has_begun, 12 * SEC));
+    assert_true(world_run_until(mismatch_is_told, 12 * SEC));
     assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
     local_disk.flush_delay = target.delay = 0;
     world_await(both_are_complete, 20 * SEC, "the promotion");
