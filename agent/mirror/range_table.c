@@ -85,6 +85,22 @@ static void grant_waiters(struct range_table *table, struct extent freed)
     }
 }
 
+/* Also those that only wait for another waiter. */
+static void pass_on_lag(struct range_table *table, const struct range *leaving)
+{
+    struct extent line = leaving->extent;
+
+    list_each (link, &table->waiting) {
+        struct range *range = container_of(link, struct range, link);
+
+        if (!extents_overlap(range->extent, line))
+            continue;
+        line = extent_hull(line, range->extent);
+        for (enum side side = 0; side < SIDES; side++)
+            range->lagged[side] += leaving->lag[side];
+    }
+}
+
 bool range_enter(struct range_table *table, struct range *range)
 {
     bool active = false;
@@ -114,8 +130,10 @@ void range_leave(struct range_table *table, struct range *range)
     list_remove(&range->link);
     if (range->state != RANGE_PAUSED) {
         table->entries--;
-        if (!list_empty(&table->waiting))
+        if (!list_empty(&table->waiting)) {
+            pass_on_lag(table, range);
             grant_waiters(table, range->extent);
+        }
     }
     range->state = RANGE_OUTSIDE;
     pthread_mutex_unlock(&table->lock);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "agent/mirror/metadata.h"
 #include "fabric/base/extent.h"
 #include "fabric/base/loop.h"
 #include "fabric/base/speed.h"
@@ -24,7 +25,9 @@ struct range {
     struct loop *loop;
     struct task granted; /* posted to `loop` when a wait ends */
 
-    bool trailed; /* it overlapped a trailing entry when it became active */
+    bool trailed;           /* it overlapped a trailing entry when it became active */
+    uint64_t lag[SIDES];    /* set before it leaves: how long it waited for that copy alone */
+    uint64_t lagged[SIDES]; /* the sum of that for the entries that it has waited behind */
     enum range_state state;
     struct link link;
 };

@@ -18,6 +18,16 @@ static uint64_t copy_deadline(const struct volume *volume, const struct request 
     return max_u64(request->arrived + timeout, asked + timeout / 2);
 }
 
+/* A copy that has held up the writes ahead of this one has that much less. */
+static uint64_t deadline_after_lag(const struct transfer *transfer, enum side side)
+{
+    uint64_t timeout = transfer->channel->volume->mirror_timeout;
+    uint64_t left = timeout - min_u64(transfer->range.lagged[side], timeout);
+
+    return max_u64(transfer->request->arrived + timeout,
+                   transfer->legs[other_side(side)].io.answered + left);
+}
+
 static bool copies_disagree(const struct transfer *transfer)
 {
     return is_reserved(transfer) || (transfer->mirror && transfer->mirror->differs);
@@ -67,11 +77,15 @@ static bool is_late(struct transfer *transfer, enum side side, uint64_t now)
 {
     const struct volume *volume = transfer->channel->volume;
     const struct copy_io *io = &transfer->legs[side].io;
-    uint64_t grace = volume->mode & SIDE_BIT(side) ? volume->mirror_timeout / POSTPONED_DIVISOR : 0;
+    uint64_t due = transfer->due;
 
-    return reached(transfer,
-                   io->postponed ? min_u64(io->submitted + grace, transfer->due) : transfer->due,
-                   now);
+    if (unlikely(transfer->range.lagged[side]) && !is_large_zero(transfer->request))
+        due = min_u64(due, deadline_after_lag(transfer, side));
+    if (unlikely(io->postponed))
+        due = min_u64(due, io->submitted + (volume->mode & SIDE_BIT(side)
+                                                ? volume->mirror_timeout / POSTPONED_DIVISOR
+                                                : 0));
+    return reached(transfer, due, now);
 }
 
 static void report_late(struct transfer *transfer, enum side side)
@@ -255,6 +269,14 @@ static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
         transfer_answer(transfer, cache_loss_fails_flush(transfer, now) ? -EIO : 0);
 }
 
+static void note_lag(struct transfer *transfer)
+{
+    uint64_t first = min_u64(transfer->legs[0].io.answered, transfer->legs[1].io.answered);
+
+    for (enum side side = 0; side < SIDES; side++)
+        transfer->range.lag[side] = transfer->legs[side].io.answered - first;
+}
+
 /* Every complete copy has it. */
 static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
@@ -267,6 +289,8 @@ static void finish_change(struct transfer *transfer, unsigned mode, uint64_t now
             return;
         report_late(transfer, first_side(transfer->pending));
     }
+    if (transfer->succeeded == BOTH_SIDES && !is_large_zero(transfer->request))
+        note_lag(transfer);
     cache_loss_end_change(transfer);
     transfer_answer(transfer, 0);
 }

@@ -20,6 +20,14 @@ static inline bool extents_overlap(struct extent a, struct extent b)
     return a.offset < extent_end(b) && b.offset < extent_end(a);
 }
 
+/* The least that covers both. */
+static inline struct extent extent_hull(struct extent a, struct extent b)
+{
+    uint64_t offset = min_u64(a.offset, b.offset);
+
+    return (struct extent){offset, max_u64(extent_end(a), extent_end(b)) - offset};
+}
+
 /* For one that was read from a file. An empty one fits anywhere. */
 static inline bool extent_fits(struct extent extent, uint64_t size)
 {
@@ -37,13 +45,9 @@ struct extent_set {
 static inline void extent_set_add(struct extent_set *set, struct extent extent)
 {
     struct extent *last = &set->extents[EXTENT_SET_MAX - 1];
-    uint64_t end;
 
-    if (set->count < EXTENT_SET_MAX) {
+    if (set->count < EXTENT_SET_MAX)
         set->extents[set->count++] = extent;
-        return;
-    }
-    end = max_u64(extent_end(*last), extent_end(extent));
-    last->offset = min_u64(last->offset, extent.offset);
-    last->length = end - last->offset;
+    else
+        *last = extent_hull(*last, extent);
 }

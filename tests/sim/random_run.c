@@ -29,10 +29,7 @@ static void vary_target(struct target_setup *variant)
         variant->queues = (uint16_t)random_between(1, 2);
 }
 
-/*
- * Only in a deep queue can requests outnumber the spare buffers. Its disk is large and has few hot
- * blocks, since a long line of overlapping writes to a slow copy may outlast mirror-timeout.
- */
+/* Only in a deep queue can requests outnumber the spare credits. */
 static void deepen(struct setup *made)
 {
     made->depth = SIM_DEPTH_MAX;
@@ -111,11 +108,10 @@ uint64_t random_run(uint64_t seed)
     uint64_t digest;
 
     world_create(&made);
-    if (scale == 1) /* more round trips would lengthen a deep queue's line of overlapping writes */
-        target_vary_dialect();
+    target_vary_dialect();
     trace_setup();
     workload.errors_expected = setup.remote.no_path_timeout != NEVER;
-    workload.hot_percent = (10 + random_below(80)) / scale;
+    workload.hot_percent = 10 + random_below(80);
     workload.think_time = random_scale(10 * USEC, 2 * MSEC);
     if (one_in(4)) { /* long-lived unflushed writes */
         workload.weights[IO_FLUSH] = 1;

@@ -43,6 +43,48 @@ static void a_burst_leaves_a_frozen_target(void **state)
     world_finish();
 }
 
+static void write_one_block_in_a_line(void)
+{
+    for (unsigned i = 0; i < setup.depth; i++)
+        assert_true(workload_issue(IO_WRITE, 0, MIB, 4096));
+}
+
+static void a_line_of_overlapping_writes_waits_for_a_slow_copy_only_once(void **state)
+{
+    (void)state;
+    for (enum side slow = 0; slow < SIDES; slow++) {
+        uint64_t *delay = slow == SIDE_REMOTE ? &target.delay : &local_disk.delay;
+
+        start_with_deep_queues(0);
+        *delay = setup.volume.mirror_timeout / 5;
+        write_one_block_in_a_line();
+        expect_answers_within(setup.volume.mirror_timeout * 5 / 4);
+        assert_int_equal(world_mirror().demotions[slow], 1);
+        assert_int_equal(world_mirror().demotions[other_side(slow)], 0);
+        *delay = 0;
+        world_finish();
+        world_destroy();
+    }
+}
+
+static void a_line_that_both_copies_hold_up_demotes_neither(void **state)
+{
+    struct setup made = setup_mirrored(4 * MIB);
+
+    (void)state;
+    made.depth = SIM_DEPTH_MAX;
+    made.remote.retry_floor = NEVER; /* an early retry would fence the block */
+    scenario_start(made);
+    target.delay = local_disk.delay = setup.volume.mirror_timeout / 5;
+    workload.troubled_until = sim_now() + MINUTE;
+    write_one_block_in_a_line();
+    expect_answers_within(MINUTE);
+    assert_int_equal(world_mirror().demotions[SIDE_REMOTE], 0);
+    assert_int_equal(world_mirror().demotions[SIDE_LOCAL], 0);
+    target.delay = local_disk.delay = 0;
+    world_finish();
+}
+
 static void a_remote_without_credit_is_demoted_like_any_slow_one(void **state)
 {
     (void)state;
@@ -205,6 +247,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scenario(a_burst_leaves_a_frozen_target),
+        scenario(a_line_of_overlapping_writes_waits_for_a_slow_copy_only_once),
+        scenario(a_line_that_both_copies_hold_up_demotes_neither),
         scenario(a_remote_without_credit_is_demoted_like_any_slow_one),
         scenario(a_remote_without_credit_is_not_given_up_for_a_failing_disk),
         scenario(a_disk_that_keeps_every_credit_holds_up_nothing),
