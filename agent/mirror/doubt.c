@@ -10,15 +10,15 @@
 
 #define BUSY_RETRY (20 * MSEC)
 
-static struct extent whole_volume(const struct mirror *mirror)
+void doubt_extent(struct mirror *mirror, struct extent extent)
 {
-    return (struct extent){0, mirror->saved.binding.size};
+    regions_set(mirror, mirror->wanted.doubt.unchecked, extent, true);
+    mirror->comparison.left.length = 0;
 }
 
 void doubt_everything(struct mirror *mirror)
 {
-    regions_set(mirror, mirror->wanted.doubt.unchecked, whole_volume(mirror), true);
-    mirror->comparison.left.length = 0;
+    doubt_extent(mirror, (struct extent){0, mirror->saved.binding.size});
 }
 
 void doubt_forget(struct mirror *mirror)

@@ -312,6 +312,7 @@ void recovery_note_serving(struct mirror *mirror);
 void recovery_step(struct mirror *mirror);
 
 /* doubt.c */
+void doubt_extent(struct mirror *mirror, struct extent extent);
 void doubt_everything(struct mirror *mirror);
 /* All but the rechecks. */
 void doubt_forget(struct mirror *mirror);

@@ -24,15 +24,9 @@ uint64_t recheck_bytes_left(const struct mirror *mirror)
 
 void recheck_add(struct mirror *mirror, struct extent extent)
 {
-    uint64_t size = mirror->saved.binding.size;
-
-    if (extent.offset >= size || mirror->closing == CLOSING_DONE)
-        return;
-    extent.length = min_u64(extent.length, size - extent.offset);
     if (mirror->verification.rechecks.count == 0)
         mirror->verification.recheck_at = loop_now(mirror->loop) + RECHECK_DELAY;
     extent_set_add(&mirror->verification.rechecks, extent);
-    mirror_poke(mirror);
 }
 
 void recheck_resume(struct mirror *mirror)

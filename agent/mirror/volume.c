@@ -156,10 +156,17 @@ bool volume_is_idle(const struct volume *volume)
 
 static void on_suspect(struct copy_user *user, struct copy *copy, struct extent extent)
 {
-    struct volume *volume = container_of(user, struct volume, user);
+    struct mirror *mirror = container_of(user, struct volume, user)->mirror;
 
-    if (volume->mirror && copy == volume->params.remote)
-        recheck_add(volume->mirror, extent);
+    if (!mirror || mirror->closing == CLOSING_DONE || extent.offset >= mirror->saved.binding.size)
+        return;
+    extent.length = min_u64(extent.length, mirror->saved.binding.size - extent.offset);
+    /* The metadata lists rechecks for the remote alone. */
+    if (copy == mirror->volume->params.remote)
+        recheck_add(mirror, extent);
+    else
+        doubt_extent(mirror, extent);
+    mirror_poke(mirror);
 }
 
 static void on_cache_lost(struct copy_user *user, struct copy *copy)

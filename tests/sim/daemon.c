@@ -73,6 +73,11 @@ static void mirror_initialised(void *context, const struct cause *cause)
     begin_serving();
 }
 
+static struct copy *copy_at(enum side side)
+{
+    return side == setup_disk_side() ? &local_disk.queue.copy : remote_copy(agent.remote);
+}
+
 void daemon_init_mirror(enum side source)
 {
     struct mirror_binding binding = daemon_binding();
@@ -83,7 +88,7 @@ void daemon_init_mirror(enum side source)
         return;
     trace("operator: mirror init from %s", side_name(source));
     store_erase();
-    if (mirror_init(agent.volume, &local_disk.queue.copy, &store.store, &binding, source,
+    if (mirror_init(agent.volume, copy_at(SIDE_LOCAL), &store.store, &binding, source,
                     mirror_initialised, NULL, &cause))
         sim_fail("mirror init was refused: %s", cause.text);
     agent.mirror_busy = true;
@@ -336,7 +341,7 @@ static void open_mirror(void)
     agent.awaits_adoption = false;
     process.has_local = !agent.local_missing;
     tallies[TALLY_LOCAL_MISSING] += agent.local_missing;
-    if (mirror_open(agent.volume, process.has_local ? &local_disk.queue.copy : NULL, &store.store,
+    if (mirror_open(agent.volume, process.has_local ? copy_at(SIDE_LOCAL) : NULL, &store.store,
                     &store.record, &past, &cause))
         sim_fail("the mirror could not be opened: %s", cause.text);
     sim_free(previous);
@@ -364,7 +369,7 @@ void daemon_start(void)
     params.loops = agent.loops;
     params.arena = process.arena;
     params.primary = setup.primary;
-    params.remote = remote_copy(agent.remote);
+    params.remote = copy_at(SIDE_REMOTE);
     params.writes_lost = &process.writes_lost;
     if (volume_create(&params, &agent.volume))
         sim_fail("the volume could not be created");
@@ -392,7 +397,7 @@ void daemon_find_local(void)
         return;
     trace("daemon: the local disk is back");
     process.has_local = true;
-    if (mirror_attach_local(agent.volume, &local_disk.queue.copy, process.local_writes, &cause) &&
+    if (mirror_attach_local(agent.volume, copy_at(SIDE_LOCAL), process.local_writes, &cause) &&
         store_has_mirror())
         sim_fail("the local disk was not taken back: %s", cause.text);
 }

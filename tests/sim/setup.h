@@ -48,6 +48,7 @@ struct setup {
     struct remote_settings remote;
     struct volume_settings volume;
     enum side primary;
+    bool swapped; /* the disk is the remote copy, and the namespace the local one */
 };
 
 /* The running world's. */
@@ -58,5 +59,10 @@ struct setup setup_default(void);
 struct setup setup_mirrored(uint64_t size);
 /* Mirrored, with write-cache = back. */
 struct setup setup_written_back(uint64_t size);
+static inline enum side setup_disk_side(void)
+{
+    return setup.swapped ? SIDE_REMOTE : SIDE_LOCAL;
+}
+
 /* The largest read or write that the device takes. */
 uint32_t setup_max_transfer(void);

@@ -17,10 +17,10 @@ void world_check_copies(void)
     if (agent.awaits_adoption && !store.has_record)
         return;
     /* A late write that a scenario has landed is no fault while the record doubts the remote. */
-    if ((complete & SIDE_BIT(SIDE_REMOTE)) &&
+    if ((complete & ~SIDE_BIT(setup_disk_side())) &&
         !(target.rotten && store.record.doubt.rechecks[0].length))
         history_check_copy(&target.medium, "remote", !setup.write_back);
-    if (complete & SIDE_BIT(SIDE_LOCAL))
+    if (complete & SIDE_BIT(setup_disk_side()))
         history_check_copy(&local_disk.medium, "local", true);
 }
 
