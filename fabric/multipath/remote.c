@@ -141,7 +141,6 @@ const struct remote_disk *remote_disk(const struct remote *remote)
     return remote->has_disk ? &remote->disk : NULL;
 }
 
-/* Inherited fences wait for a controller, since only it can say how long its keep-alive is. */
 /* While some path seems to work, a write may wait for its answer and then for a fence. */
 static void set_timeout(struct remote *remote)
 {
@@ -149,6 +148,7 @@ static void set_timeout(struct remote *remote)
         time_after(max_u64(remote->no_path_timeout, remote->io_timeout), remote->hold);
 }
 
+/* Inherited fences wait for a controller, since only it can say how long its keep-alive is. */
 void remote_note_hold(struct remote *remote, uint64_t hold)
 {
     fence_extend_hold(&remote->fence, hold);
