@@ -202,8 +202,6 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
     struct source *source = context;
     const struct volume_config *config = source->set->config;
 
-    if (source->leaving)
-        return;
     source->found_count = 0;
     for (size_t i = 0; i < count && source->found_count < ARRAY_SIZE(source->found); i++) {
         if (strcmp(entries[i].subsystem, config->nqn) == 0)
@@ -227,8 +225,6 @@ static void on_discovery_failed(void *context, const struct endpoint *endpoint,
     struct source *source = context;
     char name[ENDPOINT_NAME_SIZE];
 
-    if (source->leaving)
-        return;
     endpoint_name(endpoint, name);
     if (strcmp(source->problem.text, cause->text) != 0)
         log_discovery_failure(source->set->config->name, name, kind, cause);
@@ -238,7 +234,11 @@ static void on_discovery_failed(void *context, const struct endpoint *endpoint,
 
 static void finish_closing(struct path_set *set)
 {
-    if (set->closed && list_empty(&set->leaving) && !set->saver)
+    if (!set->closed || set->sources_leaving > 0)
+        return;
+    if (set->saver)
+        saver_close(set->saver, set->closed);
+    else
         loop_post(set->fabric->loops->control, set->closed);
 }
 
@@ -247,7 +247,7 @@ static void on_discovery_stopped(void *context)
     struct source *source = context;
     struct path_set *set = source->set;
 
-    list_remove(&source->link);
+    set->sources_leaving--;
     explicit_bzero(&source->credentials, sizeof(source->credentials));
     free(source);
     finish_closing(set);
@@ -285,8 +285,8 @@ static void start_source(struct path_set *set, const struct path_config *config)
 
 static void stop_source(struct source *source)
 {
-    source->leaving = true;
-    list_move(&source->set->leaving, &source->link);
+    source->set->sources_leaving++;
+    list_remove(&source->link);
     discovery_stop(source->discovery);
 }
 
@@ -324,22 +324,12 @@ void path_set_configure(struct path_set *set)
     review(set);
 }
 
-static void on_saver_closed(struct task *task)
-{
-    struct path_set *set = container_of(task, struct path_set, saver_closed);
-
-    set->saver = NULL;
-    finish_closing(set);
-}
-
 void path_set_start(struct path_set *set)
 {
     list_init(&set->members);
     list_init(&set->removed);
     list_init(&set->sources);
-    list_init(&set->leaving);
     task_init(&set->review, on_review);
-    task_init(&set->saver_closed, on_saver_closed);
     timer_init(&set->expiry, on_expiry);
     path_set_configure(set);
 }
@@ -357,8 +347,6 @@ void path_set_close(struct path_set *set, struct task *closed)
     free_members(&set->members);
     list_each_safe (at, &set->sources)
         stop_source(container_of(at, struct source, link));
-    if (set->saver)
-        saver_close(set->saver, &set->saver_closed);
     finish_closing(set);
 }
 

@@ -43,7 +43,6 @@ struct source {
     struct endpoint found[REMOTE_PATHS_MAX];
     size_t found_count;
     bool tried;
-    bool leaving;
     struct cause problem;
 };
 
@@ -57,7 +56,7 @@ struct path_set {
     struct link members;
     struct link removed; /* members that the review under way has dropped */
     struct link sources;
-    struct link leaving; /* sources that are stopping */
+    unsigned sources_leaving; /* off the list, and not yet stopped */
     struct task review;
     bool overflowed;
     struct task *closed;
@@ -65,7 +64,6 @@ struct path_set {
     struct overrides overrides;
     struct saver *saver; /* NULL until the volume is bound */
     struct timer expiry;
-    struct task saver_closed;
 };
 
 /* The caller has set the first group of fields, which must outlive the set, and `overrides`. */
