@@ -51,13 +51,10 @@ static void fail_if_lost(struct member *member, const void *context)
     const struct loss *loss = context;
     const struct origin *origin = &member->origin;
     char why[CAUSE_TEXT_MAX], text[ADDRESS_TEXT_SIZE];
-    struct path_status status;
 
     if (!origin->interface || origin->interface != loss->interface ||
-        (loss->address && !address_equal(loss->address, &origin->address)))
-        return;
-    path_status(member->path, &status);
-    if (status.state != PATH_LIVE)
+        (loss->address && !address_equal(loss->address, &origin->address)) ||
+        member_status(member).state != PATH_LIVE)
         return;
     if (loss->address)
         snprintf(why, sizeof(why), "The address %s was removed from %s. Add it again.",
@@ -83,10 +80,9 @@ static void on_link_lost(void *context, unsigned interface)
 /* A target that has refused this host would only refuse it again. */
 static void reconnect_if_unreachable(struct member *member, const void *context)
 {
-    struct path_status status;
+    struct path_status status = member_status(member);
 
     (void)context;
-    path_status(member->path, &status);
     if (status.state != PATH_LIVE && status.last_failure == FAILURE_NETWORK)
         path_reconnect_now(member->path);
 }

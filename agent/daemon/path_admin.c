@@ -22,17 +22,13 @@ struct pending_answer {
 
 static bool is_last_way(const struct path_set *set, const struct member *member)
 {
-    struct path_status status;
-
     if (path_set_has_usable(set, member) || local_copy_serves(set->volume))
         return false;
-    path_status(member->path, &status);
-    if (path_is_usable(&status))
+    if (member_is_usable(member))
         return true;
     /* All are down: one must stay free to come back. */
     list_each (at, &set->members) {
-        path_status(container_of(at, struct member, link)->path, &status);
-        if (at != &member->link && !status.drained)
+        if (at != &member->link && !member_status(container_of(at, struct member, link)).drained)
             return false;
     }
     return true;
@@ -60,9 +56,8 @@ static void steer(struct path_set *set, struct member *member, uint64_t now)
     const struct override *override = overrides_find(&set->overrides, &member->config.endpoint);
     unsigned priority = override_priority(override, member->config.priority, now);
     bool drained = override_drains(override, now);
-    struct path_status status;
+    struct path_status status = member_status(member);
 
-    path_status(member->path, &status);
     if (priority != status.priority) {
         path_set_priority(member->path, priority);
         log_event(LOG_EVENT_NOTE, set->config->name, member->config.name,
@@ -206,12 +201,10 @@ void path_admin_call_drain(struct path_set *set, struct call *call)
 {
     struct member *member = named_member(set, call);
     struct override *override;
-    struct path_status status;
 
     if (!member)
         return;
-    path_status(member->path, &status);
-    if (!status.drained && is_last_way(set, member)) {
+    if (!member_status(member).drained && is_last_way(set, member)) {
         call_fail(call,
                   "%s is the last way to the data of %s: no other path is usable, and there is no "
                   "complete local copy. Restore or repair another path first.",

@@ -138,12 +138,8 @@ static bool sources_tried(const struct path_set *set)
 /* A discovery controller that restarts may list nothing for a while: that must cost no I/O. */
 static bool worth_keeping(const struct path_set *set, const struct member *member)
 {
-    struct path_status status;
-
-    if (!member->discovered)
-        return false;
-    path_status(member->path, &status);
-    return !sources_tried(set) || (path_is_usable(&status) && !path_set_has_usable(set, member));
+    return member->discovered &&
+           (!sources_tried(set) || (member_is_usable(member) && !path_set_has_usable(set, member)));
 }
 
 static void review(struct path_set *set)
@@ -352,11 +348,8 @@ void path_set_close(struct path_set *set, struct task *closed)
 
 bool path_set_all_tried(const struct path_set *set)
 {
-    struct path_status status;
-
     list_each (at, &set->members) {
-        path_status(container_of(at, struct member, link)->path, &status);
-        if (!status.tried)
+        if (!member_status(container_of(at, struct member, link)).tried)
             return false;
     }
     return sources_tried(set);
@@ -364,10 +357,9 @@ bool path_set_all_tried(const struct path_set *set)
 
 bool path_set_impaired(const struct path_set *set)
 {
-    struct path_status status;
-
     list_each (at, &set->members) {
-        path_status(container_of(at, struct member, link)->path, &status);
+        struct path_status status = member_status(container_of(at, struct member, link));
+
         if (!status.drained && (status.use == PATH_DOWN || status.use == PATH_SLOW ||
                                 status.use == PATH_SUSPECT || status.use == PATH_LAST_RESORT))
             return true;
@@ -377,13 +369,10 @@ bool path_set_impaired(const struct path_set *set)
 
 bool path_set_has_usable(const struct path_set *set, const struct member *except)
 {
-    struct path_status status;
-
     list_each (at, &set->members) {
         const struct member *member = container_of(at, struct member, link);
 
-        path_status(member->path, &status);
-        if (member != except && path_is_usable(&status))
+        if (member != except && member_is_usable(member))
             return true;
     }
     return false;

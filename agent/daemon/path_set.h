@@ -81,7 +81,17 @@ bool path_set_impaired(const struct path_set *set);
 /* Whether a path other than `except` could carry I/O now. */
 bool path_set_has_usable(const struct path_set *set, const struct member *except);
 
-static inline bool path_is_usable(const struct path_status *status)
+static inline struct path_status member_status(const struct member *member)
 {
-    return status->use != PATH_DRAINED && status->use != PATH_NO_ACCESS && status->use != PATH_DOWN;
+    struct path_status status;
+
+    path_status(member->path, &status);
+    return status;
+}
+
+static inline bool member_is_usable(const struct member *member)
+{
+    enum path_use use = member_status(member).use;
+
+    return use != PATH_DRAINED && use != PATH_NO_ACCESS && use != PATH_DOWN;
 }

@@ -15,9 +15,8 @@ bool rebind_is_called_for(const struct service *service)
     if (!service->bound || !service_is_running(service))
         return false;
     list_each (at, &service->paths.members) {
-        struct path_status status;
+        struct path_status status = member_status(container_of(at, struct member, link));
 
-        path_status(container_of(at, struct member, link)->path, &status);
         if (status.state == PATH_LIVE)
             return false;
         other_disk |= status.last_failure == FAILURE_IDENTITY;

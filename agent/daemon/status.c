@@ -42,14 +42,13 @@ static void put_time_left(json_object *object, const char *name, uint64_t until)
     field_add_optional(object, name, until != NEVER && until > now, (until - now + SEC - 1) / SEC);
 }
 
-static json_object *member_status(const struct path_set *set, const struct member *member)
+static json_object *describe_member(const struct path_set *set, const struct member *member)
 {
     const struct endpoint *endpoint = &member->config.endpoint;
     const struct override *override = overrides_find(&set->overrides, endpoint);
     json_object *object = json_object_new_object();
-    struct path_status status;
+    struct path_status status = member_status(member);
 
-    path_status(member->path, &status);
     field_add_text(object, "name", member->config.name);
     field_add_text(object, "traddr", endpoint->traddr);
     field_add_text(object, "trsvcid", endpoint->trsvcid);
@@ -84,7 +83,7 @@ json_object *paths_status(const struct path_set *set)
     json_object *array = json_object_new_array();
 
     list_each (at, &set->members)
-        json_object_array_add(array, member_status(set, container_of(at, struct member, link)));
+        json_object_array_add(array, describe_member(set, container_of(at, struct member, link)));
     return array;
 }
 
@@ -112,9 +111,8 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
 
     list_each (at, &set->members) {
         const struct member *member = container_of(at, struct member, link);
-        struct path_status status;
+        struct path_status status = member_status(member);
 
-        path_status(member->path, &status);
         status.name = member->config.name;
         if (!worst.name ||
             (status.last_failure > worst.last_failure && worst.last_failure != FAILURE_IDENTITY))
