@@ -205,7 +205,6 @@ static void close_daemon(struct daemon *daemon)
         if (daemon->signals[i])
             event_free(daemon->signals[i]);
     }
-    hotplug_stop(&daemon->hotplug);
     monitoring_close(daemon);
     timer_stop(&daemon->watchdog);
     transports_free(daemon->site.fabric.transports);
@@ -254,6 +253,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
         runtime_run(daemon.runtime);
         timer_stop(&daemon.stop_deadline);
         runtime_finish_jobs(daemon.runtime, LAST_JOBS_TIMEOUT);
+        hotplug_stop(&daemon.hotplug);
     }
     close_daemon(&daemon);
     return error;

@@ -66,15 +66,10 @@ static void fail_if_lost(struct member *member, const void *context)
     path_fail(member->path, why);
 }
 
-static void on_address_lost(void *context, unsigned interface, const union address *address)
+static void on_lost(void *context, unsigned interface, const union address *address)
 {
     each_member(((struct hotplug *)context)->site, fail_if_lost,
                 &(struct loss){interface, address});
-}
-
-static void on_link_lost(void *context, unsigned interface)
-{
-    on_address_lost(context, interface, NULL);
 }
 
 /* A target that has refused this host would only refuse it again. */
@@ -91,14 +86,14 @@ static void on_reconnect(struct timer *timer)
 {
     struct hotplug *hotplug = container_of(timer, struct hotplug, reconnect);
 
-    hotplug->reconnected_at = loop_now(hotplug->site->fabric.loops->control);
+    hotplug->reconnected_at = loop_now(hotplug->netlink.loop);
     each_member(hotplug->site, reconnect_if_unreachable, NULL);
 }
 
 static void on_network_gained(void *context)
 {
     struct hotplug *hotplug = context;
-    struct loop *loop = hotplug->site->fabric.loops->control;
+    struct loop *loop = hotplug->netlink.loop;
 
     loop_timer_by(
         loop, &hotplug->reconnect,
@@ -109,7 +104,7 @@ static void on_look(struct timer *timer)
 {
     struct hotplug *hotplug = container_of(timer, struct hotplug, look);
 
-    hotplug->looked_at = loop_now(hotplug->site->fabric.loops->control);
+    hotplug->looked_at = loop_now(hotplug->netlink.loop);
     list_each (at, &hotplug->site->services) {
         struct service *service = container_of(at, struct service, link);
 
@@ -122,32 +117,33 @@ static void on_disk_gained(void *context)
 {
     struct hotplug *hotplug = context;
 
-    loop_timer_by(hotplug->site->fabric.loops->control, &hotplug->look,
-                  hotplug->looked_at + LOOK_GAP);
+    loop_timer_by(hotplug->netlink.loop, &hotplug->look, hotplug->looked_at + LOOK_GAP);
 }
 
 void hotplug_start(struct hotplug *hotplug, struct site *site)
 {
-    static const struct netlink_events events = {on_link_lost, on_address_lost, on_network_gained,
-                                                 on_disk_gained};
-    struct cause cause;
+    static const struct netlink_events events = {on_lost, on_network_gained, on_disk_gained};
+    int error;
 
-    *hotplug = (struct hotplug){.site = site};
+    *hotplug = (struct hotplug){
+        .site = site,
+        .netlink = {.loop = site->fabric.loops->control, .events = &events, .context = hotplug},
+    };
     timer_init(&hotplug->reconnect, on_reconnect);
     timer_init(&hotplug->look, on_look);
-    if (netlink_start(site->fabric.loops->control, &events, hotplug, &hotplug->netlink, &cause) < 0)
-        log_event(LOG_EVENT_PROBLEM, NULL, NULL, "Only timers will notice a lost link. %s",
-                  cause.text);
+    error = netlink_start(&hotplug->netlink);
+    if (error < 0)
+        log_event(LOG_EVENT_PROBLEM, NULL, NULL,
+                  "Only timers will notice a lost link. Cannot listen for link and device events: "
+                  "%s. Let nvpathd use AF_NETLINK sockets.",
+                  strerror(-error));
 }
 
 void hotplug_stop(struct hotplug *hotplug)
 {
-    if (!hotplug->netlink)
-        return;
     timer_stop(&hotplug->reconnect);
     timer_stop(&hotplug->look);
-    netlink_free(hotplug->netlink);
-    hotplug->netlink = NULL;
+    netlink_stop(&hotplug->netlink);
 }
 
 static void locate_work(struct job *job)

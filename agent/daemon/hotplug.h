@@ -6,7 +6,7 @@
 
 struct hotplug {
     struct site *site;
-    struct netlink *netlink;
+    struct netlink netlink;
     struct timer reconnect;
     uint64_t reconnected_at;
     struct timer look;
@@ -15,7 +15,6 @@ struct hotplug {
 
 /* A failure is only logged, since the timers still work. */
 void hotplug_start(struct hotplug *hotplug, struct site *site);
-/* Also for one that is zeroed and was never started. */
 void hotplug_stop(struct hotplug *hotplug);
 
 /* A path has connected: finds out in the background which interface and address it depends on. */

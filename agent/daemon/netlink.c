@@ -6,24 +6,11 @@
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* For one turn of the loop, so that a flood delays no keep-alive. */
 #define BATCH 32
 #define DATAGRAM_MAX (32 * KIB)
-
-struct netlink {
-    struct loop *loop;
-    const struct netlink_events *events;
-    void *context;
-    struct mnl_socket *netlink;
-    struct watch netlink_watch;
-    struct udev *udev;
-    struct udev_monitor *devices;
-    struct watch devices_watch;
-    _Alignas(struct nlmsghdr) char datagram[DATAGRAM_MAX];
-};
 
 static void read_link(const struct nlmsghdr *message, const struct netlink_events *events,
                       void *context)
@@ -37,7 +24,7 @@ static void read_link(const struct nlmsghdr *message, const struct netlink_event
     if (message->nlmsg_type == RTM_NEWLINK && (link->ifi_flags & working) == working)
         events->network_gained(context);
     else
-        events->link_lost(context, (unsigned)link->ifi_index);
+        events->lost(context, (unsigned)link->ifi_index, NULL);
 }
 
 /* On a point-to-point link IFA_ADDRESS is the peer's, and IFA_LOCAL is this host's. */
@@ -70,7 +57,7 @@ static void read_lost_address(const struct nlmsghdr *message, const struct netli
     else
         return;
     address.any.sa_family = header->ifa_family;
-    events->address_lost(context, header->ifa_index, &address);
+    events->lost(context, header->ifa_index, &address);
 }
 
 void netlink_read_datagram(const void *data, size_t size, const struct netlink_events *events,
@@ -94,14 +81,14 @@ void netlink_read_datagram(const void *data, size_t size, const struct netlink_e
 static void on_netlink(struct watch *watch, unsigned ready)
 {
     struct netlink *netlink = container_of(watch, struct netlink, netlink_watch);
+    _Alignas(struct nlmsghdr) char datagram[DATAGRAM_MAX];
 
     (void)ready;
     for (unsigned i = 0; i < BATCH; i++) {
-        ssize_t size = mnl_socket_recvfrom(netlink->netlink, netlink->datagram, DATAGRAM_MAX);
+        ssize_t size = mnl_socket_recvfrom(netlink->netlink, datagram, DATAGRAM_MAX);
 
         if (size > 0)
-            netlink_read_datagram(netlink->datagram, (size_t)size, netlink->events,
-                                  netlink->context);
+            netlink_read_datagram(datagram, (size_t)size, netlink->events, netlink->context);
         else if (size < 0 && (errno == ENOBUFS || errno == ENOSPC))
             netlink->events->network_gained(netlink->context); /* the news that was lost may be */
         else
@@ -173,40 +160,19 @@ static int open_udev(struct netlink *netlink)
     return error < 0 ? error : loop_watch(netlink->loop, &netlink->devices_watch, POLLIN);
 }
 
-int netlink_start(struct loop *loop, const struct netlink_events *events, void *context,
-                  struct netlink **ret_netlink, struct cause *cause)
+int netlink_start(struct netlink *netlink)
 {
-    struct netlink *netlink = calloc(1, sizeof(*netlink));
-    int error = -ENOMEM;
+    int error = open_netlink(netlink);
 
-    if (netlink) {
-        netlink->loop = loop;
-        netlink->events = events;
-        netlink->context = context;
-        error = open_netlink(netlink);
-    }
-    if (error == 0)
-        error = open_udev(netlink);
-    if (error < 0) {
-        netlink_free(netlink);
-        return cause_set(cause, error,
-                         "Cannot listen for link and device events: %s. Let nvpathd use AF_NETLINK "
-                         "sockets.",
-                         strerror(-error));
-    }
-    *ret_netlink = netlink;
-    return 0;
+    return error < 0 ? error : open_udev(netlink);
 }
 
-void netlink_free(struct netlink *netlink)
+void netlink_stop(struct netlink *netlink)
 {
-    if (!netlink)
-        return;
     (void)loop_watch(netlink->loop, &netlink->netlink_watch, 0);
     (void)loop_watch(netlink->loop, &netlink->devices_watch, 0);
     if (netlink->netlink)
         mnl_socket_close(netlink->netlink);
     udev_monitor_unref(netlink->devices);
     udev_unref(netlink->udev);
-    free(netlink);
 }

@@ -13,16 +13,10 @@ static void *datagram;
 static size_t datagram_size;
 static size_t news;
 
-static void on_link_lost(void *context, unsigned interface)
+static void on_lost(void *context, unsigned interface, const union address *address)
 {
     (void)context, (void)interface;
-    news++;
-}
-
-static void on_address_lost(void *context, unsigned interface, const union address *address)
-{
-    (void)context, (void)interface;
-    REQUIRE(address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6);
+    REQUIRE(!address || address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6);
     news++;
 }
 
@@ -43,8 +37,7 @@ static ssize_t answer(const void *request, size_t request_size, void *reply, siz
 
 void fuzz(struct input *input)
 {
-    static const struct netlink_events events = {on_link_lost, on_address_lost, on_network_gained,
-                                                 NULL};
+    static const struct netlink_events events = {on_lost, on_network_gained, NULL};
     struct dcb_facts facts;
 
     input->left -= input->left % NLMSG_ALIGNTO;

@@ -19,16 +19,14 @@
 static _Alignas(struct nlmsghdr) char datagram[1024];
 static size_t datagram_size;
 
-static void on_link_lost(void *context, unsigned interface)
-{
-    fprintf(context, "link %u;", interface);
-}
-
-static void on_address_lost(void *context, unsigned interface, const union address *address)
+static void on_lost(void *context, unsigned interface, const union address *address)
 {
     char text[ADDRESS_TEXT_SIZE];
 
-    fprintf(context, "%s on %u;", address_format(address, text), interface);
+    if (address)
+        fprintf(context, "%s on %u;", address_format(address, text), interface);
+    else
+        fprintf(context, "link %u;", interface);
 }
 
 static void on_gained(void *context)
@@ -71,7 +69,7 @@ static void put_address(uint16_t type, unsigned char family, const char *address
 
 static void expect_news(const char *expected)
 {
-    static const struct netlink_events events = {on_link_lost, on_address_lost, on_gained, NULL};
+    static const struct netlink_events events = {on_lost, on_gained, NULL};
     char text[256] = "";
     FILE *news = fmemopen(text, sizeof(text), "w");
 
