@@ -158,24 +158,9 @@ int driver_set_params(unsigned number, struct ublk_params *params)
     return run(DRIVER_ORDER(UBLK_CMD_SET_PARAMS), number, params, sizeof(*params));
 }
 
-int driver_start(unsigned number)
+int driver_order(unsigned command, unsigned number)
 {
-    return run(DRIVER_ORDER(UBLK_CMD_START_DEV), number, NULL, 0);
-}
-
-int driver_end_recovery(unsigned number)
-{
-    return run(DRIVER_ORDER(UBLK_CMD_END_USER_RECOVERY), number, NULL, 0);
-}
-
-int driver_start_recovery(unsigned number)
-{
-    return run(DRIVER_ORDER(UBLK_CMD_START_USER_RECOVERY), number, NULL, 0);
-}
-
-int driver_stop(unsigned number)
-{
-    return run(DRIVER_ORDER(UBLK_CMD_STOP_DEV), number, NULL, 0);
+    return run(DRIVER_ORDER(command), number, NULL, 0);
 }
 
 int driver_delete(unsigned number)
@@ -186,7 +171,7 @@ int driver_delete(unsigned number)
     if (!error || error == -ENODEV)
         return 0;
     /* Older kernels delete the device at once too, but then wait for its last user. */
-    error = run(DRIVER_ORDER(UBLK_CMD_DEL_DEV), number, NULL, 0);
+    error = driver_order(UBLK_CMD_DEL_DEV, number);
     snprintf(path, sizeof(path), "/sys/class/ublk-char/ublkc%u", number);
     return error == -ETIMEDOUT && access(path, F_OK) < 0 ? 0 : error;
 }

@@ -34,12 +34,12 @@ int driver_add(struct ublksrv_ctrl_dev_info *info);
 int driver_get_info(unsigned number, struct ublksrv_ctrl_dev_info *ret_info);
 int driver_get_params(unsigned number, struct ublk_params *ret_params);
 int driver_set_params(unsigned number, struct ublk_params *params);
-/* These two wait until every tag of every queue has been fetched. */
-int driver_start(unsigned number);
-int driver_end_recovery(unsigned number);
-int driver_start_recovery(unsigned number);
-/* Waits for requests under way, then ends every fetch with -ENODEV. */
-int driver_stop(unsigned number);
+/*
+ * A UBLK_CMD_ without a payload. START_DEV and END_USER_RECOVERY wait until every tag of every
+ * queue has been fetched. STOP_DEV waits for requests under way, then ends every fetch with
+ * -ENODEV.
+ */
+int driver_order(unsigned command, unsigned number);
 /* Does not wait for programs that still have the device open. */
 int driver_delete(unsigned number);
 

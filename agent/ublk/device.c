@@ -105,7 +105,7 @@ int device_stop(const struct device *device, struct cause *cause)
 
     if (is_gone(device))
         return 0;
-    error = driver_stop(device->info.number);
+    error = driver_order(UBLK_CMD_STOP_DEV, device->info.number);
     if (error)
         return driver_explain(cause, error, "stop", device->info.number);
     links_remove(device->info.number, NULL);
@@ -264,7 +264,7 @@ static int try_recovery(const struct device *device, bool *needs_fetching)
             return error;
         *needs_fetching = false;
     }
-    return driver_start_recovery(device->info.number);
+    return driver_order(UBLK_CMD_START_USER_RECOVERY, device->info.number);
 }
 
 static int await_previous_daemon(struct device *device, struct cause *cause)
@@ -327,8 +327,8 @@ int device_claim(struct device *device, const struct export_info *wanted, struct
 int device_go_live(const struct device *device, struct cause *cause)
 {
     unsigned number = device->info.number;
-    int error = device->recovered ? driver_end_recovery(number) : driver_start(number);
+    bool recovered = device->recovered;
+    int error = driver_order(recovered ? UBLK_CMD_END_USER_RECOVERY : UBLK_CMD_START_DEV, number);
 
-    return error ? driver_explain(cause, error, device->recovered ? "recover" : "start", number)
-                 : 0;
+    return error ? driver_explain(cause, error, recovered ? "recover" : "start", number) : 0;
 }
