@@ -38,9 +38,9 @@ static void on_started(void *context, const struct cause *cause)
         return;
     manager_note_exported(service->manager);
     service_set_state(service, SERVICE_READY);
-    log_event(LOG_EVENT_VOLUME_READY, service->config.name, NULL, "%s/%s (%s) is %s.",
-              EXPORT_LINK_DIRECTORY, service->config.name, export_device(service->export),
-              export_was_recovered(service->export) ? "serving again" : "ready");
+    log_event(LOG_EVENT_VOLUME_READY, service->config.name, NULL, "%s/%s (/dev/ublkb%u) is %s.",
+              EXPORT_LINK_DIRECTORY, service->config.name, service->device.number,
+              service->device.recovered ? "serving again" : "ready");
 }
 
 static void on_paused(void *context)

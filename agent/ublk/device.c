@@ -297,7 +297,7 @@ static int recover(struct device *device, const struct ublksrv_ctrl_dev_info *fo
 {
     int error = device_describe(found, &device->info, cause);
 
-    device->recovered = true;
+    device->info.recovered = true;
     if (!error)
         error = check_fit(&device->info, wanted, cause);
     if (!error)
@@ -327,7 +327,7 @@ int device_claim(struct device *device, const struct export_info *wanted, struct
 int device_go_live(const struct device *device, struct cause *cause)
 {
     unsigned number = device->info.number;
-    bool recovered = device->recovered;
+    bool recovered = device->info.recovered;
     int error = driver_order(recovered ? UBLK_CMD_END_USER_RECOVERY : UBLK_CMD_START_DEV, number);
 
     return error ? driver_explain(cause, error, recovered ? "recover" : "start", number) : 0;

@@ -8,7 +8,6 @@
 struct device {
     uint64_t tag; /* kept by the driver from the device's first moment, to know it by */
     struct export_info info;
-    bool recovered;
     int fd; /* of /dev/ublkcN, or negative */
     const struct ublksrv_io_desc *descriptors[WORKERS_MAX];
     atomic_bool give_up; /* from any thread: stop waiting for the previous daemon */

@@ -185,7 +185,7 @@ static int go_live(struct export *export, struct cause *cause)
                   "30 s. Let nvpathd run /bin/sh and write to /sys",
                   export->path);
     error = link_make(export->name, export->device.info.number, cause);
-    if (!error || !export->device.recovered)
+    if (!error || !export->device.info.recovered)
         return error;
     /* Whoever has it mounted needs the service more than the name. */
     log_event(LOG_EVENT_PROBLEM, export->name, NULL, "%s", cause->text);
@@ -217,8 +217,8 @@ static void run_step(struct job *job)
 
 static enum export_state after_failed_start(const struct export *export)
 {
-    return export->device.recovered && export->goal != GOAL_REMOVE ? EXPORT_PAUSING
-                                                                   : EXPORT_STOPPING;
+    return export->device.info.recovered && export->goal != GOAL_REMOVE ? EXPORT_PAUSING
+                                                                        : EXPORT_STOPPING;
 }
 
 static void step_done(struct task *task)
@@ -326,7 +326,7 @@ static void set_state(struct export *export, enum export_state state)
     assert(legal[export->state] & 1U << state);
     /* A device that never came to be is as good as removed. */
     if (export->state == EXPORT_CLAIMING && export->goal == GOAL_REMOVE &&
-        !export->device.recovered)
+        !export->device.info.recovered)
         export->cause.error = 0;
     export->state = state;
     timer_stop(&export->deadline);
@@ -426,17 +426,7 @@ void export_free(struct export *export)
     free(export);
 }
 
-const char *export_device(const struct export *export)
-{
-    return export->path;
-}
-
 const struct export_info *export_info(const struct export *export)
 {
     return &export->device.info;
-}
-
-bool export_was_recovered(const struct export *export)
-{
-    return export->device.recovered;
 }

@@ -24,8 +24,9 @@ struct export_geometry {
     uint32_t max_zero;    /* likewise */
 };
 
-/* A device that an earlier daemon left. All of this is fixed for the device's life. */
+/* But for `recovered`, all of this is fixed for the device's life. */
 struct export_info {
+    bool recovered;  /* an earlier daemon left it */
     unsigned number; /* N of /dev/ublkbN */
     unsigned queues;
     unsigned depth; /* make the arena with this */
@@ -83,10 +84,8 @@ void export_remove(struct export *export);
 bool export_is_idle(const struct export *export);
 void export_free(struct export *export);
 
-/* After `started`. The device is "/dev/ublkbN". */
-const char *export_device(const struct export *export);
+/* After `started`. */
 const struct export_info *export_info(const struct export *export);
-bool export_was_recovered(const struct export *export);
 
 /* The rest block, and need no export or runtime. */
 

@@ -70,7 +70,7 @@ static void report_removed(struct each_worker *call)
 void export_remove(struct export *export)
 {
     if (device_user == USED_BY_LOAD)
-        rig_fail("%s was removed while in use", export_device(export));
+        rig_fail("the test's device was removed while in use");
     for_each_worker(&export->end, export->params.loops, NULL, report_removed);
 }
 
@@ -85,21 +85,9 @@ void export_free(struct export *export)
     *export = (struct export){0};
 }
 
-const char *export_device(const struct export *export)
-{
-    (void)export;
-    return "the test's device";
-}
-
 const struct export_info *export_info(const struct export *export)
 {
     return &export->info;
-}
-
-bool export_was_recovered(const struct export *export)
-{
-    (void)export;
-    return false;
 }
 
 int driver_check(struct cause *cause)
