@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,26 +47,12 @@ enum export_goal {
     GOAL_REMOVE,
 };
 
-/* A queue and its traffic with the control loop. */
-struct channel {
-    struct export_queue queue;
-    struct export *export;
-    struct task start;
-    struct task pause;
-
-    /* Written by the worker, which then posts `news`. */
-    atomic_uint told; /* every queue_news so far */
-    atomic_int error;
-};
-
 struct export
 {
     struct export_params params;
-    char *name;
+    char name[NAME_MAX + 1];
     char path[32];
     struct device device;
-    struct channel *channels;
-    unsigned channel_count; /* those started */
 
     enum export_state state;
     enum export_goal goal;
@@ -77,7 +64,9 @@ struct export
     struct timer deadline;
     struct job job;
     struct cause job_cause;
-    int job_error;
+
+    unsigned queue_count; /* those started */
+    struct export_queue queues[];
 };
 
 static void set_state(struct export *export, enum export_state state);
@@ -91,52 +80,36 @@ static void keep_first_cause(struct export *export, const struct cause *cause)
 /* A worker's last touch of the export is under the lock, which export_free() takes too. */
 static void tell_control(struct export_queue *queue, enum queue_news news)
 {
-    struct channel *channel = container_of(queue, struct channel, queue);
-    struct export *export = channel->export;
+    struct export *export = queue->export;
 
     pthread_mutex_lock(&export->news_lock);
-    atomic_store(&channel->error, queue->error);
-    atomic_fetch_or(&channel->told, news);
+    atomic_fetch_or(&queue->told, news);
     if (!export->deaf)
         loop_post(export->params.loops->control, &export->news);
     pthread_mutex_unlock(&export->news_lock);
 }
 
-static void start_channel(struct task *task)
+static void start_queues(struct export *export)
 {
-    export_queue_start(&container_of(task, struct channel, start)->queue);
-}
-
-static void pause_channel(struct task *task)
-{
-    export_queue_pause(&container_of(task, struct channel, pause)->queue);
-}
-
-static void start_channels(struct export *export)
-{
-    export->channel_count = export->device.info.queues;
-    for (unsigned i = 0; i < export->channel_count; i++) {
-        struct channel *channel = &export->channels[i];
-
-        *channel = (struct channel){.export = export};
-        channel->queue = (struct export_queue){
+    export->queue_count = export->device.info.queues;
+    for (unsigned i = 0; i < export->queue_count; i++) {
+        export->queues[i] = (struct export_queue){
             .loop = export->params.loops->workers[i],
             .index = i,
             .device = &export->device,
             .volume = export->params.volume,
             .pool = &export->params.arena->pools[i],
             .tell = tell_control,
+            .export = export,
         };
-        task_init(&channel->start, start_channel);
-        task_init(&channel->pause, pause_channel);
-        loop_post(channel->queue.loop, &channel->start);
+        export_queue_start(&export->queues[i]);
     }
 }
 
 static bool all_have_told(const struct export *export, enum queue_news news)
 {
-    for (unsigned i = 0; i < export->channel_count; i++) {
-        if (!(atomic_load(&export->channels[i].told) & news))
+    for (unsigned i = 0; i < export->queue_count; i++) {
+        if (!(atomic_load(&export->queues[i].told) & news))
             return false;
     }
     return true;
@@ -146,8 +119,8 @@ static int first_queue_error(const struct export *export)
 {
     int error = 0;
 
-    for (unsigned i = 0; i < export->channel_count && !error; i++)
-        error = atomic_load(&export->channels[i].error);
+    for (unsigned i = 0; i < export->queue_count && !error; i++)
+        error = atomic_load(&export->queues[i].error);
     return error;
 }
 
@@ -166,10 +139,6 @@ static int claim(struct export *export, struct cause *cause)
                          "blocks of %u bytes cannot be exported. Format the namespace with blocks "
                          "of 512 or 4096 bytes",
                          block_size);
-    if (wanted.depth < 1 || wanted.depth > UBLK_MAX_QUEUE_DEPTH)
-        return cause_set(cause, -EINVAL,
-                         "ublk cannot have a depth of %u. Set `queue-depth` to 1-%d", wanted.depth,
-                         UBLK_MAX_QUEUE_DEPTH);
     return device_claim(&export->device, &wanted, cause);
 }
 
@@ -200,17 +169,17 @@ static void run_step(struct job *job)
 
     switch (export->state) {
     case EXPORT_CLAIMING:
-        export->job_error = claim(export, cause);
+        cause->error = claim(export, cause);
         break;
     case EXPORT_GOING_LIVE:
-        export->job_error = go_live(export, cause);
+        cause->error = go_live(export, cause);
         break;
     case EXPORT_STOPPING:
-        export->job_error = device_stop(&export->device, cause);
+        cause->error = device_stop(&export->device, cause);
         break;
     default:
         device_close(&export->device);
-        export->job_error = device_delete(&export->device, cause);
+        cause->error = device_delete(&export->device, cause);
         break;
     }
 }
@@ -224,7 +193,7 @@ static enum export_state after_failed_start(const struct export *export)
 static void step_done(struct task *task)
 {
     struct export *export = container_of(task, struct export, job.done);
-    bool failed = export->job_error != 0;
+    bool failed = export->job_cause.error != 0;
 
     if (failed)
         keep_first_cause(export, &export->job_cause);
@@ -333,7 +302,7 @@ static void set_state(struct export *export, enum export_state state)
     switch (state) {
     case EXPORT_FETCHING:
         snprintf(export->path, sizeof(export->path), "/dev/ublkb%u", export->device.info.number);
-        start_channels(export);
+        start_queues(export);
         break;
     case EXPORT_SERVING:
         loop_post(control, &export->news);
@@ -341,8 +310,8 @@ static void set_state(struct export *export, enum export_state state)
             export->params.events->started(export->params.context, NULL);
         break;
     case EXPORT_PAUSING:
-        for (unsigned i = 0; i < export->channel_count; i++)
-            loop_post(export->channels[i].queue.loop, &export->channels[i].pause);
+        for (unsigned i = 0; i < export->queue_count; i++)
+            export_queue_pause(&export->queues[i]);
         break;
     case EXPORT_DRAINING:
         loop_timer_set(control, &export->deadline, loop_now(control) + DRAIN_TIMEOUT);
@@ -364,25 +333,21 @@ static void set_state(struct export *export, enum export_state state)
 
 int export_start(const struct export_params *params, struct export **ret_export)
 {
-    struct export *export = calloc(1, sizeof(*export));
+    unsigned workers = params->loops->worker_count;
+    struct export *export = calloc_lines(1, sizeof(*export) + workers * sizeof(export->queues[0]));
 
-    assert(params->loops->worker_count > 0);
+    assert(workers > 0);
     if (!export)
         return -ENOMEM;
     export->params = *params;
     export->params.name = NULL;
     export->params.key = NULL;
+    snprintf(export->name, sizeof(export->name), "%s", params->name);
     pthread_mutex_init(&export->news_lock, NULL);
     export->device.tag = device_tag(params->key);
     export->device.fd = -1;
     task_init(&export->news, on_news);
     timer_init(&export->deadline, on_drain_overdue);
-    export->name = strdup(params->name);
-    export->channels = calloc_lines(params->loops->worker_count, sizeof(struct channel));
-    if (!export->name || !export->channels) {
-        export_free(export);
-        return -ENOMEM;
-    }
     loop_offload(params->loops->control, &export->job, run_step, step_done);
     *ret_export = export;
     return 0;
@@ -418,11 +383,9 @@ void export_free(struct export *export)
     pthread_mutex_lock(&export->news_lock);
     pthread_mutex_unlock(&export->news_lock);
     pthread_mutex_destroy(&export->news_lock);
-    for (unsigned i = 0; i < export->channel_count; i++)
-        export_queue_done(&export->channels[i].queue);
+    for (unsigned i = 0; i < export->queue_count; i++)
+        export_queue_done(&export->queues[i]);
     device_close(&export->device);
-    free(export->channels);
-    free(export->name);
     free(export);
 }
 

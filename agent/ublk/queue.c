@@ -115,8 +115,9 @@ static int make_slots(struct export_queue *queue, unsigned depth)
     return 0;
 }
 
-void export_queue_start(struct export_queue *queue)
+static void on_start(struct task *task)
 {
+    struct export_queue *queue = container_of(task, struct export_queue, start);
     const struct io_uring_sqe nothing = {.opcode = IORING_OP_NOP};
     unsigned depth = queue->device->info.depth;
 
@@ -131,14 +132,27 @@ void export_queue_start(struct export_queue *queue)
     ring_queue(queue->loop, &nothing, &queue->marker);
 }
 
-void export_queue_pause(struct export_queue *queue)
+static void on_pause(struct task *task)
 {
+    struct export_queue *queue = container_of(task, struct export_queue, pause);
+
     queue->paused = true;
     queue->tell(queue, QUEUE_PAUSED);
+}
+
+void export_queue_start(struct export_queue *queue)
+{
+    task_init(&queue->start, on_start);
+    task_init(&queue->pause, on_pause);
+    loop_post(queue->loop, &queue->start);
+}
+
+void export_queue_pause(struct export_queue *queue)
+{
+    loop_post(queue->loop, &queue->pause);
 }
 
 void export_queue_done(struct export_queue *queue)
 {
     free(queue->slots);
-    queue->slots = NULL;
 }

@@ -1,4 +1,4 @@
-/* One ublk queue, which turns the driver's requests into the volume's. Call these on its worker. */
+/* One ublk queue, which turns the driver's requests into the volume's. */
 #pragma once
 
 #include "agent/runtime/ring.h"
@@ -21,16 +21,23 @@ struct export_queue {
     const struct device *device;
     struct volume *volume;
     struct buffer_pool *pool;
-    void (*tell)(struct export_queue *queue, enum queue_news news);
+    void (*tell)(struct export_queue *queue, enum queue_news news); /* on the worker */
+    struct export *export;
 
     struct slot *slots;
     unsigned references; /* one for each live tag, and one until QUEUE_FETCHING */
     struct ring_op marker;
-    int error; /* the first */
     bool paused;
+    struct task start;
+    struct task pause;
+
+    /* Any thread may read these. */
+    atomic_int error; /* the first */
+    atomic_uint told; /* every queue_news so far, as `tell` has noted it */
 };
 
+/* These two are carried out later, on the worker. */
 void export_queue_start(struct export_queue *queue);
 void export_queue_pause(struct export_queue *queue);
-/* From any thread, once it has ended or its worker has. */
+/* Once it has ended or its worker has. */
 void export_queue_done(struct export_queue *queue);
