@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/block/identify.h"
 #include "agent/block/store.h"
 #include "agent/runtime/files.h"
 
@@ -60,40 +59,19 @@ static int find_data(int fd, uint64_t size, void *sample)
     return 0;
 }
 
-static void find_uuid(int fd, struct contents *contents)
-{
-    blkid_probe probe = disk_new_probe(fd);
-    const char *uuid;
-
-    if (!probe)
-        return;
-    blkid_probe_enable_partitions(probe, 1);
-    if (blkid_do_safeprobe(probe) == 0 &&
-        (blkid_probe_lookup_value(probe, "UUID", &uuid, NULL) == 0 ||
-         blkid_probe_lookup_value(probe, "PTUUID", &uuid, NULL) == 0))
-        snprintf(contents->uuid, sizeof(contents->uuid), "%s", uuid);
-    blkid_free_probe(probe);
-}
-
 int contents_examine(int fd, uint64_t size, struct contents *ret_contents)
 {
-    struct contents contents = {0};
-    int r = disk_signature(fd, contents.text);
+    int r = disk_signature(fd, ret_contents);
 
-    if (r > 0) {
-        find_uuid(fd, &contents);
-    } else if (r == 0) {
+    if (r == 0) {
         void *sample = aligned_alloc(METADATA_BLOCK, CONTENTS_SAMPLE_SIZE);
 
         r = sample ? find_data(fd, size, sample) : -ENOMEM;
         free(sample);
         if (r > 0)
-            snprintf(contents.text, sizeof(contents.text), CONTENTS_UNSIGNED);
+            snprintf(ret_contents->text, sizeof(ret_contents->text), CONTENTS_UNSIGNED);
     }
-    if (r < 0)
-        return r;
-    *ret_contents = contents;
-    return 0;
+    return r < 0 ? r : 0;
 }
 
 int contents_examine_ends(const void *head, const void *tail, size_t length, uint64_t size,

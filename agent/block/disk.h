@@ -5,8 +5,6 @@
 #include "fabric/base/cause.h"
 #include "fabric/base/copy.h"
 
-#define DISK_SIGNATURE_SIZE 160
-
 struct disk;
 
 struct disk_info {
@@ -40,9 +38,3 @@ void disk_update_count(struct disk *disk);
 struct copy *disk_copy(struct disk *disk);
 const struct disk_info *disk_info(const struct disk *disk);
 int disk_fd(const struct disk *disk);
-
-/*
- * Blocks. Describes the filesystem, RAID member or partition table on `fd`, such as
- * `ext4 filesystem "data"`, in printable ASCII. Returns 1, 0 if there is none, or a negative errno.
- */
-int disk_signature(int fd, char ret_text[DISK_SIGNATURE_SIZE]);

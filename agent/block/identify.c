@@ -1,5 +1,6 @@
 #include "agent/block/identify.h"
 
+#include <blkid.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <isa-l/crc64.h>
@@ -117,7 +118,7 @@ static bool identify_whole_disk(const char *sysfs, char text[TEXT_SIZE])
 }
 
 /* By name, since libblkid reads unaligned, which a descriptor with O_DIRECT refuses. */
-blkid_probe disk_new_probe(int fd)
+static blkid_probe new_probe(int fd)
 {
     char path[32];
 
@@ -128,7 +129,7 @@ blkid_probe disk_new_probe(int fd)
 
 static bool identify_by_partition_table(int fd, char text[TEXT_SIZE])
 {
-    blkid_probe probe = disk_new_probe(fd);
+    blkid_probe probe = new_probe(fd);
     const char *uuid = NULL;
 
     if (!probe)
@@ -187,19 +188,23 @@ static const char *probed(blkid_probe probe, const char *name)
     return value;
 }
 
-static int describe_signature(blkid_probe probe, char text[DISK_SIGNATURE_SIZE])
+static int describe_signature(blkid_probe probe, struct contents *contents)
 {
-    const char *type, *label;
+    char *text = contents->text;
+    const char *type, *label, *uuid;
     int result;
 
     blkid_probe_set_superblocks_flags(probe, BLKID_SUBLKS_TYPE | BLKID_SUBLKS_LABEL |
-                                                 BLKID_SUBLKS_USAGE | BLKID_SUBLKS_BADCSUM);
+                                                 BLKID_SUBLKS_UUID | BLKID_SUBLKS_USAGE |
+                                                 BLKID_SUBLKS_BADCSUM);
     blkid_probe_enable_partitions(probe, 1);
     result = blkid_do_safeprobe(probe);
     if (result == -1)
         return -EIO;
     type = probed(probe, "TYPE");
     label = probed(probe, "LABEL");
+    uuid = probed(probe, "UUID");
+    snprintf(contents->uuid, sizeof(contents->uuid), "%s", *uuid ? uuid : probed(probe, "PTUUID"));
     if (result == -2)
         snprintf(text, DISK_SIGNATURE_SIZE, "several conflicting signatures");
     else if (type[0])
@@ -212,15 +217,15 @@ static int describe_signature(blkid_probe probe, char text[DISK_SIGNATURE_SIZE])
     return text[0] != '\0';
 }
 
-int disk_signature(int fd, char ret_text[DISK_SIGNATURE_SIZE])
+int disk_signature(int fd, struct contents *ret_contents)
 {
-    blkid_probe probe = disk_new_probe(fd);
+    blkid_probe probe = new_probe(fd);
     int result;
 
-    ret_text[0] = '\0';
+    *ret_contents = (struct contents){0};
     if (!probe)
         return errno ? -errno : -EIO;
-    result = describe_signature(probe, ret_text);
+    result = describe_signature(probe, ret_contents);
     blkid_free_probe(probe);
     return result;
 }

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "agent/block/disk.h"
+#include "agent/block/identify.h"
 #include "agent/block/store_file.h"
 #include "agent/runtime/runtime.h"
 
@@ -165,16 +166,17 @@ static void a_signature_is_described(void **state)
         char uuid[16], label[16];
     } swap = {1, 1023, 0, "0123456789abcde", "old\033"};
     static const char magic[10] = "SWAPSPACE2";
-    char text[DISK_SIGNATURE_SIZE];
+    struct contents found;
 
     (void)state;
-    assert_int_equal(disk_signature(disk_fd(disk), text), 0);
+    assert_int_equal(disk_signature(disk_fd(disk), &found), 0);
     memset(data, 0, BLOCK);
     memcpy(data + KIB, &swap, sizeof(swap));
     memcpy(data + BLOCK - sizeof(magic), magic, sizeof(magic));
     assert_int_equal(perform(IO_WRITE, 0, 0, BLOCK), 0);
-    assert_int_equal(disk_signature(disk_fd(disk), text), 1);
-    assert_string_equal(text, "swap signature \"old?\"");
+    assert_int_equal(disk_signature(disk_fd(disk), &found), 1);
+    assert_string_equal(found.text, "swap signature \"old?\"");
+    assert_string_equal(found.uuid, "30313233-3435-3637-3839-616263646500");
 }
 
 static void a_store_is_made_of_zeroes_and_keeps_its_contents(void **state)

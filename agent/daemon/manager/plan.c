@@ -200,6 +200,7 @@ static int judge_store(struct init_plan *plan, struct store *store, const char *
                        struct cause *cause)
 {
     struct metadata metadata;
+    struct contents found;
     struct cause why;
     const char *holds;
     int r = metadata_read(store, &metadata, &why);
@@ -220,8 +221,9 @@ static int judge_store(struct init_plan *plan, struct store *store, const char *
         holds = "";
     else
         return cause_set(cause, r, "%s: %s", path, why.text);
-    if (disk_signature(store_file_fd(store), plan->store_holds) <= 0)
-        snprintf(plan->store_holds, sizeof(plan->store_holds), "%s", holds);
+    if (disk_signature(store_file_fd(store), &found) > 0)
+        holds = found.text;
+    snprintf(plan->store_holds, sizeof(plan->store_holds), "%s", holds);
     return 0;
 }
 
