@@ -163,16 +163,7 @@ static void on_use_known(struct service *service, void *call, const struct cause
         run(service, command, call);
 }
 
-static void run_after_check(struct service *service, struct call *call)
-{
-    /* While loading, it is not known whether there is a device. */
-    if (service->state == SERVICE_STOPPING || service->state == SERVICE_LOADING)
-        fail_not_running(service, call);
-    else if (service_check_unused(service, on_use_known, call) < 0)
-        call_fail(call, "nvpathd is out of memory.");
-}
-
-static void route(struct daemon *daemon, const char *name, struct call *call, uint64_t deadline);
+static void route(struct daemon *daemon, struct call *call, uint64_t deadline);
 
 static void on_retry(struct timer *timer)
 {
@@ -180,7 +171,7 @@ static void on_retry(struct timer *timer)
 
     free(container_of(timer, struct early_call, retry));
     early.daemon->calls_put_off--;
-    route(early.daemon, call_string(early.call, "command"), early.call, early.deadline);
+    route(early.daemon, early.call, early.deadline);
     if (early.daemon->stopping)
         early.daemon->site.changed(&early.daemon->site);
 }
@@ -203,41 +194,44 @@ static bool put_off(struct daemon *daemon, const struct service *service, struct
     return true;
 }
 
-static void call_for_volume(struct daemon *daemon, const char *name, struct call *call,
-                            uint64_t deadline)
+static void call_for_volume(struct daemon *daemon, const struct volume_command *command,
+                            struct call *call, uint64_t deadline)
 {
-    const struct volume_command *command = find_command(call);
-    struct service *service;
+    struct service *service = named_service(daemon, call);
 
-    if (!command) {
-        call_fail(call, "nvpathd %s has no command '%s'. After an upgrade, restart it.",
-                  PACKAGE_VERSION, name);
-        return;
-    }
-    service = named_service(daemon, call);
     if (!service || put_off(daemon, service, call, deadline))
         return;
-    if (command->asks_device_use)
-        run_after_check(service, call);
-    else
+    if (!command->asks_device_use)
         run(service, command, call);
+    /* While loading, it is not known whether there is a device. */
+    else if (service->state == SERVICE_STOPPING || service->state == SERVICE_LOADING)
+        fail_not_running(service, call);
+    else if (service_check_unused(service, on_use_known, call) < 0)
+        call_fail(call, "nvpathd is out of memory.");
 }
 
-static void route(struct daemon *daemon, const char *name, struct call *call, uint64_t deadline)
+static void route(struct daemon *daemon, struct call *call, uint64_t deadline)
 {
+    const char *name = call_string(call, "command");
+    const struct volume_command *command = find_command(call);
+
     if (strcmp(name, "status") == 0)
         call_status(daemon, call);
     else if (daemon->stopping)
         call_fail(call, "nvpathd is stopping.");
     else if (strcmp(name, "reload") == 0)
         reload_request(daemon, call);
+    else if (command)
+        call_for_volume(daemon, command, call, deadline);
     else
-        call_for_volume(daemon, name, call, deadline);
+        call_fail(call, "nvpathd %s has no command '%s'. After an upgrade, restart it.",
+                  PACKAGE_VERSION, name);
 }
 
 void commands_dispatch(void *context, const char *command, struct call *call)
 {
     struct daemon *daemon = context;
 
-    route(daemon, command, call, loop_now(daemon->site.fabric.loops->control) + SETTLE_WAIT);
+    (void)command;
+    route(daemon, call, loop_now(daemon->site.fabric.loops->control) + SETTLE_WAIT);
 }

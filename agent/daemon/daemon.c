@@ -208,8 +208,7 @@ static void close_daemon(struct daemon *daemon)
     monitoring_close(daemon);
     timer_stop(&daemon->watchdog);
     transports_free(daemon->site.fabric.transports);
-    if (daemon->runtime)
-        runtime_free(daemon->runtime);
+    runtime_free(daemon->runtime);
     config_free(daemon->config);
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "agent/base/text.h"
 #include "agent/mirror/mirror.h"
 #include "agent/runtime/directories.h"
 #include "agent/runtime/log.h"
@@ -103,10 +104,8 @@ static bool has_address(const struct member *member, const char *text)
     struct endpoint endpoint = member->config.endpoint;
     struct cause cause;
 
-    if (strlen(text) >= sizeof(endpoint.traddr))
-        return false;
-    memcpy(endpoint.traddr, text, strlen(text) + 1);
-    return endpoint_normalize(&endpoint, &cause) == 0 &&
+    return text_copy(endpoint.traddr, sizeof(endpoint.traddr), text) &&
+           endpoint_normalize(&endpoint, &cause) == 0 &&
            strcmp(endpoint.traddr, member->config.endpoint.traddr) == 0;
 }
 

@@ -13,7 +13,6 @@ struct reload {
     struct call *call;
     struct job job;
     struct config *config;
-    int error;
     struct cause cause;
     unsigned pending;
     bool incomplete;
@@ -27,10 +26,10 @@ static void begin(struct reload *reload);
 static void finish(struct reload *reload)
 {
     struct daemon *daemon = reload->daemon;
-    bool failed = reload->error < 0 || reload->incomplete;
-    const char *outcome = reload->error < 0    ? "The running configuration stays:"
-                          : reload->incomplete ? "Reloaded only in part."
-                                               : "Reloaded.";
+    bool failed = reload->cause.error < 0 || reload->incomplete;
+    const char *outcome = reload->cause.error < 0 ? "The running configuration stays:"
+                          : reload->incomplete    ? "Reloaded only in part."
+                                                  : "Reloaded.";
 
     log_event(failed ? LOG_EVENT_PROBLEM : LOG_EVENT_NOTE, NULL, NULL, "%s%s", outcome,
               reload->report);
@@ -165,7 +164,7 @@ static void load_work(struct job *job)
 {
     struct reload *reload = container_of(job, struct reload, job);
 
-    reload->error =
+    reload->cause.error =
         config_load(reload->daemon->options->config_file, &reload->config, &reload->cause);
 }
 
@@ -173,7 +172,7 @@ static void on_loaded(struct task *task)
 {
     struct reload *reload = container_of(task, struct reload, job.done);
 
-    if (reload->error < 0)
+    if (reload->cause.error < 0)
         report(reload, " %s", reload->cause.text);
     else
         apply(reload);

@@ -15,7 +15,6 @@ struct use_check {
     struct service *service;
     bool has_device;
     unsigned number;
-    int error;
     struct cause cause;
     service_checked_fn *done;
     void *context;
@@ -136,7 +135,7 @@ static void check_work(struct job *job)
 {
     struct use_check *check = container_of(job, struct use_check, job);
 
-    check->error = check->has_device ? export_check_unused(check->number, &check->cause) : 0;
+    check->cause.error = check->has_device ? export_check_unused(check->number, &check->cause) : 0;
 }
 
 static void on_checked(struct task *task)
@@ -144,7 +143,7 @@ static void on_checked(struct task *task)
     struct use_check *check = container_of(task, struct use_check, job.done);
     struct service *service = check->service;
 
-    service->unused_until = check->has_device && check->error == 0
+    service->unused_until = check->has_device && check->cause.error == 0
                                 ? loop_now(service_loop(service)) + UNUSED_VALID_FOR
                                 : 0;
     if (service->has_device && !check->has_device) {
@@ -154,7 +153,7 @@ static void on_checked(struct task *task)
         loop_offload(service_loop(service), &check->job, check_work, on_checked);
         return;
     }
-    check->done(service, check->context, check->error < 0 ? &check->cause : NULL);
+    check->done(service, check->context, check->cause.error < 0 ? &check->cause : NULL);
     free(check);
     service_step_done(service);
 }

@@ -322,6 +322,7 @@ struct init *init_new(struct mirror_manager *manager, struct call *call, enum si
 {
     const struct remote_disk *seen = remote_disk(manager->remote);
     struct init *init = calloc(1, sizeof(*init));
+    struct offer offer;
 
     if (!init) {
         call_fail(call, "out of memory");
@@ -337,7 +338,9 @@ struct init *init_new(struct mirror_manager *manager, struct call *call, enum si
     init->plan.remote_block_size = manager->remote_disk.block_size;
     init->plan.current_disk = manager->disk;
     init->plan.current_store = manager->store;
-    manager_geometry(manager, &init->plan.size, &init->plan.block_size);
+    manager_offer(manager, &offer);
+    init->plan.size = offer.size;
+    init->plan.block_size = offer.block_size;
     return init;
 }
 

@@ -95,8 +95,6 @@ void manager_release(struct mirror_manager *manager, struct disk *disk, struct s
 void manager_mark_retired(struct mirror_manager *manager);
 /* From now on a remote smaller than the recorded size gets no I/O. */
 void manager_require_size(struct mirror_manager *manager);
-void manager_geometry(const struct mirror_manager *manager, uint64_t *ret_size,
-                      uint32_t *ret_block_size);
 enum device_use manager_device_use(const struct mirror_manager *manager);
 
 /* Lends the engine what it needs of this host. */

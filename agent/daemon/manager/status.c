@@ -6,15 +6,6 @@
 #include "agent/base/text.h"
 #include "agent/daemon/manager/internal.h"
 
-void manager_geometry(const struct mirror_manager *manager, uint64_t *ret_size,
-                      uint32_t *ret_block_size)
-{
-    const struct mirror_record *record = &manager->record;
-
-    *ret_size = record->size ? record->size : manager->remote_disk.size;
-    *ret_block_size = record->size ? record->block_size : manager->remote_disk.block_size;
-}
-
 static void explain(struct offer *offer, enum offer_state state, const char *reason)
 {
     offer->state = state;
@@ -64,8 +55,10 @@ static void offer_unmirrored(const struct mirror_manager *manager, struct offer 
 void manager_offer(const struct mirror_manager *manager, struct offer *ret_offer)
 {
     struct offer *offer = memset(ret_offer, 0, sizeof(*ret_offer));
+    const struct mirror_record *record = &manager->record;
 
-    manager_geometry(manager, &offer->size, &offer->block_size);
+    offer->size = record->size ? record->size : manager->remote_disk.size;
+    offer->block_size = record->size ? record->block_size : manager->remote_disk.block_size;
     if (manager->activity == ACTIVITY_ADOPTING)
         explain(offer, OFFER_PENDING, "setting up the mirror from the local disk");
     else if (manager->state == MANAGER_UNBOUND)
