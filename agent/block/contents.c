@@ -1,7 +1,6 @@
 #include "agent/block/contents.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

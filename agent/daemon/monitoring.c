@@ -1,7 +1,5 @@
 #include "agent/daemon/monitoring.h"
 
-#include <errno.h>
-
 #include "agent/base/fields.h"
 #include "agent/daemon/status.h"
 #include "agent/runtime/log.h"

@@ -5,7 +5,6 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/health.h"
-#include "agent/daemon/path_admin.h"
 #include "agent/daemon/rebind.h"
 #include "agent/mirror/mirror.h"
 #include "agent/runtime/log_events.h"

@@ -1,8 +1,6 @@
 /* The links in /dev/nvpath, which do not depend on udevd. Everything here blocks. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "fabric/base/cause.h"
 
 /* Also tells udev, and removes other links to the device, such as that of a former name. */

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "agent/base/fields.h"
 #include "agent/base/phrase.h"
 #include "agent/daemon/manager/internal.h"
 #include "agent/runtime/log.h"

@@ -4,7 +4,6 @@
 #include "agent/config/config.h"
 #include "agent/daemon/manager/manager.h"
 #include "agent/mirror/mirror.h"
-#include "agent/runtime/saved_file.h"
 #include "agent/state/saver.h"
 #include "agent/state/survey.h"
 #include "agent/state/tracking_file.h"

@@ -1,5 +1,4 @@
 /* What the mirror manager tells the daemon and the operator. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "agent/base/fields.h"
