@@ -126,17 +126,13 @@ static void free_engine(struct service *service)
 
     if (!export_idle || !volume_idle)
         return;
-    if (service->export)
-        export_free(service->export);
-    if (service->volume)
-        volume_free(service->volume);
-    if (service->remote)
-        remote_free(service->remote);
+    export_free(service->export);
+    volume_free(service->volume);
+    remote_free(service->remote);
     fence_file_close(&service->fences);
     loss_file_close(service->loss);
     service->loss = NULL;
-    if (service->arena)
-        buffer_arena_free(service->arena);
+    buffer_arena_free(service->arena);
 }
 
 static void finish(struct service *service)

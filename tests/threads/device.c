@@ -82,7 +82,8 @@ bool export_is_idle(const struct export *export)
 
 void export_free(struct export *export)
 {
-    *export = (struct export){0};
+    if (export)
+        *export = (struct export){0};
 }
 
 const struct export_info *export_info(const struct export *export)
