@@ -91,10 +91,9 @@ static void call_status(const struct daemon *daemon, struct call *call)
     if (call_string(call, "volume") && !(only = named_service(daemon, call)))
         return;
     volumes = json_object_new_array();
-    list_each (at, &daemon->site.services) {
-        if (!only || at == &only->link)
-            json_object_array_add(volumes, service_status(container_of(at, struct service, link)));
-    }
+    list_each (struct service, service, &daemon->site.services)
+        if (!only || service == only)
+            json_object_array_add(volumes, service_status(service));
     if (volumes)
         json_object_array_sort(volumes, by_name);
     answer = json_object_new_object();

@@ -26,19 +26,16 @@ static struct loop *control_loop(const struct daemon *daemon)
 
 struct service *daemon_find_service(const struct daemon *daemon, const char *name)
 {
-    list_each (at, &daemon->site.services) {
-        struct service *service = container_of(at, struct service, link);
-
+    list_each (struct service, service, &daemon->site.services)
         if (strcmp(service->config.name, name) == 0)
             return service;
-    }
     return NULL;
 }
 
 static void start_if_free(struct daemon *daemon, const struct volume_config *config, bool detached)
 {
-    list_each (at, &daemon->site.services) {
-        const struct volume_config *running = &container_of(at, struct service, link)->config;
+    list_each (struct service, service, &daemon->site.services) {
+        const struct volume_config *running = &service->config;
 
         if (strcmp(running->name, config->name) == 0 || same_address(running, config))
             return;
@@ -60,8 +57,8 @@ static void on_announce(struct task *task)
     unsigned counts[SERVICE_STATES] = {0};
     unsigned total = 0;
 
-    list_each (at, &daemon->site.services) {
-        counts[container_of(at, struct service, link)->state]++;
+    list_each (struct service, service, &daemon->site.services) {
+        counts[service->state]++;
         total++;
     }
     (void)sd_notifyf(0, "STATUS=%u of %u volumes ready, %u failed", counts[SERVICE_READY], total,
@@ -94,8 +91,8 @@ static void on_stop_deadline(struct timer *timer)
 {
     struct daemon *daemon = container_of(timer, struct daemon, stop_deadline);
 
-    list_each (at, &daemon->site.services)
-        log_event(LOG_EVENT_PROBLEM, container_of(at, struct service, link)->config.name, NULL,
+    list_each (struct service, service, &daemon->site.services)
+        log_event(LOG_EVENT_PROBLEM, service->config.name, NULL,
                   "The volume did not stop in time. The next start recovers it as after a crash.");
     control_close(daemon->control);
     log_close();
@@ -112,12 +109,9 @@ static void begin_stopping(struct daemon *daemon)
     (void)sd_notify(0, "STOPPING=1");
     log_event(LOG_EVENT_NOTE, NULL, NULL, "Stopping.");
     loop_timer_set(loop, &daemon->stop_deadline, loop_now(loop) + STOP_TIMEOUT);
-    list_each (at, &daemon->site.services) {
-        struct service *service = container_of(at, struct service, link);
-
+    list_each (struct service, service, &daemon->site.services)
         if (service->state != SERVICE_STOPPING)
             service_stop(service, DEVICE_REMOVE_IF_UNUSED, NULL, NULL);
-    }
     on_site_changed(&daemon->site);
 }
 

@@ -36,13 +36,11 @@ static void each_member(struct site *site,
                         void (*visit)(struct member *member, const void *context),
                         const void *context)
 {
-    list_each (at, &site->services) {
-        struct service *service = container_of(at, struct service, link);
-
+    list_each (struct service, service, &site->services) {
         if (!service_is_running(service))
             continue;
-        list_each (member, &service->paths.members)
-            visit(container_of(member, struct member, link), context);
+        list_each (struct member, member, &service->paths.members)
+            visit(member, context);
     }
 }
 
@@ -105,12 +103,9 @@ static void on_look(struct timer *timer)
     struct hotplug *hotplug = container_of(timer, struct hotplug, look);
 
     hotplug->looked_at = loop_now(hotplug->netlink.loop);
-    list_each (at, &hotplug->site->services) {
-        struct service *service = container_of(at, struct service, link);
-
+    list_each (struct service, service, &hotplug->site->services)
         if (service_is_running(service))
             manager_look_again(service->manager);
-    }
 }
 
 static void on_disk_gained(void *context)

@@ -10,14 +10,13 @@ static uint64_t list_paths(void *context, struct nic_watch *watch)
     uint64_t commands = 0;
 
     placement_review(&daemon->placement, &daemon->site); /* by what the watch last found */
-    list_each (at, &daemon->site.services) {
-        const struct service *service = container_of(at, struct service, link);
+    list_each (const struct service, service, &daemon->site.services) {
         struct remote_status remote;
 
         if (!service_is_running(service))
             continue;
-        list_each (member, &service->paths.members)
-            nic_watch_want(watch, &container_of(member, struct member, link)->config.endpoint);
+        list_each (struct member, member, &service->paths.members)
+            nic_watch_want(watch, &member->config.endpoint);
         remote_status(service->remote, &remote);
         commands += remote.commands;
     }
@@ -35,8 +34,8 @@ static json_object *volume_names(void *context)
     const struct daemon *daemon = context;
     json_object *names = json_object_new_array();
 
-    list_each (at, &daemon->site.services) {
-        const char *name = container_of(at, struct service, link)->config.name;
+    list_each (struct service, service, &daemon->site.services) {
+        const char *name = service->config.name;
 
         if (names)
             json_object_array_add(names, json_object_new_string(name));
@@ -56,8 +55,7 @@ static bool view_volume(void *context, const char *name, struct volume_view *vie
     if (!view->running)
         return true;
     volume_stats(service->volume, &view->stats);
-    list_each (at, &service->paths.members) {
-        const struct member *member = container_of(at, struct member, link);
+    list_each (const struct member, member, &service->paths.members) {
         struct path_view *path = &view->paths[view->path_count];
 
         if (view->path_count == ARRAY_SIZE(view->paths))
@@ -102,12 +100,9 @@ const char *nic_note(const struct service *service, const struct member *only,
 
     if (!service_is_running(service))
         return "";
-    list_each (at, &service->paths.members) {
-        const struct member *member = container_of(at, struct member, link);
-
+    list_each (const struct member, member, &service->paths.members)
         if ((!only || member == only) && count < ARRAY_SIZE(endpoints))
             endpoints[count++] = &member->config.endpoint;
-    }
     nic_watch_describe(service->site->nics, endpoints, count, text);
     (void)snprintf(note, NIC_NOTE_SIZE, " [NIC counters just before: %s]", text);
     return *text ? note : "";
@@ -118,8 +113,8 @@ json_object *paths_evidence(const struct service *service)
     json_object *paths = paths_status(&service->paths);
     size_t index = 0;
 
-    list_each (at, &service->paths.members) {
-        const struct endpoint *endpoint = &container_of(at, struct member, link)->config.endpoint;
+    list_each (struct member, member, &service->paths.members) {
+        const struct endpoint *endpoint = &member->config.endpoint;
         char text[NIC_TEXT_SIZE];
 
         nic_watch_describe(service->site->nics, &endpoint, 1, text);

@@ -28,10 +28,9 @@ static bool is_last_way(const struct path_set *set, const struct member *member)
     if (member_is_usable(member))
         return true;
     /* All are down: one must stay free to come back. */
-    list_each (at, &set->members) {
-        if (at != &member->link && !member_status(container_of(at, struct member, link)).drained)
+    list_each (struct member, other, &set->members)
+        if (other != member && !member_status(other).drained)
             return false;
-    }
     return true;
 }
 
@@ -81,8 +80,8 @@ void path_admin_apply(struct path_set *set)
     uint64_t now = wall_clock();
     uint64_t next;
 
-    list_each (at, &set->members)
-        steer(set, container_of(at, struct member, link), now);
+    list_each (struct member, member, &set->members)
+        steer(set, member, now);
     next = overrides_next_change(&set->overrides, now);
     loop_timer_set(loop, &set->expiry,
                    next == NEVER ? NEVER : loop_now(loop) + min_u64(next - now, EXPIRY_RECHECK));
@@ -121,9 +120,7 @@ static struct member *named_member(struct path_set *set, struct call *call)
         call_fail(call, "Name a path; 'nvpathctl status %s' lists them.", volume);
         return NULL;
     }
-    list_each (at, &set->members) {
-        struct member *member = container_of(at, struct member, link);
-
+    list_each (struct member, member, &set->members) {
         if (strcmp(member->config.name, text) == 0)
             return member;
         if (has_address(member, text)) {

@@ -17,12 +17,9 @@ static bool same_connection(const struct endpoint *a, const struct endpoint *b)
 
 static struct member *find_member(const struct path_set *set, const struct endpoint *endpoint)
 {
-    list_each (at, &set->members) {
-        struct member *member = container_of(at, struct member, link);
-
+    list_each (struct member, member, &set->members)
         if (endpoint_same_path(&member->config.endpoint, endpoint))
             return member;
-    }
     return NULL;
 }
 
@@ -34,8 +31,8 @@ static void remove_member(struct path_set *set, struct member *member)
 
 static void free_members(struct link *members)
 {
-    list_each_safe (at, members)
-        free(container_of(at, struct member, link));
+    list_each_safe (struct member, member, members)
+        free(member);
     list_init(members);
 }
 
@@ -111,9 +108,7 @@ static int want_all(struct path_set *set, bool may_add)
 
         failure = error < 0 ? error : failure;
     }
-    list_each (at, &set->sources) {
-        const struct source *source = container_of(at, struct source, link);
-
+    list_each (const struct source, source, &set->sources) {
         for (size_t i = 0; i < source->found_count; i++) {
             struct path_config config = {source->found[i], "", source->config.priority};
             int error;
@@ -128,10 +123,9 @@ static int want_all(struct path_set *set, bool may_add)
 
 static bool sources_tried(const struct path_set *set)
 {
-    list_each (at, &set->sources) {
-        if (!container_of(at, struct source, link)->tried)
+    list_each (struct source, source, &set->sources)
+        if (!source->tried)
             return false;
-    }
     return true;
 }
 
@@ -146,12 +140,10 @@ static void review(struct path_set *set)
 {
     int error;
 
-    list_each (at, &set->members)
-        container_of(at, struct member, link)->listed = false;
+    list_each (struct member, member, &set->members)
+        member->listed = false;
     (void)want_all(set, false);
-    list_each_safe (at, &set->members) {
-        struct member *member = container_of(at, struct member, link);
-
+    list_each_safe (struct member, member, &set->members) {
         if (member->listed || worth_keeping(set, member))
             continue;
         log_event(LOG_EVENT_NOTE, set->config->name, member->config.name,
@@ -289,9 +281,7 @@ static void stop_source(struct source *source)
 static struct source *find_source(struct link *sources, const struct path_config *config,
                                   const struct credentials *credentials)
 {
-    list_each (at, sources) {
-        struct source *source = container_of(at, struct source, link);
-
+    list_each (struct source, source, sources) {
         if (same_connection(&source->config.endpoint, &config->endpoint) &&
             memcmp(&source->credentials, credentials, sizeof(*credentials)) == 0)
             return source;
@@ -315,8 +305,8 @@ void path_set_configure(struct path_set *set)
             start_source(set, config);
         }
     }
-    list_each_safe (at, &old)
-        stop_source(container_of(at, struct source, link));
+    list_each_safe (struct source, unwanted, &old)
+        stop_source(unwanted);
     review(set);
 }
 
@@ -341,24 +331,23 @@ void path_set_close(struct path_set *set, struct task *closed)
     loop_cancel(set->fabric->loops->control, &set->review);
     timer_stop(&set->expiry);
     free_members(&set->members);
-    list_each_safe (at, &set->sources)
-        stop_source(container_of(at, struct source, link));
+    list_each_safe (struct source, source, &set->sources)
+        stop_source(source);
     finish_closing(set);
 }
 
 bool path_set_all_tried(const struct path_set *set)
 {
-    list_each (at, &set->members) {
-        if (!member_status(container_of(at, struct member, link)).tried)
+    list_each (struct member, member, &set->members)
+        if (!member_status(member).tried)
             return false;
-    }
     return sources_tried(set);
 }
 
 bool path_set_impaired(const struct path_set *set)
 {
-    list_each (at, &set->members) {
-        struct path_status status = member_status(container_of(at, struct member, link));
+    list_each (struct member, member, &set->members) {
+        struct path_status status = member_status(member);
 
         if (!status.drained && (status.use == PATH_DOWN || status.use == PATH_SLOW ||
                                 status.use == PATH_SUSPECT || status.use == PATH_LAST_RESORT))
@@ -369,11 +358,8 @@ bool path_set_impaired(const struct path_set *set)
 
 bool path_set_has_usable(const struct path_set *set, const struct member *except)
 {
-    list_each (at, &set->members) {
-        const struct member *member = container_of(at, struct member, link);
-
+    list_each (const struct member, member, &set->members)
         if (member != except && member_is_usable(member))
             return true;
-    }
     return false;
 }

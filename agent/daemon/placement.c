@@ -77,10 +77,10 @@ static void add_preferred_paths(const struct service *service, cpu_set_t *near)
 {
     uint64_t best = UINT64_MAX;
 
-    list_each (at, &service->paths.members)
-        best = min_u64(best, numa_rank(&container_of(at, struct member, link)->config));
-    list_each (at, &service->paths.members) {
-        const struct path_config *path = &container_of(at, struct member, link)->config;
+    list_each (struct member, member, &service->paths.members)
+        best = min_u64(best, numa_rank(&member->config));
+    list_each (struct member, member, &service->paths.members) {
+        const struct path_config *path = &member->config;
         const struct nic_location *location =
             nic_watch_location(service->site->nics, &path->endpoint);
 
@@ -96,12 +96,9 @@ void placement_review(struct placement *placement, const struct site *site)
     if (!placement->follows_nics)
         return;
     CPU_ZERO(&near);
-    list_each (at, &site->services) {
-        const struct service *service = container_of(at, struct service, link);
-
+    list_each (const struct service, service, &site->services)
         if (service_is_running(service))
             add_preferred_paths(service, &near);
-    }
     move_near(placement, &near,
               " The buffers of running volumes stay where they are until it restarts.");
 }

@@ -14,8 +14,8 @@ bool rebind_is_called_for(const struct service *service)
 
     if (!service->bound || !service_is_running(service))
         return false;
-    list_each (at, &service->paths.members) {
-        struct path_status status = member_status(container_of(at, struct member, link));
+    list_each (struct member, member, &service->paths.members) {
+        struct path_status status = member_status(member);
 
         if (status.state == PATH_LIVE)
             return false;

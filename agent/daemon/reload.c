@@ -144,8 +144,7 @@ static void apply(struct reload *reload)
         report(reload, " %s", cause.text);
     }
     report_agent_changes(reload, &daemon->started_with, &daemon->config->agent);
-    list_each (at, &daemon->site.services) {
-        struct service *service = container_of(at, struct service, link);
+    list_each (struct service, service, &daemon->site.services) {
         const struct volume_config *config =
             config_find_volume(daemon->config, service->config.name);
 

@@ -98,9 +98,7 @@ static int claim(struct service *service, const struct namespace_id *id, struct 
         return cause_set(cause, -ENXIO,
                          "The namespace has no UUID, NGUID or EUI-64, so it could not be told from "
                          "another disk. Give it one on the target.");
-    list_each (at, &service->site->services) {
-        const struct service *other = container_of(at, struct service, link);
-
+    list_each (const struct service, other, &service->site->services) {
         if (other != service && other->claimed && namespace_id_matches(&other->binding.disk.id, id))
             return cause_set(cause, -EEXIST,
                              "It is the same namespace as volume %s, and two devices on one disk "

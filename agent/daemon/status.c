@@ -81,8 +81,8 @@ json_object *paths_status(const struct path_set *set)
 {
     json_object *array = json_object_new_array();
 
-    list_each (at, &set->members)
-        json_object_array_add(array, describe_member(set, container_of(at, struct member, link)));
+    list_each (struct member, member, &set->members)
+        json_object_array_add(array, describe_member(set, member));
     return array;
 }
 
@@ -90,8 +90,7 @@ static json_object *discovery_status(const struct path_set *set)
 {
     json_object *array = json_object_new_array();
 
-    list_each (at, &set->sources) {
-        const struct source *source = container_of(at, struct source, link);
+    list_each (const struct source, source, &set->sources) {
         json_object *object = json_object_new_object();
 
         field_add_text(object, "name", source->config.name);
@@ -108,8 +107,7 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
     struct path_status worst = {.name = NULL};
     struct cause advice = {0};
 
-    list_each (at, &set->members) {
-        const struct member *member = container_of(at, struct member, link);
+    list_each (const struct member, member, &set->members) {
         struct path_status status = member_status(member);
 
         status.name = member->config.name;

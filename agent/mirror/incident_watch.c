@@ -81,14 +81,11 @@ static void look_at_all(struct look *look)
 {
     const struct volume_channel *channel = look->channel;
 
-    list_each (link, &channel->active) {
-        const struct transfer *transfer = container_of(link, struct transfer, link);
-
+    list_each (const struct transfer, transfer, &channel->active)
         if (transfer->request)
             look_at(look, transfer->request, transfer);
-    }
-    list_each (link, &channel->finished)
-        look_at(look, container_of(link, struct request, link), NULL);
+    list_each (struct request, request, &channel->finished)
+        look_at(look, request, NULL);
 }
 
 /* A worker that was held up takes its answers before it looks. Then only their latency tells. */

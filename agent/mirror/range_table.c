@@ -25,9 +25,7 @@ void range_table_done(struct range_table *table)
 /* Looks at the entries of a list up to `range` itself, if it is there. */
 static ALWAYS_INLINE bool must_wait_for(const struct link *entries, struct range *range)
 {
-    list_each (link, entries) {
-        const struct range *other = container_of(link, struct range, link);
-
+    list_each (const struct range, other, entries) {
         if (other == range)
             break;
         if (!extents_overlap(other->extent, range->extent))
@@ -74,12 +72,10 @@ static ALWAYS_INLINE bool admit(struct range_table *table, struct range *range)
 
 static void grant_waiters(struct range_table *table, struct extent freed)
 {
-    list_each_safe (link, &table->waiting) {
-        struct range *range = container_of(link, struct range, link);
-
+    list_each_safe (struct range, range, &table->waiting) {
         if (!extents_overlap(range->extent, freed) || must_wait(table, range))
             continue;
-        list_remove(link);
+        list_remove(&range->link);
         activate(table, range);
         loop_post(range->loop, &range->granted);
     }
@@ -90,9 +86,7 @@ static void pass_on_lag(struct range_table *table, const struct range *leaving)
 {
     struct extent line = leaving->extent;
 
-    list_each (link, &table->waiting) {
-        struct range *range = container_of(link, struct range, link);
-
+    list_each (struct range, range, &table->waiting) {
         if (!extents_overlap(range->extent, line))
             continue;
         line = extent_hull(line, range->extent);
@@ -165,8 +159,8 @@ bool range_is_wanted(struct range_table *table, const struct range *range)
 
     pthread_mutex_lock(&table->lock);
     wanted = table->paused;
-    list_each (link, &table->waiting)
-        wanted |= extents_overlap(container_of(link, struct range, link)->extent, range->extent);
+    list_each (struct range, other, &table->waiting)
+        wanted |= extents_overlap(other->extent, range->extent);
     pthread_mutex_unlock(&table->lock);
     return wanted;
 }
@@ -188,8 +182,8 @@ void range_table_visit(struct range_table *table,
     for (unsigned i = 0; i <= RANGE_BUCKETS; i++) {
         const struct link *entries = i < RANGE_BUCKETS ? &table->buckets[i] : &table->wide;
 
-        list_each (link, entries)
-            visit(context, container_of(link, struct range, link)->extent);
+        list_each (struct range, range, entries)
+            visit(context, range->extent);
     }
     pthread_mutex_unlock(&table->lock);
 }

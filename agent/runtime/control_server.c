@@ -267,8 +267,8 @@ void control_close(struct control_server *server)
 {
     if (!server)
         return;
-    list_each_safe (at, &server->clients)
-        drop_client(container_of(at, struct client, link));
+    list_each_safe (struct client, client, &server->clients)
+        drop_client(client);
     timer_stop(&server->resume);
     if (server->listener.fd >= 0) {
         (void)loop_watch(server->loop, &server->listener, 0);

@@ -133,8 +133,8 @@ void polls_init(struct polls *polls, struct loop *worker)
 
 static void free_each(struct link *list)
 {
-    list_each_safe (at, list)
-        free(container_of(at, struct poll, link));
+    list_each_safe (struct poll, poll, list)
+        free(poll);
 }
 
 void polls_done(struct polls *polls)

@@ -79,9 +79,7 @@ static void batch_written(struct task *task)
 
     if (saver->cause.error)
         log_event(LOG_EVENT_STATE_UNWRITABLE, NULL, NULL, "%s", saver->cause.text);
-    list_each_safe (at, &saver->writing.waiters) {
-        struct waiter *waiter = container_of(at, struct waiter, link);
-
+    list_each_safe (struct waiter, waiter, &saver->writing.waiters) {
         waiter->done(waiter->context, saver->cause.error ? &saver->cause : NULL);
         free(waiter);
     }

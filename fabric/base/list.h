@@ -12,12 +12,23 @@ struct link {
     struct link *prev;
 };
 
-#define list_each(at, head) for (struct link *at = (head)->next; at != (head); at = at->next)
+/* The item whose link is `at`, or NULL if that is the head. */
+static inline void *list_item(const struct link *head, struct link *at, size_t offset)
+{
+    return at == head ? NULL : (char *)at - offset;
+}
 
-/* The body may remove `at`, but no other link. */
-#define list_each_safe(at, head)                                                                   \
-    for (struct link *at = (head)->next, *at##_next = at->next; at != (head);                      \
-         at = at##_next, at##_next = at->next)
+#define list_after(type, at, head) list_item(head, (at)->next, offsetof(type, link))
+
+/* For items whose member is called `link`. */
+#define list_each(type, item, head)                                                                \
+    for (type *item = list_after(type, head, head); item;                                          \
+         item = list_after(type, &item->link, head))
+
+/* The body may remove `item`, but no other. */
+#define list_each_safe(type, item, head)                                                           \
+    for (type *item = list_after(type, head, head), *item##_next;                                  \
+         item && (item##_next = list_after(type, &item->link, head), true); item = item##_next)
 
 static inline void list_init(struct link *link)
 {

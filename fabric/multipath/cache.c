@@ -52,9 +52,7 @@ void cache_question_others(struct path *path)
     if (!remote->params.write_back)
         return;
     remote->copy.unproven = true;
-    list_each (link, &remote->paths) {
-        struct path *other = container_of(link, struct path, link);
-
+    list_each (struct path, other, &remote->paths) {
         if (!may_hold_cached_writes(other))
             continue;
         other->questioned_at = loop_now(control);
@@ -72,12 +70,9 @@ void cache_review(struct remote *remote)
     }
     if (!remote->copy.unproven)
         return;
-    list_each (link, &remote->paths) {
-        const struct path *path = container_of(link, struct path, link);
-
+    list_each (const struct path, path, &remote->paths)
         if (path->info.alive_at < path->questioned_at && may_hold_cached_writes(path))
             return;
-    }
     if (!cache_loss_is_untold(remote))
         remote->copy.unproven = false;
 }

@@ -128,9 +128,7 @@ const struct copy_ops remote_copy_ops = {
 
 static void start_holds(struct link *operations, const struct path *path, uint64_t now)
 {
-    list_each (link, operations) {
-        struct operation *operation = container_of(link, struct operation, link);
-
+    list_each (struct operation, operation, operations) {
         if (operation->lost_paths & path_bit(path)) {
             operation->lost_paths &= ~path_bit(path);
             operation->safe_at = max_u64(operation->safe_at, now + path->hold);
@@ -152,12 +150,12 @@ void channel_path_stopped(struct channel *channel, const struct path *path)
 void channel_stop(struct channel *channel)
 {
     channel->stopped = true;
-    list_each_safe (link, &channel->starved)
-        give_up(channel, container_of(link, struct copy_io, link), -ESHUTDOWN);
-    list_each_safe (link, &channel->waiting)
-        operation_finish(container_of(link, struct operation, link), -ESHUTDOWN);
-    list_each_safe (link, &channel->flying)
-        operation_finish(container_of(link, struct operation, link), -ESHUTDOWN);
+    list_each_safe (struct copy_io, io, &channel->starved)
+        give_up(channel, io, -ESHUTDOWN);
+    list_each_safe (struct operation, operation, &channel->waiting)
+        operation_finish(operation, -ESHUTDOWN);
+    list_each_safe (struct operation, operation, &channel->flying)
+        operation_finish(operation, -ESHUTDOWN);
 }
 
 void channel_finish(struct channel *channel)

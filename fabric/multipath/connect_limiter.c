@@ -11,11 +11,8 @@ bool connect_slot_take(struct link *line, struct connect_slot *turn)
 
     if (list_linked(&turn->link))
         return turn->granted;
-    list_each (link, line) {
-        const struct connect_slot *other = container_of(link, struct connect_slot, link);
-
+    list_each (const struct connect_slot, other, line)
         connecting += other->granted && ids_clash(other, turn);
-    }
     list_append(line, &turn->link);
     turn->granted = connecting < CONNECTS_AT_ONCE;
     return turn->granted;
@@ -29,9 +26,7 @@ struct connect_slot *connect_slot_end(struct link *line, struct connect_slot *tu
     if (!turn->granted)
         return NULL;
     turn->granted = false;
-    list_each (link, line) {
-        struct connect_slot *other = container_of(link, struct connect_slot, link);
-
+    list_each (struct connect_slot, other, line) {
         if (!other->granted && ids_clash(other, turn) &&
             (!next || other->failures < next->failures))
             next = other;

@@ -82,8 +82,8 @@ void channel_review(struct channel *channel)
 
     if (channel->stopped)
         return;
-    list_each (link, &channel->routes)
-        due = min_u64(due, route_review(container_of(link, struct route, link), now));
+    list_each (struct route, route, &channel->routes)
+        due = min_u64(due, route_review(route, now));
     note_paths(channel, now);
     due = min_u64(due, review_each(&channel->lingering, operation_retire, now));
     due = min_u64(due, review_each(&channel->flying, review_flying, now));

@@ -100,9 +100,7 @@ bool fence_blocks(struct fence *fence, uint64_t offset, uint64_t length, bool wr
     if (!fence_stands(fence, write))
         return false;
     pthread_mutex_lock(&fence->lock);
-    list_each (link, &fence->standing) {
-        const struct fence_entry *entry = container_of(link, struct fence_entry, link);
-
+    list_each (const struct fence_entry, entry, &fence->standing) {
         if ((write || !entry->settled) &&
             extents_overlap(entry->extent, (struct extent){offset, length})) {
             blocked = true;
@@ -167,8 +165,8 @@ uint64_t fence_bytes(struct fence *fence, uint64_t disk_size)
     if (fence_is_whole(fence))
         return disk_size;
     pthread_mutex_lock(&fence->lock);
-    list_each (link, &fence->standing)
-        bytes += container_of(link, struct fence_entry, link)->extent.length;
+    list_each (struct fence_entry, entry, &fence->standing)
+        bytes += entry->extent.length;
     pthread_mutex_unlock(&fence->lock);
     return bytes;
 }

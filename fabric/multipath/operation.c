@@ -164,8 +164,8 @@ static bool can_flush_fua_writes(struct channel *channel, uint64_t now)
 {
     uint64_t others = 0;
 
-    list_each (link, &channel->routes) {
-        const struct path *path = container_of(link, struct route, link)->path;
+    list_each (struct route, route, &channel->routes) {
+        const struct path *path = route->path;
 
         if (!path->volatile_cache || !path->honours_fua ||
             !writes_through(path, channel->forced_flags))
@@ -183,8 +183,7 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
     bool pays_first = operation->handover.path && !operation->handover.paid && ledger_owes(ledger);
 
     operation->handover.paid = !pays_first;
-    list_each (link, &channel->routes) {
-        struct route *candidate = container_of(link, struct route, link);
+    list_each (struct route, candidate, &channel->routes) {
         struct path *path = candidate->path;
 
         if (!pays_first && !(operation->flushed_paths & path_bit(path)) &&

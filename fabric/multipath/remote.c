@@ -81,12 +81,9 @@ static uint32_t min_u32(uint32_t a, uint32_t b)
 /* A device made for the largest claim would shut every other path out. */
 static uint64_t smallest_size(const struct remote *remote, uint64_t size)
 {
-    list_each (link, &remote->paths) {
-        const struct path *path = container_of(link, struct path, link);
-
+    list_each (const struct path, path, &remote->paths)
         if (path_is_connected(path) && path->info.namespace_known)
             size = min_u64(size, path->info.size);
-    }
     return size;
 }
 
@@ -127,8 +124,7 @@ void remote_bind(struct remote *remote, const struct remote_disk *disk)
     if (remote->has_disk && (!namespace_id_matches(&disk->id, &remote->disk.id) ||
                              disk->block_size != remote->disk.block_size))
         remote->has_disk = false;
-    list_each (link, &remote->paths) {
-        struct path *path = container_of(link, struct path, link);
+    list_each (struct path, path, &remote->paths) {
         struct cause cause;
 
         if (path->info.namespace_known && check_bound(remote, &path->info, &cause) < 0)
@@ -188,9 +184,7 @@ static bool reap_paths(struct remote *remote)
 {
     bool all_stopped = true;
 
-    list_each_safe (link, &remote->paths) {
-        struct path *path = container_of(link, struct path, link);
-
+    list_each_safe (struct path, path, &remote->paths) {
         if (path->state != PATH_STOPPED) {
             all_stopped = false;
         } else if (path->departure == DEPARTURE_REMOVAL) {
@@ -243,8 +237,8 @@ static void stop_paths(struct each_worker *call)
     struct remote *remote = container_of(call, struct remote, each_worker);
 
     set_state(remote, REMOTE_STOPPING_PATHS);
-    list_each (link, &remote->paths)
-        path_stop(container_of(link, struct path, link));
+    list_each (struct path, path, &remote->paths)
+        path_stop(path);
     remote_request_review(remote);
 }
 
@@ -332,8 +326,8 @@ void remote_free(struct remote *remote)
 {
     if (!remote)
         return;
-    list_each_safe (link, &remote->paths)
-        path_free(container_of(link, struct path, link));
+    list_each_safe (struct path, path, &remote->paths)
+        path_free(path);
     for (unsigned i = 0; remote->channels && i < remote->params.loops->worker_count; i++)
         free(remote->channels[i].operations);
     fence_done(&remote->fence);
@@ -358,9 +352,7 @@ void remote_status(struct remote *remote, struct remote_status *ret_status)
         .early_retries = remote->past_early_retries,
     };
 
-    list_each (link, &remote->paths) {
-        const struct path *path = container_of(link, struct path, link);
-
+    list_each (const struct path, path, &remote->paths) {
         status.usable_paths += path->rank < RANK_UNUSABLE;
         path_add_counts(path, &status.commands, &status.early_retries);
     }

@@ -58,8 +58,7 @@ struct route *route_choose(struct channel *channel, uint64_t except, uint32_t wo
     uint32_t best_rank = worst - 1;
     uint64_t best_wait = NEVER;
 
-    list_each (link, &channel->routes) {
-        struct route *route = container_of(link, struct route, link);
+    list_each (struct route, route, &channel->routes) {
         uint32_t rank = route_rank(route, now);
         uint64_t wait;
 
@@ -97,12 +96,9 @@ struct route *route_choose_for_batch(struct channel *channel, uint64_t length, u
 /* Whether a usable one does, with room or without. */
 bool route_exists(struct channel *channel, uint64_t except, uint64_t now)
 {
-    list_each (link, &channel->routes) {
-        const struct route *route = container_of(link, struct route, link);
-
+    list_each (const struct route, route, &channel->routes)
         if (!(except & path_bit(route->path)) && route_rank(route, now) < RANK_UNUSABLE)
             return true;
-    }
     return false;
 }
 
@@ -207,8 +203,7 @@ static uint64_t watch_attempts(struct route *route, uint64_t now)
     uint64_t io_timeout = path->remote->io_timeout;
     uint64_t due = NEVER;
 
-    list_each (link, &route->attempts) {
-        struct attempt *attempt = container_of(link, struct attempt, link);
+    list_each (struct attempt, attempt, &route->attempts) {
         uint64_t given_up = time_after(attempt->sent, io_timeout);
 
         if (!attempt->late && now >= attempt->late_at) {
@@ -230,12 +225,9 @@ static uint64_t best_other_latency(const struct route *route, uint64_t now)
 {
     uint64_t best = NEVER;
 
-    list_each (link, &route->channel->routes) {
-        const struct route *other = container_of(link, struct route, link);
-
+    list_each (const struct route, other, &route->channel->routes)
         if (other != route && other->health.latency && route_rank(other, now) < RANK_DEGRADED)
             best = min_u64(best, other->health.latency);
-    }
     return best == NEVER ? 0 : best;
 }
 

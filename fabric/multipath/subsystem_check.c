@@ -49,9 +49,7 @@ static int check_controller_id(struct path *path, struct path *other,
  */
 static void prove_clashes_with(struct path *path, const struct controller_info *info)
 {
-    list_each (link, &path->remote->paths) {
-        struct path *other = container_of(link, struct path, link);
-
+    list_each (struct path, other, &path->remote->paths) {
         if (other->id_clash.proven || !has_clashing_id(other, path))
             continue;
         other->id_clash.proven = info->scans - other->id_clash.scans >= 2;
@@ -80,9 +78,7 @@ int subsystem_check(struct path *path, const struct controller_info *info, struc
         return cause->error;
     }
     prove_clashes_with(path, info);
-    list_each (link, &path->remote->paths) {
-        struct path *other = container_of(link, struct path, link);
-
+    list_each (struct path, other, &path->remote->paths) {
         if (other == path || !path_is_connected(other) || !other->informed ||
             !may_be_same_disk(info, &other->info))
             continue;

@@ -58,17 +58,14 @@ void remote_decide_uses(struct remote *remote)
     bool has_rdma = false;
     bool rdma_fit = false;
 
-    list_each (link, &remote->paths) {
-        const struct path *path = container_of(link, struct path, link);
-
+    list_each (const struct path, path, &remote->paths) {
         best = (uint32_t)min_u64(best, shown_rank(path));
         if (path->endpoint.transport == TRANSPORT_RDMA && !is_removed(path)) {
             has_rdma = true;
             rdma_fit |= shown_rank(path) < RANK_HELD_DOWN || !path->tried;
         }
     }
-    list_each (link, &remote->paths) {
-        struct path *path = container_of(link, struct path, link);
+    list_each (struct path, path, &remote->paths) {
         bool was_serving = path_use_serves(path->use);
 
         path->use = use_of(path, best, has_rdma && !rdma_fit);
@@ -132,19 +129,14 @@ void remote_review_paths(struct remote *remote)
     uint64_t now = loop_now(remote->params.loops->control);
     uint64_t degradation_changed = 0;
 
-    list_each (link, &remote->paths) {
-        struct path *path = container_of(link, struct path, link);
-
+    list_each (struct path, path, &remote->paths) {
         path_review_departure(path);
         if (review_degradation(path, now))
             degradation_changed |= path_bit(path);
     }
     remote_decide_uses(remote);
-    list_each (link, &remote->paths) {
-        struct path *path = container_of(link, struct path, link);
-
+    list_each (struct path, path, &remote->paths)
         announce(path, degradation_changed & path_bit(path));
-    }
 }
 
 static void explain_down(const struct path *path, char *text, size_t size)

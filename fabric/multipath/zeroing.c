@@ -121,9 +121,7 @@ void zeroing_review(struct remote *remote)
     bool known = false;
     bool costly = false;
 
-    list_each (link, &remote->paths) {
-        const struct path *path = container_of(link, struct path, link);
-
+    list_each (const struct path, path, &remote->paths) {
         if (path_is_connected(path) && path->info.namespace_known) {
             known = true;
             costly |= path->refuses_zeroes || !path->info.zeroes_cheaply;

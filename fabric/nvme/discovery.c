@@ -20,11 +20,6 @@ struct discovery {
     bool stopping;
 };
 
-static struct discovery_source *member_at(struct link *link)
-{
-    return container_of(link, struct discovery_source, link);
-}
-
 static void source_stopped(struct discovery_source *source)
 {
     struct discovery *discovery = container_of(source->params, struct discovery, params);
@@ -52,17 +47,17 @@ static struct discovery_source *add_member(struct discovery *discovery,
 
 static void dismiss(struct discovery *discovery, struct link *members)
 {
-    list_each_safe (at, members) {
-        list_move(&discovery->leaving, at);
-        source_stop(member_at(at));
+    list_each_safe (struct discovery_source, source, members) {
+        list_move(&discovery->leaving, &source->link);
+        source_stop(source);
     }
 }
 
 static struct discovery_source *find_member(struct link *members, const struct endpoint *endpoint)
 {
-    list_each (at, members)
-        if (endpoint_same_path(&member_at(at)->endpoint, endpoint))
-            return member_at(at);
+    list_each (struct discovery_source, source, members)
+        if (endpoint_same_path(&source->endpoint, endpoint))
+            return source;
     return NULL;
 }
 
@@ -78,8 +73,8 @@ static const struct endpoint *follow_referrals(struct discovery *discovery)
 
     list_take_all(&unreached, &discovery->members);
     list_move(&discovery->members, unreached.next);
-    list_each (at, &discovery->members) {
-        const struct discovery_listing *listing = &member_at(at)->listing;
+    list_each (struct discovery_source, source, &discovery->members) {
+        const struct discovery_listing *listing = &source->listing;
 
         for (size_t i = 0; i < listing->count; i++) {
             const struct endpoint *endpoint = &listing->records[i].entry.endpoint;
@@ -135,13 +130,13 @@ static struct discovery_entry *merge(struct discovery *discovery, size_t *ret_co
     size_t count = 0;
     size_t unique = 0;
 
-    list_each (at, &discovery->members)
-        room += member_at(at)->listing.count;
+    list_each (struct discovery_source, source, &discovery->members)
+        room += source->listing.count;
     entries = calloc(room, sizeof(*entries));
     if (!entries)
         return NULL;
-    list_each (at, &discovery->members) {
-        const struct discovery_listing *listing = &member_at(at)->listing;
+    list_each (struct discovery_source, source, &discovery->members) {
+        const struct discovery_listing *listing = &source->listing;
 
         for (size_t i = 0; i < listing->count; i++)
             if (listing->records[i].kind == RECORD_SUBSYSTEM)
@@ -179,9 +174,9 @@ static void review(struct timer *timer)
     if (left_out && !discovery->overflowed)
         report_overflow(params, left_out);
     discovery->overflowed = left_out != NULL;
-    list_each (at, &discovery->members) {
-        all_tried = all_tried && member_at(at)->tried;
-        complete = complete && member_at(at)->has_listing;
+    list_each (struct discovery_source, source, &discovery->members) {
+        all_tried = all_tried && source->tried;
+        complete = complete && source->has_listing;
     }
     if (discovery->stopping || (!params->persistent && !all_tried))
         return;

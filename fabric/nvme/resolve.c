@@ -198,12 +198,10 @@ static void resolved(struct task *task)
 
 static void forget_names(struct resolver *resolver, unsigned keep)
 {
-    list_each_safe (at, &resolver->names) {
-        struct name *name = container_of(at, struct name, link);
-
+    list_each_safe (struct name, name, &resolver->names) {
         if (resolver->name_count <= keep)
             return;
-        list_remove(at);
+        list_remove(&name->link);
         resolver->name_count--;
         name->orphaned = true;
         if (!name->busy)
@@ -215,11 +213,10 @@ static struct name *find_name(struct resolver *resolver, const struct endpoint *
 {
     struct name *name;
 
-    list_each (at, &resolver->names) {
-        name = container_of(at, struct name, link);
-        if (endpoint_same_path(&name->endpoint, endpoint)) {
-            list_move(&resolver->names, at);
-            return name;
+    list_each (struct name, known, &resolver->names) {
+        if (endpoint_same_path(&known->endpoint, endpoint)) {
+            list_move(&resolver->names, &known->link);
+            return known;
         }
     }
     forget_names(resolver, NAMES_MAX - 1);

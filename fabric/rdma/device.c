@@ -163,12 +163,9 @@ static void retire_if_unused(struct device *device)
 /* Port 0 means every port. */
 static void fail_users(struct device *device, int port, const struct cause *cause)
 {
-    list_each (at, &device->users) {
-        struct device_user *user = container_of(at, struct device_user, link);
-
+    list_each (struct device_user, user, &device->users)
         if (port == 0 || port == user->port)
             user->failed(user, cause);
-    }
 }
 
 /* The async descriptor stays watched: destroying a queue pair waits for its events to be read. */
@@ -287,11 +284,9 @@ static struct device *find_or_add(struct link *devices, struct loop *control,
 {
     struct device *device;
 
-    list_each (at, devices) {
-        device = container_of(at, struct device, link);
-        if (device->verbs == verbs)
-            return device;
-    }
+    list_each (struct device, known, devices)
+        if (known->verbs == verbs)
+            return known;
     device = calloc(1, sizeof(*device));
     if (!device)
         return NULL;

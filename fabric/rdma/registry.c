@@ -61,12 +61,10 @@ static struct domain *find_or_add_domain(struct registry *registry, struct ibv_c
 {
     struct domain *domain;
 
-    list_each (at, &registry->domains) {
-        domain = container_of(at, struct domain, link);
-        if (domain->buffers && domain->buffers->addr == buffers.base &&
-            domain->buffers->length == buffers.size)
-            return domain;
-    }
+    list_each (struct domain, known, &registry->domains)
+        if (known->buffers && known->buffers->addr == buffers.base &&
+            known->buffers->length == buffers.size)
+            return known;
     domain = calloc(1, sizeof(*domain));
     if (domain)
         domain->pd = ibv_alloc_pd(verbs);

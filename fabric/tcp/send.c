@@ -85,8 +85,8 @@ static void gather(struct tcp_connection *connection, struct batch *batch)
     batch->count = 0;
     batch->size = 0;
     batch->skip = connection->first_sent;
-    list_each (at, &connection->sending) {
-        struct pdu_out *pdu = &container_of(at, struct tcp_request, link)->pdu;
+    list_each (struct tcp_request, request, &connection->sending) {
+        struct pdu_out *pdu = &request->pdu;
 
         if (batch->count + PIECES_PER_PDU > PIECES_MAX)
             return;

@@ -21,8 +21,6 @@ struct local_disk local_disk;
 static const struct loops *threads;
 static struct link under_way;
 
-#define disk_io_at(at) container_of(at, struct disk_io, link)
-
 static void transfer(const struct disk_io *pending, uint64_t blocks)
 {
     const struct copy_io *io = pending->io;
@@ -171,9 +169,9 @@ void local_disk_close(void)
 
 void local_disk_detach(void)
 {
-    list_each_safe (at, &under_way) {
-        break_off(disk_io_at(at));
-        disk_io_free(disk_io_at(at));
+    list_each_safe (struct disk_io, pending, &under_way) {
+        break_off(pending);
+        disk_io_free(pending);
     }
 }
 
@@ -181,9 +179,9 @@ void local_disk_hang(bool hung)
 {
     trace("local disk: %s", hung ? "hung" : "moves again");
     local_disk.hung = hung;
-    list_each (at, &under_way)
-        if (!hung && !disk_io_at(at)->event.position)
-            start(disk_io_at(at));
+    list_each (struct disk_io, pending, &under_way)
+        if (!hung && !pending->event.position)
+            start(pending);
 }
 
 void local_disk_lose_power(void)
@@ -193,8 +191,8 @@ void local_disk_lose_power(void)
 
 bool local_disk_can_touch(const void *data)
 {
-    list_each (at, &under_way)
-        if (disk_io_at(at)->data == data)
+    list_each (struct disk_io, pending, &under_way)
+        if (pending->data == data)
             return true;
     return false;
 }

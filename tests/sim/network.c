@@ -13,9 +13,6 @@
 struct port ports[PORTS_MAX];
 static struct link connections;
 
-#define connection_at(at) container_of(at, struct connection, link)
-#define exchange_at(at) container_of(at, struct exchange, link)
-
 static uint64_t transit(void)
 {
     return random_between(5 * USEC, 15 * USEC);
@@ -42,8 +39,8 @@ void exchange_free(struct exchange *exchange)
 
 static void connection_free(struct connection *connection)
 {
-    list_each_safe (at, &connection->exchanges)
-        exchange_free(exchange_at(at));
+    list_each_safe (struct exchange, exchange, &connection->exchanges)
+        exchange_free(exchange);
     event_cancel(&connection->handshake);
     event_cancel(&connection->reset);
     event_cancel(&connection->host_closed);
@@ -221,9 +218,7 @@ static void detach_host(struct connection *connection)
         return;
     connection->stopping = true;
     connection->quiesced = true;
-    list_each_safe (at, &connection->exchanges) {
-        struct exchange *exchange = exchange_at(at);
-
+    list_each_safe (struct exchange, exchange, &connection->exchanges) {
         if (exchange->direction == DATA_FROM_TARGET && carries_blocks(exchange))
             stamp_scribble(exchange->host_data, exchange->length);
         if (exchange->stage == EXCHANGE_TO_TARGET && !one_in(3)) {
@@ -373,8 +368,8 @@ struct transport *network_init(void)
 
 void network_done(void)
 {
-    list_each_safe (at, &connections)
-        connection_free(connection_at(at));
+    list_each_safe (struct connection, connection, &connections)
+        connection_free(connection);
 }
 
 static void resume(struct connection *connection)
@@ -384,9 +379,7 @@ static void resume(struct connection *connection)
         event_after(&connection->handshake, random_scale(MSEC, SEC));
     if (connection->target_closed)
         announce_close(connection);
-    list_each (at, &connection->exchanges) {
-        struct exchange *exchange = exchange_at(at);
-
+    list_each (struct exchange, exchange, &connection->exchanges) {
         if (exchange->stage != EXCHANGE_AT_TARGET && !exchange->event.position) {
             tallies[TALLY_LATE_DELIVERY]++;
             event_after(&exchange->event, transit());
@@ -398,9 +391,9 @@ void network_silence(unsigned port, unsigned silence)
 {
     trace("port %u: silence %u", port, silence);
     ports[port].silence = silence;
-    list_each_safe (at, &connections)
-        if (connection_at(at)->port == port && !silence)
-            resume(connection_at(at));
+    list_each_safe (struct connection, connection, &connections)
+        if (connection->port == port && !silence)
+            resume(connection);
 }
 
 static void break_connection(struct connection *connection)
@@ -414,19 +407,16 @@ void network_close_port(unsigned port, bool closed)
 {
     trace("port %u: %s", port, closed ? "closed" : "open");
     ports[port].closed = closed;
-    list_each_safe (at, &connections)
-        if (connection_at(at)->port == port && closed)
-            break_connection(connection_at(at));
+    list_each_safe (struct connection, connection, &connections)
+        if (connection->port == port && closed)
+            break_connection(connection);
 }
 
 static struct connection *find_queue(unsigned port, uint16_t qid)
 {
-    list_each_safe (at, &connections) {
-        struct connection *connection = connection_at(at);
-
+    list_each_safe (struct connection, connection, &connections)
         if (connection->port == port && connection->qid == qid && host_listens(connection))
             return connection;
-    }
     return NULL;
 }
 
@@ -455,9 +445,7 @@ bool network_kill_queue(unsigned port, uint16_t qid)
 
 void network_revive_queues(unsigned port)
 {
-    list_each_safe (at, &connections) {
-        struct connection *connection = connection_at(at);
-
+    list_each_safe (struct connection, connection, &connections) {
         if (connection->port == port && connection->dead) {
             connection->dead = false;
             resume(connection);
@@ -467,16 +455,16 @@ void network_revive_queues(unsigned port)
 
 void network_host_gone(void)
 {
-    list_each_safe (at, &connections)
-        if (connection_at(at)->queue)
-            let_go(connection_at(at));
+    list_each_safe (struct connection, connection, &connections)
+        if (connection->queue)
+            let_go(connection);
 }
 
 bool network_can_touch(const void *data)
 {
-    list_each_safe (at, &connections) {
-        list_each (in, &connection_at(at)->exchanges)
-            if (exchange_at(in)->host_data == data)
+    list_each_safe (struct connection, connection, &connections) {
+        list_each (struct exchange, exchange, &connection->exchanges)
+            if (exchange->host_data == data)
                 return true;
     }
     return false;
@@ -486,16 +474,14 @@ unsigned network_open_queues(void)
 {
     unsigned count = 0;
 
-    list_each_safe (at, &connections)
-        count += connection_at(at)->queue != NULL;
+    list_each_safe (struct connection, connection, &connections)
+        count += connection->queue != NULL;
     return count;
 }
 
 void network_disconnect(const struct association *association, bool announce)
 {
-    list_each_safe (at, &connections) {
-        struct connection *connection = connection_at(at);
-
+    list_each_safe (struct connection, connection, &connections) {
         if (connection->association != association)
             continue;
         connection->target_closed = true;
@@ -506,9 +492,7 @@ void network_disconnect(const struct association *association, bool announce)
 
 void network_forget(const struct association *association)
 {
-    list_each_safe (at, &connections) {
-        struct connection *connection = connection_at(at);
-
+    list_each_safe (struct connection, connection, &connections) {
         if (connection->association != association)
             continue;
         connection->association = NULL;

@@ -317,8 +317,8 @@ unsigned threads_end(void)
 {
     unsigned left = 0;
 
-    list_each_safe (at, &sim.jobs) {
-        drop_job(container_of(at, struct pending_job, link));
+    list_each_safe (struct pending_job, job, &sim.jobs) {
+        drop_job(job);
         left++;
     }
     for (unsigned i = 0; i <= sim.loops.worker_count; i++) {

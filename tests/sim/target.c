@@ -17,8 +17,11 @@ static struct link held_by_pause;
 #define CONTROL_DEALLOCATE (1U << 25)
 #define STATUS_BACKEND_LACKS_IT (0x183 | STATUS_DO_NOT_RETRY)
 
-#define association_at(at) container_of(at, struct association, link)
 #define queued_at(at) container_of(at, struct exchange, at_target)
+/* The body may remove `at`. */
+#define each_in_backend(at)                                                                        \
+    for (struct link *at = backend.next, *following = at->next; at != &backend;                    \
+         at = following, following = at->next)
 
 void target_init(uint32_t blank)
 {
@@ -59,8 +62,8 @@ static void association_free(struct association *association)
 
 void target_done(void)
 {
-    list_each_safe (at, &associations)
-        association_free(association_at(at));
+    list_each_safe (struct association, association, &associations)
+        association_free(association);
     medium_done(&target.medium);
 }
 
@@ -295,7 +298,7 @@ static void hold_ends(struct event *event)
 {
     struct association *association = container_of(event, struct association, hold_timer);
 
-    list_each_safe (at, &backend) {
+    each_in_backend (at) {
         if (queued_at(at)->connection->association == association) {
             tallies[TALLY_LAST_MOMENT_GHOST] += changes_data(queued_at(at));
             execute(queued_at(at));
@@ -313,9 +316,7 @@ void target_host_left(struct association *association)
 
 static struct association *find_association(unsigned port, uint16_t cntlid)
 {
-    list_each (at, &associations) {
-        struct association *association = association_at(at);
-
+    list_each (struct association, association, &associations) {
         if (association->cntlid == cntlid && !association->ended &&
             target.quirks[association->port].own_ids == target.quirks[port].own_ids)
             return association;
@@ -405,16 +406,16 @@ void target_set_ana(unsigned port, enum ana_state state)
     trace("port %u: ANA %s", port, ana_state_name(state));
     target.ana[port] = state;
     target.ana_changes++;
-    list_each (at, &associations)
-        if (association_at(at)->port == port && !association_at(at)->ended)
-            admin_ana_changed(association_at(at));
+    list_each (struct association, association, &associations)
+        if (association->port == port && !association->ended)
+            admin_ana_changed(association);
 }
 
 void target_freeze(bool frozen)
 {
     trace("target: %s", frozen ? "frozen" : "thawed");
     target.frozen = frozen;
-    list_each (at, &backend)
+    each_in_backend (at)
         if (!frozen && !queued_at(at)->event.position)
             event_after(&queued_at(at)->event, backend_latency());
 }
@@ -436,9 +437,9 @@ void target_crash(void)
     trace("target: crashed");
     tallies[TALLY_TARGET_RESTART]++;
     target.down = true;
-    list_each_safe (at, &backend)
+    each_in_backend (at)
         leave_backend(queued_at(at));
-    list_each (at, &associations)
-        end_association(association_at(at), one_in(2));
+    list_each (struct association, association, &associations)
+        end_association(association, one_in(2));
     tallies[TALLY_TARGET_LOSS] += medium_lose_cache(&target.medium);
 }

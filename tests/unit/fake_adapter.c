@@ -162,8 +162,8 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 
     if (adapter.revoked)
         return EIO;
-    list_each (at, &regions)
-        assert_ptr_not_equal(container_of(at, struct region, link)->mr.pd, pd);
+    list_each (struct region, region, &regions)
+        assert_ptr_not_equal(region->mr.pd, pd);
     for (unsigned i = 0; i < adapter.pair_count; i++)
         assert_true(!adapter.pairs[i] || adapter.pairs[i]->pd != pd);
     list_remove(&domain->link);
@@ -208,9 +208,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
 bool wire_exposes(const struct ibv_qp *qp, const void *byte)
 {
-    list_each (at, &regions) {
-        const struct region *region = container_of(at, struct region, link);
-
+    list_each (const struct region, region, &regions) {
         if (region->mr.pd == qp->pd && (region->access & REMOTE_ACCESS) &&
             (uintptr_t)byte - (uintptr_t)region->mr.addr < region->mr.length)
             return true;
@@ -223,8 +221,7 @@ void *wire_reach(const struct ibv_qp *qp, uint32_t key, uint64_t address, uint32
 {
     bool remote = access & REMOTE_ACCESS;
 
-    list_each (at, &regions) {
-        const struct region *region = container_of(at, struct region, link);
+    list_each (const struct region, region, &regions) {
         uintptr_t base = (uintptr_t)region->mr.addr;
 
         if (key != (remote ? region->mr.rkey : region->mr.lkey))

@@ -43,12 +43,9 @@ static int raise_event(const struct channel *channel, enum rdma_cm_event_type ty
 
 void adapter_raise_cm(const struct ibv_qp *pair, enum rdma_cm_event_type type)
 {
-    list_each (at, &channels) {
-        const struct channel *channel = container_of(at, struct channel, link);
-
+    list_each (const struct channel, channel, &channels)
         if (!pair || channel->pair == (int)pair->handle)
             raise_event(channel, type);
-    }
 }
 
 struct rdma_event_channel *rdma_create_event_channel(void)

@@ -406,8 +406,8 @@ void fake_pairs_vanish(void)
     unsigned count = 0;
 
     /* The first close wakes the test's thread, which may change the list. */
-    list_each (at, &channels)
-        sources[count++] = container_of(at, struct channel, link)->source;
+    list_each (struct channel, channel, &channels)
+        sources[count++] = channel->source;
     while (count > 0)
         close(sources[--count]);
 }

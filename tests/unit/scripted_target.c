@@ -199,8 +199,7 @@ struct transport scripted_transport = {&transport_ops};
 
 void scripted_notice(uint8_t notice)
 {
-    list_each (at, &connections) {
-        struct connection *connection = container_of(at, struct connection, link);
+    list_each (struct connection, connection, &connections) {
         struct command *request = connection->event_request;
 
         connection->event_request = NULL;
@@ -211,8 +210,8 @@ void scripted_notice(uint8_t notice)
 
 void scripted_break(uint16_t qid)
 {
-    list_each (at, &connections) {
-        struct queue *queue = container_of(at, struct connection, link)->queue;
+    list_each (struct connection, connection, &connections) {
+        struct queue *queue = connection->queue;
 
         if (queue->params.qid == qid)
             queue_fail(queue, -ECONNRESET, "connection reset");

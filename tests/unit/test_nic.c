@@ -316,7 +316,7 @@ static void a_hung_read_is_not_repeated_and_its_figures_expire(void **state)
     pass(3);
     host.hung = true;
     pass(40);
-    list_each (at, &host.jobs)
+    list_each (struct job, job, &host.jobs)
         jobs++;
     assert_int_equal(jobs, 4); /* three ports and one search */
     assert_false(page_has("nvpath_nic"));

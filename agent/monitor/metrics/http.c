@@ -84,12 +84,9 @@ static void make_room(struct http *http)
 {
     struct client *victim = container_of(http->clients.next, struct client, link);
 
-    list_each (at, &http->clients) {
-        struct client *client = container_of(at, struct client, link);
-
+    list_each (struct client, client, &http->clients)
         if (is_spent(client) || (victim->connection && !client->connection))
             victim = client;
-    }
     drop_client(victim);
 }
 
@@ -145,9 +142,7 @@ static struct client *client_of(struct http *http, struct evhttp_request *reques
 {
     struct evhttp_connection *connection = evhttp_request_get_connection(request);
 
-    list_each (at, &http->clients) {
-        struct client *client = container_of(at, struct client, link);
-
+    list_each (struct client, client, &http->clients) {
         if (client->stream == evhttp_connection_get_bufferevent(connection)) {
             client->connection = connection;
             evhttp_connection_set_closecb(connection, on_closed, client);
@@ -192,8 +187,7 @@ static void answer(struct evhttp_request *request, struct evbuffer *page)
 
 void http_answer(struct http *http, struct evbuffer *page)
 {
-    list_each_safe (at, &http->clients) {
-        struct client *client = container_of(at, struct client, link);
+    list_each_safe (struct client, client, &http->clients) {
         struct evhttp_request *request = client->request;
 
         client->request = NULL;
@@ -253,8 +247,8 @@ void http_close(struct http *http)
         return;
     if (http->server)
         evhttp_free(http->server);
-    list_each_safe (at, &http->clients)
-        free_client(container_of(at, struct client, link));
+    list_each_safe (struct client, client, &http->clients)
+        free_client(client);
     if (http->accept_again)
         event_free(http->accept_again);
     free(http);

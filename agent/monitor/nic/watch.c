@@ -61,8 +61,8 @@ static void release(struct nic_watch *watch)
     if (--watch->references > 0)
         return;
     tdestroy(watch->track_tree, free);
-    list_each_safe (at, &watch->ports)
-        free(container_of(at, struct port, link));
+    list_each_safe (struct port, port, &watch->ports)
+        free(port);
     free(watch);
 }
 
@@ -140,16 +140,14 @@ static bool port_is(const struct port *port, const char *device, unsigned number
 
 static void want_port(struct nic_watch *watch, const char *device, unsigned number)
 {
-    struct port *port;
-
-    list_each (at, &watch->ports) {
-        port = container_of(at, struct port, link);
+    list_each (struct port, port, &watch->ports) {
         if (port_is(port, device, number)) {
             port->wanted = true;
             return;
         }
     }
-    port = calloc(1, sizeof(*port));
+
+    struct port *port = calloc(1, sizeof(*port));
     if (!port)
         return;
     port->watch = watch;
@@ -210,12 +208,10 @@ static void search_next(struct nic_watch *watch)
     uint64_t now = loop_now(watch->params.control);
 
     watch->sought = NULL;
-    list_each (at, &watch->tracks) {
-        struct track *track = container_of(at, struct track, link);
-
+    list_each (struct track, track, &watch->tracks) {
         if (track->locate_at > now)
             continue;
-        list_move(&watch->tracks, at); /* to the back, so that each gets its turn */
+        list_move(&watch->tracks, &track->link); /* to the back, so that each gets its turn */
         watch->sought = track;
         watch->references++;
         loop_offload(watch->params.control, &watch->search, run_search, on_searched);
@@ -225,15 +221,13 @@ static void search_next(struct nic_watch *watch)
 
 static void review_tracks(struct nic_watch *watch)
 {
-    list_each_safe (at, &watch->tracks) {
-        struct track *track = container_of(at, struct track, link);
-
+    list_each_safe (struct track, track, &watch->tracks) {
         if (track->wanted) {
             track->wanted = false;
             want_ports(watch, &track->location);
         } else if (track != watch->sought) {
             tdelete(track, &watch->track_tree, compare_ways);
-            list_remove(at);
+            list_remove(&track->link);
             free(track);
         }
     }
@@ -249,16 +243,14 @@ static void on_tick(struct timer *timer)
     if (activity != watch->activity)
         watch->active_until = now + IDLE_INTERVAL;
     watch->activity = activity;
-    list_each (at, &watch->ports)
-        container_of(at, struct port, link)->wanted = false;
+    list_each (struct port, port, &watch->ports)
+        port->wanted = false;
     review_tracks(watch);
-    list_each_safe (at, &watch->ports) {
-        struct port *port = container_of(at, struct port, link);
-
+    list_each_safe (struct port, port, &watch->ports) {
         if (port->reading)
             continue;
         if (!port->wanted) {
-            list_remove(at);
+            list_remove(&port->link);
             free(port);
         } else if (now < watch->active_until || !port->trend.step_count ||
                    now + TICK / 2 >= port->trend.read_at + IDLE_INTERVAL) {
@@ -312,8 +304,7 @@ static bool is_current(const struct port *port)
 void nic_watch_each(const struct nic_watch *watch,
                     void (*visit)(void *context, const struct nic_reading *reading), void *context)
 {
-    list_each (at, &watch->ports) {
-        const struct port *port = container_of(at, struct port, link);
+    list_each (const struct port, port, &watch->ports) {
         const struct nic_reading reading = {port->name, &port->trend.latest,
                                             port->trend.storm_time >= STORM_TIME};
 
@@ -349,8 +340,7 @@ void nic_watch_describe(const struct nic_watch *watch, const struct endpoint *co
     static const char more[] = "; ...";
 
     text[0] = '\0';
-    list_each (at, &watch->ports) {
-        const struct port *port = container_of(at, struct port, link);
+    list_each (const struct port, port, &watch->ports) {
         size_t used = strlen(text);
         char clause[NIC_TEXT_SIZE - 2 * sizeof(more)];
 
