@@ -81,14 +81,11 @@ static void flush(struct transfer *transfer, uint64_t now)
 
 static void write_piece(struct transfer *transfer, uint64_t now)
 {
-    struct background_io *bg_io = transfer->bg_io;
-    enum side destination = other_side(bg_io->side);
+    const struct background_io *bg_io = transfer->bg_io;
 
     enter_step(transfer, BG_STEP_WRITE, now);
-    bg_io->wrote = true;
-    transfer_owe(transfer, SIDE_BIT(destination));
     /* No mark is on record for a repair, and no promotion follows that would flush it. */
-    leg_send(transfer, destination, IO_WRITE, bg_io->kind == BG_IO_REPAIR ? IO_FUA : 0,
+    leg_send(transfer, other_side(bg_io->side), IO_WRITE, bg_io->kind == BG_IO_REPAIR ? IO_FUA : 0,
              current_piece(transfer), &transfer->buffers[bg_io->side], now);
     /* The application need not wait for a copy that is incomplete. */
     if (bg_io->kind == BG_IO_COPY && is_last_piece(transfer))
@@ -319,7 +316,6 @@ void bg_io_start(struct volume *volume, struct background_io *bg_io)
     bg_io->volume = volume;
     bg_io->running = true;
     bg_io->started = loop_now(volume->params.loops->control);
-    bg_io->wrote = false;
     bg_io->differing_bytes = 0;
     volume->bg_ios++;
     volume->mirror_bg_ios += bg_io->of_mirror;

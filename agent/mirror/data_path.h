@@ -174,7 +174,6 @@ struct background_io {
     void (*done)(struct background_io *bg_io);
 
     bool running;
-    bool wrote;
     uint64_t started;
     int error;
     enum side culprit;

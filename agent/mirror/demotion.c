@@ -5,17 +5,6 @@
 
 #include "agent/mirror/mirror_state.h"
 
-/* What such a repair leaves dirty has to be copied the same way. */
-static bool is_repairing(const struct mirror *mirror, enum side side)
-{
-    const struct verification *verification = &mirror->verification;
-
-    return (verification->status.running && verification->bg_io.repair &&
-            verification->bg_io.side != side) ||
-           (verification->rechecking.length && verification->recheck.repair &&
-            verification->recheck.side != side);
-}
-
 bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
 {
     /* In a conflict no write is acknowledged, so both copies keep all that were. */
@@ -23,8 +12,7 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
         (mirror->link.conflict && (mirror->ready || side == SIDE_REMOTE)))
         return false;
     /* The application has been reading the primary, and would find other data. */
-    if (side == mirror->volume->params.primary && mirror->ready && doubt_has_differences(mirror) &&
-        !is_repairing(mirror, side)) {
+    if (side == mirror->volume->params.primary && mirror->ready && doubt_has_differences(mirror)) {
         side = other_side(side);
         why = "is in doubt, so it cannot stand in for the copy that was read";
     }

@@ -36,11 +36,11 @@ void doubt_note_changed(struct mirror *mirror, enum side side)
     mirror->changed_untold |= SIDE_BIT(side);
 }
 
-void doubt_note_difference(struct mirror *mirror, const struct background_io *bg_io)
+void doubt_note_difference(struct mirror *mirror, struct extent extent, uint64_t bytes)
 {
-    regions_set(mirror, mirror->wanted.doubt.differing, bg_io->extent, true);
-    regions_set(mirror, mirror->verification.differing, bg_io->extent, true);
-    mirror->comparison.differing_bytes += bg_io->differing_bytes;
+    regions_set(mirror, mirror->wanted.doubt.differing, extent, true);
+    regions_set(mirror, mirror->verification.differing, extent, true);
+    mirror->comparison.differing_bytes += bytes;
 }
 
 static const char *remedy(const struct mirror *mirror)
@@ -57,7 +57,7 @@ void doubt_ask(struct mirror *mirror, const struct background_io *bg_io)
                     "the copies differ at byte %" PRIu64
                     ", and nvpath is not known to have caused it; %s",
                     bg_io->first_difference, remedy(mirror));
-    doubt_note_difference(mirror, bg_io);
+    doubt_note_difference(mirror, bg_io->extent, bg_io->differing_bytes);
 }
 
 bool doubt_has_differences(const struct mirror *mirror)

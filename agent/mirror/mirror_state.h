@@ -89,6 +89,7 @@ struct verification {
     struct verify_status status;
     struct completion completion;
     struct background_io bg_io;
+    uint64_t unrepaired_bytes; /* found in its piece, which is still to be repaired */
     uint64_t retry_at;
     uint64_t last_progress;
     uint64_t differing[INTENT_WORDS]; /* the regions with differences that were found and left
@@ -318,8 +319,8 @@ void doubt_everything(struct mirror *mirror);
 void doubt_forget(struct mirror *mirror);
 void doubt_note_changed(struct mirror *mirror, enum side side);
 void doubt_note_failure(struct mirror *mirror, const struct background_io *bg_io);
-/* Both leave the background I/O's difference to the operator. The second says so. */
-void doubt_note_difference(struct mirror *mirror, const struct background_io *bg_io);
+/* Both leave a difference to the operator. The second says so. */
+void doubt_note_difference(struct mirror *mirror, struct extent extent, uint64_t bytes);
 void doubt_ask(struct mirror *mirror, const struct background_io *bg_io);
 bool doubt_exists(const struct mirror *mirror);
 bool doubt_has_differences(const struct mirror *mirror);

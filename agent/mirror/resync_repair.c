@@ -1,7 +1,8 @@
 /*
  * Mending a difference that a comparison has found. If the copy that is to lose is incomplete, the
  * piece is marked dirty like any other. A complete copy cannot always be demoted for that: it may
- * be the only one. Then resync writes that piece alone, one piece at a time.
+ * be the only one. Then resync writes that piece alone, one piece at a time. Such a write marks
+ * nothing dirty if it fails, since dirty chunks are copied from the complete copy, right or wrong.
  */
 #include <errno.h>
 
@@ -9,7 +10,7 @@
 
 static bool mark_if_incomplete(struct mirror *mirror, const struct background_io *finding)
 {
-    if ((mirror->wanted.complete | mirror->saved.complete) != SIDE_BIT(finding->side))
+    if (mirror->wanted.complete != SIDE_BIT(finding->side))
         return false;
     intent_mark_missed(mirror, finding->extent);
     return true;
@@ -21,14 +22,9 @@ static void repaired(struct background_io *bg_io)
     struct repair *repair = &mirror->resync.repair;
     struct background_io *finding = repair->finding;
 
-    if (bg_io->error && bg_io->wrote) {
-        /* It has left its blocks dirty, and intent must be on record for those. */
-        mirror_demote(mirror, other_side(bg_io->side), "could not be repaired");
-        intent_mark_missed(mirror, bg_io->extent);
-    }
-    finding->error = repair->marked ? 0 : bg_io->error;
+    finding->error = bg_io->error;
     finding->culprit = bg_io->culprit;
-    if (finding->error && !bg_io->wrote)
+    if (bg_io->error && !repair->marked && !mark_if_incomplete(mirror, bg_io))
         finding->differing_bytes = 0; /* the next try finds them again */
     repair->done(finding);
 }

@@ -36,6 +36,8 @@ void verify_abandon(struct mirror *mirror, const char *why)
     if (!verification->status.running)
         return;
     verification->status.running = false;
+    if (verification->unrepaired_bytes)
+        doubt_note_difference(mirror, verification->bg_io.extent, verification->unrepaired_bytes);
     cause_set(&cause, -EIO, "the comparison stopped at byte %" PRIu64 ": %s",
               verification->status.compared_bytes, why);
     completion_run(&verification->completion, &cause);
@@ -51,11 +53,13 @@ static void piece_done(struct background_io *bg_io)
     mirror_poke(mirror);
     if (!status->running)
         return;
+    if (bg_io->differing_bytes || bg_io->error == 0)
+        verification->unrepaired_bytes = 0;
     if (status->differing_bytes == 0)
         status->first_difference = bg_io->differing_bytes ? bg_io->first_difference : 0;
     status->differing_bytes += bg_io->differing_bytes;
     if (bg_io->differing_bytes && !bg_io->repair)
-        doubt_note_difference(mirror, bg_io);
+        doubt_note_difference(mirror, bg_io->extent, bg_io->differing_bytes);
     if (bg_io->error == 0) {
         status->compared_bytes += bg_io->extent.length;
         verification->last_progress = loop_now(mirror->loop);
@@ -73,10 +77,12 @@ static void piece_compared(struct background_io *bg_io)
 {
     struct mirror *mirror = bg_io->volume->mirror;
 
-    if (mirror->verification.status.running)
-        resync_repair(mirror, bg_io, piece_done);
-    else
-        mirror_poke(mirror);
+    mirror_poke(mirror);
+    if (!mirror->verification.status.running)
+        return;
+    if (bg_io->differing_bytes)
+        mirror->verification.unrepaired_bytes = bg_io->differing_bytes;
+    resync_repair(mirror, bg_io, piece_done);
 }
 
 static const char *describe_stall(const struct mirror *mirror)
@@ -145,6 +151,7 @@ int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_d
     memset(mirror->verification.differing, 0, sizeof(mirror->verification.differing));
     mirror->verification.bg_io =
         (struct background_io){.side = source, .repair = repair, .done = piece_compared};
+    mirror->verification.unrepaired_bytes = 0;
     mirror->verification.last_progress = loop_now(mirror->loop);
     mirror_poke(mirror);
     return 0;

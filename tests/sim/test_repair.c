@@ -247,6 +247,75 @@ static void two_repairs_of_one_block_do_not_evict_each_other(void **state)
     world_finish();
 }
 
+/* The remote loses an acknowledged write to a late one. Returns the stamp that it should have. */
+static uint32_t lose_a_write_before_its_recheck(bool behind)
+{
+    uint32_t good;
+
+    scenario_start(setup_mirrored(4 * MIB));
+    assert_true(operator_set_priority(1, 2));
+    assert_true(operator_set_mode(behind));
+    assert_true(workload_issue(IO_WRITE, IO_FUA, 0, 4096));
+    world_run(MINUTE);
+    good = medium_read(&local_disk.medium, 0);
+    assert_true(good >= STAMP_FIRST_WRITE);
+    scenario_land_late_write(0);
+    world_run(9 * SEC);
+    return good;
+}
+
+static void expect_on_both_copies(uint32_t stamp)
+{
+    world_run(MINUTE);
+    assert_int_equal(medium_read(&local_disk.medium, 0), stamp);
+    assert_int_equal(medium_read(&target.medium, 0), stamp);
+    assert_false(world_mirror().in_doubt);
+}
+
+static void a_repair_that_meets_a_fence_loses_nothing_and_demotes_nothing(void **state)
+{
+    (void)state;
+    for (unsigned behind = 0; behind < 2; behind++) {
+        uint32_t good = lose_a_write_before_its_recheck(behind);
+
+        network_silence(0, SILENT_TO_HOST);
+        assert_true(workload_issue(IO_WRITE, 0, 4096, 4096));
+        expect_on_both_copies(good);
+        assert_int_equal(world_mirror().demotions[SIDE_REMOTE], 0);
+        world_destroy();
+    }
+}
+
+static void a_failed_repair_of_the_only_complete_copy_keeps_the_good_data(void **state)
+{
+    uint32_t good = lose_a_write_before_its_recheck(true);
+
+    (void)state;
+    local_disk.flushes = 0;
+    assert_true(world_run_until(scenario_local_flush_has_begun, 2 * SEC));
+    target.media_errors = 1;
+    world_run(500 * MSEC);
+    assert_int_equal(target.media_errors, 0);
+    assert_int_equal(world_mirror().dirty_bytes, 0);
+    assert_true(world_mirror().in_doubt);
+    expect_on_both_copies(good);
+}
+
+static void a_difference_that_a_repair_by_hand_leaves_is_in_doubt(void **state)
+{
+    bool failed = false;
+
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    world_run(MINUTE);
+    world_spoil_block(SIDE_REMOTE, 0);
+    local_disk.flush_delay = 5 * MINUTE;
+    scenario_repair_from(SIDE_LOCAL, &failed);
+    world_run(MINUTE + SEC);
+    assert_true(failed);
+    assert_true(world_mirror().differs);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -263,6 +332,9 @@ int main(void)
         scenario(a_remote_catches_up_on_a_difference_whose_repair_still_waits),
         scenario(a_difference_seen_during_a_resync_is_copied_before_the_promotion),
         scenario(two_repairs_of_one_block_do_not_evict_each_other),
+        scenario(a_repair_that_meets_a_fence_loses_nothing_and_demotes_nothing),
+        scenario(a_failed_repair_of_the_only_complete_copy_keeps_the_good_data),
+        scenario(a_difference_that_a_repair_by_hand_leaves_is_in_doubt),
     };
 
     scenario_select();
