@@ -116,6 +116,7 @@ static void step(struct mirror *mirror)
         return;
     /* Retired, or its first record could not be written. */
     if (mirror->saved.retired || mirror->release != RELEASE_NOT) {
+        cache_loss_step(mirror);
         resync_step(mirror);
         mirror_publish(mirror);
         if (!admin_ops_release(mirror))

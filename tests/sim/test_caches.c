@@ -571,6 +571,30 @@ static void a_write_fails_if_its_flush_does(void **state)
     world_finish();
 }
 
+static void a_cache_lost_at_any_step_of_a_retire_is_made_good_or_fails_a_flush(void **state)
+{
+    (void)state;
+    for (unsigned steps = 0; steps < 12; steps++) {
+        struct copy *copy;
+
+        scenario_start(setup_written_back(4 * MIB));
+        scenario_write(0, 128 * KIB);
+        assert_true(operator_retire());
+        for (unsigned i = 0; i < steps; i++)
+            sim_step(sim_now() + SEC);
+        copy = remote_copy(agent.remote);
+        thread_enter(agent.loops->control);
+        copy->user->cache_lost(copy->user, copy);
+        thread_leave();
+        world_run(SEC);
+        workload.flush_may_fail = true;
+        assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+        world_run(SEC);
+        assert_int_equal(workload.errors, !store_has_mirror());
+        world_destroy();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -595,6 +619,7 @@ int main(void)
         scenario(a_write_whose_cache_is_lost_before_the_flush_is_made_again),
         scenario(a_flush_on_a_dead_path_neither_holds_its_write_nor_fences_it),
         scenario(a_write_fails_if_its_flush_does),
+        scenario(a_cache_lost_at_any_step_of_a_retire_is_made_good_or_fails_a_flush),
     };
 
     scenario_select();
