@@ -197,8 +197,8 @@ enum volume_state {
 struct volume {
     struct volume_params params;
     struct volume_channel *channels;
-    struct copy *copies[SIDES];
-    struct mirror_link *link; /* set before MODE_MIRRORED is */
+    struct copy *_Atomic copies[SIDES]; /* a missing disk can return while the volume serves */
+    struct mirror_link *link;           /* set before MODE_MIRRORED is */
     atomic_uint mode;
     _Atomic uint64_t mirror_timeout;
     _Atomic uint64_t no_path_timeout;
