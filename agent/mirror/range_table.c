@@ -81,17 +81,20 @@ static void grant_waiters(struct range_table *table, struct extent freed)
     }
 }
 
-/* Also those that only wait for another waiter. */
+/* Also to those that only wait for another waiter. Lags at the same time count once. */
 static void pass_on_lag(struct range_table *table, const struct range *leaving)
 {
     struct extent line = leaving->extent;
+    struct lag lag = leaving->lag;
 
     list_each (struct range, range, &table->waiting) {
         if (!extents_overlap(range->extent, line))
             continue;
         line = extent_hull(line, range->extent);
-        for (enum side side = 0; side < SIDES; side++)
-            range->lagged[side] += leaving->lag[side];
+        if (lag.until > range->lagged_until[lag.side]) {
+            range->lagged[lag.side] += lag.until - max_u64(lag.from, range->lagged_until[lag.side]);
+            range->lagged_until[lag.side] = lag.until;
+        }
     }
 }
 

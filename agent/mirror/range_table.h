@@ -19,15 +19,25 @@ enum range_state {
     RANGE_TRAILING,
 };
 
+/* The time in which an entry waited for one copy alone. */
+struct lag {
+    enum side side;
+    uint64_t from;
+    uint64_t until; /* 0 if there was none */
+};
+
 struct range {
     struct extent extent;
     bool background; /* a pause lets it pass */
     struct loop *loop;
     struct task granted; /* posted to `loop` when a wait ends */
 
-    bool trailed;           /* it overlapped a trailing entry when it became active */
-    uint64_t lag[SIDES];    /* set before it leaves: how long it waited for that copy alone */
-    uint64_t lagged[SIDES]; /* the sum of that for the entries that it has waited behind */
+    bool trailed;   /* it overlapped a trailing entry when it became active */
+    struct lag lag; /* its own; set before it leaves */
+    /* For each copy, the time that it has spent behind lagging entries, and when that last ended.
+     */
+    uint64_t lagged[SIDES];
+    uint64_t lagged_until[SIDES];
     enum range_state state;
     struct link link;
 };

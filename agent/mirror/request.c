@@ -271,10 +271,11 @@ static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
 
 static void note_lag(struct transfer *transfer)
 {
-    uint64_t first = min_u64(transfer->legs[0].io.answered, transfer->legs[1].io.answered);
+    const struct leg *legs = transfer->legs;
+    enum side last = (enum side)(legs[1].io.answered > legs[0].io.answered);
 
-    for (enum side side = 0; side < SIDES; side++)
-        transfer->range.lag[side] = transfer->legs[side].io.answered - first;
+    transfer->range.lag =
+        (struct lag){last, legs[other_side(last)].io.answered, legs[last].io.answered};
 }
 
 /* Every complete copy has it. */

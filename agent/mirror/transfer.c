@@ -22,8 +22,9 @@ struct transfer *transfer_take(struct volume_channel *channel, struct extent ext
     transfer->phase = TRANSFER_ENTERED;
     transfer->range.extent = extent;
     transfer->range.trailed = false;
+    transfer->range.lag.until = 0;
     for (enum side side = 0; side < SIDES; side++)
-        transfer->range.lag[side] = transfer->range.lagged[side] = 0;
+        transfer->range.lagged[side] = 0;
     transfer->progress = 0;
     transfer->sent = 0;
     transfer->succeeded = 0;

@@ -67,22 +67,44 @@ static void a_line_of_overlapping_writes_waits_for_a_slow_copy_only_once(void **
     }
 }
 
-static void a_line_that_both_copies_hold_up_demotes_neither(void **state)
+static void start_with_slow_copies(uint64_t remote_delay, uint64_t local_delay)
 {
     struct setup made = setup_mirrored(4 * MIB);
 
-    (void)state;
     made.depth = SIM_DEPTH_MAX;
     made.remote.retry_floor = NEVER; /* an early retry would fence the block */
     scenario_start(made);
-    target.delay = local_disk.delay = setup.volume.mirror_timeout / 5;
+    target.delay = remote_delay;
+    local_disk.delay = local_delay;
     workload.troubled_until = sim_now() + MINUTE;
-    write_one_block_in_a_line();
+}
+
+static void expect_no_demotion(void)
+{
     expect_answers_within(MINUTE);
     assert_int_equal(world_mirror().demotions[SIDE_REMOTE], 0);
     assert_int_equal(world_mirror().demotions[SIDE_LOCAL], 0);
     target.delay = local_disk.delay = 0;
     world_finish();
+}
+
+static void a_line_that_both_copies_hold_up_demotes_neither(void **state)
+{
+    (void)state;
+    start_with_slow_copies(50 * MSEC, 50 * MSEC);
+    write_one_block_in_a_line();
+    expect_no_demotion();
+}
+
+static void lags_at_the_same_time_count_once(void **state)
+{
+    (void)state;
+    start_with_slow_copies(100 * MSEC, 90 * MSEC);
+    issue_burst(IO_WRITE, 32, MIB);
+    world_run(MSEC);
+    for (unsigned i = 0; i < 2; i++)
+        assert_true(workload_issue(IO_WRITE, 0, MIB, 128 * KIB));
+    expect_no_demotion();
 }
 
 static void a_remote_without_credit_is_demoted_like_any_slow_one(void **state)
@@ -249,6 +271,7 @@ int main(void)
         scenario(a_burst_leaves_a_frozen_target),
         scenario(a_line_of_overlapping_writes_waits_for_a_slow_copy_only_once),
         scenario(a_line_that_both_copies_hold_up_demotes_neither),
+        scenario(lags_at_the_same_time_count_once),
         scenario(a_remote_without_credit_is_demoted_like_any_slow_one),
         scenario(a_remote_without_credit_is_not_given_up_for_a_failing_disk),
         scenario(a_disk_that_keeps_every_credit_holds_up_nothing),
