@@ -272,7 +272,7 @@ static void start_on_worker(struct task *task)
 
     if (channel->background_buffers < buffers) {
         bg_io->error = -EBUSY;
-        loop_post(bg_io->volume->params.loops->control, &bg_io->finish);
+        loop_post(control_of(bg_io->volume), &bg_io->finish);
         return;
     }
     transfer = transfer_take(channel, bg_io->extent, advance);
@@ -282,6 +282,7 @@ static void start_on_worker(struct task *task)
         transfer->buffers[side] =
             sides_read(bg_io) & SIDE_BIT(side) ? buffer_take(channel->pool) : NULL;
     restart_clock(transfer, now);
+    transfer->progress = 0;
     transfer->piece_size = bg_io->volume->max_transfer;
     if (bg_io->of_mirror)
         transfer_join_mirror(transfer);
@@ -315,7 +316,7 @@ void bg_io_start(struct volume *volume, struct background_io *bg_io)
 {
     bg_io->volume = volume;
     bg_io->running = true;
-    bg_io->started = loop_now(volume->params.loops->control);
+    bg_io->started = loop_now(control_of(volume));
     bg_io->differing_bytes = 0;
     volume->bg_ios++;
     volume->mirror_bg_ios += bg_io->of_mirror;

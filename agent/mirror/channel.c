@@ -22,7 +22,7 @@ void volume_channel_report_fault(struct volume_channel *channel, enum side side,
     if (channel->closed)
         return;
     volume->link->faults[side][fault] = error;
-    loop_post(volume->params.loops->control, &volume->link->attention);
+    loop_post(control_of(volume), &volume->link->attention);
 }
 
 void volume_submit(struct volume *volume, unsigned worker, struct request *request)

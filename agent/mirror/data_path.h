@@ -241,6 +241,11 @@ static inline bool is_large_zero(const struct request *request)
     return (request->op == IO_ZERO || request->op == IO_DISCARD) && request->length > ZERO_STRIDE;
 }
 
+static inline struct loop *control_of(const struct volume *volume)
+{
+    return volume->params.loops->control;
+}
+
 /* Of these copies, the one to read. */
 static inline enum side preferred_side(const struct volume *volume, unsigned sides)
 {

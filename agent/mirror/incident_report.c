@@ -13,11 +13,6 @@ struct text {
     char text[TEXT_MAX];
 };
 
-static struct loop *control_of(const struct volume *volume)
-{
-    return volume->params.loops->control;
-}
-
 static struct text name_request(const struct incident *incident)
 {
     static const char *const names[] = {

@@ -33,7 +33,7 @@ static void add(struct incident_log *log, const struct incident *incident)
 
 static void tell_control(struct volume *volume)
 {
-    loop_post(volume->params.loops->control, &volume->incidents.news);
+    loop_post(control_of(volume), &volume->incidents.news);
 }
 
 void incident_note_failure(struct volume_channel *channel, const struct request *request,

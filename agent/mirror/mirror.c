@@ -208,7 +208,7 @@ int mirror_create(struct volume *volume, struct copy *local, struct store *store
     }
     mirror->link.conflict = metadata->conflict;
     mirror->volume = volume;
-    mirror->loop = volume->params.loops->control;
+    mirror->loop = control_of(volume);
     mirror->store = store;
     mirror->wanted = *metadata;
     mirror->saved = *metadata;

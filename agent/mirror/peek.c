@@ -30,7 +30,7 @@ static void retry(struct timer *timer)
 {
     struct peek *peek = container_of(timer, struct peek, retry);
     struct volume *volume = peek->bg_io.volume;
-    uint64_t now = loop_now(volume->params.loops->control);
+    uint64_t now = loop_now(control_of(volume));
 
     if (volume->state != VOLUME_RUNNING || now >= peek->deadline) {
         finish(peek, -EBUSY);
@@ -43,7 +43,7 @@ static void retry(struct timer *timer)
 static void read_done(struct background_io *bg_io)
 {
     struct peek *peek = container_of(bg_io, struct peek, bg_io);
-    struct loop *control = bg_io->volume->params.loops->control;
+    struct loop *control = control_of(bg_io->volume);
 
     if (bg_io->error == -EBUSY)
         loop_timer_set(control, &peek->retry, loop_now(control) + BUSY_RETRY);
@@ -69,7 +69,7 @@ int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, vo
         .data = data,
         .done = read_done,
     };
-    peek->deadline = time_after(loop_now(volume->params.loops->control), timeout);
+    peek->deadline = time_after(loop_now(control_of(volume)), timeout);
     peek->completion = (struct completion){done, context};
     timer_init(&peek->retry, retry);
     volume->peeks++;

@@ -143,7 +143,7 @@ static void advance_read(struct transfer *transfer, uint64_t now)
     enum side primary = volume->params.primary;
     unsigned mode = transfer_mode(transfer);
     unsigned readable = readable_sides(transfer, mode);
-    unsigned untried;
+    unsigned untried = readable;
 
     if (transfer->succeeded & readable) {
         if (transfer->sent & mode & ~transfer->succeeded & SIDE_BIT(primary))
@@ -151,8 +151,9 @@ static void advance_read(struct transfer *transfer, uint64_t now)
         transfer_answer(transfer, 0);
         return;
     }
-    untried = readable & (~transfer->sent | drop_answers(transfer));
-    if (!transfer->sent)
+    if (transfer->sent)
+        untried &= ~transfer->sent | drop_answers(transfer);
+    else
         start_clock(transfer, now);
     if (readable != (mode & BOTH_SIDES) && !copies_disagree(transfer)) {
         reached(transfer, now + DOUBT_RETRY, now);
@@ -204,7 +205,7 @@ static bool has_intent(struct transfer *transfer)
         }
     }
     if (!marked)
-        loop_post(transfer->channel->volume->params.loops->control, &mirror->attention);
+        loop_post(control_of(transfer->channel->volume), &mirror->attention);
     return marked;
 }
 

@@ -25,7 +25,6 @@ struct transfer *transfer_take(struct volume_channel *channel, struct extent ext
     transfer->range.lag.until = 0;
     for (enum side side = 0; side < SIDES; side++)
         transfer->range.lagged[side] = 0;
-    transfer->progress = 0;
     transfer->sent = 0;
     transfer->succeeded = 0;
     transfer->owed = 0;
@@ -186,7 +185,7 @@ void transfer_answer(struct transfer *transfer, int error)
         loop_cancel(channel->loop, &transfer->range.granted);
     if (bg_io) {
         bg_io->error = error;
-        loop_post(channel->volume->params.loops->control, &bg_io->finish);
+        loop_post(control_of(channel->volume), &bg_io->finish);
     } else {
         volume_channel_answer(channel, request, error);
     }
@@ -204,7 +203,7 @@ static void report_conflict(struct transfer *transfer)
     if (!transfer->mirror || transfer->channel->closed)
         return;
     transfer->mirror->conflict = true;
-    loop_post(transfer->channel->volume->params.loops->control, &transfer->mirror->attention);
+    loop_post(control_of(transfer->channel->volume), &transfer->mirror->attention);
 }
 
 void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)

@@ -10,11 +10,6 @@
 #define LAST_FLUSH_TIMEOUT (2 * SEC)
 #define STOP_POLL MSEC
 
-static struct loop *control_of(const struct volume *volume)
-{
-    return volume->params.loops->control;
-}
-
 static void set_state(struct volume *volume, enum volume_state state)
 {
     assert(state == volume->state + 1);

@@ -97,8 +97,6 @@ bool fence_blocks(struct fence *fence, uint64_t offset, uint64_t length, bool wr
 {
     bool blocked = false;
 
-    if (!fence_stands(fence, write))
-        return false;
     pthread_mutex_lock(&fence->lock);
     list_each (const struct fence_entry, entry, &fence->standing) {
         if ((write || !entry->settled) &&

@@ -379,7 +379,8 @@ void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
 uint64_t route_review(struct route *route, uint64_t now);
 
-/* write_through.c. Both `continue`s return whether the answered attempt is under way again. */
+/* write_through.c. Both `continue`s take a change that is still wanted, and return whether its
+ * answered attempt is under way again. */
 bool write_through_continue(struct attempt *attempt, struct route *route, uint64_t now);
 void write_through_flushed(struct route *route, uint64_t now);
 void write_through_abandon(struct operation *operation);

@@ -54,7 +54,8 @@ static void finish_at(struct operation *operation, int error, struct io_reason r
 
     list_remove(&operation->link);
     operation->fence.settled = error == 0;
-    write_through_abandon(operation);
+    if (operation->flying > 0)
+        write_through_abandon(operation);
     if (may_still_land(operation, now)) {
         list_append(&channel->lingering, &operation->link);
         if (io_changes_data(operation->op))
@@ -216,10 +217,11 @@ static bool pass_fence(struct operation *operation)
 {
     struct fence *fence = &operation->channel->remote->fence;
     struct extent extent = operation->fence.extent;
+    bool write = io_changes_data(operation->op);
 
     if (operation->admitted)
         return true;
-    if (fence_blocks(fence, extent.offset, extent.length, io_changes_data(operation->op))) {
+    if (fence_stands(fence, write) && fence_blocks(fence, extent.offset, extent.length, write)) {
         operation->io->postponed = "its blocks are fenced";
         return false;
     }
@@ -438,7 +440,9 @@ void operation_attempt_done(struct attempt *attempt, struct route *route, uint64
     struct operation *operation = attempt->operation;
     struct channel *channel = operation->channel;
 
-    if (zeroing_continue(attempt, route, now) || write_through_continue(attempt, route, now))
+    if (attempt->changes_data && operation->io &&
+        ((operation->op != IO_WRITE && zeroing_continue(attempt, route, now)) ||
+         write_through_continue(attempt, route, now)))
         return;
     operation->flying--;
     account_attempt(attempt, route, now);

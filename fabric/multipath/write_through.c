@@ -45,10 +45,8 @@ static void flush_waiting(struct route *route, uint64_t now)
 
 bool write_through_continue(struct attempt *attempt, struct route *route, uint64_t now)
 {
-    const struct operation *operation = attempt->operation;
-
-    if (!attempt->changes_data || !operation->io || !command_succeeded(&attempt->command) ||
-        !needs_flush_after(route->path, operation))
+    if (!command_succeeded(&attempt->command) ||
+        !needs_flush_after(route->path, attempt->operation))
         return false;
     channel_return_credit(route->channel, attempt);
     attempt->changes_data = false; /* it has landed, so it needs no fence */

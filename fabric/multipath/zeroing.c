@@ -78,8 +78,6 @@ bool zeroing_continue(struct attempt *attempt, struct route *route, uint64_t now
     struct path *path = route->path;
     uint64_t limit = channel_late_limit(route->channel, DATALESS_CLASS);
 
-    if (!attempt->changes_data || operation->op == IO_WRITE || !operation->io)
-        return false;
     if (operation->op == IO_DISCARD && is_unsupported(command)) {
         command->status = NVME_SC_SUCCESS; /* it was only a hint */
         return false;
