@@ -64,19 +64,18 @@ struct write_count *write_count_open(int fd, const char *runtime_dir, const char
                                      bool first_in_boot)
 {
     struct write_count *count;
-    char path[PATH_MAX];
+    struct boot_file file = {0};
     struct reading now = {0};
     struct cause cause;
-    void *memory;
     bool known;
 
-    if (boot_file_path(path, runtime_dir, identity, ".writes", &cause) < 0)
+    if (boot_file_path(file.path, runtime_dir, identity, ".writes", &cause) < 0)
         return NULL;
-    if (take_reading(fd, &now) < 0 || boot_file_map(path, sizeof(*count), &memory) < 0) {
-        (void)unlink(path); /* or this process's writes would later pass for another's */
+    if (take_reading(fd, &now) < 0 || boot_file_map(&file, sizeof(*count), &cause) < 0) {
+        (void)unlink(file.path); /* or this process's writes would later pass for another's */
         return NULL;
     }
-    count = memory;
+    count = file.memory;
     known = memcmp(count->magic, MAGIC, sizeof(count->magic)) == 0 &&
             count->version == VERSION_NOW && count->verdict <= OUTSIDE_WRITES_SOME;
     count->verdict = max_u64(known ? count->verdict : 0, judge(count, &now, known, first_in_boot));

@@ -11,7 +11,6 @@
 #include "agent/runtime/answer.h"
 #include "agent/runtime/boot_file.h"
 #include "agent/state/remains.h"
-#include "agent/state/tracking_file.h"
 
 #define TEXT_COLUMN 14
 
@@ -29,7 +28,7 @@ static bool is_out_of_date(const struct listing *listing, const struct remains *
     bool older;
 
     if (boot_file_path(path, listing->runtime_dir, remains->name, ".mirror", &ignored) == 0)
-        tracking = tracking_file_read(path);
+        tracking = remains_read_tracking(path);
     older = tracking && remains->metadata.sequence < tracking->committed;
     free(tracking);
     return older || remains->metadata.doubt.restored;

@@ -14,7 +14,6 @@
 #include "agent/monitor/latency/monitor.h"
 #include "agent/state/binding.h"
 #include "agent/state/fence_file.h"
-#include "agent/state/loss_file.h"
 #include "agent/ublk/export.h"
 
 enum service_state {
@@ -102,7 +101,6 @@ struct service {
     struct job lock_job;
     bool arena_locked;
     struct fence_file fences;
-    struct loss_file *loss;
     struct remote *remote;
     struct volume *volume;
     struct mirror_manager *manager;

@@ -114,7 +114,7 @@ int service_export(struct service *service, const struct offer *offer, struct ca
 
     /* A new device owes its users nothing from before. */
     if (!service->has_device)
-        service->loss->writes_lost = false;
+        *service->fences.writes_lost = false;
     error = export_start(&params, &service->export);
     if (error < 0)
         return cause_set(cause, error, "Cannot export the volume: %s.", strerror(-error));

@@ -109,7 +109,7 @@ static int create_remote(struct service *service)
         .nsid = service->config.nsid,
         .write_back = service->config.write_back,
         .settings = service->config.remote,
-        .fence_memory = service->fences.memory,
+        .fence_memory = service->fences.draft.memory,
         /* Without a binding, the fences filed under this address may be another disk's. */
         .previous_fences = service->bound ? service->fences.previous : NULL,
         .previous_fences_size = service->bound ? service->fences.previous_size : 0,
@@ -133,7 +133,7 @@ static int create_volume(struct service *service)
         .loops = service->site->fabric.loops,
         .arena = service->arena,
         .remote = remote_copy(service->remote),
-        .writes_lost = &service->loss->writes_lost,
+        .writes_lost = service->fences.writes_lost,
         .settings = service->config.volume,
         .events = &events,
         .context = service,
@@ -141,7 +141,7 @@ static int create_volume(struct service *service)
 
     /* Without a binding, a loss filed under this address may be another disk's. */
     if (!service->bound)
-        service->loss->writes_lost = false;
+        *service->fences.writes_lost = false;
     return volume_create(&params, &service->volume);
 }
 

@@ -57,9 +57,8 @@ int service_load(struct service *service, struct cause *cause)
         return cause_set(cause, error,
                          "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",
                          strerror(-error));
-    error = fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
-                            work->binding.nsid, remote_fence_size(loops, service->arena), cause);
-    return error < 0 ? error : loss_file_open(&service->fences, &service->loss, cause);
+    return fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
+                           work->binding.nsid, remote_fence_size(loops, service->arena), cause);
 }
 
 /* Now, rather than at first use, when memory may be short. The start has warned of a limit. */
@@ -76,7 +75,7 @@ void service_lock_work(struct job *job)
 /* A known namespace at a new address. The fences filed under this address are not its own. */
 static int move_here(struct service *service, struct binding *saved, struct service_job *work)
 {
-    int error = fence_file_discard(&service->fences, &work->cause);
+    int error = boot_file_remove(service->fences.path, &work->cause);
 
     memcpy(saved->nqn, work->binding.nqn, sizeof(saved->nqn));
     saved->nsid = work->binding.nsid;

@@ -130,8 +130,6 @@ static void free_engine(struct service *service)
     volume_free(service->volume);
     remote_free(service->remote);
     fence_file_close(&service->fences);
-    loss_file_close(service->loss);
-    service->loss = NULL;
     buffer_arena_free(service->arena);
 }
 

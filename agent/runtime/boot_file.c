@@ -28,30 +28,46 @@ int boot_file_path(char path[PATH_MAX], const char *runtime_dir, const char *key
     return 0;
 }
 
-int boot_file_map(const char *path, size_t size, void **ret_memory)
+int boot_file_map(struct boot_file *file, size_t size, struct cause *cause)
 {
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    int error;
-
-    if (fd < 0)
-        return -errno;
+    int fd = open(file->path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     /* Allocated now, so that a full filesystem cannot fault a worker later. */
-    error = -posix_fallocate(fd, 0, (off_t)size);
+    int error = fd < 0 ? -errno : -posix_fallocate(fd, 0, (off_t)size);
+
     if (error == 0) {
         void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
 
         if (memory == MAP_FAILED)
             error = -errno;
         else
-            *ret_memory = memory;
+            file->memory = memory;
     }
-    close(fd);
-    return error;
+    if (fd >= 0)
+        close(fd);
+    if (error < 0)
+        return cause_set(cause, error, "cannot create %s: %s; make room in the runtime directory",
+                         file->path, strerror(-error));
+    file->size = size;
+    return 0;
 }
 
-int boot_file_map_new(const char *path, size_t size, void **ret_memory)
+int boot_file_map_new(struct boot_file *file, size_t size, struct cause *cause)
+{
+    boot_file_unmap(file); /* first, so that its space is free */
+    return boot_file_remove(file->path, cause) < 0 ? cause->error
+                                                   : boot_file_map(file, size, cause);
+}
+
+void boot_file_unmap(struct boot_file *file)
+{
+    if (file->memory)
+        munmap(file->memory, file->size);
+    file->memory = NULL;
+}
+
+int boot_file_remove(const char *path, struct cause *cause)
 {
     if (unlink(path) < 0 && errno != ENOENT)
-        return -errno;
-    return boot_file_map(path, size, ret_memory);
+        return cause_set(cause, -errno, "cannot remove %s: %m; check the runtime directory", path);
+    return 0;
 }

@@ -1,57 +1,65 @@
 #include "agent/state/fence_file.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/runtime/boot_file.h"
+#include "agent/base/phrase.h"
 #include "agent/runtime/saved_file.h"
-#include "policy/units.h"
 
 #define FENCE_FILE_MAX (256 * MIB)
-#define DRAFT_SUFFIX ".new"
-#define DRAFT_PATH_SIZE (PATH_MAX + sizeof(DRAFT_SUFFIX))
+#define LOSS_MAGIC "NVPWLOST"
+#define LOSS_FILE_VERSION 1
+#define FLAG_IN_FENCE_FILE 32 /* where 0.1.0 kept it */
 
-static void draft_path(const struct fence_file *file, char path[DRAFT_PATH_SIZE])
+struct loss_file {
+    char magic[8];
+    uint64_t version;
+    atomic_bool writes_lost;
+};
+
+/* One flush too many fails, rather than one too few. */
+static bool holds_loss(const struct loss_file *file)
 {
-    (void)snprintf(path, DRAFT_PATH_SIZE, "%s" DRAFT_SUFFIX, file->path);
+    static const struct loss_file blank;
+    unsigned char flag;
+
+    memcpy(&flag, &file->writes_lost, sizeof(flag));
+    return flag || file->version > LOSS_FILE_VERSION ||
+           (memcmp(file->magic, LOSS_MAGIC, sizeof(file->magic)) != 0 &&
+            memcmp(file->magic, blank.magic, sizeof(file->magic)) != 0);
 }
 
 int fence_file_open(struct fence_file *file, const char *runtime_dir, const char *nqn,
                     uint32_t nsid, size_t size, struct cause *cause)
 {
-    char draft[DRAFT_PATH_SIZE];
-    char suffix[32];
-    int error;
+    struct loss_file *loss;
 
-    (void)snprintf(suffix, sizeof(suffix), ".%" PRIu32 ".fences", nsid);
-    error = boot_file_path(file->path, runtime_dir, nqn, suffix, cause);
-    if (error < 0)
-        return error;
+    if (boot_file_path(file->path, runtime_dir, nqn, phrase(".%u.fences", nsid).text, cause) < 0 ||
+        boot_file_path(file->draft.path, runtime_dir, nqn, phrase(".%u.fences.new", nsid).text,
+                       cause) < 0 ||
+        boot_file_path(file->loss.path, runtime_dir, nqn, phrase(".%u.fences.loss", nsid).text,
+                       cause) < 0)
+        return cause->error;
     /* Doing without is safe: the remote then fences the whole disk. */
-    if (file_read(file->path, FENCE_FILE_MAX, &file->previous, &file->previous_size, cause) < 0) {
-        file->previous = NULL;
-        file->previous_size = 0;
-    }
-    draft_path(file, draft);
-    error = boot_file_map_new(draft, size, &file->memory);
-    if (error < 0)
-        return cause_set(cause, error, "Cannot create %s: %s. Make room in the runtime directory.",
-                         draft, strerror(-error));
-    file->size = size;
+    (void)file_read(file->path, FENCE_FILE_MAX, &file->previous, &file->previous_size, cause);
+    if (boot_file_map_new(&file->draft, size, cause) < 0 ||
+        boot_file_map(&file->loss, sizeof(*loss), cause) < 0)
+        return cause->error;
+    loss = file->loss.memory;
+    loss->writes_lost = holds_loss(loss) || (file->previous_size > FLAG_IN_FENCE_FILE &&
+                                             file->previous[FLAG_IN_FENCE_FILE]);
+    loss->version = LOSS_FILE_VERSION;
+    memcpy(loss->magic, LOSS_MAGIC, sizeof(loss->magic));
+    file->writes_lost = &loss->writes_lost;
     return 0;
 }
 
 int fence_file_publish(struct fence_file *file, struct cause *cause)
 {
-    char draft[DRAFT_PATH_SIZE];
-
-    draft_path(file, draft);
-    if (rename(draft, file->path) < 0)
+    if (rename(file->draft.path, file->path) < 0)
         return cause_set(cause, -errno, "Cannot replace %s: %s. Check the runtime directory.",
                          file->path, strerror(errno));
     free(file->previous);
@@ -59,24 +67,12 @@ int fence_file_publish(struct fence_file *file, struct cause *cause)
     return 0;
 }
 
-int fence_file_discard(const struct fence_file *file, struct cause *cause)
-{
-    if (unlink(file->path) < 0 && errno != ENOENT)
-        return cause_set(cause, -errno, "Cannot remove %s: %s. Check the runtime directory.",
-                         file->path, strerror(errno));
-    return 0;
-}
-
 void fence_file_close(struct fence_file *file)
 {
-    char draft[DRAFT_PATH_SIZE];
-
-    if (file->path[0]) {
-        draft_path(file, draft);
-        (void)unlink(draft);
-    }
-    if (file->memory)
-        munmap(file->memory, file->size);
+    if (file->draft.path[0])
+        (void)unlink(file->draft.path);
+    boot_file_unmap(&file->draft);
+    boot_file_unmap(&file->loss);
     free(file->previous);
     memset(file, 0, sizeof(*file));
 }

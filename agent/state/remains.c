@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include "agent/base/text.h"
+#include "agent/runtime/saved_file.h"
 #include "fabric/base/list.h"
+
+#define TRACKING_FILE_MAX (64 * MIB)
 
 struct reader {
     struct store store;
@@ -38,6 +41,22 @@ int remains_read_metadata(const char *path, struct metadata *ret_metadata, struc
     r = metadata_read(&reader.store, ret_metadata, cause);
     close(reader.fd);
     return r < 0 ? cause_set(cause, r, "%s: %s", path, cause->text) : 0;
+}
+
+struct tracking *remains_read_tracking(const char *path)
+{
+    struct cause cause;
+    char *bytes;
+    size_t size;
+
+    /* Doing without is safe: the copies are then compared. */
+    if (file_read(path, TRACKING_FILE_MAX, &bytes, &size, &cause) < 0)
+        return NULL;
+    if (!tracking_parse(bytes, size)) {
+        free(bytes);
+        return NULL;
+    }
+    return (struct tracking *)bytes;
 }
 
 /* Returns whether there is, or may be, a mirror. */

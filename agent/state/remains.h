@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "agent/mirror/tracking.h"
 #include "agent/state/mirror_record.h"
 
 struct remains {
@@ -17,6 +18,8 @@ struct remains {
 
 /* Like metadata_read(), and -ENOENT also for a missing file. */
 int remains_read_metadata(const char *path, struct metadata *ret_metadata, struct cause *cause);
+/* The tracking file that the last process left, for free(); NULL if nothing usable. */
+struct tracking *remains_read_tracking(const char *path);
 
 /* Visits each directory in `volumes` that has or may have a mirror, until `visit` returns false. */
 int remains_each(const char *volumes, bool (*visit)(void *context, const struct remains *remains),

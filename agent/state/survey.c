@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "agent/block/store_file.h"
-#include "agent/state/tracking_file.h"
+#include "agent/state/remains.h"
 
 const char *site_metadata_path(const struct mirror_site *site, const char *path)
 {
@@ -210,7 +210,7 @@ void survey_mirror(const struct mirror_site *site, struct survey *ret_survey)
         r = follow_record(site, survey);
     else if (r == 0 && record->state == RECORD_UNMIRRORED)
         outrank_old_record(site, survey);
-    survey->past.tracking = tracking_file_read(site->tracking);
+    survey->past.tracking = remains_read_tracking(site->tracking);
     if (r == 0)
         r = check_not_restored(site, survey, has_record);
     survey->refusal.error = r;

@@ -14,7 +14,6 @@
 #include "agent/runtime/saved_file.h"
 #include "agent/state/binding.h"
 #include "agent/state/fence_file.h"
-#include "agent/state/loss_file.h"
 #include "agent/state/overrides.h"
 #include "tests/unit/remove_tree.h"
 
@@ -224,17 +223,17 @@ static void test_fences_are_replaced_only_when_published(void **state)
     assert_int_equal(fence_file_open(&file, root, NQN, 1, 4096, &cause), 0);
     assert_null(file.previous);
     assert_int_equal(fence_file_publish(&file, &cause), 0);
-    memcpy(file.memory, "first", 6);
+    memcpy(file.draft.memory, "first", 6);
     fence_file_close(&file);
 
     for (int attempt = 0; attempt < 2; attempt++) {
         assert_int_equal(fence_file_open(&file, root, NQN, 1, 8192, &cause), 0);
         assert_int_equal(file.previous_size, 4096);
         assert_string_equal(file.previous, "first");
-        assert_string_equal(file.memory, "");
-        memcpy(file.memory, "draft", 6);
+        assert_string_equal(file.draft.memory, "");
+        memcpy(file.draft.memory, "draft", 6);
         if (attempt == 1)
-            assert_int_equal(fence_file_discard(&file, &cause), 0);
+            assert_int_equal(boot_file_remove(file.path, &cause), 0);
         fence_file_close(&file);
     }
     assert_int_equal(fence_file_open(&file, root, NQN, 1, 4096, &cause), 0);
@@ -249,16 +248,10 @@ static void test_fences_are_replaced_only_when_published(void **state)
 /* Starts as a daemon does. Returns whether a loss was inherited, and leaves `lost` for the next. */
 static bool inherits_loss(struct fence_file *fences, bool lost)
 {
-    struct loss_file *loss;
-    bool inherited;
-
     fence_file_close(fences);
     assert_int_equal(fence_file_open(fences, root, NQN, 3, 4096, &cause), 0);
-    assert_int_equal(loss_file_open(fences, &loss, &cause), 0);
     assert_int_equal(fence_file_publish(fences, &cause), 0);
-    inherited = atomic_exchange(&loss->writes_lost, lost);
-    loss_file_close(loss);
-    return inherited;
+    return atomic_exchange(fences->writes_lost, lost);
 }
 
 static void test_a_loss_outlives_the_process(void **state)
@@ -271,7 +264,7 @@ static void test_a_loss_outlives_the_process(void **state)
     assert_true(inherits_loss(&fences, false));
     assert_false(inherits_loss(&fences, false));
 
-    ((char *)fences.memory)[32] = 1; /* as 0.1.0 leaves it */
+    ((char *)fences.draft.memory)[32] = 1; /* as 0.1.0 leaves it */
     assert_true(inherits_loss(&fences, false));
     assert_false(inherits_loss(&fences, false));
 

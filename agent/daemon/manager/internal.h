@@ -4,9 +4,9 @@
 #include "agent/config/config.h"
 #include "agent/daemon/manager/manager.h"
 #include "agent/mirror/mirror.h"
+#include "agent/runtime/boot_file.h"
 #include "agent/state/saver.h"
 #include "agent/state/survey.h"
-#include "agent/state/tracking_file.h"
 
 enum manager_state {
     MANAGER_UNBOUND,    /* the namespace is not known yet */
@@ -47,7 +47,7 @@ struct mirror_manager {
     struct cause refusal;
     struct cause disk_problem;
     struct mirror_host host;
-    struct tracking_file tracking;
+    struct boot_file tracking;
     uint8_t disk_held_in[BOOT_ID_SIZE]; /* the boot in which nvpath last had the disk */
     bool disk_was_taken;                /* someone else has had it open since */
     uint64_t held_until; /* how long a disk that is in use at the start is waited for */

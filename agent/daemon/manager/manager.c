@@ -87,7 +87,7 @@ void manager_mark_retired(struct mirror_manager *manager)
 {
     manager->record.state = RECORD_RETIRED;
     manager->record.exported = true;
-    tracking_file_unmap(&manager->tracking);
+    boot_file_unmap(&manager->tracking);
     (void)unlink(manager->tracking.path);
     manager_set_state(manager, MANAGER_UNMIRRORED);
 }
@@ -202,7 +202,7 @@ static void close_saver(void *context)
 static void close_disks(struct mirror_manager *manager)
 {
     if (volume_is_idle(manager->volume))
-        tracking_file_unmap(&manager->tracking);
+        boot_file_unmap(&manager->tracking);
     if ((manager->disk || manager->store) && volume_is_idle(manager->volume))
         manager_release(manager, manager->disk, manager->store, close_saver, manager);
     else

@@ -5,7 +5,6 @@
 #include <systemd/sd-id128.h>
 
 #include "agent/daemon/manager/internal.h"
-#include "agent/runtime/boot_file.h"
 #include "agent/runtime/log.h"
 
 /* The kernel holds a killed daemon's disk until its last I/O has ended. */
@@ -190,8 +189,8 @@ static void look_done(struct task *task)
 static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory,
                         struct cause *cause)
 {
-    struct tracking_file *file = &container_of(host, struct mirror_manager, host)->tracking;
-    int error = tracking_file_map(file, size, cause);
+    struct boot_file *file = &container_of(host, struct mirror_manager, host)->tracking;
+    int error = boot_file_map_new(file, size, cause);
 
     if (!error)
         *ret_memory = file->memory;
