@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 
 #include "agent/daemon/service_private.h"
+#include "agent/runtime/directories.h"
 #include "agent/runtime/log.h"
+#include "agent/runtime/saved_file.h"
 
 /* While pages are being faulted in, no other thread can map memory or start a thread. */
 #define FAULT_IN_STEP (2 * MIB)
@@ -13,15 +15,17 @@
 static int load_overrides(struct overrides *overrides, struct service_job *work)
 {
     const char *directory = work->binding.directory;
+    char path[PATH_MAX];
     struct cause why;
 
     if (overrides_read(directory, overrides, &why) == 0)
         return 0;
-    if (overrides_set_aside(directory, &work->cause) < 0)
+    if (join_path(path, directory, OVERRIDES_FILE, &work->cause) < 0 ||
+        file_set_aside(path, &work->cause) < 0)
         return work->cause.error;
     log_event(LOG_EVENT_PROBLEM, work->name, NULL,
               "Drains and priorities that were set by hand are lost; set them again. Their file "
-              "is kept as " OVERRIDES_ASIDE ": %s",
+              "is kept as " OVERRIDES_FILE SET_ASIDE_SUFFIX ": %s",
               why.text);
     return 0;
 }

@@ -126,3 +126,26 @@ int file_read_json(const char *path, int newest, json_object **ret_object, struc
                      "it from a backup",
                      path);
 }
+
+int file_decode_json(const char *path, int newest, json_decode_fn *decode, void *into,
+                     struct cause *cause)
+{
+    json_object *object = NULL;
+    int error = file_read_json(path, newest, &object, cause);
+
+    if (error == 0 && !decode(object, into))
+        error = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
+    json_object_put(object);
+    return error;
+}
+
+int file_set_aside(const char *path, struct cause *cause)
+{
+    char aside[PATH_MAX + sizeof(SET_ASIDE_SUFFIX)];
+
+    snprintf(aside, sizeof(aside), "%s" SET_ASIDE_SUFFIX, path);
+    if (rename(path, aside) < 0)
+        return cause_set(cause, -errno,
+                         "Cannot rename the unreadable %s: %m. Check its filesystem.", path);
+    return 0;
+}

@@ -68,8 +68,9 @@ static bool disk_is_plausible(const struct remote_disk *disk)
            disk->max_discard % block == 0;
 }
 
-static bool decode(json_object *object, struct binding *binding)
+static bool decode(json_object *object, void *into)
 {
+    struct binding *binding = into;
     struct remote_disk *disk = &binding->disk;
 
     return field_text(object, "nqn", binding->nqn, sizeof(binding->nqn)) &&
@@ -154,17 +155,10 @@ int binding_write(const struct binding *binding, struct cause *cause)
 static int binding_read(struct binding *binding, struct cause *cause)
 {
     char path[PATH_MAX];
-    json_object *object = NULL;
-    int error = join_path(path, binding->directory, BINDING_FILE, cause);
 
-    if (error == 0)
-        error = file_read_json(path, BINDING_VERSION, &object, cause);
-    if (error < 0)
-        return error;
-    if (!decode(object, binding))
-        error = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
-    json_object_put(object);
-    return error;
+    if (join_path(path, binding->directory, BINDING_FILE, cause) < 0)
+        return cause->error;
+    return file_decode_json(path, BINDING_VERSION, decode, binding, cause);
 }
 
 /* An identifier may have been added since the directory was named, so try each. */

@@ -1,8 +1,5 @@
 #include "agent/state/mirror_record.h"
 
-#include <errno.h>
-#include <string.h>
-
 #include "agent/base/fields.h"
 #include "agent/runtime/saved_file.h"
 
@@ -47,12 +44,8 @@ json_object *record_to_json(const struct mirror_record *record)
 
 static bool parse_state(json_object *object, struct mirror_record *record)
 {
-    char name[16];
-
-    if (!field_text(object, "state", name, sizeof(name)))
-        return false;
     for (unsigned state = 0; state < RECORD_STATES; state++) {
-        if (strcmp(name, state_names[state]) == 0) {
+        if (member_is(object, "state", state_names[state])) {
             record->state = state;
             return true;
         }
@@ -81,29 +74,30 @@ static bool parse_verify(json_object *object, struct verify_record *verify)
                        field_flag(object, "repaired", &verify->repaired));
 }
 
+static bool decode(json_object *object, void *into)
+{
+    struct mirror_record *record = into;
+    bool from_local;
+
+    if (!field_flag(object, "from_local", &from_local))
+        return false;
+    record->source = from_local ? SIDE_LOCAL : SIDE_REMOTE;
+    return parse_state(object, record) && parse_geometry(object, record) &&
+           field_flag(object, "exported", &record->exported) &&
+           field_text(object, "disk", record->disk, sizeof(record->disk)) &&
+           field_text(object, "disk_id", record->disk_id, sizeof(record->disk_id)) &&
+           field_text(object, "metadata", record->metadata, sizeof(record->metadata)) &&
+           parse_verify(get_member(object, "last_verify"), &record->verify);
+}
+
 int record_read(const char *path, struct mirror_record *ret_record, struct cause *cause)
 {
     struct mirror_record record = {0};
-    json_object *object;
-    bool from_local = false;
-    bool valid;
-    int r = file_read_json(path, RECORD_VERSION, &object, cause);
+    int r = file_decode_json(path, RECORD_VERSION, decode, &record, cause);
 
-    if (r < 0)
-        return r;
-    valid = parse_state(object, &record) && parse_geometry(object, &record) &&
-            field_flag(object, "exported", &record.exported) &&
-            field_flag(object, "from_local", &from_local) &&
-            field_text(object, "disk", record.disk, sizeof(record.disk)) &&
-            field_text(object, "disk_id", record.disk_id, sizeof(record.disk_id)) &&
-            field_text(object, "metadata", record.metadata, sizeof(record.metadata)) &&
-            parse_verify(json_object_object_get(object, "last_verify"), &record.verify);
-    json_object_put(object);
-    if (!valid)
-        return cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
-    record.source = from_local ? SIDE_LOCAL : SIDE_REMOTE;
-    *ret_record = record;
-    return 0;
+    if (r == 0)
+        *ret_record = record;
+    return r;
 }
 
 void record_undo_start(struct mirror_record *record)

@@ -1,7 +1,6 @@
 #include "agent/state/overrides.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "agent/base/fields.h"
@@ -18,18 +17,15 @@ static bool decode_one(json_object *object, struct override *override)
            override->priority <= PATH_PRIORITY_MAX;
 }
 
-static bool decode(json_object *object, struct overrides *overrides)
+static bool decode(json_object *object, void *into)
 {
-    json_object *paths = json_object_object_get(object, "paths");
-    size_t count;
+    struct overrides *overrides = into;
+    size_t count = get_count(object, "paths");
 
-    if (!json_object_is_type(paths, json_type_array))
-        return false;
-    count = json_object_array_length(paths);
-    if (count > ARRAY_SIZE(overrides->items))
+    if (!field_of_type(object, "paths", json_type_array) || count > ARRAY_SIZE(overrides->items))
         return false;
     for (size_t i = 0; i < count; i++) {
-        if (!decode_one(json_object_array_get_idx(paths, i), &overrides->items[i]))
+        if (!decode_one(get_item(object, "paths", i), &overrides->items[i]))
             return false;
     }
     overrides->count = count;
@@ -39,32 +35,12 @@ static bool decode(json_object *object, struct overrides *overrides)
 int overrides_read(const char *directory, struct overrides *ret_overrides, struct cause *cause)
 {
     char path[PATH_MAX];
-    json_object *object = NULL;
     int error = join_path(path, directory, OVERRIDES_FILE, cause);
 
     ret_overrides->count = 0;
     if (error == 0)
-        error = file_read_json(path, OVERRIDES_VERSION, &object, cause);
-    if (error < 0)
-        return error == -ENOENT ? 0 : error;
-    if (!decode(object, ret_overrides))
-        error = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
-    json_object_put(object);
-    return error;
-}
-
-int overrides_set_aside(const char *directory, struct cause *cause)
-{
-    char path[PATH_MAX];
-    char aside[PATH_MAX];
-
-    if (join_path(path, directory, OVERRIDES_FILE, cause) < 0 ||
-        join_path(aside, directory, OVERRIDES_ASIDE, cause) < 0)
-        return cause->error;
-    if (rename(path, aside) < 0)
-        return cause_set(cause, -errno,
-                         "Cannot rename the unreadable %s: %m. Check its filesystem.", path);
-    return 0;
+        error = file_decode_json(path, OVERRIDES_VERSION, decode, ret_overrides, cause);
+    return error == -ENOENT ? 0 : error;
 }
 
 json_object *overrides_encode(const struct overrides *overrides)

@@ -9,7 +9,6 @@
 #include "fabric/multipath/remote.h"
 
 #define OVERRIDES_FILE "paths.json"
-#define OVERRIDES_ASIDE OVERRIDES_FILE ".unreadable"
 #define OVERRIDES_VERSION 1
 #define OVERRIDES_MAX (2 * REMOTE_PATHS_MAX)
 
@@ -28,8 +27,6 @@ struct overrides {
 
 /* Blocks. A missing file gives none. */
 int overrides_read(const char *directory, struct overrides *ret_overrides, struct cause *cause);
-/* Blocks. Moves an unreadable file out of the way. */
-int overrides_set_aside(const char *directory, struct cause *cause);
 json_object *overrides_encode(const struct overrides *overrides);
 
 /* Never NULL: a path without an override gets one that changes nothing. */

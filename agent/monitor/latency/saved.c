@@ -7,43 +7,28 @@
 #include "agent/monitor/latency/internal.h"
 
 #define DECISIONS_VERSION 1
-#define SET_ASIDE ".unreadable"
 #define MAINTENANCE_SECONDS_MAX (NEVER / SEC / 2)
 
-static int read_baseline(struct latency_monitor *latmon, const char *path, struct cause *cause)
+static bool decode_baseline(json_object *object, void *into)
 {
-    json_object *object;
-    int r = file_read_json(path, BASELINE_VERSION, &object, cause);
+    struct latency_monitor *latmon = into;
 
-    if (r < 0)
-        return r;
-    if (!baseline_from_json(object, &latmon->loading.learned, &latmon->loading.learner))
-        r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
-    json_object_put(object);
-    return r;
+    return baseline_from_json(object, &latmon->loading.learned, &latmon->loading.learner);
 }
 
-static int read_decisions(struct latency_monitor *latmon, const char *path, struct cause *cause)
+static bool decode_decisions(json_object *object, void *into)
 {
-    json_object *decisions;
-    json_object *object;
-    int r = file_read_json(path, DECISIONS_VERSION, &object, cause);
+    struct latency_monitor *latmon = into;
+    size_t count = get_count(object, "decisions");
 
-    if (r < 0)
-        return r;
-    decisions = field_of_type(object, "decisions", json_type_array);
-    if (decisions && field_number(object, "maintenance_end", &latmon->loading.maintenance_end)) {
-        /* An empty array has no such item. */
-        latmon->loading.last_rollback =
-            summarise_rollback(get_item(object, "decisions", get_count(object, "decisions") - 1));
-        for (size_t i = 0; i < json_object_array_length(decisions); i++)
-            json_object_array_add(latmon->decisions,
-                                  json_pack(json_object_array_get_idx(decisions, i)));
-    } else {
-        r = cause_set(cause, -EBADMSG, "%s is damaged: a member is missing or invalid", path);
-    }
-    json_object_put(object);
-    return r;
+    if (!field_of_type(object, "decisions", json_type_array) ||
+        !field_number(object, "maintenance_end", &latmon->loading.maintenance_end))
+        return false;
+    /* An empty array has no such item. */
+    latmon->loading.last_rollback = summarise_rollback(get_item(object, "decisions", count - 1));
+    for (size_t i = 0; i < count; i++)
+        json_object_array_add(latmon->decisions, json_pack(get_item(object, "decisions", i)));
+    return true;
 }
 
 static int read_history(struct latency_monitor *latmon, const char *path, struct cause *cause)
@@ -62,11 +47,12 @@ static int read_history(struct latency_monitor *latmon, const char *path, struct
 
 static const struct {
     const char *name;
-    int (*read)(struct latency_monitor *latmon, const char *path, struct cause *cause);
+    int version;
+    json_decode_fn *decode; /* NULL for the history */
 } files[LATMON_FILES] = {
-    [FILE_BASELINE] = {"baseline.json", read_baseline},
-    [FILE_DECISIONS] = {"decisions.json", read_decisions},
-    [FILE_HISTORY] = {"history.bin", read_history},
+    [FILE_BASELINE] = {"baseline.json", BASELINE_VERSION, decode_baseline},
+    [FILE_DECISIONS] = {"decisions.json", DECISIONS_VERSION, decode_decisions},
+    [FILE_HISTORY] = {"history.bin", HISTORY_VERSION, NULL},
 };
 
 /* Nothing else touches the history and the decisions before the latency monitor is watching. */
@@ -77,14 +63,13 @@ static void load_work(struct job *job)
     for (unsigned file = 0; file < LATMON_FILES; file++) {
         const char *path = latmon->loading.paths[file];
         struct cause *problem = &latmon->loading.problems[file];
-        char aside[PATH_MAX + sizeof(SET_ASIDE)];
-        int r = files[file].read(latmon, path, problem);
+        struct cause ignored;
+        int r = files[file].decode ? file_decode_json(path, files[file].version, files[file].decode,
+                                                      latmon, problem)
+                                   : read_history(latmon, path, problem);
 
         problem->error = r == -ENOENT ? 0 : r;
-        if (!problem->error)
-            continue;
-        snprintf(aside, sizeof(aside), "%s" SET_ASIDE, path);
-        if (rename(path, aside) < 0)
+        if (problem->error && file_set_aside(path, &ignored) < 0)
             latmon->loading.paths[file][0] = '\0';
     }
 }
@@ -99,7 +84,7 @@ static void open_saver(struct latency_monitor *latmon, enum latmon_file file)
     if (problem->error)
         log_event(LOG_EVENT_PROBLEM, latmon->name, NULL, "%s. Starting without it; %s",
                   problem->text,
-                  *path ? "it is kept with the suffix " SET_ASIDE
+                  *path ? "it is kept with the suffix " SET_ASIDE_SUFFIX
                         : "it cannot be moved, so it is left alone and not saved");
 }
 
