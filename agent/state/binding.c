@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/text.h"
 #include "agent/runtime/directories.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
@@ -19,25 +20,20 @@
 #define IDENTIFIER_MAX 16
 #define ONE_BLOCK 1024 /* the smallest that a filesystem allocates */
 
-static const char hex_digits[] = "0123456789abcdef";
-
 static void put_hex(json_object *object, const char *name, const uint8_t *bytes, size_t size)
 {
     char text[2 * IDENTIFIER_MAX + 1] = "";
 
-    for (size_t i = 0; i < size; i++) {
-        text[2 * i] = hex_digits[bytes[i] >> 4];
-        text[2 * i + 1] = hex_digits[bytes[i] & 0xf];
-    }
+    for (size_t i = 0; i < size; i++)
+        text_append(text, sizeof(text), "%02x", bytes[i]);
     field_add_text(object, name, text);
 }
 
 static bool get_hex(json_object *object, const char *name, uint8_t *bytes, size_t size)
 {
-    char text[2 * IDENTIFIER_MAX + 1];
+    const char *text = get_text(object, name);
 
-    if (!field_text(object, name, text, sizeof(text)) || strlen(text) != 2 * size ||
-        strspn(text, hex_digits) != 2 * size)
+    if (strlen(text) != 2 * size || strspn(text, "0123456789abcdef") != 2 * size)
         return false;
     for (size_t i = 0; i < size; i++) {
         char pair[] = {text[2 * i], text[2 * i + 1], '\0'};
@@ -181,7 +177,6 @@ struct search {
     const char *nqn; /* by address... */
     uint32_t nsid;
     const struct remote_disk *disk; /* ...or by identity */
-    int (*take)(struct search *search, const struct binding *binding, struct cause *cause);
     struct binding *found;
     unsigned matches;
     struct cause unreadable; /* a binding that may be anybody's */
@@ -192,6 +187,21 @@ static bool is_wanted(const struct search *search, const struct binding *binding
     if (search->disk)
         return namespace_id_matches(&binding->disk.id, &search->disk->id);
     return binding->nsid == search->nsid && strcmp(binding->nqn, search->nqn) == 0;
+}
+
+static int take(struct search *search, const struct binding *binding, struct cause *cause)
+{
+    if (search->matches++ == 0) {
+        *search->found = *binding;
+        return 0;
+    }
+    if (search->disk)
+        return cause_set(cause, -EEXIST,
+                         "Both %s and %s hold this disk's state. Keep copies of such a directory "
+                         "outside the state directory.",
+                         search->found->directory, binding->directory);
+    return cause_set(cause, -ENOTUNIQ, "Both %s and %s claim this volume.",
+                     search->found->directory, binding->directory);
 }
 
 static int consider(struct search *search, const char *volumes, const char *name,
@@ -220,37 +230,7 @@ static int consider(struct search *search, const char *volumes, const char *name
                                 binding.directory)
                     : 0;
     }
-    return search->take(search, &binding, cause);
-}
-
-static int take_only(struct search *search, const struct binding *binding, struct cause *cause)
-{
-    if (search->matches++ == 0) {
-        *search->found = *binding;
-        return 0;
-    }
-    if (search->disk)
-        return cause_set(cause, -EEXIST,
-                         "Both %s and %s hold this disk's state. Keep copies of such a directory "
-                         "outside the state directory.",
-                         search->found->directory, binding->directory);
-    return cause_set(cause, -ENOTUNIQ, "Both %s and %s claim this volume.",
-                     search->found->directory, binding->directory);
-}
-
-static int release(struct search *search, const struct binding *binding, struct cause *cause)
-{
-    char path[PATH_MAX];
-    int error = join_path(path, binding->directory, BINDING_FILE, cause);
-
-    if (error < 0)
-        return error;
-    search->matches++;
-    error = unlink(path) < 0 ? -errno : sync_parent_directory(path);
-    if (error < 0)
-        return cause_set(cause, error, "Cannot release %s: %s. Check its filesystem.", path,
-                         strerror(-error));
-    return 0;
+    return take(search, &binding, cause);
 }
 
 static int scan(const char *state_dir, struct search *search, struct cause *cause)
@@ -277,7 +257,7 @@ static int scan(const char *state_dir, struct search *search, struct cause *caus
 int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,
                             struct binding *ret_binding, struct cause *cause)
 {
-    struct search search = {.nqn = nqn, .nsid = nsid, .take = take_only, .found = ret_binding};
+    struct search search = {.nqn = nqn, .nsid = nsid, .found = ret_binding};
 
     return scan(state_dir, &search, cause);
 }
@@ -285,7 +265,7 @@ int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsi
 int binding_find_by_identity(const char *state_dir, const struct remote_disk *disk,
                              struct binding *ret_binding, struct cause *cause)
 {
-    struct search search = {.nqn = "", .disk = disk, .take = take_only, .found = ret_binding};
+    struct search search = {.disk = disk, .found = ret_binding};
     int error = scan(state_dir, &search, cause);
 
     /* It may be this volume's binding, and this another disk at the same address. */
@@ -299,9 +279,20 @@ int binding_find_by_identity(const char *state_dir, const struct remote_disk *di
 
 int binding_release(const char *state_dir, const char *nqn, uint32_t nsid, struct cause *cause)
 {
-    struct search search = {.nqn = nqn, .nsid = nsid, .take = release};
-    int error = scan(state_dir, &search, cause);
+    struct binding binding;
+    char path[PATH_MAX];
+    int error;
 
+    /* Of several, it gives the first. */
+    while ((error = binding_find_by_address(state_dir, nqn, nsid, &binding, cause)) == 0 ||
+           error == -ENOTUNIQ) {
+        if (join_path(path, binding.directory, BINDING_FILE, cause) < 0)
+            return cause->error;
+        error = unlink(path) < 0 ? -errno : sync_parent_directory(path);
+        if (error < 0)
+            return cause_set(cause, error, "Cannot release %s: %s. Check its filesystem.", path,
+                             strerror(-error));
+    }
     return error == -ENOENT ? 0 : error;
 }
 
