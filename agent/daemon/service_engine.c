@@ -78,11 +78,6 @@ static void on_volume_event(void *context, enum volume_event event, const char *
     service_poke(service);
 }
 
-static void on_offer_changed(void *context)
-{
-    service_poke(context);
-}
-
 static json_object *describe_paths(void *context)
 {
     return paths_evidence(context);
@@ -147,14 +142,14 @@ static int create_volume(struct service *service)
 
 static int create_manager(struct service *service)
 {
-    static const struct manager_events events = {on_offer_changed, service_device_use};
     const struct manager_params params = {
         .loops = service->site->fabric.loops,
         .volume = service->volume,
         .remote = service->remote,
         .config = &service->config,
         .runtime_dir = service->site->runtime_dir,
-        .events = &events,
+        .changed = &service->advance,
+        .device_use = service_device_use,
         .context = service,
     };
 

@@ -28,9 +28,11 @@ static struct volume_config config;
 static struct remote_disk remote;
 static enum device_use use;
 
-static void changed(void *context)
+static struct task announcement;
+
+static void changed(struct task *task)
 {
-    (void)context;
+    (void)task;
 }
 
 static enum device_use device_use(void *context)
@@ -53,21 +55,25 @@ static void stop(void)
         return;
     task_init(&task, closed);
     manager_close(manager, &task);
+    loop_cancel(fake.loops.control, &announcement);
     fake_run(0);
     assert_null(manager);
 }
 
 static void restart(void)
 {
-    static const struct manager_events events = {changed, device_use};
-    struct manager_params params = {
-        .loops = &fake.loops, .config = &config, .runtime_dir = ".", .events = &events};
+    struct manager_params params = {.loops = &fake.loops,
+                                    .config = &config,
+                                    .runtime_dir = ".",
+                                    .changed = &announcement,
+                                    .device_use = device_use};
     struct phrase directory = phrase("volumes/%u", remote.id.uuid[0]);
 
     stop();
     fake_start();
     (void)mkdir("volumes", 0700);
     (void)mkdir(directory.text, 0700);
+    task_init(&announcement, changed);
     assert_int_equal(manager_create(&params, &manager), 0);
     manager_open(manager, directory.text, &remote);
     fake_run(0);

@@ -24,11 +24,13 @@ static bool withheld;
 static uint8_t namespace_number;
 static uint32_t remote_block_size;
 
-static void changed(void *context)
+static struct task announcement;
+
+static void changed(struct task *task)
 {
     struct offer offer;
 
-    (void)context;
+    (void)task;
     manager_offer(manager, &offer);
     withheld |= offer.state == OFFER_PENDING;
 }
@@ -41,15 +43,18 @@ static enum device_use device_use(void *context)
 
 static void start(char *mirror)
 {
-    static const struct manager_events events = {changed, device_use};
-    struct manager_params params = {
-        .loops = &fake.loops, .config = &config, .runtime_dir = ".", .events = &events};
+    struct manager_params params = {.loops = &fake.loops,
+                                    .config = &config,
+                                    .runtime_dir = ".",
+                                    .changed = &announcement,
+                                    .device_use = device_use};
     struct remote_disk disk = {
         .id.uuid = {namespace_number}, .size = REMOTE_SIZE, .block_size = remote_block_size};
 
     fake_start();
     config.mirror = mirror;
     use = DEVICE_ABSENT;
+    task_init(&announcement, changed);
     assert_int_equal(manager_create(&params, &manager), 0);
     manager_open(manager, ".", &disk);
     fake_run(0);
@@ -67,6 +72,7 @@ static void stop(void)
 
     task_init(&task, closed);
     manager_close(manager, &task);
+    loop_cancel(fake.loops.control, &announcement);
     fake_run(0);
     assert_null(manager);
 }

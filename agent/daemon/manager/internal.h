@@ -31,7 +31,8 @@ struct mirror_manager {
     struct loop *control;
     struct volume *volume;
     struct remote *remote;
-    const struct manager_events *events;
+    struct task *changed;
+    enum device_use (*device_use)(void *context);
     void *context;
     char name[VOLUME_NAME_SIZE];
     struct mirror_site site;
@@ -54,7 +55,6 @@ struct mirror_manager {
     bool served;         /* the engine's mirror has been ready */
 
     struct timer look_timer;
-    struct task announce;
     struct {
         struct call *call;
         manager_handler_fn *handler;

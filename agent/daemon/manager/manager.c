@@ -14,14 +14,7 @@
 void manager_announce(struct mirror_manager *manager)
 {
     if (!manager->stopping)
-        loop_defer(manager->control, &manager->announce);
-}
-
-static void announce(struct task *task)
-{
-    struct mirror_manager *manager = container_of(task, struct mirror_manager, announce);
-
-    manager->events->changed(manager->context);
+        loop_defer(manager->control, manager->changed);
 }
 
 void manager_set_state(struct mirror_manager *manager, enum manager_state state)
@@ -51,7 +44,7 @@ void manager_refuse(struct mirror_manager *manager, const struct cause *why)
 
 enum device_use manager_device_use(const struct mirror_manager *manager)
 {
-    return manager->stopping ? DEVICE_IN_USE : manager->events->device_use(manager->context);
+    return manager->stopping ? DEVICE_IN_USE : manager->device_use(manager->context);
 }
 
 void manager_require_size(struct mirror_manager *manager)
@@ -286,11 +279,11 @@ int manager_create(const struct manager_params *params, struct mirror_manager **
     manager->site.runtime_dir = params->runtime_dir;
     manager->volume = params->volume;
     manager->remote = params->remote;
-    manager->events = params->events;
+    manager->changed = params->changed;
+    manager->device_use = params->device_use;
     manager->context = params->context;
     timer_init(&manager->look_timer, look_timer_fired);
     timer_init(&manager->waiting.deadline, waited_too_long);
-    task_init(&manager->announce, announce);
     task_init(&manager->saver_closed, free_manager);
     manager_configure(manager, params->config);
     *ret_manager = manager;
@@ -316,7 +309,6 @@ void manager_stop(struct mirror_manager *manager)
 {
     manager->stopping = true;
     timer_stop(&manager->look_timer);
-    loop_cancel(manager->control, &manager->announce);
     if (manager->waiting.call)
         call_fail(take_waiting(manager), "the volume is stopping");
 }

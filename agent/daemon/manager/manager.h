@@ -1,8 +1,7 @@
 /*
  * Everything about a volume's mirror above the engine: which disk and metadata it uses, whether
  * the volume may be exported, and the `mirror` commands. Every volume has a mirror manager, with or
- * without `mirror =`, because state outranks configuration. Control loop only; no event runs from
- * inside a call.
+ * without `mirror =`, because state outranks configuration. Control loop only.
  */
 #pragma once
 
@@ -20,20 +19,14 @@ enum device_use {
     DEVICE_IN_USE, /* also a device that an earlier process left paused, and when in doubt */
 };
 
-struct manager_events {
-    /* manager_offer() may have changed. */
-    void (*changed)(void *context);
-    /* Must not block. */
-    enum device_use (*device_use)(void *context);
-};
-
 struct manager_params {
     const struct loops *loops;
     struct volume *volume;
     struct remote *remote;
     const struct volume_config *config; /* what is needed of it is copied */
     const char *runtime_dir;            /* outlives the mirror manager */
-    const struct manager_events *events;
+    struct task *changed;               /* deferred whenever manager_offer() may have changed */
+    enum device_use (*device_use)(void *context); /* must not block */
     void *context;
 };
 
@@ -60,7 +53,7 @@ int manager_create(const struct manager_params *params, struct mirror_manager **
 void manager_open(struct mirror_manager *manager, const char *directory,
                   const struct remote_disk *disk);
 void manager_configure(struct mirror_manager *manager, const struct volume_config *config);
-/* Call it right before volume_stop(). Nothing new starts, and no event follows. */
+/* Call it right before volume_stop(). Nothing new starts, and `changed` is deferred no more. */
 void manager_stop(struct mirror_manager *manager);
 /*
  * After the volume's and the remote's `stopped`. Closes the disk unless I/O hangs on it, frees the
