@@ -88,8 +88,7 @@ static void batch_written(struct task *task)
     advance(saver);
 }
 
-static void queue_contents(struct saver *saver, void *data, size_t size, saved_fn *done,
-                           void *context)
+void saver_save(struct saver *saver, void *data, size_t size, saved_fn *done, void *context)
 {
     struct waiter *waiter = done ? malloc(sizeof(*waiter)) : NULL;
     struct cause cause;
@@ -107,15 +106,6 @@ static void queue_contents(struct saver *saver, void *data, size_t size, saved_f
         cause_set(&cause, -ENOMEM, "cannot confirm that a file was saved: out of memory");
         done(context, &cause);
     }
-}
-
-void saver_save(struct saver *saver, const void *data, size_t size, saved_fn *done, void *context)
-{
-    void *copy = malloc(size + 1);
-
-    if (copy && size > 0)
-        memcpy(copy, data, size);
-    queue_contents(saver, copy, size, done, context);
 }
 
 void saver_save_json(struct saver *saver, json_object *object, int version, saved_fn *done,
@@ -139,7 +129,7 @@ void saver_save_json(struct saver *saver, json_object *object, int version, save
     if (line)
         *(char *)mempcpy(line, text, size - 1) = '\n';
     json_object_put(object);
-    queue_contents(saver, line, size, done, context);
+    saver_save(saver, line, size, done, context);
 }
 
 void saver_close(struct saver *saver, struct task *closed)

@@ -12,8 +12,8 @@ struct saver;
 typedef void saved_fn(void *context, const struct cause *cause);
 
 struct saver *saver_create(struct loop *control, const char *path);
-/* Copies the data. `done` may be NULL; a failure is logged either way. */
-void saver_save(struct saver *saver, const void *data, size_t size, saved_fn *done, void *context);
+/* Takes `data`, for free(). `done` may be NULL; a failure is logged either way. */
+void saver_save(struct saver *saver, void *data, size_t size, saved_fn *done, void *context);
 /* Takes `object`, and stamps it with `version`. */
 void saver_save_json(struct saver *saver, json_object *object, int version, saved_fn *done,
                      void *context);

@@ -1,10 +1,4 @@
-/*
- * The stored history: "nvphist\n", then the version and the CRC32C of the rest as little-endian
- * 32-bit numbers. The rest is LEB128 numbers: the count of periods, and for each, oldest first, its
- * start, peak IOPS and tallies, and for each source the lowest and highest minute, the drift, and
- * the histograms of reads and of writes. A histogram is its sum, the count of buckets in use, and
- * the index and count of each of those.
- */
+/* history.bin, as docs/formats.md lays it out. */
 #pragma once
 
 #include <stddef.h>

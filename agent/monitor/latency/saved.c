@@ -147,8 +147,6 @@ void latmon_save_history(struct latency_monitor *latmon)
     char *data;
 
     latmon->unsaved_time = 0;
-    if (!latmon->savers[FILE_HISTORY] || history_encode(&latmon->history, &data, &size) < 0)
-        return;
-    saver_save(latmon->savers[FILE_HISTORY], data, size, NULL, NULL);
-    free(data);
+    if (latmon->savers[FILE_HISTORY] && history_encode(&latmon->history, &data, &size) == 0)
+        saver_save(latmon->savers[FILE_HISTORY], data, size, NULL, NULL);
 }
