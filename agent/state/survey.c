@@ -77,18 +77,17 @@ static void close_store(struct survey *survey)
 static int load(const struct mirror_site *site, const char *path, struct survey *survey,
                 struct cause *cause)
 {
-    struct cause why;
-    int r = store_file_open(path, 0, NULL, &survey->store, &why);
+    int r = store_file_open(path, 0, NULL, &survey->store, cause);
 
     if (r == -ENOENT)
         return cause_set(cause, -ENODEV, "the mirror's metadata %s is missing", path);
     if (r < 0)
-        return cause_set(cause, r, "%s", why.text);
-    r = metadata_read(survey->store, &survey->metadata, &why);
+        return r;
+    r = metadata_read(survey->store, &survey->metadata, cause);
     if (r == -ENOENT)
         cause_set(cause, r, "the mirror's metadata %s is blank", path);
     else if (r < 0)
-        cause_set(cause, r, "%s: %s", path, why.text);
+        cause_set(cause, r, "%s: %s", path, cause->text);
     else if (!namespace_id_matches(&survey->metadata.binding.remote_id, &site->remote_id))
         r = cause_set(cause, -EMEDIUMTYPE, "the metadata %s belongs to another namespace", path);
     if (r < 0)

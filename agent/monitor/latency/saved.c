@@ -33,16 +33,15 @@ static bool decode_decisions(json_object *object, void *into)
 
 static int read_history(struct latency_monitor *latmon, const char *path, struct cause *cause)
 {
-    struct cause why;
     size_t size;
     char *data;
     int r = file_read(path, HISTORY_FILE_MAX, &data, &size, cause);
 
     if (r < 0)
         return r;
-    r = history_decode(data, size, &latmon->history, &why);
+    r = history_decode(data, size, &latmon->history, cause);
     free(data);
-    return r < 0 ? cause_set(cause, r, "cannot use %s: %s", path, why.text) : 0;
+    return r < 0 ? cause_set(cause, r, "cannot use %s: %s", path, cause->text) : 0;
 }
 
 static const struct {
