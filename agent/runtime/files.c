@@ -69,6 +69,35 @@ int read_line(char *line, size_t size, const char *path_format, ...)
     return line[0] ? 0 : -ENODATA;
 }
 
+long read_number(const char *path_format, ...)
+{
+    char path[PATH_MAX], text[64];
+    va_list arguments;
+    unsigned number;
+
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof(path), path_format, arguments);
+    va_end(arguments);
+    read_line(text, sizeof(text), "%s", path);
+    return parse_numbered(text, "", &number) ? (long)number : ABSENT;
+}
+
+bool read_field(char *value, size_t size, const char *label, const char *path)
+{
+    FILE *file = fopen(path, "re");
+    char line[4096];
+    bool found = false;
+
+    if (!file)
+        return false;
+    while (!found && fgets(line, sizeof(line), file)) {
+        if (strncmp(line, label, strlen(label)) == 0)
+            found = text_copy(value, size, text_trim(line + strlen(label)));
+    }
+    (void)fclose(file);
+    return found;
+}
+
 bool list_paths(glob_t *ret_paths, const char *pattern_format, ...)
 {
     char pattern[PATH_MAX];

@@ -14,6 +14,11 @@ int sync_parent_directory(const char *path);
 /* The first line of a small file such as a sysfs attribute, trimmed. -ENODATA if it is blank. */
 int read_line(char *line, size_t size, const char *path_format, ...)
     __attribute__((format(printf, 3, 4)));
+#define ABSENT (-1)
+/* Likewise, as a number from 0 to INT_MAX. ABSENT for anything else. */
+long read_number(const char *path_format, ...) __attribute__((format(printf, 1, 2)));
+/* What follows `label` on the line that starts with it, as in /proc/PID/status. */
+bool read_field(char *value, size_t size, const char *label, const char *path);
 /* What a shell pattern matches, for globfree(). If nothing does: false, and an empty list. */
 bool list_paths(glob_t *ret_paths, const char *pattern_format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -9,7 +9,6 @@
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/preflight.h"
-#include "agent/ctl/doctor/attribute.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/files.h"
 
@@ -96,10 +95,10 @@ static void check_memlock(const struct examination *exam, const struct findings 
     char capabilities[32];
     char hard[32];
 
-    if (!attribute_field(limits, sizeof(limits), "Max locked memory",
-                         phrase("%s/limits", process.text).text) ||
-        !attribute_field(capabilities, sizeof(capabilities),
-                         "CapEff:", phrase("%s/status", process.text).text) ||
+    if (!read_field(limits, sizeof(limits), "Max locked memory",
+                    phrase("%s/limits", process.text).text) ||
+        !read_field(capabilities, sizeof(capabilities),
+                    "CapEff:", phrase("%s/status", process.text).text) ||
         sscanf(limits, "%*s %31s", hard) != 1 ||
         (!isdigit((unsigned char)hard[0]) && strcmp(hard, "unlimited") != 0)) {
         find(findings, "memlock", RESULT_UNKNOWN, AS_ROOT, "the limits of %s cannot be read",

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/ctl/doctor/attribute.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/files.h"
 
@@ -10,7 +9,6 @@
 /* UDP, the largest InfiniBand transport headers and the CRC. */
 #define ROCE_HEADERS 44U
 #define GIDS_MAX 4096
-#define NODE_TYPE_IWARP 4
 
 static void check_interface(const struct path_facts *path, const struct findings *findings)
 {
@@ -32,7 +30,7 @@ static void check_interface(const struct path_facts *path, const struct findings
 static void check_netdev_state(const char *sysfs, const char *netdev,
                                const struct findings *findings)
 {
-    long speed = attribute_number("%s/class/net/%s/speed", sysfs, netdev);
+    long speed = read_number("%s/class/net/%s/speed", sysfs, netdev);
     char state[32];
 
     if (read_line(state, sizeof(state), "%s/class/net/%s/operstate", sysfs, netdev) < 0 ||
@@ -45,11 +43,11 @@ static void check_netdev_state(const char *sysfs, const char *netdev,
 }
 
 /* From "4: ACTIVE". */
-static struct phrase read_state(const char *port, const char *name)
+static struct phrase read_state(const char *folder, const char *name)
 {
     char line[32];
 
-    read_line(line, sizeof(line), "%s/%s", port, name);
+    read_line(line, sizeof(line), "%s/%s", folder, name);
     return phrase("%s", strchr(line, ' ') ? strchr(line, ' ') + 1 : line);
 }
 
@@ -71,7 +69,7 @@ static void check_port_state(const char *port, const struct findings *findings)
 /* Returns whether it is RoCE. */
 static bool check_link_layer(const char *device, const char *port, const struct findings *findings)
 {
-    bool iwarp = attribute_number("%s/node_type", device) == NODE_TYPE_IWARP;
+    bool iwarp = strcmp(read_state(device, "node_type").text, "RNIC") == 0;
     char layer[32];
 
     read_line(layer, sizeof(layer), "%s/link_layer", port);
@@ -240,7 +238,7 @@ void check_link(const struct doctor_source *source, struct path_facts *path,
         check_netdev_state(sysfs, location->netdev, findings);
     }
 
-    long mtu = attribute_number("%s/class/net/%s/mtu", sysfs, location->netdev);
+    long mtu = read_number("%s/class/net/%s/mtu", sysfs, location->netdev);
     unsigned packet_size = check_mtu(source, path, mtu, findings);
 
     check_path_mtu(source, path, mtu, packet_size, findings);

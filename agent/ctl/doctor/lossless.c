@@ -8,7 +8,7 @@
 #include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/ctl/doctor/adapter.h"
-#include "agent/ctl/doctor/attribute.h"
+#include "agent/runtime/files.h"
 
 #define NO_DCB "check it with the adapter's own tools, and on the switch"
 #define SEE_PRIORITY "see the dscp-trust and dscp-priority checks"
@@ -80,11 +80,11 @@ static uint64_t dscps_in_use(const char *sysfs, const struct adapter_facts *fact
 {
     struct phrase forcing =
         phrase("%s/class/infiniband/%s/tc/%u/traffic_class", sysfs, facts->device, facts->port);
-    long tos = attribute_number("%s/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", sysfs,
-                                facts->device, facts->port);
+    long tos = read_number("%s/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", sysfs,
+                           facts->device, facts->port);
     char forced[16];
 
-    if (attribute_field(forced, sizeof(forced), "Global tclass=", forcing.text) && forced[0] != '-')
+    if (read_field(forced, sizeof(forced), "Global tclass=", forcing.text) && forced[0] != '-')
         return UINT64_C(1) << (strtoul(forced, NULL, 10) >> 2 & 63);
     if (!facts->uses_default_dscp)
         return facts->dscps;
@@ -218,10 +218,8 @@ static void check_ecn(const char *sysfs, const struct adapter_facts *facts, unsi
     unsigned on = 0;
 
     for (unsigned i = 0; i < PRIORITIES; i++) {
-        long notifies =
-            attribute_number("%s/class/net/%s/ecn/roce_np/enable/%u", sysfs, facts->link, i);
-        long reacts =
-            attribute_number("%s/class/net/%s/ecn/roce_rp/enable/%u", sysfs, facts->link, i);
+        long notifies = read_number("%s/class/net/%s/ecn/roce_np/enable/%u", sysfs, facts->link, i);
+        long reacts = read_number("%s/class/net/%s/ecn/roce_rp/enable/%u", sysfs, facts->link, i);
 
         off |= (unsigned)(notifies == 0 || reacts == 0) << i;
         on |= (unsigned)(notifies > 0 && reacts > 0) << i;

@@ -4,7 +4,6 @@
 
 #include "agent/config/value.h"
 #include "agent/ctl/doctor/adapter.h"
-#include "agent/ctl/doctor/attribute.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/monitor/nic/numa.h"
 #include "agent/runtime/files.h"
@@ -50,8 +49,8 @@ static void find_running_workers(const char *procfs, pid_t daemon, struct worker
 
         read_line(text, sizeof(text), "%s/comm", threads.gl_pathv[i]);
         if (strncmp(text, WORKER_NAME, strlen(WORKER_NAME)) != 0 ||
-            !attribute_field(text, sizeof(text),
-                             "Cpus_allowed_list:", phrase("%s/status", threads.gl_pathv[i]).text) ||
+            !read_field(text, sizeof(text),
+                        "Cpus_allowed_list:", phrase("%s/status", threads.gl_pathv[i]).text) ||
             parse_cpus(text, &cpus, &ignored) < 0)
             continue;
         CPU_OR(&workers->cpus, &workers->cpus, &cpus);
@@ -155,7 +154,7 @@ static void check_nic(const struct doctor_source *source, const char *link,
                       const struct workers *workers, const struct findings *findings)
 {
     static const char *const checks[] = {"numa-workers", "numa-interrupts"};
-    long node = attribute_number("%s/class/net/%s/device/numa_node", source->nic->sysfs, link);
+    long node = read_number("%s/class/net/%s/device/numa_node", source->nic->sysfs, link);
     cpu_set_t nodes;
     cpu_set_t near;
 

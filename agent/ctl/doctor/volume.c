@@ -4,7 +4,6 @@
 #include <unistd.h>
 #include <uuid.h>
 
-#include "agent/ctl/doctor/attribute.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/files.h"
 
@@ -28,7 +27,7 @@ static struct phrase card_of(const char *sysfs, const char *link)
     struct phrase uevent = phrase("%s/class/net/%s/device/uevent", sysfs, link);
     char slot[32] = "";
 
-    attribute_field(slot, sizeof(slot), "PCI_SLOT_NAME=", uevent.text);
+    read_field(slot, sizeof(slot), "PCI_SLOT_NAME=", uevent.text);
     return phrase("%.*s", (int)strcspn(slot, "."), slot);
 }
 
@@ -116,7 +115,7 @@ static void check_initiator(const struct examination *exam, const struct volume_
         const char *disk = disks.gl_pathv[i];
 
         /* Each path of a multipath device is a hidden disk. */
-        if (attribute_number("%s/hidden", disk) != 1 &&
+        if (read_number("%s/hidden", disk) != 1 &&
             is_same_namespace(disk, volume, &exam->expected.id))
             device = basename(disk);
     }

@@ -61,15 +61,14 @@ static void find_port_by_gid(const char *root, struct nic_location *location)
 static void find_port_by_parent(const char *root, struct nic_location *location)
 {
     const char *link = location->links[0];
-    char index[16];
+    long index = read_number("%s/class/net/%s/dev_port", root, link);
     glob_t devices;
 
     if (!list_paths(&devices, "%s/class/net/%s/device/infiniband/*", root, link))
         return;
     snprintf(location->device, RDMA_NAME_SIZE, "%s", basename(devices.gl_pathv[0]));
     globfree(&devices);
-    read_line(index, sizeof(index), "%s/class/net/%s/dev_port", root, link);
-    location->port = (unsigned)strtoul(index, NULL, 10) + 1;
+    location->port = index == ABSENT ? 1 : (unsigned)index + 1;
 }
 
 int nic_locate(const struct nic_source *source, const struct endpoint *endpoint,

@@ -42,17 +42,12 @@ void numa_node_cpus(const char *sysfs, long node, cpu_set_t *ret_cpus)
 
 void nic_add_near_cpus(const char *sysfs, const char *class, const char *name, cpu_set_t *near)
 {
-    char text[16], *end;
+    long node = read_number("%s/class/%s/%s/device/numa_node", sysfs, class, name);
     cpu_set_t cpus;
-    long node;
 
     /* A virtio NIC is a child of the PCI function that has the node. */
-    if (read_line(text, sizeof(text), "%s/class/%s/%s/device/numa_node", sysfs, class, name) < 0 &&
-        read_line(text, sizeof(text), "%s/class/%s/%s/device/../numa_node", sysfs, class, name) < 0)
-        return;
-    node = strtol(text, &end, 10);
-    if (end == text || *end || node < 0)
-        return;
+    if (node == ABSENT)
+        node = read_number("%s/class/%s/%s/device/../numa_node", sysfs, class, name);
     numa_node_cpus(sysfs, node, &cpus);
     CPU_OR(near, near, &cpus);
 }
