@@ -1,31 +1,15 @@
 #include "agent/daemon/placement.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "agent/config/value.h"
 #include "agent/monitor/nic/numa.h"
 #include "agent/monitor/nic/watch.h"
 #include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
 
-#define LIST_SIZE 256
-
-static const char *list_of(const cpu_set_t *cpus, char text[LIST_SIZE])
-{
-    FILE *out = fmemopen(memset(text, 0, LIST_SIZE), LIST_SIZE - 1, "w");
-
-    if (out) {
-        print_cpus(cpus, out);
-        (void)fclose(out);
-    }
-    return text;
-}
-
 static void move_near(struct placement *placement, const cpu_set_t *near, const char *remark)
 {
     const char *anchor = placement->follows_nics ? "its NICs" : "`cpus`";
-    char list[LIST_SIZE];
     cpu_set_t cpus;
     bool fits;
     int error;
@@ -38,7 +22,7 @@ static void move_near(struct placement *placement, const cpu_set_t *near, const 
         log_event(LOG_EVENT_NOTE, NULL, NULL,
                   "nvpathd is not kept next to its NICs: it may use fewer of CPUs %s than it has "
                   "workers. Lower `workers`, or widen CPUAffinity= and AllowedCPUs= in the unit.",
-                  list_of(near, list));
+                  cpus_phrase(near).text);
     if (CPU_EQUAL(&cpus, &placement->chosen))
         return;
     error = threads_confine(&cpus);
@@ -46,13 +30,13 @@ static void move_near(struct placement *placement, const cpu_set_t *near, const 
         log_event(LOG_EVENT_NOTE, NULL, NULL,
                   "nvpathd cannot move to CPUs %s, next to %s: %s. Check AllowedCPUs= and "
                   "SystemCallFilter= in the unit.",
-                  list_of(&cpus, list), anchor, strerror(-error));
+                  cpus_phrase(&cpus).text, anchor, strerror(-error));
         return;
     }
     placement->chosen = cpus;
     if (fits)
         log_event(LOG_EVENT_NOTE, NULL, NULL, "nvpathd runs on CPUs %s, next to %s.%s",
-                  list_of(&cpus, list), anchor, remark);
+                  cpus_phrase(&cpus).text, anchor, remark);
 }
 
 void placement_start(struct placement *placement, const struct config *config, unsigned workers)

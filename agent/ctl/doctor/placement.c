@@ -25,18 +25,6 @@ static bool cpus_within(const cpu_set_t *cpus, const cpu_set_t *bounds)
     return CPU_EQUAL(&both, cpus);
 }
 
-static struct phrase cpus_phrase(const cpu_set_t *cpus)
-{
-    struct phrase list = {""};
-    FILE *out = fmemopen(list.text, sizeof(list.text) / 2, "w");
-
-    if (out) {
-        print_cpus(cpus, out);
-        (void)fclose(out);
-    }
-    return list;
-}
-
 static void find_running_workers(const char *procfs, pid_t daemon, struct workers *workers)
 {
     glob_t threads;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/base/phrase.h"
 #include "agent/config/value.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/thread.h"
@@ -28,6 +27,18 @@ void read_cpus(cpu_set_t *ret_cpus, const char *path)
 
     if (read_line(text, sizeof(text), "%s", path) < 0 || parse_cpus(text, ret_cpus, &ignored) < 0)
         CPU_ZERO(ret_cpus);
+}
+
+struct phrase cpus_phrase(const cpu_set_t *cpus)
+{
+    struct phrase list = {""};
+    FILE *out = fmemopen(list.text, sizeof(list.text) / 2, "w");
+
+    if (out) {
+        print_cpus(cpus, out);
+        (void)fclose(out);
+    }
+    return list;
 }
 
 void numa_nodes(const char *sysfs, cpu_set_t *ret_nodes)

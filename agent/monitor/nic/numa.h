@@ -1,6 +1,7 @@
 /* Which CPUs share a NUMA node with the NICs that carry the I/O. */
 #pragma once
 
+#include "agent/base/phrase.h"
 #include "agent/config/config.h"
 #include "agent/monitor/nic/nic.h"
 
@@ -9,6 +10,8 @@
 
 /* From a file that holds a list such as "0-3,8". Empty if it cannot be read. */
 void read_cpus(cpu_set_t *ret_cpus, const char *path);
+/* Such a list, cut short so as to leave room in a message. */
+struct phrase cpus_phrase(const cpu_set_t *cpus);
 /* The nodes that have CPUs. */
 void numa_nodes(const char *sysfs, cpu_set_t *ret_nodes);
 void numa_node_cpus(const char *sysfs, long node, cpu_set_t *ret_cpus);
