@@ -16,30 +16,25 @@
 
 void adapter_count(const struct doctor_source *source, struct adapter_facts *facts)
 {
-    struct adapter_counters before = facts->totals;
+    struct nic_counters latest = {0};
 
-    nic_read_link(source->nic, facts->link, &facts->totals.link);
+    nic_read_link(source->nic, facts->link, &latest);
     if (facts->device[0])
-        nic_read_port(source->nic, facts->device, facts->port, &facts->totals.port);
-    facts->totals.time = source->now();
-    nic_growth(&before.link, &facts->totals.link, &facts->growth.link);
-    nic_growth(&before.port, &facts->totals.port, &facts->growth.port);
-    facts->growth.time = facts->totals.time - before.time;
+        nic_read_port(source->nic, facts->device, facts->port, &latest);
+    latest.time = source->now();
+    nic_growth(&facts->totals, &latest, &facts->growth);
+    facts->totals = latest;
 }
 
-const struct nic_counter *adapter_leader(const struct adapter_counters *counters,
-                                         enum nic_kind kind)
+const struct nic_counter *adapter_leader(const struct nic_counters *counters, enum nic_kind kind)
 {
-    const struct nic_counters *const both[] = {&counters->link, &counters->port};
     const struct nic_counter *leader = NULL;
 
-    for (size_t i = 0; i < ARRAY_SIZE(both); i++) {
-        for (unsigned k = 0; k < both[i]->count; k++) {
-            const struct nic_counter *counter = &both[i]->items[k];
+    for (unsigned i = 0; i < counters->count; i++) {
+        const struct nic_counter *counter = &counters->items[i];
 
-            if (counter->kind == kind && (!leader || counter->value > leader->value))
-                leader = counter;
-        }
+        if (counter->kind == kind && (!leader || counter->value > leader->value))
+            leader = counter;
     }
     return leader;
 }
@@ -93,7 +88,7 @@ static void check_pause_rate(const struct adapter_facts *facts, const struct fin
 }
 
 /* ECN marks or CNPs, whichever are more; NULL if neither is counted. */
-static const struct nic_counter *ecn_signs(const struct adapter_counters *counters)
+static const struct nic_counter *ecn_signs(const struct nic_counters *counters)
 {
     const struct nic_counter *marks = adapter_leader(counters, NIC_ECN_MARKS);
     const struct nic_counter *cnps = adapter_leader(counters, NIC_CNPS);
@@ -105,7 +100,7 @@ static void check_pause_without_ecn(const struct adapter_facts *facts,
                                     const struct findings *findings)
 {
     bool now = pause_rate(facts) >= BUSY_PAUSES_PER_SECOND;
-    const struct adapter_counters *counters = now ? &facts->growth : &facts->totals;
+    const struct nic_counters *counters = now ? &facts->growth : &facts->totals;
     const struct nic_counter *pauses = adapter_leader(counters, NIC_PAUSE_FRAMES);
     const struct nic_counter *signs = ecn_signs(counters);
 

@@ -4,12 +4,6 @@
 #include "agent/ctl/doctor/dcb.h"
 #include "agent/ctl/doctor/findings.h"
 
-struct adapter_counters {
-    struct nic_counters link;
-    struct nic_counters port;
-    uint64_t time; /* when they were read; for a growth, how long it took */
-};
-
 struct adapter_facts {
     /* How the paths use it. */
     char link[IF_NAMESIZE];
@@ -23,14 +17,13 @@ struct adapter_facts {
 
     char driver[32];
     struct dcb_facts dcb;
-    struct adapter_counters totals;
-    struct adapter_counters growth; /* between the last two counts */
+    struct nic_counters totals;
+    struct nic_counters growth; /* between the last two counts */
 };
 
 void adapter_count(const struct doctor_source *source, struct adapter_facts *facts);
 /* The greatest counter of this kind, since they overlap; NULL if there is none. */
-const struct nic_counter *adapter_leader(const struct adapter_counters *counters,
-                                         enum nic_kind kind);
+const struct nic_counter *adapter_leader(const struct nic_counters *counters, enum nic_kind kind);
 
 /* In this order, after two counts. The second is for one that carries RoCE: DSCP, PFC and ECN. */
 void check_driver(const struct doctor_source *source, struct adapter_facts *facts,

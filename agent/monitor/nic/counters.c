@@ -108,13 +108,12 @@ static void read_folder(const char *root, const char *folder, const struct known
 }
 
 void nic_read_port(const struct nic_source *source, const char *device, unsigned port,
-                   struct nic_counters *ret_counters)
+                   struct nic_counters *counters)
 {
-    ret_counters->count = 0;
     read_folder(source->sysfs, phrase("infiniband/%s/ports/%u/hw_counters", device, port).text,
-                hardware_counters, ARRAY_SIZE(hardware_counters), ret_counters);
+                hardware_counters, ARRAY_SIZE(hardware_counters), counters);
     read_folder(source->sysfs, phrase("infiniband/%s/ports/%u/counters", device, port).text,
-                port_counters, ARRAY_SIZE(port_counters), ret_counters);
+                port_counters, ARRAY_SIZE(port_counters), counters);
 }
 
 static void on_statistic(void *context, const char *name, uint64_t value)
@@ -126,17 +125,17 @@ static void on_statistic(void *context, const char *name, uint64_t value)
 }
 
 void nic_read_link(const struct nic_source *source, const char *netdev,
-                   struct nic_counters *ret_counters)
+                   struct nic_counters *counters)
 {
-    ret_counters->count = 0;
-    (void)source->statistics(netdev, on_statistic, ret_counters);
+    (void)source->statistics(netdev, on_statistic, counters);
     read_folder(source->sysfs, phrase("net/%s/statistics", netdev).text, kernel_counters,
-                ARRAY_SIZE(kernel_counters), ret_counters);
+                ARRAY_SIZE(kernel_counters), counters);
 }
 
 void nic_growth(const struct nic_counters *before, const struct nic_counters *after,
                 struct nic_counters *ret_growth)
 {
+    ret_growth->time = after->time - before->time;
     ret_growth->count = 0;
     for (unsigned i = 0; i < after->count; i++) {
         struct nic_counter counter = after->items[i];

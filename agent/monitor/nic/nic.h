@@ -79,16 +79,17 @@ struct nic_counter {
 
 /* Only those that are there and hold a number. Counters of one kind may overlap. */
 struct nic_counters {
+    uint64_t time; /* when they were read, set by the caller; for a growth, how long it took */
     unsigned count;
     struct nic_counter items[NIC_COUNTERS_MAX];
 };
 
-/* An RDMA port's hw_counters and counters. */
+/* These two add to `counters`. An RDMA port's hw_counters and counters. */
 void nic_read_port(const struct nic_source *source, const char *device, unsigned port,
-                   struct nic_counters *ret_counters);
+                   struct nic_counters *counters);
 /* A physical net device's ethtool statistics, and the kernel's own count of drops. */
 void nic_read_link(const struct nic_source *source, const char *netdev,
-                   struct nic_counters *ret_counters);
+                   struct nic_counters *counters);
 
 /* NULL if it is absent. */
 const struct nic_counter *nic_find(const struct nic_counters *counters, const char *name);

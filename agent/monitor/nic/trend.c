@@ -39,11 +39,11 @@ static const struct nic_counter *leader(const struct nic_counters *growth, enum 
     return best;
 }
 
-static bool describe_storm(const struct trend_step *step, char *text, size_t size)
+static bool describe_storm(const struct nic_counters *step, char *text, size_t size)
 {
-    const struct nic_counter *frames = leader(&step->growth, NIC_PAUSE_FRAMES);
-    const struct nic_counter *paused = leader(&step->growth, NIC_PAUSE_TIME);
-    double seconds = (double)step->elapsed / SEC;
+    const struct nic_counter *frames = leader(step, NIC_PAUSE_FRAMES);
+    const struct nic_counter *paused = leader(step, NIC_PAUSE_TIME);
+    double seconds = (double)step->time / SEC;
     double rate = frames ? (double)frames->value / seconds : 0;
     double share = paused ? (double)paused->value * USEC / SEC / seconds : 0;
 
@@ -59,21 +59,21 @@ static bool describe_storm(const struct trend_step *step, char *text, size_t siz
     return true;
 }
 
-static bool watch_storm(struct nic_trend *trend, const char *name, const struct trend_step *step,
+static bool watch_storm(struct nic_trend *trend, const char *name, const struct nic_counters *step,
                         struct cause *ret_storm)
 {
-    const struct nic_counter *stalls = leader(&step->growth, NIC_PAUSE_STORMS);
+    const struct nic_counter *stalls = leader(step, NIC_PAUSE_STORMS);
     char what[160];
 
     trend->storm_time =
-        describe_storm(step, what, sizeof(what)) ? trend->storm_time + step->elapsed : 0;
+        describe_storm(step, what, sizeof(what)) ? trend->storm_time + step->time : 0;
     if (stalls && stalls->value)
         snprintf(what, sizeof(what), "stalled while pausing the switch (%s)", stalls->name);
     else if (trend->storm_time < STORM_TIME)
         return false;
-    if (trend->read_at < trend->quiet_until)
+    if (trend->latest.time < trend->quiet_until)
         return false;
-    trend->quiet_until = trend->read_at + STORM_REPEAT;
+    trend->quiet_until = trend->latest.time + STORM_REPEAT;
     cause_set(ret_storm, -EBUSY,
               "Pause storm: %s %s, which delays every path through it. Check that PFC is on for "
               "the RoCE priority only and that the switch marks ECN before it pauses; 'nvpathctl "
@@ -83,51 +83,45 @@ static bool watch_storm(struct nic_trend *trend, const char *name, const struct 
 }
 
 bool nic_trend_add(struct nic_trend *trend, const char *name, const struct nic_counters *counters,
-                   uint64_t now, struct cause *ret_storm)
+                   struct cause *ret_storm)
 {
-    struct trend_step *step = NULL;
+    struct nic_counters *step = NULL;
 
-    if (trend->read_at && now > trend->read_at) {
+    if (trend->latest.time && counters->time > trend->latest.time) {
         step = &trend->steps[trend->step_count++ % TREND_STEPS];
-        step->elapsed = now - trend->read_at;
-        nic_growth(&trend->latest, counters, &step->growth);
+        nic_growth(&trend->latest, counters, step);
     }
     trend->latest = *counters;
-    trend->read_at = now;
     return step && watch_storm(trend, name, step, ret_storm);
 }
 
-/* Returns the time covered. */
-static uint64_t sum_steps(const struct nic_trend *trend, struct nic_counters *ret_total)
+static void sum_steps(const struct nic_trend *trend, struct nic_counters *total)
 {
     uint64_t kept = min_u64(trend->step_count, TREND_STEPS);
-    uint64_t span = 0;
 
-    ret_total->count = 0;
-    for (uint64_t age = 1; age <= kept && span < TREND_SPAN; age++) {
-        const struct trend_step *step = &trend->steps[(trend->step_count - age) % TREND_STEPS];
+    for (uint64_t age = 1; age <= kept && total->time < TREND_SPAN; age++) {
+        const struct nic_counters *step = &trend->steps[(trend->step_count - age) % TREND_STEPS];
 
-        span += step->elapsed;
-        for (unsigned i = 0; i < step->growth.count; i++) {
-            const struct nic_counter *part = &step->growth.items[i];
-            const struct nic_counter *sum = nic_find(ret_total, part->name);
+        total->time += step->time;
+        for (unsigned i = 0; i < step->count; i++) {
+            const struct nic_counter *part = &step->items[i];
+            const struct nic_counter *sum = nic_find(total, part->name);
 
             if (sum)
-                ret_total->items[sum - ret_total->items].value += part->value;
-            else if (ret_total->count < NIC_COUNTERS_MAX)
-                ret_total->items[ret_total->count++] = *part;
+                total->items[sum - total->items].value += part->value;
+            else if (total->count < NIC_COUNTERS_MAX)
+                total->items[total->count++] = *part;
         }
     }
-    return span;
 }
 
 bool nic_trend_describe(const struct nic_trend *trend, const char *name, char *text, size_t size)
 {
-    struct nic_counters total;
-    uint64_t span = sum_steps(trend, &total);
+    struct nic_counters total = {0};
     char grown[ARRAY_SIZE(mentions) * 96] = "";
     char still[ARRAY_SIZE(mentions) * 24] = "";
 
+    sum_steps(trend, &total);
     for (size_t i = 0; i < ARRAY_SIZE(mentions); i++) {
         const struct nic_counter *counter = leader(&total, mentions[i].kind);
 
@@ -139,7 +133,7 @@ bool nic_trend_describe(const struct nic_trend *trend, const char *name, char *t
     }
     if (!*grown && !*still)
         return false;
-    snprintf(text, size, "%s in %" PRIu64 " s: %s%s%s", name, max_u64((span + SEC / 2) / SEC, 1),
-             grown, *grown && *still ? ", " : "", still);
+    snprintf(text, size, "%s in %" PRIu64 " s: %s%s%s", name,
+             max_u64((total.time + SEC / 2) / SEC, 1), grown, *grown && *still ? ", " : "", still);
     return true;
 }

@@ -11,12 +11,8 @@
 
 /* Starts zeroed. */
 struct nic_trend {
-    struct nic_counters latest;
-    uint64_t read_at; /* 0 before the first reading */
-    struct trend_step {
-        uint64_t elapsed;
-        struct nic_counters growth;
-    } steps[TREND_STEPS];
+    struct nic_counters latest;             /* its time is 0 before the first reading */
+    struct nic_counters steps[TREND_STEPS]; /* the growth from each reading to the next */
     uint64_t step_count;
     uint64_t storm_time; /* how long the present storm has lasted */
     uint64_t quiet_until;
@@ -24,6 +20,6 @@ struct nic_trend {
 
 /* Returns true, with a sentence in `ret_storm`, when a pause storm is due to be announced. */
 bool nic_trend_add(struct nic_trend *trend, const char *name, const struct nic_counters *counters,
-                   uint64_t now, struct cause *ret_storm);
+                   struct cause *ret_storm);
 /* A clause such as "mlx5_0/1 in 10 s: 52 ECN marks (...)". False if nothing is known. */
 bool nic_trend_describe(const struct nic_trend *trend, const char *name, char *text, size_t size);

@@ -107,6 +107,7 @@ static void read_port(struct job *job)
     struct port *port = container_of(job, struct port, job);
     const struct nic_source *source = port->watch->params.source;
 
+    port->fresh.count = 0;
     if (port->number)
         nic_read_port(source, port->device, port->number, &port->fresh);
     else
@@ -120,8 +121,8 @@ static void on_port_read(struct task *task)
     struct cause storm;
 
     port->reading = false;
-    if (!watch->closed && nic_trend_add(&port->trend, port->device, &port->fresh,
-                                        loop_now(watch->params.control), &storm))
+    port->fresh.time = loop_now(watch->params.control);
+    if (!watch->closed && nic_trend_add(&port->trend, port->device, &port->fresh, &storm))
         watch->params.pause_storm(watch->params.context, storm.text);
     release(watch);
 }
@@ -253,7 +254,7 @@ static void on_tick(struct timer *timer)
             list_remove(&port->link);
             free(port);
         } else if (now < watch->active_until || !port->trend.step_count ||
-                   now + TICK / 2 >= port->trend.read_at + IDLE_INTERVAL) {
+                   now + TICK / 2 >= port->trend.latest.time + IDLE_INTERVAL) {
             start_reading(port);
         }
     }
@@ -297,8 +298,8 @@ const struct nic_location *nic_watch_location(const struct nic_watch *watch,
 
 static bool is_current(const struct port *port)
 {
-    return port->trend.read_at &&
-           loop_now(port->watch->params.control) < port->trend.read_at + STALE_AFTER;
+    return port->trend.latest.time &&
+           loop_now(port->watch->params.control) < port->trend.latest.time + STALE_AFTER;
 }
 
 void nic_watch_each(const struct nic_watch *watch,
