@@ -9,7 +9,6 @@
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/doctor/doctor.h"
-#include "agent/ctl/doctor/findings.h"
 #include "agent/ctl/show.h"
 
 #define DAEMON_TIMEOUT (3 * SEC)
@@ -55,15 +54,11 @@ static struct phrase heading_of(json_object *check)
 
 static void show_check(struct screen *screen, json_object *check)
 {
-    static const enum tone tones[RESULTS] = {
-        [RESULT_WARN] = TONE_WARNING, [RESULT_FAIL] = TONE_BAD};
     struct phrase remedy = phrase("%s", get_text(check, "remedy"));
-    enum tone tone = TONE_PLAIN;
+    enum tone tone = member_is(check, "result", "warn") ? TONE_WARNING : TONE_PLAIN;
 
-    for (enum result result = 0; result < RESULTS; result++) {
-        if (member_is(check, "result", result_name(result)))
-            tone = tones[result];
-    }
+    if (member_is(check, "result", "fail"))
+        tone = TONE_BAD;
     screen_item(screen, TEXT_COLUMN, get_text(check, "result"), tone, "%s: %s",
                 get_text(check, "check"), get_text(check, "value"));
     remedy.text[0] = (char)toupper((unsigned char)remedy.text[0]);

@@ -1,10 +1,9 @@
-#include "agent/ctl/doctor/adapter.h"
-
+/* A physical port's driver, counters and settings. */
 #include <inttypes.h>
 #include <linux/ethtool.h>
 
-#include "agent/base/phrase.h"
 #include "agent/base/text.h"
+#include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/files.h"
 
 #define BUSY_PAUSES_PER_SECOND 100
@@ -39,21 +38,20 @@ const struct nic_counter *adapter_leader(const struct nic_counters *counters, en
     return leader;
 }
 
-void check_driver(const struct doctor_source *source, struct adapter_facts *facts,
-                  const struct findings *findings)
+void check_driver(const struct examination *exam, struct adapter_facts *facts)
 {
     struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
 
-    if (source->ethtool(facts->link, &info) < 0 || !info.driver[0]) {
-        find(findings, "driver", RESULT_UNKNOWN, "see `ethtool -i`", "not reported");
+    if (exam->source->ethtool(facts->link, &info) < 0 || !info.driver[0]) {
+        find(exam, "driver", RESULT_UNKNOWN, "see `ethtool -i`", "not reported");
         return;
     }
     text_append(facts->driver, sizeof(facts->driver), "%.31s", info.driver);
     if (!info.fw_version[0] && facts->device[0])
         read_line(info.fw_version, sizeof(info.fw_version), "%s/class/infiniband/%s/fw_ver",
-                  source->nic->sysfs, facts->device);
-    find(findings, "driver", RESULT_PASS, NULL, "%s %.31s, firmware %.31s", facts->driver,
-         info.version, info.fw_version[0] ? info.fw_version : "not reported");
+                  exam->sysfs, facts->device);
+    find(exam, "driver", RESULT_PASS, NULL, "%s %.31s, firmware %.31s", facts->driver, info.version,
+         info.fw_version[0] ? info.fw_version : "not reported");
 }
 
 /* Pause frames a second during the sample. */
@@ -64,20 +62,20 @@ static double pause_rate(const struct adapter_facts *facts)
     return pauses ? (double)pauses->value * SEC / (double)max_u64(facts->growth.time, 1) : 0;
 }
 
-static void check_pause_rate(const struct adapter_facts *facts, const struct findings *findings)
+static void check_pause_rate(const struct examination *exam, const struct adapter_facts *facts)
 {
     const struct nic_counter *pauses = adapter_leader(&facts->growth, NIC_PAUSE_FRAMES);
     double rate = pause_rate(facts);
     enum result result = RESULT_PASS;
 
     if (!pauses) {
-        find(findings, "pause-rate", RESULT_UNKNOWN, ASK_THE_SWITCH,
+        find(exam, "pause-rate", RESULT_UNKNOWN, ASK_THE_SWITCH,
              "the driver has no pause counter that nvpath knows, or it was just reset");
         return;
     }
     if (rate >= BUSY_PAUSES_PER_SECOND)
         result = rate >= NIC_STORM_FRAMES_PER_SECOND ? RESULT_FAIL : RESULT_WARN;
-    find(findings, "pause-rate", result,
+    find(exam, "pause-rate", result,
          pauses->direction == NIC_RX
              ? "the switch is holding this host back. Follow the pauses from its port to the "
                "congested one, and check ECN there"
@@ -96,8 +94,8 @@ static const struct nic_counter *ecn_signs(const struct nic_counters *counters)
     return marks && (!cnps || marks->value >= cnps->value) ? marks : cnps;
 }
 
-static void check_pause_without_ecn(const struct adapter_facts *facts,
-                                    const struct findings *findings)
+static void check_pause_without_ecn(const struct examination *exam,
+                                    const struct adapter_facts *facts)
 {
     bool now = pause_rate(facts) >= BUSY_PAUSES_PER_SECOND;
     const struct nic_counters *counters = now ? &facts->growth : &facts->totals;
@@ -105,11 +103,11 @@ static void check_pause_without_ecn(const struct adapter_facts *facts,
     const struct nic_counter *signs = ecn_signs(counters);
 
     if (!pauses || !signs) {
-        find(findings, "pause-without-ecn", RESULT_UNKNOWN, ASK_THE_SWITCH,
+        find(exam, "pause-without-ecn", RESULT_UNKNOWN, ASK_THE_SWITCH,
              "the driver has no %s counter that nvpath knows", pauses ? "ECN" : "pause");
         return;
     }
-    find(findings, "pause-without-ecn",
+    find(exam, "pause-without-ecn",
          signs->value == 0 && (now || pauses->value >= TELLING_PAUSES) ? RESULT_WARN : RESULT_PASS,
          "ECN should slow senders before PFC stops them. See that the switch trusts DSCP, and "
          "marks the RoCE queue well below its pause threshold",
@@ -117,8 +115,7 @@ static void check_pause_without_ecn(const struct adapter_facts *facts,
          signs->value, now ? "in the sample" : "in all");
 }
 
-static void check_offloads(const struct doctor_source *source, const struct adapter_facts *facts,
-                           const struct findings *findings)
+static void check_offloads(const struct examination *exam, const struct adapter_facts *facts)
 {
     static const struct {
         const char *name;
@@ -136,7 +133,7 @@ static void check_offloads(const struct doctor_source *source, const struct adap
 
     for (size_t i = 0; i < ARRAY_SIZE(offloads); i++) {
         struct ethtool_value value = {.cmd = offloads[i].command};
-        bool known = source->ethtool(facts->link, &value) >= 0;
+        bool known = exam->source->ethtool(facts->link, &value) >= 0;
         bool on = value.data & offloads[i].bits;
 
         complete &= known;
@@ -146,28 +143,27 @@ static void check_offloads(const struct doctor_source *source, const struct adap
             text_append(changes, sizeof(changes), " %s %s", offloads[i].name, on ? "off" : "on");
     }
     if (changes[0] && facts->carries_tcp)
-        find(findings, "offloads", RESULT_WARN,
+        find(exam, "offloads", RESULT_WARN,
              phrase("for the TCP paths, run `ethtool -K %s%s`", facts->link, changes).text, "%s",
              seen);
     else
-        find(findings, "offloads", complete ? RESULT_PASS : RESULT_UNKNOWN, "see `ethtool -k`",
-             "%s%s", seen, changes[0] ? NOT_FOR_RDMA : "");
+        find(exam, "offloads", complete ? RESULT_PASS : RESULT_UNKNOWN, "see `ethtool -k`", "%s%s",
+             seen, changes[0] ? NOT_FOR_RDMA : "");
 }
 
-static void check_coalescing(const struct doctor_source *source, const struct adapter_facts *facts,
-                             const struct findings *findings)
+static void check_coalescing(const struct examination *exam, const struct adapter_facts *facts)
 {
     struct ethtool_coalesce coalesce = {.cmd = ETHTOOL_GCOALESCE};
-    int error = source->ethtool(facts->link, &coalesce);
+    int error = exam->source->ethtool(facts->link, &coalesce);
     bool adaptive = coalesce.use_adaptive_rx_coalesce;
     bool delays = adaptive || coalesce.rx_coalesce_usecs > LONG_COALESCING_USECS;
 
     if (error < 0) {
-        find(findings, "coalescing", RESULT_UNKNOWN, "see the adapter's own tools",
+        find(exam, "coalescing", RESULT_UNKNOWN, "see the adapter's own tools",
              "the driver does not report it");
         return;
     }
-    find(findings, "coalescing", delays && facts->carries_tcp ? RESULT_WARN : RESULT_PASS,
+    find(exam, "coalescing", delays && facts->carries_tcp ? RESULT_WARN : RESULT_PASS,
          phrase("interrupts that wait add to the TCP paths' tail latency. Run `ethtool -C %s "
                 "adaptive-rx off rx-usecs 8`",
                 facts->link)
@@ -177,12 +173,11 @@ static void check_coalescing(const struct doctor_source *source, const struct ad
          delays && !facts->carries_tcp ? NOT_FOR_RDMA : "");
 }
 
-void check_traffic(const struct doctor_source *source, const struct adapter_facts *facts,
-                   const struct findings *findings)
+void check_traffic(const struct examination *exam, const struct adapter_facts *facts)
 {
-    check_pause_rate(facts, findings);
+    check_pause_rate(exam, facts);
     if (facts->carries_roce)
-        check_pause_without_ecn(facts, findings);
-    check_offloads(source, facts, findings);
-    check_coalescing(source, facts, findings);
+        check_pause_without_ecn(exam, facts);
+    check_offloads(exam, facts);
+    check_coalescing(exam, facts);
 }

@@ -3,18 +3,25 @@
 
 #include "agent/base/phrase.h"
 #include "agent/config/config.h"
+#include "agent/ctl/doctor/dcb.h"
 #include "agent/ctl/doctor/doctor.h"
-#include "agent/ctl/doctor/findings.h"
 
 #define AS_ROOT "run the doctor as root"
+
+enum result {
+    RESULT_PASS,
+    RESULT_WARN,
+    RESULT_FAIL,
+    RESULT_UNKNOWN,
+    RESULTS,
+};
 
 struct path_facts {
     struct path_config config;
     struct probe_facts probe;
 
     /* From check_link(). */
-    bool located;
-    struct nic_location location;
+    struct nic_location location; /* without links if it has no interface */
     bool is_roce;
     bool drops_large_packets; /* echoes are lost at a size that the path sends */
 };
@@ -25,10 +32,28 @@ struct expected_disk {
     const char *path; /* NULL if it is the bound one */
 };
 
+/* One physical port that paths use. */
+struct adapter_facts {
+    /* How the paths use it. */
+    char link[IF_NAMESIZE];
+    char device[RDMA_NAME_SIZE]; /* empty without RDMA */
+    unsigned port;
+    bool carries_tcp;
+    bool carries_roce;
+    bool untagged_roce; /* not by way of a VLAN or a bond */
+    uint64_t dscps;     /* a bit for each that a RoCE path sets */
+    bool uses_default_dscp;
+
+    char driver[32];
+    struct dcb_facts dcb;
+    struct nic_counters totals;
+    struct nic_counters growth; /* between the last two counts */
+};
+
 struct examination {
     const struct doctor_source *source;
     const struct doctor_request *request;
-    json_object *checks;
+    const char *sysfs;
     pid_t daemon; /* 0 if none runs */
     struct phrase state_dir;
     struct config *config; /* NULL if it was refused */
@@ -37,20 +62,42 @@ struct examination {
     struct adapter_facts *adapters;
     size_t adapter_count;
 
+    /* The findings so far, as --json prints them, and what the next are about. */
+    json_object *checks;
+    const char *group;   /* "host", "volume", "path", "network" or "placement" */
+    const char *volume;  /* these two may be NULL */
+    const char *subject; /* a path or a net device */
+
     /* Of the volume in hand. */
     struct path_facts paths[REMOTE_PATHS_MAX];
     size_t path_count;
     struct expected_disk expected;
 };
 
+/* `remedy` is NULL only for a pass. */
+void find(const struct examination *exam, const char *check, enum result result, const char *remedy,
+          const char *value_format, ...) __attribute__((format(printf, 5, 6)));
+/* Splits the cause's text into value and remedy; `fallback` is for one that names no remedy. */
+void find_cause(const struct examination *exam, const char *check, enum result result,
+                const struct cause *cause, const char *fallback);
+
+/* An answer in the daemon's form, which takes `checks`. It is a failure if any check failed. */
+json_object *findings_answer(json_object *checks);
+
 /* Also finds the identity. */
-void check_host(struct examination *exam, const struct findings *findings);
+void check_host(struct examination *exam);
 /* These two follow the probe, in this order. */
-void check_link(const struct doctor_source *source, struct path_facts *path,
-                const struct findings *findings);
-void check_target(const struct examination *exam, const struct path_facts *path,
-                  const struct findings *findings);
+void check_link(const struct examination *exam, struct path_facts *path);
+void check_target(const struct examination *exam, const struct path_facts *path);
 /* After its paths. */
-void check_volume(const struct examination *exam, const struct volume_config *volume,
-                  const struct findings *findings);
-void check_placement(const struct examination *exam, struct findings findings);
+void check_volume(const struct examination *exam, const struct volume_config *volume);
+void check_placement(struct examination *exam);
+
+void adapter_count(const struct doctor_source *source, struct adapter_facts *facts);
+/* The greatest counter of this kind, since they overlap; NULL if there is none. */
+const struct nic_counter *adapter_leader(const struct nic_counters *counters, enum nic_kind kind);
+
+/* In this order, after two counts. The second is for one that carries RoCE: DSCP, PFC and ECN. */
+void check_driver(const struct examination *exam, struct adapter_facts *facts);
+void check_lossless(const struct examination *exam, struct adapter_facts *facts);
+void check_traffic(const struct examination *exam, const struct adapter_facts *facts);

@@ -6,14 +6,15 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
-#include "agent/ctl/doctor/adapter.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/state/binding.h"
 
-static struct findings about(const struct examination *exam, const char *group, const char *volume,
-                             const char *subject)
+static void turn_to(struct examination *exam, const char *group, const char *volume,
+                    const char *subject)
 {
-    return (struct findings){exam->checks, group, volume, subject};
+    exam->group = group;
+    exam->volume = volume;
+    exam->subject = subject;
 }
 
 /* As requested, or as the daemon was told, which is relative to where that runs. */
@@ -29,30 +30,30 @@ static struct phrase place(const struct examination *exam, const char *requested
     return phrase("%s/%d/cwd/%s", exam->source->procfs, exam->daemon, told);
 }
 
-static void examine_daemon(const struct examination *exam, const struct findings *findings)
+static void examine_daemon(const struct examination *exam)
 {
     const struct doctor_request *request = exam->request;
     const struct cause *trouble = &request->status_trouble;
 
     if (request->status)
-        find(findings, "daemon", RESULT_PASS, NULL, "nvpathd %s runs as process %d",
+        find(exam, "daemon", RESULT_PASS, NULL, "nvpathd %s runs as process %d",
              get_text(request->status, "version"), exam->daemon);
     else if (trouble->error == -ECONNREFUSED)
-        find(findings, "daemon", RESULT_WARN,
+        find(exam, "daemon", RESULT_WARN,
              "start it, or name its directory with --runtime-dir. The other checks do not need it",
              "nvpathd is not running");
     else
-        find_cause(findings, "daemon", trouble->error == -ETIMEDOUT ? RESULT_FAIL : RESULT_UNKNOWN,
+        find_cause(exam, "daemon", trouble->error == -ETIMEDOUT ? RESULT_FAIL : RESULT_UNKNOWN,
                    trouble, "see its log");
 }
 
-static void examine_configuration(struct examination *exam, const struct findings *findings)
+static void examine_configuration(struct examination *exam)
 {
     struct phrase file = place(exam, exam->request->config_file, "config_file", "");
     struct cause cause = {0};
 
     if (config_load(file.text[0] ? file.text : NULL, &exam->config, &cause) < 0) {
-        find_cause(findings, "configuration", cause.error == -EACCES ? RESULT_UNKNOWN : RESULT_FAIL,
+        find_cause(exam, "configuration", cause.error == -EACCES ? RESULT_UNKNOWN : RESULT_FAIL,
                    &cause,
                    cause.error == -EACCES ? AS_ROOT : "correct it; no path is checked until then");
         return;
@@ -60,7 +61,7 @@ static void examine_configuration(struct examination *exam, const struct finding
 
     size_t count = exam->config->volume_count;
 
-    find(findings, "configuration", count ? RESULT_PASS : RESULT_WARN,
+    find(exam, "configuration", count ? RESULT_PASS : RESULT_WARN,
          "add a [volume] section, or name another file with --config", "%s has %zu volume%s",
          file.text[0] ? file.text : CONFIG_DEFAULT_FILE, count, count == 1 ? "" : "s");
 }
@@ -132,13 +133,13 @@ static void add_path(struct examination *exam, const struct path_config *config)
 static void examine_discovery(struct examination *exam, const struct volume_config *volume,
                               const struct path_config *controller)
 {
-    struct findings findings = about(exam, "path", volume->name, controller->name);
     struct probe_target target = target_of(exam, volume, &controller->endpoint);
     struct discovery_facts found;
     size_t ports = 0;
 
+    turn_to(exam, "path", volume->name, controller->name);
     if (!exam->has_identity) {
-        find(&findings, "discovery", RESULT_UNKNOWN, "see the host-nqn check",
+        find(exam, "discovery", RESULT_UNKNOWN, "see the host-nqn check",
              "not tried without this host's identity");
         return;
     }
@@ -156,10 +157,10 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
         cause_set(&found.trouble, -EIO, "%s: %s", found.problems[0].controller.traddr,
                   found.problems[0].cause.text);
     if (found.trouble.error < 0)
-        find_cause(&findings, "discovery", ports ? RESULT_WARN : RESULT_FAIL, &found.trouble,
+        find_cause(exam, "discovery", ports ? RESULT_WARN : RESULT_FAIL, &found.trouble,
                    "check the discover line, and the target's log");
     else
-        find(&findings, "discovery", ports ? RESULT_PASS : RESULT_FAIL,
+        find(exam, "discovery", ports ? RESULT_PASS : RESULT_FAIL,
              "compare `nqn` with `nvpathctl discover`, and check the subsystem's allowed hosts",
              "it lists %zu port%s for the subsystem", ports, ports == 1 ? "" : "s");
     free(found.entries);
@@ -169,20 +170,19 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
 static void examine_path(struct examination *exam, const struct volume_config *volume,
                          struct path_facts *path)
 {
-    struct findings findings = about(exam, "path", volume->name, path->config.name);
     struct probe_target target = target_of(exam, volume, &path->config.endpoint);
 
     if (exam->has_identity)
         exam->source->probe(&target, &path->probe);
     if (namespace_id_is_empty(&exam->expected.id))
         exam->expected = (struct expected_disk){path->probe.info.id, path->config.name};
-    check_link(exam->source, path, &findings);
-    check_target(exam, path, &findings);
+    turn_to(exam, "path", volume->name, path->config.name);
+    check_link(exam, path);
+    check_target(exam, path);
 }
 
 static int examine_volume(struct examination *exam, const struct volume_config *volume)
 {
-    struct findings findings = about(exam, "volume", volume->name, NULL);
     struct binding binding;
     struct cause unbound;
 
@@ -200,7 +200,8 @@ static int examine_volume(struct examination *exam, const struct volume_config *
         if (note_adapters(exam, &exam->paths[i]) < 0)
             return -ENOMEM;
     }
-    check_volume(exam, volume, &findings);
+    turn_to(exam, "volume", volume->name, NULL);
+    check_volume(exam, volume);
     return 0;
 }
 
@@ -216,24 +217,23 @@ static void examine_adapters(struct examination *exam)
         exam->source->sleep(exam->request->sample);
     for (size_t i = 0; i < exam->adapter_count; i++) {
         struct adapter_facts *adapter = &exam->adapters[i];
-        struct findings findings = about(exam, "network", NULL, adapter->link);
 
+        turn_to(exam, "network", NULL, adapter->link);
         adapter_count(exam->source, adapter);
-        check_driver(exam->source, adapter, &findings);
+        check_driver(exam, adapter);
         if (adapter->carries_roce)
-            check_lossless(exam->source, adapter, &findings);
-        check_traffic(exam->source, adapter, &findings);
+            check_lossless(exam, adapter);
+        check_traffic(exam, adapter);
     }
 }
 
 static int examine(struct examination *exam, struct cause *cause)
 {
     const char *only = exam->request->volume;
-    struct findings host = about(exam, "host", NULL, NULL);
 
-    examine_configuration(exam, &host);
-    examine_daemon(exam, &host);
-    check_host(exam, &host);
+    examine_configuration(exam);
+    examine_daemon(exam);
+    check_host(exam);
     if (!exam->config)
         return 0;
     if (only && !config_find_volume(exam->config, only))
@@ -247,7 +247,8 @@ static int examine(struct examination *exam, struct cause *cause)
             return cause_set(cause, -ENOMEM, "out of memory");
     }
     examine_adapters(exam);
-    check_placement(exam, about(exam, "placement", NULL, NULL));
+    turn_to(exam, "placement", NULL, NULL);
+    check_placement(exam);
     return 0;
 }
 
@@ -257,6 +258,8 @@ json_object *doctor_examine(const struct doctor_source *source,
     struct examination exam = {
         .source = source,
         .request = request,
+        .sysfs = source->nic->sysfs,
+        .group = "host",
         .checks = json_object_new_array(),
         .daemon = (pid_t)get_number(request->status, "pid"),
     };

@@ -17,6 +17,6 @@ struct doctor_request {
     struct cause status_trouble; /* why not; -ECONNREFUSED if none runs */
 };
 
-/* As findings_answer(). NULL for an unknown volume, or without memory. */
+/* An answer in the daemon's form. NULL for an unknown volume, or without memory. */
 json_object *doctor_examine(const struct doctor_source *source,
                             const struct doctor_request *request, struct cause *cause);

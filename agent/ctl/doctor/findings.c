@@ -1,24 +1,18 @@
-#include "agent/ctl/doctor/findings.h"
-
+/* What the doctor has found so far, kept in the form that --json prints. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "agent/base/fields.h"
-#include "agent/base/phrase.h"
+#include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/answer.h"
 
 #define FINDINGS_SCHEMA 1
 
-const char *result_name(enum result result)
-{
-    static const char *const names[RESULTS] = {"pass", "warn", "fail", "unknown"};
+static const char *const result_names[RESULTS] = {"pass", "warn", "fail", "unknown"};
 
-    return names[result];
-}
-
-void find(const struct findings *findings, const char *check, enum result result,
-          const char *remedy, const char *value_format, ...)
+void find(const struct examination *exam, const char *check, enum result result, const char *remedy,
+          const char *value_format, ...)
 {
     json_object *object = json_object_new_object();
     struct phrase value;
@@ -29,17 +23,17 @@ void find(const struct findings *findings, const char *check, enum result result
     va_start(arguments, value_format);
     (void)vsnprintf(value.text, sizeof(value.text), value_format, arguments);
     va_end(arguments);
-    field_add_text(object, "group", findings->group);
-    field_add_text(object, "volume", findings->volume);
-    field_add_text(object, "subject", findings->subject);
+    field_add_text(object, "group", exam->group);
+    field_add_text(object, "volume", exam->volume);
+    field_add_text(object, "subject", exam->subject);
     field_add_text(object, "check", check);
-    field_add_text(object, "result", result_name(result));
+    field_add_text(object, "result", result_names[result]);
     field_add_text(object, "value", value.text);
     field_add_text(object, "remedy", result == RESULT_PASS ? NULL : remedy);
-    json_object_array_add(findings->checks, object);
+    json_object_array_add(exam->checks, object);
 }
 
-void find_cause(const struct findings *findings, const char *check, enum result result,
+void find_cause(const struct examination *exam, const char *check, enum result result,
                 const struct cause *cause, const char *fallback)
 {
     const char *end = strstr(cause->text, ". ");
@@ -47,9 +41,9 @@ void find_cause(const struct findings *findings, const char *check, enum result 
     if (!end)
         end = strstr(cause->text, "; ");
     if (end)
-        find(findings, check, result, end + 2, "%.*s", (int)(end - cause->text), cause->text);
+        find(exam, check, result, end + 2, "%.*s", (int)(end - cause->text), cause->text);
     else
-        find(findings, check, result, fallback, "%s", cause->text);
+        find(exam, check, result, fallback, "%s", cause->text);
 }
 
 json_object *findings_answer(json_object *checks)
@@ -61,8 +55,8 @@ json_object *findings_answer(json_object *checks)
     for (enum result result = 0; result < RESULTS; result++) {
         for (size_t i = 0; i < json_object_array_length(checks); i++)
             counts[result] +=
-                member_is(json_object_array_get_idx(checks, i), "result", result_name(result));
-        field_add_number(summary, result_name(result), counts[result]);
+                member_is(json_object_array_get_idx(checks, i), "result", result_names[result]);
+        field_add_number(summary, result_names[result], counts[result]);
     }
     field_add_number(answer, "schema", FINDINGS_SCHEMA);
     json_object_object_add(answer, "summary", summary);

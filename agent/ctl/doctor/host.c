@@ -23,69 +23,67 @@ static bool is_forbidden(const struct cause *cause)
     return cause->error == -EACCES || cause->error == -EPERM;
 }
 
-static void check_kernel(const char *procfs, const struct cause *ublk,
-                         const struct findings *findings)
+static void check_kernel(const struct examination *exam, const struct cause *ublk)
 {
     char release[128];
     char *end;
 
-    read_line(release, sizeof(release), "%s/sys/kernel/osrelease", procfs);
+    read_line(release, sizeof(release), "%s/sys/kernel/osrelease", exam->source->procfs);
 
     unsigned long major = strtoul(release, &end, 10);
     unsigned long minor = *end == '.' ? strtoul(end + 1, NULL, 10) : 0;
 
     if (*end != '.')
-        find(findings, "kernel", RESULT_UNKNOWN, "see `uname -r`; nvpath needs 6.5 or later",
+        find(exam, "kernel", RESULT_UNKNOWN, "see `uname -r`; nvpath needs 6.5 or later",
              "its version cannot be read");
     else if (major > OLDEST_MAJOR || (major == OLDEST_MAJOR && minor >= OLDEST_MINOR))
-        find(findings, "kernel", RESULT_PASS, NULL, "%s", release);
+        find(exam, "kernel", RESULT_PASS, NULL, "%s", release);
     else if (ublk->error == 0)
-        find(findings, "kernel", RESULT_WARN, "test it well, or " BOOT_NEWER,
+        find(exam, "kernel", RESULT_WARN, "test it well, or " BOOT_NEWER,
              "%s is older than 6.5, although its ublk driver has what nvpath needs", release);
     else
-        find(findings, "kernel", RESULT_FAIL, BOOT_NEWER, "%s is too old", release);
+        find(exam, "kernel", RESULT_FAIL, BOOT_NEWER, "%s is too old", release);
 }
 
-static void check_io_uring(const struct cause *io_uring, pid_t daemon,
-                           const struct findings *findings)
+static void check_io_uring(const struct examination *exam, const struct cause *io_uring)
 {
     if (io_uring->error == 0)
-        find(findings, "io-uring", RESULT_PASS, NULL, "available");
-    else if (daemon)
-        find(findings, "io-uring", RESULT_WARN,
+        find(exam, "io-uring", RESULT_PASS, NULL, "available");
+    else if (exam->daemon)
+        find(exam, "io-uring", RESULT_WARN,
              "unless only this user is barred, nvpathd cannot restart: run `sysctl "
              "kernel.io_uring_disabled=0`",
              "nvpathd has its rings, but the doctor gets none: %s", strerror(-io_uring->error));
     else
-        find_cause(findings, "io-uring", RESULT_FAIL, io_uring,
+        find_cause(exam, "io-uring", RESULT_FAIL, io_uring,
                    "check the limits on open files and memory");
 }
 
-static void check_ublk(const struct cause *ublk, const struct cause *io_uring,
-                       const struct findings *findings)
+static void check_ublk(const struct examination *exam, const struct cause *ublk,
+                       const struct cause *io_uring)
 {
     bool needs_ring = ublk->error != -ENODEV && ublk->error == io_uring->error;
 
     if (ublk->error == 0 || ublk->error == -EOPNOTSUPP)
-        find(findings, "ublk", RESULT_PASS, NULL, "the driver is loaded");
+        find(exam, "ublk", RESULT_PASS, NULL, "the driver is loaded");
     else if (needs_ring)
-        find(findings, "ublk", RESULT_UNKNOWN, "put io-uring right first",
+        find(exam, "ublk", RESULT_UNKNOWN, "put io-uring right first",
              "the driver cannot be asked without io_uring");
     else
-        find_cause(findings, "ublk", is_forbidden(ublk) ? RESULT_UNKNOWN : RESULT_FAIL, ublk,
+        find_cause(exam, "ublk", is_forbidden(ublk) ? RESULT_UNKNOWN : RESULT_FAIL, ublk,
                    "see the kernel's log");
 
     if (ublk->error == 0)
-        find(findings, "ublk-recovery", RESULT_PASS, NULL, "devices outlive a restart of nvpathd");
+        find(exam, "ublk-recovery", RESULT_PASS, NULL, "devices outlive a restart of nvpathd");
     else if (ublk->error == -EOPNOTSUPP)
-        find_cause(findings, "ublk-recovery", RESULT_FAIL, ublk, BOOT_NEWER);
+        find_cause(exam, "ublk-recovery", RESULT_FAIL, ublk, BOOT_NEWER);
     else
-        find(findings, "ublk-recovery", RESULT_UNKNOWN, "see the ublk check",
+        find(exam, "ublk-recovery", RESULT_UNKNOWN, "see the ublk check",
              "the driver was not asked");
 }
 
 /* The hard limit counts, since nvpathd raises its own to that. */
-static void check_memlock(const struct examination *exam, const struct findings *findings)
+static void check_memlock(const struct examination *exam)
 {
     const char *procfs = exam->source->procfs;
     const char *whose = exam->daemon ? "nvpathd" : "this shell";
@@ -101,8 +99,7 @@ static void check_memlock(const struct examination *exam, const struct findings 
                     "CapEff:", phrase("%s/status", process.text).text) ||
         sscanf(limits, "%*s %31s", hard) != 1 ||
         (!isdigit((unsigned char)hard[0]) && strcmp(hard, "unlimited") != 0)) {
-        find(findings, "memlock", RESULT_UNKNOWN, AS_ROOT, "the limits of %s cannot be read",
-             whose);
+        find(exam, "memlock", RESULT_UNKNOWN, AS_ROOT, "the limits of %s cannot be read", whose);
         return;
     }
 
@@ -110,7 +107,7 @@ static void check_memlock(const struct examination *exam, const struct findings 
     uint64_t needed = exam->config ? preflight_locked_memory(exam->config) : 0;
     bool exempt = strtoull(capabilities, NULL, 16) >> CAP_IPC_LOCK & 1;
 
-    find(findings, "memlock", exempt || limit >= needed ? RESULT_PASS : RESULT_FAIL,
+    find(exam, "memlock", exempt || limit >= needed ? RESULT_PASS : RESULT_FAIL,
          "set LimitMEMLOCK=infinity in the unit, run `ulimit -l unlimited`, or grant CAP_IPC_LOCK",
          "%s for %s%s; RDMA needs %s", limit == NEVER ? "unlimited" : size_phrase(limit).text,
          whose, exempt ? ", with CAP_IPC_LOCK" : "", needed ? size_phrase(needed).text : "none");
@@ -137,41 +134,41 @@ static bool find_identity(struct examination *exam, struct cause *trouble)
     return stand_in[0] && strstr(exam->identity.nqn, stand_in);
 }
 
-static void check_identity(struct examination *exam, const struct findings *findings)
+static void check_identity(struct examination *exam)
 {
     const char *daemon_nqn = get_text(exam->request->status, "hostnqn");
     struct cause trouble = {0};
     bool temporary = find_identity(exam, &trouble);
 
     if (!exam->has_identity)
-        find_cause(findings, "host-nqn", is_forbidden(&trouble) ? RESULT_UNKNOWN : RESULT_FAIL,
+        find_cause(exam, "host-nqn", is_forbidden(&trouble) ? RESULT_UNKNOWN : RESULT_FAIL,
                    &trouble, is_forbidden(&trouble) ? AS_ROOT : "correct the file");
     else if (daemon_nqn[0] && strcmp(daemon_nqn, exam->identity.nqn) != 0)
-        find(findings, "host-nqn", RESULT_WARN,
+        find(exam, "host-nqn", RESULT_WARN,
              "make sure that the target allows the new name before nvpathd restarts",
              "nvpathd is %s but after a restart will be %s", daemon_nqn,
              temporary ? "a new host" : exam->identity.nqn);
     else if (temporary)
-        find(findings, "host-nqn", RESULT_WARN,
+        find(exam, "host-nqn", RESULT_WARN,
              "if the target has a list of allowed hosts, set `hostnqn`, or start nvpathd once to "
              "generate a name",
              "none yet, so the doctor connects under a temporary one");
     else
-        find(findings, "host-nqn", RESULT_PASS, NULL, "%s", exam->identity.nqn);
+        find(exam, "host-nqn", RESULT_PASS, NULL, "%s", exam->identity.nqn);
     if (daemon_nqn[0])
         text_copy(exam->identity.nqn, sizeof(exam->identity.nqn), daemon_nqn);
 }
 
-void check_host(struct examination *exam, const struct findings *findings)
+void check_host(struct examination *exam)
 {
     struct cause io_uring = {0};
     struct cause ublk = {0};
 
     exam->source->check_io_uring(&io_uring);
     exam->source->check_ublk(&ublk);
-    check_kernel(exam->source->procfs, &ublk, findings);
-    check_io_uring(&io_uring, exam->daemon, findings);
-    check_ublk(&ublk, &io_uring, findings);
-    check_memlock(exam, findings);
-    check_identity(exam, findings);
+    check_kernel(exam, &ublk);
+    check_io_uring(exam, &io_uring);
+    check_ublk(exam, &ublk, &io_uring);
+    check_memlock(exam);
+    check_identity(exam);
 }

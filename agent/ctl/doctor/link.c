@@ -10,7 +10,7 @@
 #define ROCE_HEADERS 44U
 #define GIDS_MAX 4096
 
-static void check_interface(const struct path_facts *path, const struct findings *findings)
+static void check_interface(const struct examination *exam, const struct path_facts *path)
 {
     const struct nic_location *location = &path->location;
     bool tcp = path->config.endpoint.transport == TRANSPORT_TCP;
@@ -18,27 +18,26 @@ static void check_interface(const struct path_facts *path, const struct findings
 
     address_format(&location->local, local);
     if (location->device[0])
-        find(findings, "interface", RESULT_PASS, NULL, "%s on %s, RDMA device %s port %u", local,
+        find(exam, "interface", RESULT_PASS, NULL, "%s on %s, RDMA device %s port %u", local,
              location->netdev, location->device, location->port);
     else
-        find(findings, "interface", tcp ? RESULT_PASS : RESULT_FAIL,
+        find(exam, "interface", tcp ? RESULT_PASS : RESULT_FAIL,
              "see `rdma link` for the interfaces that have one, and name one's address with "
              "host-traddr=; or load the adapter's RDMA driver; or use transport=tcp",
              "%s on %s%s", local, location->netdev, tcp ? "" : ", which has no RDMA device");
 }
 
-static void check_netdev_state(const char *sysfs, const char *netdev,
-                               const struct findings *findings)
+static void check_netdev_state(const struct examination *exam, const char *netdev)
 {
-    long speed = read_number("%s/class/net/%s/speed", sysfs, netdev);
+    long speed = read_number("%s/class/net/%s/speed", exam->sysfs, netdev);
     char state[32];
 
-    if (read_line(state, sizeof(state), "%s/class/net/%s/operstate", sysfs, netdev) < 0 ||
+    if (read_line(state, sizeof(state), "%s/class/net/%s/operstate", exam->sysfs, netdev) < 0 ||
         strcmp(state, "unknown") == 0)
-        find(findings, "port", RESULT_UNKNOWN, "rely on the connect check",
+        find(exam, "port", RESULT_UNKNOWN, "rely on the connect check",
              "%s does not report its state", netdev);
     else
-        find(findings, "port", strcmp(state, "up") == 0 ? RESULT_PASS : RESULT_FAIL, CHECK_CABLE,
+        find(exam, "port", strcmp(state, "up") == 0 ? RESULT_PASS : RESULT_FAIL, CHECK_CABLE,
              "%s, %s", state, speed > 0 ? phrase("%ld Mb/s", speed).text : "rate not reported");
 }
 
@@ -51,37 +50,37 @@ static struct phrase read_state(const char *folder, const char *name)
     return phrase("%s", strchr(line, ' ') ? strchr(line, ' ') + 1 : line);
 }
 
-static void check_port_state(const char *port, const struct findings *findings)
+static void check_port_state(const struct examination *exam, const char *port)
 {
     struct phrase state = read_state(port, "state");
     char rate[64];
 
     read_line(rate, sizeof(rate), "%s/rate", port);
     if (!state.text[0])
-        find(findings, "port", RESULT_UNKNOWN, "see `rdma link`", "its state cannot be read");
+        find(exam, "port", RESULT_UNKNOWN, "see `rdma link`", "its state cannot be read");
     else
-        find(findings, "port", strcmp(state.text, "ACTIVE") == 0 ? RESULT_PASS : RESULT_FAIL,
+        find(exam, "port", strcmp(state.text, "ACTIVE") == 0 ? RESULT_PASS : RESULT_FAIL,
              strcmp(state.text, "INIT") == 0 ? "start a subnet manager" : CHECK_CABLE,
              "%s (%s), %s", state.text, read_state(port, "phys_state").text,
              rate[0] ? rate : "rate not reported");
 }
 
 /* Returns whether it is RoCE. */
-static bool check_link_layer(const char *device, const char *port, const struct findings *findings)
+static bool check_link_layer(const struct examination *exam, const char *device, const char *port)
 {
     bool iwarp = strcmp(read_state(device, "node_type").text, "RNIC") == 0;
     char layer[32];
 
     read_line(layer, sizeof(layer), "%s/link_layer", port);
     if (!iwarp && strcmp(layer, "Ethernet") == 0) {
-        find(findings, "link-layer", RESULT_PASS, NULL, "Ethernet (RoCE)");
+        find(exam, "link-layer", RESULT_PASS, NULL, "Ethernet (RoCE)");
         return true;
     }
     if (iwarp || strcmp(layer, "InfiniBand") == 0)
-        find(findings, "link-layer", RESULT_PASS, NULL, "%s, so the RoCE checks do not apply",
+        find(exam, "link-layer", RESULT_PASS, NULL, "%s, so the RoCE checks do not apply",
              iwarp ? "iWARP" : "InfiniBand");
     else
-        find(findings, "link-layer", RESULT_UNKNOWN, "see `ibv_devinfo`", "not reported");
+        find(exam, "link-layer", RESULT_UNKNOWN, "see `ibv_devinfo`", "not reported");
     return false;
 }
 
@@ -120,66 +119,65 @@ static struct gids read_gids(const char *port, const struct nic_location *locati
     return gids;
 }
 
-static void check_gid(const char *sysfs, const char *port, const struct nic_location *location,
-                      const struct findings *findings)
+static void check_gid(const struct examination *exam, const char *port,
+                      const struct nic_location *location)
 {
     struct gids gids = read_gids(port, location);
     char local[ADDRESS_TEXT_SIZE];
     char mode[32];
 
-    read_line(mode, sizeof(mode), "%s/kernel/config/rdma_cm/%s/ports/%u/default_roce_mode", sysfs,
-              location->device, location->port);
+    read_line(mode, sizeof(mode), "%s/kernel/config/rdma_cm/%s/ports/%u/default_roce_mode",
+              exam->sysfs, location->device, location->port);
     address_format(&location->local, local);
     if (gids.v2 != ABSENT && strstr(mode, "v1"))
-        find(findings, "gid", RESULT_WARN,
+        find(exam, "gid", RESULT_WARN,
              "write \"RoCE v2\" to the port's default_roce_mode in /sys/kernel/config/rdma_cm",
              "index %ld is RoCE v2, but connections default to v1, which has no DSCP or ECN",
              gids.v2);
     else if (gids.v2 != ABSENT)
-        find(findings, "gid", RESULT_PASS, NULL, "index %ld is RoCE v2 for %s", gids.v2, local);
+        find(exam, "gid", RESULT_PASS, NULL, "index %ld is RoCE v2 for %s", gids.v2, local);
     else if (gids.v1 != ABSENT)
-        find(findings, "gid", RESULT_FAIL, "enable RoCE v2 in the adapter's driver or firmware",
+        find(exam, "gid", RESULT_FAIL, "enable RoCE v2 in the adapter's driver or firmware",
              "%s has only a RoCE v1 GID", local);
     else if (gids.used > 0)
-        find(findings, "gid", RESULT_FAIL,
+        find(exam, "gid", RESULT_FAIL,
              "bring the interface up and add the address again; if the table is full, remove "
              "unused addresses",
              "none of the port's %ld GIDs is for %s", gids.used, local);
     else
-        find(findings, "gid", RESULT_UNKNOWN, "bring the port up, and see `ibv_devinfo -v`",
+        find(exam, "gid", RESULT_UNKNOWN, "bring the port up, and see `ibv_devinfo -v`",
              "the GID table is empty or cannot be read");
 }
 
 /* Returns the largest IP packet that the path's own traffic makes. */
-static unsigned check_mtu(const struct doctor_source *source, const struct path_facts *path,
-                          long mtu, const struct findings *findings)
+static unsigned check_mtu(const struct examination *exam, const struct path_facts *path, long mtu)
 {
     const struct nic_location *location = &path->location;
     unsigned ip_header = location->local.any.sa_family == AF_INET6 ? 40 : 20;
     unsigned active = 0;
     unsigned most = 0;
     int error = location->device[0]
-                    ? source->rdma_mtu(location->device, location->port, &active, &most)
+                    ? exam->source->rdma_mtu(location->device, location->port, &active, &most)
                     : 0;
 
     if (mtu == ABSENT)
-        find(findings, "mtu", RESULT_UNKNOWN, "see `ip link`", "it cannot be read");
+        find(exam, "mtu", RESULT_UNKNOWN, "see `ip link`", "it cannot be read");
     else if (!location->device[0])
-        find(findings, "mtu", RESULT_PASS, NULL, "interface %ld", mtu);
+        find(exam, "mtu", RESULT_PASS, NULL, "interface %ld", mtu);
     else if (error < 0)
-        find(findings, "mtu", RESULT_UNKNOWN,
+        find(exam, "mtu", RESULT_UNKNOWN,
              "load ib_uverbs, install ibverbs-providers, and see `ibv_devinfo`",
              "interface %ld; the RDMA port cannot be asked: %s", mtu, strerror(-error));
     else
-        find(findings, "mtu", path->is_roce && active < most ? RESULT_WARN : RESULT_PASS,
+        find(exam, "mtu", path->is_roce && active < most ? RESULT_WARN : RESULT_PASS,
              "a 4 KiB block takes several packets. Raise the MTU to 4200 or more, on the switches "
              "and the target first",
              "interface %ld, RDMA %u of a possible %u", mtu, active, most);
     return path->is_roce && error == 0 ? active + ROCE_HEADERS + ip_header : (unsigned)mtu;
 }
 
-static void check_path_mtu(const struct doctor_source *source, struct path_facts *path, long mtu,
-                           unsigned packet_size, const struct findings *findings)
+static void check_path_mtu(const struct examination *exam, struct path_facts *path, long mtu,
+                           unsigned packet_size)
 {
     const struct probe_facts *probe = &path->probe;
     struct echo_facts echo = {.error = -ENODATA};
@@ -187,20 +185,21 @@ static void check_path_mtu(const struct doctor_source *source, struct path_facts
                  probe->large.trouble.error < 0;
 
     if (mtu != ABSENT)
-        source->echo(&path->location.local, path->config.endpoint.traddr, (unsigned)mtu, &echo);
+        exam->source->echo(&path->location.local, path->config.endpoint.traddr, (unsigned)mtu,
+                           &echo);
     path->drops_large_packets =
         echo.error == 0 && echo.largest > 0 && echo.lost > 0 && echo.largest < packet_size;
     if (echo.error < 0)
-        find(findings, "path-mtu", RESULT_UNKNOWN,
+        find(exam, "path-mtu", RESULT_UNKNOWN,
              echo.error == -EPERM || echo.error == -EACCES ? AS_ROOT : "try `ping -M do -s SIZE`",
              "no echo could be sent: %s", strerror(-echo.error));
     else if (echo.largest == 0)
-        find(findings, "path-mtu", RESULT_UNKNOWN,
+        find(exam, "path-mtu", RESULT_UNKNOWN,
              "let ICMP echo through, or compare the MTU of every hop yourself",
              "the target answers no echo");
     else if (path->drops_large_packets)
         /* Otherwise the two ends may have agreed on less, or ICMP alone may be filtered. */
-        find(findings, "path-mtu", hurts ? RESULT_FAIL : RESULT_WARN,
+        find(exam, "path-mtu", hurts ? RESULT_FAIL : RESULT_WARN,
              phrase("give %s, every switch port and the target the same MTU; until then large "
                     "I/O may stall",
                     path->location.netdev)
@@ -208,38 +207,34 @@ static void check_path_mtu(const struct doctor_source *source, struct path_facts
              "packets of %u bytes get through and of %u do not, with an MTU of %ld", echo.largest,
              echo.lost, mtu);
     else
-        find(findings, "path-mtu", RESULT_PASS, NULL, "packets of %u bytes get through",
-             echo.largest);
+        find(exam, "path-mtu", RESULT_PASS, NULL, "packets of %u bytes get through", echo.largest);
 }
 
-void check_link(const struct doctor_source *source, struct path_facts *path,
-                const struct findings *findings)
+void check_link(const struct examination *exam, struct path_facts *path)
 {
     const struct nic_location *location = &path->location;
-    const char *sysfs = source->nic->sysfs;
     struct cause cause = {0};
 
-    if (nic_locate(source->nic, &path->config.endpoint, &path->location, &cause) < 0) {
-        find_cause(findings, "interface", RESULT_FAIL, &cause,
+    if (nic_locate(exam->source->nic, &path->config.endpoint, &path->location, &cause) < 0) {
+        find_cause(exam, "interface", RESULT_FAIL, &cause,
                    "check the path's addresses against `ip address` and `ip route`");
         return;
     }
-    path->located = true;
-    check_interface(path, findings);
+    check_interface(exam, path);
     if (location->device[0]) {
-        struct phrase device = phrase("%s/class/infiniband/%s", sysfs, location->device);
+        struct phrase device = phrase("%s/class/infiniband/%s", exam->sysfs, location->device);
         struct phrase port = phrase("%s/ports/%u", device.text, location->port);
 
-        check_port_state(port.text, findings);
-        path->is_roce = check_link_layer(device.text, port.text, findings);
+        check_port_state(exam, port.text);
+        path->is_roce = check_link_layer(exam, device.text, port.text);
         if (path->is_roce)
-            check_gid(sysfs, port.text, location, findings);
+            check_gid(exam, port.text, location);
     } else {
-        check_netdev_state(sysfs, location->netdev, findings);
+        check_netdev_state(exam, location->netdev);
     }
 
-    long mtu = read_number("%s/class/net/%s/mtu", sysfs, location->netdev);
-    unsigned packet_size = check_mtu(source, path, mtu, findings);
+    long mtu = read_number("%s/class/net/%s/mtu", exam->sysfs, location->netdev);
+    unsigned packet_size = check_mtu(exam, path, mtu);
 
-    check_path_mtu(source, path, mtu, packet_size, findings);
+    check_path_mtu(exam, path, mtu, packet_size);
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "agent/config/value.h"
-#include "agent/ctl/doctor/adapter.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/monitor/nic/numa.h"
 #include "agent/runtime/files.h"
@@ -64,13 +63,13 @@ static void predict_workers(const struct examination *exam, cpu_set_t *cpus)
     }
 }
 
-static void check_irqbalance(const char *procfs, const struct findings *findings)
+static void check_irqbalance(const struct examination *exam)
 {
     const char *process = NULL;
     glob_t processes;
     char name[32];
 
-    list_paths(&processes, "%s/[1-9]*", procfs);
+    list_paths(&processes, "%s/[1-9]*", exam->source->procfs);
     for (size_t i = 0; i < processes.gl_pathc; i++) {
         read_line(name, sizeof(name), "%s/comm", processes.gl_pathv[i]);
         if (strcmp(name, "irqbalance") == 0)
@@ -78,23 +77,23 @@ static void check_irqbalance(const char *procfs, const struct findings *findings
     }
     /* With hidepid, other users' processes are missing, and so is the first. */
     if (process)
-        find(findings, "irqbalance", RESULT_WARN,
+        find(exam, "irqbalance", RESULT_WARN,
              "it moves the NICs' interrupts while I/O runs. Stop it, or exempt them with --banirq, "
              "and pin them",
              "running as process %s", process);
-    else if (read_line(name, sizeof(name), "%s/1/comm", procfs) == 0)
-        find(findings, "irqbalance", RESULT_PASS, NULL, "not running");
+    else if (read_line(name, sizeof(name), "%s/1/comm", exam->source->procfs) == 0)
+        find(exam, "irqbalance", RESULT_PASS, NULL, "not running");
     else
-        find(findings, "irqbalance", RESULT_UNKNOWN, AS_ROOT, "other users' processes are hidden");
+        find(exam, "irqbalance", RESULT_UNKNOWN, AS_ROOT, "other users' processes are hidden");
     globfree(&processes);
 }
 
-static void check_workers(const struct workers *workers, long node, const cpu_set_t *near,
-                          const struct findings *findings)
+static void check_workers(const struct examination *exam, const struct workers *workers, long node,
+                          const cpu_set_t *near)
 {
     bool pinned = CPU_COUNT(&workers->cpus) > 0;
 
-    find(findings, "numa-workers",
+    find(exam, "numa-workers",
          pinned && cpus_within(&workers->cpus, near) ? RESULT_PASS : RESULT_WARN,
          phrase("set `cpus` under [agent] to some of %s, and restart nvpathd. With NICs on several "
                 "nodes, choose that of the preferred paths",
@@ -104,75 +103,77 @@ static void check_workers(const struct workers *workers, long node, const cpu_se
          workers->seen ? "run" : "will run", pinned ? cpus_phrase(&workers->cpus).text : "any CPU");
 }
 
-static void check_interrupts(const struct doctor_source *source, const char *link, long node,
-                             const cpu_set_t *near, const struct findings *findings)
+static void check_interrupts(const struct examination *exam, const char *link, long node,
+                             const cpu_set_t *near)
 {
     unsigned known = 0;
     unsigned far = 0;
     long first_far = 0;
     glob_t interrupts;
 
-    list_paths(&interrupts, "%s/class/net/%s/device/msi_irqs/*", source->nic->sysfs, link);
+    list_paths(&interrupts, "%s/class/net/%s/device/msi_irqs/*", exam->sysfs, link);
     for (size_t i = 0; i < interrupts.gl_pathc; i++) {
         long number = strtol(basename(interrupts.gl_pathv[i]), NULL, 10);
         cpu_set_t cpus;
 
-        read_cpus(&cpus, phrase("%s/irq/%ld/effective_affinity_list", source->procfs, number).text);
+        read_cpus(&cpus,
+                  phrase("%s/irq/%ld/effective_affinity_list", exam->source->procfs, number).text);
         if (CPU_COUNT(&cpus) == 0)
-            read_cpus(&cpus, phrase("%s/irq/%ld/smp_affinity_list", source->procfs, number).text);
+            read_cpus(&cpus,
+                      phrase("%s/irq/%ld/smp_affinity_list", exam->source->procfs, number).text);
         known += CPU_COUNT(&cpus) > 0;
         if (!cpus_within(&cpus, near) && (far++ == 0 || number < first_far))
             first_far = number;
     }
     globfree(&interrupts);
     if (known == 0)
-        find(findings, "numa-interrupts", RESULT_UNKNOWN, "see /proc/interrupts",
+        find(exam, "numa-interrupts", RESULT_UNKNOWN, "see /proc/interrupts",
              "the NIC's interrupts cannot be listed");
     else if (far == 0)
-        find(findings, "numa-interrupts", RESULT_PASS, NULL, "all %u are on node %ld", known, node);
+        find(exam, "numa-interrupts", RESULT_PASS, NULL, "all %u are on node %ld", known, node);
     else
-        find(findings, "numa-interrupts", RESULT_WARN,
+        find(exam, "numa-interrupts", RESULT_WARN,
              phrase("write CPUs among %s to /proc/irq/%ld/smp_affinity_list and the others'",
                     cpus_phrase(near).text, first_far)
                  .text,
              "%u of %u go to CPUs outside node %ld", far, known, node);
 }
 
-static void check_nic(const struct doctor_source *source, const char *link,
-                      const struct workers *workers, const struct findings *findings)
+static void check_nic(const struct examination *exam, const char *link,
+                      const struct workers *workers)
 {
     static const char *const checks[] = {"numa-workers", "numa-interrupts"};
-    long node = read_number("%s/class/net/%s/device/numa_node", source->nic->sysfs, link);
+    long node = read_number("%s/class/net/%s/device/numa_node", exam->sysfs, link);
     cpu_set_t nodes;
     cpu_set_t near;
 
-    numa_nodes(source->nic->sysfs, &nodes);
-    numa_node_cpus(source->nic->sysfs, node, &near);
+    numa_nodes(exam->sysfs, &nodes);
+    numa_node_cpus(exam->sysfs, node, &near);
 
     bool one_node = CPU_COUNT(&nodes) == 1;
 
     if (!one_node && CPU_COUNT(&near) > 0) {
-        check_workers(workers, node, &near, findings);
-        check_interrupts(source, link, node, &near, findings);
+        check_workers(exam, workers, node, &near);
+        check_interrupts(exam, link, node, &near);
         return;
     }
     for (size_t i = 0; i < ARRAY_SIZE(checks); i++)
-        find(findings, checks[i], one_node ? RESULT_PASS : RESULT_UNKNOWN,
+        find(exam, checks[i], one_node ? RESULT_PASS : RESULT_UNKNOWN,
              "see `lstopo`, or the server's manual for the slot's socket", "%s",
              one_node ? "the machine has one node" : "the CPUs near the NIC are not reported");
 }
 
-void check_placement(const struct examination *exam, struct findings findings)
+void check_placement(struct examination *exam)
 {
     struct workers workers = {0};
 
-    check_irqbalance(exam->source->procfs, &findings);
+    check_irqbalance(exam);
     if (exam->daemon)
         find_running_workers(exam->source->procfs, exam->daemon, &workers);
     if (!workers.seen)
         predict_workers(exam, &workers.cpus);
     for (size_t i = 0; i < exam->adapter_count; i++) {
-        findings.subject = exam->adapters[i].link;
-        check_nic(exam->source, exam->adapters[i].link, &workers, &findings);
+        exam->subject = exam->adapters[i].link;
+        check_nic(exam, exam->adapters[i].link, &workers);
     }
 }

@@ -13,14 +13,14 @@ static struct phrase delay_phrase(uint64_t time)
     return latency_phrase((double)time / USEC);
 }
 
-static void check_namespace(const struct controller_info *info,
-                            const struct expected_disk *expected, const struct findings *findings)
+static void check_namespace(const struct examination *exam, const struct controller_info *info)
 {
+    const struct expected_disk *expected = &exam->expected;
     char seen[NAMESPACE_ID_TEXT_SIZE];
     char wanted[NAMESPACE_ID_TEXT_SIZE];
 
     if (!info->namespace_known) {
-        find(findings, "namespace", RESULT_FAIL,
+        find(exam, "namespace", RESULT_FAIL,
              "check `nsid`, and that the namespace is enabled and attached for this host",
              "the target does not show it");
         return;
@@ -28,18 +28,18 @@ static void check_namespace(const struct controller_info *info,
     namespace_id_format(&info->id, seen);
     namespace_id_format(&expected->id, wanted);
     if (!namespace_id_matches(&info->id, &expected->id))
-        find(findings, "namespace", RESULT_FAIL,
+        find(exam, "namespace", RESULT_FAIL,
              "nvpathd sends no I/O to another disk. Check `nqn`, `nsid` and the target's exports",
              "%s, but %s %s %s", seen, expected->path ? expected->path : "the volume",
              expected->path ? "shows" : "is bound to", wanted);
     else
-        find(findings, "namespace", info->read_only ? RESULT_WARN : RESULT_PASS,
+        find(exam, "namespace", info->read_only ? RESULT_WARN : RESULT_PASS,
              "lift the write protection on the target, unless it is meant",
              "%s, %s in blocks of %u%s", seen, size_phrase(info->size).text, info->block_size,
              info->read_only ? ", read-only" : "");
 }
 
-static void check_ana(enum ana_state state, const struct findings *findings)
+static void check_ana(const struct examination *exam, enum ana_state state)
 {
     enum result result = RESULT_WARN;
     const char *remedy = "the path carries no I/O in this state. Unless it is a standby, or a "
@@ -54,7 +54,7 @@ static void check_ana(enum ana_state state, const struct findings *findings)
         result = RESULT_UNKNOWN;
         remedy = "check the namespace's ANA group on the target";
     }
-    find(findings, "ana", result, remedy, "%s", ana_state_name(state));
+    find(exam, "ana", result, remedy, "%s", ana_state_name(state));
 }
 
 static const char *read_remedy(const struct path_facts *path, const struct read_facts *reads)
@@ -70,9 +70,8 @@ static const char *read_remedy(const struct path_facts *path, const struct read_
     return "check the link and the target's disk";
 }
 
-static void check_reads(const struct path_facts *path, const char *check,
-                        const struct read_facts *reads, uint64_t slow,
-                        const struct findings *findings)
+static void check_reads(const struct examination *exam, const struct path_facts *path,
+                        const char *check, const struct read_facts *reads, uint64_t slow)
 {
     enum result result = reads->median > slow ? RESULT_WARN : RESULT_PASS;
     const char *remedy = "if the other paths are as slow, check the target's disk and load; if "
@@ -80,36 +79,34 @@ static void check_reads(const struct path_facts *path, const char *check,
     struct phrase size = size_phrase(reads->size);
 
     if (reads->trouble.error < 0)
-        find(findings, check, RESULT_FAIL, read_remedy(path, reads), "%s: %s", size.text,
+        find(exam, check, RESULT_FAIL, read_remedy(path, reads), "%s: %s", size.text,
              reads->trouble.text);
     else if (reads->count == 0)
-        find(findings, check, RESULT_UNKNOWN, "see the checks above", "not tried");
+        find(exam, check, RESULT_UNKNOWN, "see the checks above", "not tried");
     else if (reads->count == 1)
-        find(findings, check, result, remedy, "%s in %s", size.text,
-             delay_phrase(reads->median).text);
+        find(exam, check, result, remedy, "%s in %s", size.text, delay_phrase(reads->median).text);
     else
-        find(findings, check, result, remedy, "%u of %s: median %s, slowest %s", reads->count,
+        find(exam, check, result, remedy, "%u of %s: median %s, slowest %s", reads->count,
              size.text, delay_phrase(reads->median).text, delay_phrase(reads->slowest).text);
 }
 
-void check_target(const struct examination *exam, const struct path_facts *path,
-                  const struct findings *findings)
+void check_target(const struct examination *exam, const struct path_facts *path)
 {
     const struct probe_facts *probe = &path->probe;
 
     if (!exam->has_identity) {
-        find(findings, "connect", RESULT_UNKNOWN, "see the host-nqn check",
+        find(exam, "connect", RESULT_UNKNOWN, "see the host-nqn check",
              "not tried without this host's identity");
     } else if (!probe->connected) {
-        find_cause(findings, "connect",
+        find_cause(exam, "connect",
                    probe->failure.kind == FAILURE_NONE ? RESULT_UNKNOWN : RESULT_FAIL,
                    &probe->failure.cause, "check the path's settings, and the target's log");
     } else {
-        find(findings, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
+        find(exam, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
              delay_phrase(probe->connect_time).text);
-        check_namespace(&probe->info, &exam->expected, findings);
-        check_ana(probe->info.ana, findings);
-        check_reads(path, "small-read", &probe->small, SLOW_SMALL_READ, findings);
-        check_reads(path, "large-read", &probe->large, SLOW_LARGE_READ, findings);
+        check_namespace(exam, &probe->info);
+        check_ana(exam, probe->info.ana);
+        check_reads(exam, path, "small-read", &probe->small, SLOW_SMALL_READ);
+        check_reads(exam, path, "large-read", &probe->large, SLOW_LARGE_READ);
     }
 }

@@ -8,16 +8,16 @@
 #include "agent/runtime/files.h"
 
 /* A path that is a standby only warns, but some path has to serve. */
-static void check_readable(const struct examination *exam, const struct findings *findings)
+static void check_readable(const struct examination *exam)
 {
     size_t working = 0;
 
     for (size_t i = 0; i < exam->path_count; i++)
         working += exam->paths[i].probe.large.count > 0;
     if (!exam->has_identity)
-        find(findings, "readable", RESULT_UNKNOWN, "see the host-nqn check", "no path was tried");
+        find(exam, "readable", RESULT_UNKNOWN, "see the host-nqn check", "no path was tried");
     else
-        find(findings, "readable", working ? RESULT_PASS : RESULT_FAIL, "see each path's checks",
+        find(exam, "readable", working ? RESULT_PASS : RESULT_FAIL, "see each path's checks",
              "over %zu of %zu path%s", working, exam->path_count, exam->path_count == 1 ? "" : "s");
 }
 
@@ -50,21 +50,20 @@ static struct phrase shared_part(const char *sysfs, const struct nic_location *a
     return shared;
 }
 
-static void check_separation(const struct examination *exam, const struct findings *findings)
+static void check_separation(const struct examination *exam)
 {
     const struct path_facts *paths = exam->paths;
     size_t count = exam->path_count;
     size_t located = 0;
 
     for (size_t i = 0; i < count; i++) {
-        located += paths[i].located;
+        located += paths[i].location.link_count > 0;
         for (size_t k = 0; k < i; k++) {
-            struct phrase shared =
-                shared_part(exam->source->nic->sysfs, &paths[k].location, &paths[i].location);
+            struct phrase shared = shared_part(exam->sysfs, &paths[k].location, &paths[i].location);
 
             if (!shared.text[0])
                 continue;
-            find(findings, "separate-nics", RESULT_WARN,
+            find(exam, "separate-nics", RESULT_WARN,
                  "one fault takes both. Give each path its own NIC, and name that NIC's address "
                  "with host-traddr=",
                  "%s and %s share %s", paths[k].config.name, paths[i].config.name, shared.text);
@@ -72,13 +71,13 @@ static void check_separation(const struct examination *exam, const struct findin
         }
     }
     if (count < 2)
-        find(findings, "separate-nics", RESULT_WARN, "add a path over another NIC and switch",
+        find(exam, "separate-nics", RESULT_WARN, "add a path over another NIC and switch",
              "there is %s path", count ? "only one" : "no");
     else if (located < count)
-        find(findings, "separate-nics", RESULT_UNKNOWN, "see the interface checks",
+        find(exam, "separate-nics", RESULT_UNKNOWN, "see the interface checks",
              "%zu of %zu paths have no interface", count - located, count);
     else
-        find(findings, "separate-nics", RESULT_PASS, NULL, "each of %zu paths has its own", count);
+        find(exam, "separate-nics", RESULT_PASS, NULL, "each of %zu paths has its own", count);
 }
 
 static bool has_identifier(const char *disk, const char *name, const uint8_t wanted[16])
@@ -103,14 +102,12 @@ static bool is_same_namespace(const char *disk, const struct volume_config *volu
     return strcmp(nqn, volume->nqn) == 0 && strtoul(nsid, NULL, 10) == volume->nsid;
 }
 
-static void check_initiator(const struct examination *exam, const struct volume_config *volume,
-                            const struct findings *findings)
+static void check_initiator(const struct examination *exam, const struct volume_config *volume)
 {
-    const char *sysfs = exam->source->nic->sysfs;
     const char *device = NULL;
     glob_t disks;
 
-    list_paths(&disks, "%s/block/nvme*", sysfs);
+    list_paths(&disks, "%s/block/nvme*", exam->sysfs);
     for (size_t i = 0; i < disks.gl_pathc; i++) {
         const char *disk = disks.gl_pathv[i];
 
@@ -120,22 +117,21 @@ static void check_initiator(const struct examination *exam, const struct volume_
             device = basename(disk);
     }
     if (device)
-        find(findings, "kernel-initiator", RESULT_FAIL,
+        find(exam, "kernel-initiator", RESULT_FAIL,
              "writes through it bypass the mirror and the write fence. Unmount it, run `nvme "
              "disconnect`, and take it out of /etc/nvme/discovery.conf and config.json",
              "the kernel has this namespace as /dev/%s", device);
-    else if (access(phrase("%s/block", sysfs).text, F_OK) == 0)
-        find(findings, "kernel-initiator", RESULT_PASS, NULL, "not attached to this namespace");
+    else if (access(phrase("%s/block", exam->sysfs).text, F_OK) == 0)
+        find(exam, "kernel-initiator", RESULT_PASS, NULL, "not attached to this namespace");
     else
-        find(findings, "kernel-initiator", RESULT_UNKNOWN, "mount sysfs, or see `nvme list`",
+        find(exam, "kernel-initiator", RESULT_UNKNOWN, "mount sysfs, or see `nvme list`",
              "the block devices cannot be listed");
     globfree(&disks);
 }
 
-void check_volume(const struct examination *exam, const struct volume_config *volume,
-                  const struct findings *findings)
+void check_volume(const struct examination *exam, const struct volume_config *volume)
 {
-    check_readable(exam, findings);
-    check_separation(exam, findings);
-    check_initiator(exam, volume, findings);
+    check_readable(exam);
+    check_separation(exam);
+    check_initiator(exam, volume);
 }
