@@ -12,10 +12,11 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
+#include "agent/base/text.h"
+#include "agent/block/sysfs.h"
 #include "agent/runtime/files.h"
 
 #define TEXT_SIZE 1024
@@ -63,11 +64,10 @@ static int identify_file(int fd, char text[TEXT_SIZE])
 
 static void append_attribute(char text[TEXT_SIZE], const char *sysfs, const char *attribute)
 {
-    size_t used = strlen(text);
     char value[32];
 
     if (read_line(value, sizeof(value), "%s/%s", sysfs, attribute) == 0)
-        snprintf(text + used, TEXT_SIZE - used, "@%s", value);
+        text_append(text, TEXT_SIZE, "@%s", value);
 }
 
 static bool identify_loop(const char *sysfs, char text[TEXT_SIZE])
@@ -120,11 +120,8 @@ static bool identify_whole_disk(const char *sysfs, char text[TEXT_SIZE])
 /* By name, since libblkid reads unaligned, which a descriptor with O_DIRECT refuses. */
 static blkid_probe new_probe(int fd)
 {
-    char path[32];
-
     posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    return blkid_new_probe_from_filename(path);
+    return blkid_new_probe_from_filename(phrase("/proc/self/fd/%d", fd).text);
 }
 
 static bool identify_by_partition_table(int fd, char text[TEXT_SIZE])
@@ -144,17 +141,15 @@ static bool identify_by_partition_table(int fd, char text[TEXT_SIZE])
     return uuid != NULL;
 }
 
-static bool identify_device(int fd, dev_t number, char text[TEXT_SIZE])
+static bool identify_device(int fd, const char *sysfs, char text[TEXT_SIZE])
 {
-    char sysfs[64], parent[72], line[32];
     bool strong;
 
-    snprintf(sysfs, sizeof(sysfs), "/sys/dev/block/%u:%u", major(number), minor(number));
-    if (read_line(line, sizeof(line), "%s/partition", sysfs) < 0)
+    if (read_number("%s/partition", sysfs) == ABSENT)
         return identify_whole_disk(sysfs, text);
     /* The disk's own name comes first, since a cloned disk has the same partition table. */
-    snprintf(parent, sizeof(parent), "%s/..", sysfs);
-    strong = identify_whole_disk(parent, text) || identify_by_partition_table(fd, text);
+    strong = identify_whole_disk(phrase("%s/..", sysfs).text, text) ||
+             identify_by_partition_table(fd, text);
     append_attribute(text, sysfs, "start");
     return strong;
 }
@@ -168,7 +163,7 @@ int disk_identify(int fd, struct disk_info *info)
     if (fstat(fd, &status) < 0)
         return -errno;
     if (S_ISBLK(status.st_mode))
-        info->weak_identity = !identify_device(fd, status.st_rdev, text);
+        info->weak_identity = !identify_device(fd, block_folder(status.st_rdev).text, text);
     else
         error = identify_file(fd, text);
     if (strlen(text) < sizeof(info->identity))

@@ -4,10 +4,10 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "agent/block/sysfs.h"
 #include "agent/block/ublk_driver.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/mounts.h"
@@ -25,12 +25,10 @@ static bool search_from(const struct layer *wanted, struct layer layer, unsigned
 
 static bool is_nvpath(struct layer layer)
 {
-    char path[64], resolved[PATH_MAX];
     unsigned number;
 
-    snprintf(path, sizeof(path), "/sys/dev/block/%u:%u", major(layer.device), minor(layer.device));
-    return !layer.inode && realpath(path, resolved) &&
-           parse_numbered(basename(resolved), "ublkb", &number) && device_number_is_ours(number);
+    return !layer.inode && parse_numbered(block_name(layer.device).text, "ublkb", &number) &&
+           device_number_is_ours(number);
 }
 
 static bool layer_at(const char *path, struct layer *ret_layer)
@@ -88,7 +86,8 @@ static bool search_path(const struct layer *wanted, const char *path, unsigned d
 
 static bool search_from(const struct layer *wanted, struct layer layer, unsigned depth)
 {
-    char sysfs[64], text[PATH_MAX];
+    struct phrase sysfs = block_folder(layer.device);
+    char file[PATH_MAX];
 
     if (wanted ? layer.device == wanted->device && layer.inode == wanted->inode : is_nvpath(layer))
         return true;
@@ -96,15 +95,11 @@ static bool search_from(const struct layer *wanted, struct layer layer, unsigned
         return false;
     if (layer.inode)
         return search_from(wanted, (struct layer){layer.device, 0}, depth);
-    snprintf(sysfs, sizeof(sysfs), "/sys/dev/block/%u:%u", major(layer.device),
-             minor(layer.device));
-    if (read_line(text, sizeof(text), "%s/loop/backing_file", sysfs) == 0)
-        return search_path(wanted, text, depth);
-    if (read_line(text, sizeof(text), "%s/partition", sysfs) == 0)
-        snprintf(text, sizeof(text), "%s/../dev", sysfs);
-    else
-        snprintf(text, sizeof(text), "%s/slaves/*/dev", sysfs);
-    return search_listed(wanted, text, depth);
+    if (read_line(file, sizeof(file), "%s/loop/backing_file", sysfs.text) == 0)
+        return search_path(wanted, file, depth);
+    if (read_number("%s/partition", sysfs.text) != ABSENT)
+        return search_listed(wanted, phrase("%s/../dev", sysfs.text).text, depth);
+    return search_listed(wanted, phrase("%s/slaves/*/dev", sysfs.text).text, depth);
 }
 
 static bool search_path_or_parent(const struct layer *wanted, const char *path)

@@ -1,9 +1,16 @@
-/* What sysfs says of an open block device. These block. */
+/* Block devices in sysfs. These block. */
 #pragma once
 
-#include <stdint.h>
+#include <sys/types.h>
 
+#include "agent/base/phrase.h"
+
+struct phrase block_folder(dev_t device);
+/* The kernel's, such as "sda1"; empty if there is no such device. */
+struct phrase block_name(dev_t device);
 /* An attribute of the device's queue; a partition has its disk's. */
 int block_queue_number(int fd, const char *name, uint64_t *ret_number);
 /* The bytes written to it since it appeared, zeroes included. -ENODATA if they are not counted. */
 int block_bytes_written(int fd, uint64_t *ret_bytes);
+/* Has udev look at a block device and its partitions again; does nothing for anything else. */
+void uevent_send_change(const char *path);

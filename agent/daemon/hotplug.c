@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/block/sysfs.h"
 #include "agent/monitor/nic/nic.h"
 #include "agent/runtime/log.h"
-#include "agent/runtime/uevent.h"
 
 /* A link's carrier, addresses and routes arrive together, and RDMA's address table just after. */
 #define RECONNECT_SETTLE (20 * MSEC)

@@ -11,9 +11,9 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
+#include "agent/block/sysfs.h"
 #include "agent/config/config.h"
 #include "agent/runtime/files.h"
-#include "agent/runtime/uevent.h"
 #include "agent/state/remains.h"
 #include "agent/udev/members.h"
 
