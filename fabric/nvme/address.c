@@ -30,6 +30,16 @@ bool address_parse(const char *text, union address *ret_address, const char **re
     return true;
 }
 
+bool address_from(const struct sockaddr *from, union address *ret_address)
+{
+    if (!from || (from->sa_family != AF_INET && from->sa_family != AF_INET6))
+        return false;
+    *ret_address = (union address){.v6 = {0}};
+    memcpy(ret_address, from,
+           from->sa_family == AF_INET ? sizeof(ret_address->v4) : sizeof(ret_address->v6));
+    return true;
+}
+
 const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE])
 {
     text[0] = '\0';

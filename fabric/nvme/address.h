@@ -19,6 +19,8 @@ union address {
  * or is NULL. An IPv4-mapped address becomes IPv4.
  */
 bool address_parse(const char *text, union address *ret_address, const char **ret_scope);
+/* False for NULL, and for any other family. */
+bool address_from(const struct sockaddr *from, union address *ret_address);
 /* Without port or scope. Returns `text`. */
 const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE]);
 /* With `scope` if the address needs one. */

@@ -23,15 +23,6 @@ struct name {
     struct cause cause;
 };
 
-static bool copy_address(const struct sockaddr *from, union address *to)
-{
-    if (!from || (from->sa_family != AF_INET && from->sa_family != AF_INET6))
-        return false;
-    *to = (union address){.v6 = {0}};
-    memcpy(to, from, from->sa_family == AF_INET ? sizeof(to->v4) : sizeof(to->v6));
-    return true;
-}
-
 /* Steps through the addresses in sorted order, because name servers shuffle their answers. */
 static union address next_address(const struct addrinfo *answers, const union address *previous)
 {
@@ -40,7 +31,7 @@ static union address next_address(const struct addrinfo *answers, const union ad
     union address address;
 
     for (const struct addrinfo *at = answers; at; at = at->ai_next) {
-        if (!copy_address(at->ai_addr, &address))
+        if (!address_from(at->ai_addr, &address))
             continue;
         if (!lowest.any.sa_family || address_compare(&address, &lowest) < 0)
             lowest = address;
@@ -75,7 +66,7 @@ static bool same_subnet(const union address *a, const union address *b, const st
     union address mask;
     uint32_t differs = 0;
 
-    if (!copy_address(raw, &mask))
+    if (!address_from(raw, &mask))
         return false;
     if (a->any.sa_family == AF_INET)
         return !((a->v4.sin_addr.s_addr ^ b->v4.sin_addr.s_addr) & mask.v4.sin_addr.s_addr);
@@ -97,7 +88,7 @@ static int find_source(struct ip_route *route, const char *interface, struct cau
     if (getifaddrs(&list))
         return cause_set(cause, -errno, "cannot list this host's addresses: %s", strerror(errno));
     for (const struct ifaddrs *at = list; at; at = at->ifa_next) {
-        if (!copy_address(at->ifa_addr, &address) ||
+        if (!address_from(at->ifa_addr, &address) ||
             address.any.sa_family != route->target.any.sa_family ||
             if_nametoindex(at->ifa_name) != route->interface)
             continue;

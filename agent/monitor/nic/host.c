@@ -120,12 +120,9 @@ static int choose_source(const struct endpoint *endpoint, union address *ret_loc
 
 static bool has_address(const struct ifaddrs *entry, const union address *wanted)
 {
-    union address address = {0};
+    union address address;
 
-    if (!entry->ifa_addr || entry->ifa_addr->sa_family != wanted->any.sa_family)
-        return false;
-    memcpy(&address, entry->ifa_addr, address_size(wanted));
-    return address_equal(&address, wanted) &&
+    return address_from(entry->ifa_addr, &address) && address_equal(&address, wanted) &&
            (!address_needs_scope(wanted) || !wanted->v6.sin6_scope_id ||
             wanted->v6.sin6_scope_id == address.v6.sin6_scope_id);
 }
@@ -133,18 +130,17 @@ static bool has_address(const struct ifaddrs *entry, const union address *wanted
 static bool find_owner(const union address *local, char ret_netdev[IF_NAMESIZE])
 {
     struct ifaddrs *entries;
-    const struct ifaddrs *entry;
-    bool found;
+    bool found = false;
 
     if (getifaddrs(&entries) < 0)
         return false;
-    for (entry = entries; entry && !has_address(entry, local);)
-        entry = entry->ifa_next;
-    found = entry != NULL;
-    /* An IPv4 address may carry a label, such as "eth0:1". */
-    if (found)
-        snprintf(ret_netdev, IF_NAMESIZE, "%.*s", (int)strcspn(entry->ifa_name, ":"),
-                 entry->ifa_name);
+    for (const struct ifaddrs *entry = entries; entry && !found; entry = entry->ifa_next) {
+        found = has_address(entry, local);
+        /* An IPv4 address may carry a label, such as "eth0:1". */
+        if (found)
+            snprintf(ret_netdev, IF_NAMESIZE, "%.*s", (int)strcspn(entry->ifa_name, ":"),
+                     entry->ifa_name);
+    }
     freeifaddrs(entries);
     return found;
 }
