@@ -13,7 +13,7 @@
 #define ASK_THE_SWITCH "see the switch port's counters"
 #define NOT_FOR_RDMA "; RDMA does not depend on it"
 
-void adapter_count(const struct doctor_source *source, struct adapter_facts *facts)
+static void read_counters(const struct doctor_source *source, struct adapter_facts *facts)
 {
     struct nic_counters latest = {0};
 
@@ -38,7 +38,7 @@ const struct nic_counter *adapter_leader(const struct nic_counters *counters, en
     return leader;
 }
 
-void check_driver(const struct examination *exam, struct adapter_facts *facts)
+static void check_driver(const struct examination *exam, struct adapter_facts *facts)
 {
     struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
 
@@ -173,11 +173,28 @@ static void check_coalescing(const struct examination *exam, const struct adapte
          delays && !facts->carries_tcp ? NOT_FOR_RDMA : "");
 }
 
-void check_traffic(const struct examination *exam, const struct adapter_facts *facts)
+void check_adapters(struct examination *exam)
 {
-    check_pause_rate(exam, facts);
-    if (facts->carries_roce)
-        check_pause_without_ecn(exam, facts);
-    check_offloads(exam, facts);
-    check_coalescing(exam, facts);
+    bool counts_pauses = false;
+
+    for (size_t i = 0; i < exam->adapter_count; i++) {
+        read_counters(exam->source, &exam->adapters[i]);
+        counts_pauses |= adapter_leader(&exam->adapters[i].totals, NIC_PAUSE_FRAMES) != NULL;
+    }
+    if (counts_pauses)
+        exam->source->sleep(exam->request->sample);
+    for (size_t i = 0; i < exam->adapter_count; i++) {
+        struct adapter_facts *facts = &exam->adapters[i];
+
+        exam->subject = facts->link;
+        read_counters(exam->source, facts);
+        check_driver(exam, facts);
+        if (facts->carries_roce)
+            check_lossless(exam, facts);
+        check_pause_rate(exam, facts);
+        if (facts->carries_roce)
+            check_pause_without_ecn(exam, facts);
+        check_offloads(exam, facts);
+        check_coalescing(exam, facts);
+    }
 }

@@ -91,13 +91,11 @@ void check_link(const struct examination *exam, struct path_facts *path);
 void check_target(const struct examination *exam, const struct path_facts *path);
 /* After its paths. */
 void check_volume(const struct examination *exam, const struct volume_config *volume);
+/* After all volumes. */
+void check_adapters(struct examination *exam);
+/* Its part for an adapter that carries RoCE: DSCP, PFC and ECN. */
+void check_lossless(const struct examination *exam, struct adapter_facts *facts);
 void check_placement(struct examination *exam);
 
-void adapter_count(const struct doctor_source *source, struct adapter_facts *facts);
 /* The greatest counter of this kind, since they overlap; NULL if there is none. */
 const struct nic_counter *adapter_leader(const struct nic_counters *counters, enum nic_kind kind);
-
-/* In this order, after two counts. The second is for one that carries RoCE: DSCP, PFC and ECN. */
-void check_driver(const struct examination *exam, struct adapter_facts *facts);
-void check_lossless(const struct examination *exam, struct adapter_facts *facts);
-void check_traffic(const struct examination *exam, const struct adapter_facts *facts);

@@ -205,28 +205,6 @@ static int examine_volume(struct examination *exam, const struct volume_config *
     return 0;
 }
 
-static void examine_adapters(struct examination *exam)
-{
-    bool counts_pauses = false;
-
-    for (size_t i = 0; i < exam->adapter_count; i++) {
-        adapter_count(exam->source, &exam->adapters[i]);
-        counts_pauses |= adapter_leader(&exam->adapters[i].totals, NIC_PAUSE_FRAMES) != NULL;
-    }
-    if (counts_pauses)
-        exam->source->sleep(exam->request->sample);
-    for (size_t i = 0; i < exam->adapter_count; i++) {
-        struct adapter_facts *adapter = &exam->adapters[i];
-
-        turn_to(exam, "network", NULL, adapter->link);
-        adapter_count(exam->source, adapter);
-        check_driver(exam, adapter);
-        if (adapter->carries_roce)
-            check_lossless(exam, adapter);
-        check_traffic(exam, adapter);
-    }
-}
-
 static int examine(struct examination *exam, struct cause *cause)
 {
     const char *only = exam->request->volume;
@@ -246,7 +224,8 @@ static int examine(struct examination *exam, struct cause *cause)
         if ((!only || strcmp(only, volume->name) == 0) && examine_volume(exam, volume) < 0)
             return cause_set(cause, -ENOMEM, "out of memory");
     }
-    examine_adapters(exam);
+    turn_to(exam, "network", NULL, NULL);
+    check_adapters(exam);
     turn_to(exam, "placement", NULL, NULL);
     check_placement(exam);
     return 0;
