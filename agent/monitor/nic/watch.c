@@ -19,9 +19,8 @@ struct track {
     struct endpoint endpoint; /* first, so that an endpoint can serve as the key */
     struct link link;
     bool wanted;
-    bool located;
     uint64_t locate_at;
-    struct nic_location location;
+    struct nic_location location; /* without links until it is found */
 };
 
 struct port {
@@ -53,7 +52,6 @@ struct nic_watch {
     struct track *sought; /* or NULL */
     struct job search;
     struct nic_location found;
-    int search_error;
 };
 
 static void release(struct nic_watch *watch)
@@ -173,8 +171,8 @@ static void run_search(struct job *job)
     struct nic_watch *watch = container_of(job, struct nic_watch, search);
     struct cause ignored;
 
-    watch->search_error =
-        nic_locate(watch->params.source, &watch->sought->endpoint, &watch->found, &ignored);
+    watch->found = (struct nic_location){0};
+    (void)nic_locate(watch->params.source, &watch->sought->endpoint, &watch->found, &ignored);
 }
 
 /* A port that goes down loses its route and its GIDs just when its counters are of interest. */
@@ -187,7 +185,6 @@ static void settle(struct nic_watch *watch, struct track *track, const struct ni
     if (!found || (partial && *track->location.device))
         return;
     track->location = *found;
-    track->located = true;
     want_ports(watch, found);
 }
 
@@ -198,7 +195,7 @@ static void on_searched(struct task *task)
     struct nic_watch *watch = container_of(task, struct nic_watch, search.done);
 
     if (!watch->closed) {
-        settle(watch, watch->sought, watch->search_error < 0 ? NULL : &watch->found);
+        settle(watch, watch->sought, watch->found.link_count ? &watch->found : NULL);
         search_next(watch);
     }
     release(watch);
@@ -293,7 +290,7 @@ const struct nic_location *nic_watch_location(const struct nic_watch *watch,
 {
     const struct track *track = find_track(watch, endpoint);
 
-    return track && track->located ? &track->location : NULL;
+    return track && track->location.link_count ? &track->location : NULL;
 }
 
 static bool is_current(const struct port *port)
@@ -323,18 +320,6 @@ static bool leads_through(const struct nic_location *location, const struct port
     return port_is(port, location->device, location->port);
 }
 
-static bool any_leads_through(const struct port *port, const struct endpoint *const *endpoints,
-                              size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        const struct nic_location *location = nic_watch_location(port->watch, endpoints[i]);
-
-        if (location && leads_through(location, port))
-            return true;
-    }
-    return false;
-}
-
 void nic_watch_describe(const struct nic_watch *watch, const struct endpoint *const *endpoints,
                         size_t count, char text[NIC_TEXT_SIZE])
 {
@@ -344,8 +329,14 @@ void nic_watch_describe(const struct nic_watch *watch, const struct endpoint *co
     list_each (const struct port, port, &watch->ports) {
         size_t used = strlen(text);
         char clause[NIC_TEXT_SIZE - 2 * sizeof(more)];
+        bool on_the_way = false;
 
-        if (!is_current(port) || !any_leads_through(port, endpoints, count) ||
+        for (size_t i = 0; i < count; i++) {
+            const struct track *track = find_track(watch, endpoints[i]);
+
+            on_the_way |= track && leads_through(&track->location, port);
+        }
+        if (!on_the_way || !is_current(port) ||
             !nic_trend_describe(&port->trend, port->name, clause, sizeof(clause)))
             continue;
         if (used + strlen(clause) + 2 * sizeof(more) > NIC_TEXT_SIZE) {
