@@ -62,20 +62,6 @@ uint64_t preflight_locked_memory(const struct config *config)
     return buffers * IO_BUFFER_SIZE;
 }
 
-static int check_locked_memory(const struct config *config, struct cause *cause)
-{
-    uint64_t allowed = raise_limit(RLIMIT_MEMLOCK);
-    uint64_t needed = preflight_locked_memory(config);
-
-    if (allowed >= needed || may_lock_any_amount())
-        return 0;
-    return cause_set(cause, -ENOMEM,
-                     "RDMA needs at least %" PRIu64 " MiB of locked memory, but the memlock limit "
-                     "is %" PRIu64 " KiB. Set LimitMEMLOCK=infinity in the unit, run 'ulimit -l "
-                     "unlimited', or grant CAP_IPC_LOCK.",
-                     (needed + MIB - 1) / MIB, allowed / KIB);
-}
-
 void preflight_lock_memory(void)
 {
     /* Under a limit, locking future memory would make allocations fail. */
@@ -96,10 +82,17 @@ void preflight_raise_limits(void)
 
 int preflight_check(const struct config *config, struct cause *cause)
 {
+    uint64_t allowed = raise_limit(RLIMIT_MEMLOCK);
+    uint64_t needed = preflight_locked_memory(config);
+
     preflight_raise_limits();
-    if (check_locked_memory(config, cause) < 0)
-        return cause->error;
-    return driver_check(cause);
+    if (allowed >= needed || may_lock_any_amount())
+        return driver_check(cause);
+    return cause_set(cause, -ENOMEM,
+                     "RDMA needs at least %" PRIu64 " MiB of locked memory, but the memlock limit "
+                     "is %" PRIu64 " KiB. Set LimitMEMLOCK=infinity in the unit, run 'ulimit -l "
+                     "unlimited', or grant CAP_IPC_LOCK.",
+                     (needed + MIB - 1) / MIB, allowed / KIB);
 }
 
 unsigned preflight_workers(const struct config *config, const char *state_dir)
