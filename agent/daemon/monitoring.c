@@ -29,26 +29,18 @@ static void on_pause_storm(void *context, const char *text)
     log_event(LOG_EVENT_PAUSE_STORM, NULL, NULL, "%s", text);
 }
 
-static json_object *volume_names(void *context)
+static bool view_next(void *context, const char *name, struct volume_view *view)
 {
     const struct daemon *daemon = context;
-    json_object *names = json_object_new_array();
+    const struct service *service = NULL;
 
-    list_each (struct service, service, &daemon->site.services) {
-        const char *name = service->config.name;
-
-        if (names)
-            json_object_array_add(names, json_object_new_string(name));
-    }
-    return names;
-}
-
-static bool view_volume(void *context, const char *name, struct volume_view *view)
-{
-    const struct service *service = daemon_find_service(context, name);
-
+    list_each (const struct service, other, &daemon->site.services)
+        if (strcmp(other->config.name, name) > 0 &&
+            (!service || strcmp(other->config.name, service->config.name) < 0))
+            service = other;
     if (!service)
         return false;
+    view->name = service->config.name;
     view->status = service_status(service);
     view->running = service_is_running(service);
     view->path_count = 0;
@@ -72,7 +64,7 @@ int monitoring_open(struct daemon *daemon, struct cause *cause)
 {
     const struct nic_watch_params watch = {daemon->site.fabric.loops->control, &nic_this_host,
                                            list_paths, on_pause_storm, daemon};
-    struct metrics_source source = {volume_names, view_volume, daemon, NULL, WINDOW_STEP};
+    struct metrics_source source = {watch.control, view_next, daemon, NULL, WINDOW_STEP};
     struct cause already_logged;
     int error = nic_watch_create(&watch, &daemon->site.nics);
 

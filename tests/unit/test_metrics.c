@@ -24,6 +24,7 @@
 
 static struct world {
     struct runtime *runtime;
+    struct loop *control;
     struct event_base *base;
     struct nic_watch *nics;
     struct metrics *metrics;
@@ -46,28 +47,24 @@ int epoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
     return result;
 }
 
-static json_object *volume_names(void *context)
+static uint64_t list_no_paths(void *context, struct nic_watch *watch)
 {
-    json_object *names = json_object_new_array();
-
     (void)context;
-    json_object_array_add(names, json_object_new_string("gone"));
-    for (unsigned i = 0; i < world.volumes; i++) {
-        char name[16];
-
-        snprintf(name, sizeof(name), "v%u", i);
-        json_object_array_add(names, json_object_new_string(name));
-    }
-    return names;
+    (void)watch;
+    return 0;
 }
 
-static bool view_volume(void *context, const char *name, struct volume_view *view)
+static bool view_next(void *context, const char *name, struct volume_view *view)
 {
     static const struct endpoint endpoint;
+    static char next_name[32];
+    unsigned long next = *name ? strtoul(name + 1, NULL, 10) + 1 : 0;
 
     (void)context;
-    if (strcmp(name, "gone") == 0)
+    if (next >= world.volumes)
         return false;
+    snprintf(next_name, sizeof(next_name), "v%lu", next);
+    view->name = next_name;
     world.views++;
     view->status = json_tokener_parse(
         "{'ready': true, 'size': null, 'serving': 'local', 'io': {'stalled_ns': 2500000000},"
@@ -91,6 +88,7 @@ static void turn(void)
     unsigned before = world.views;
 
     event_base_loop(world.base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    loop_turn(world.control);
     if (world.views - before > world.most_views_in_a_turn)
         world.most_views_in_a_turn = world.views - before;
     if (world.views == before)
@@ -159,16 +157,15 @@ static void expect_once(const char *wanted)
 
 static int set_up(void **state)
 {
-    struct metrics_source source = {volume_names, view_volume, NULL, NULL, HOUR};
-    struct nic_watch_params watch = {0};
+    struct metrics_source source = {.view_next = view_next, .window_step = HOUR};
+    struct nic_watch_params watch = {.list_paths = list_no_paths};
     struct cause cause;
 
     (void)state;
     world = (struct world){.volumes = 1};
     assert_int_equal(runtime_create(&(struct runtime_params){0}, &world.runtime, &cause), 0);
-    /* A base of its own, so that the runtime's loop, and with it the NIC watch, never turns. */
-    world.base = event_base_new();
-    watch.control = runtime_loops(world.runtime)->control;
+    world.base = runtime_event_base(world.runtime);
+    world.control = source.control = watch.control = runtime_loops(world.runtime)->control;
     assert_int_equal(nic_watch_create(&watch, &world.nics), 0);
     source.nics = world.nics;
     assert_int_equal(metrics_create(world.base, &source, &world.metrics), 0);
@@ -181,7 +178,6 @@ static int tear_down(void **state)
     (void)state;
     metrics_free(world.metrics);
     nic_watch_free(world.nics);
-    event_base_free(world.base);
     runtime_free(world.runtime);
     assert_int_equal(world.closed_while_watched, 0);
     return 0;
@@ -298,30 +294,30 @@ static void a_client_or_the_server_may_leave_during_a_page(void **state)
     assert_int_equal(dial(GET), -1);
 }
 
-static void never_answer(void *context)
+static void never_answer(struct http *http)
 {
-    (void)context;
+    (void)http;
 }
 
 static void every_connection_has_a_deadline(void **state)
 {
-    const struct http_params params = {world.base, 200 * MSEC, never_answer, NULL};
-    struct http *http;
+    struct http http = {
+        .control = world.control, .base = world.base, .timeout = 200 * MSEC, .asked = never_answer};
+    struct cause cause;
     unsigned sent = 0;
     int fd;
 
     (void)state;
     close(take_port(&world.address));
-    assert_int_equal(
-        http_open(&params, (struct sockaddr *)&world.address.address, world.address.length, &http),
-        0);
+    http_init(&http);
+    assert_int_equal(http_listen(&http, &world.address, &cause), 0);
     assert_string_equal(hear(dial("")), "");
     assert_string_equal(hear(dial(GET)), "");
     for (fd = dial("GET /metrics HTTP/1.1\r\nX: "); write(fd, "x", 1) == 1; sent++)
         turn();
     assert_true(sent < HTTP_REQUEST_MAX / 2); /* a turn takes a millisecond at least */
     close(fd);
-    http_close(http);
+    http_close(&http);
 }
 
 static void a_busy_port_is_explained_and_taken_once_free(void **state)
@@ -335,7 +331,7 @@ static void a_busy_port_is_explained_and_taken_once_free(void **state)
     assert_non_null(strstr(cause.text, "Stop the program that has the port"));
     close(fd);
     while ((fd = dial(GET)) < 0 && monotonic_now() < deadline)
-        event_base_loop(world.base, EVLOOP_ONCE);
+        turn();
     assert_non_null(strstr(hear(fd), " 200 "));
 }
 

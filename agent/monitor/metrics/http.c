@@ -10,37 +10,27 @@
 #include <event2/http.h>
 #include <event2/listener.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "agent/runtime/thread.h"
-#include "fabric/base/list.h"
-#include "policy/units.h"
+#include "agent/runtime/log.h"
 
 #define BACKLOG 128
-#define ACCEPT_RETRY_SECONDS 5
+#define RETRY (5 * SEC)
 
 struct client {
     struct link link;
     struct http *http;
     struct bufferevent *stream;
-    struct event *deadline;
+    struct timer deadline;
     struct evhttp_connection *connection; /* once it has made a request */
     struct evhttp_request *request;       /* while it waits for the page */
-};
-
-struct http {
-    struct http_params params;
-    struct evhttp *server;
-    struct evconnlistener *listener;
-    struct link clients; /* oldest first */
-    unsigned client_count;
-    struct event *accept_again;
 };
 
 static void free_client(struct client *client)
 {
     client->http->client_count--;
     list_remove(&client->link);
-    event_free(client->deadline);
+    timer_stop(&client->deadline);
     bufferevent_decref(client->stream);
     free(client);
 }
@@ -67,11 +57,9 @@ static void drop_client(struct client *client)
     }
 }
 
-static void on_deadline(evutil_socket_t fd, short events, void *context)
+static void on_deadline(struct timer *timer)
 {
-    (void)fd;
-    (void)events;
-    drop_client(context);
+    drop_client(container_of(timer, struct client, deadline));
 }
 
 /* Has not asked, and is not read from: it has left or was refused. */
@@ -90,32 +78,21 @@ static void make_room(struct http *http)
     drop_client(victim);
 }
 
-static void on_accept_again(evutil_socket_t fd, short events, void *context)
-{
-    (void)fd;
-    (void)events;
-    evconnlistener_enable(context);
-}
-
 /* On NULL, evhttp makes a stream of its own, and that client gets no page. */
 static struct bufferevent *on_accepted(struct event_base *base, void *context)
 {
     struct http *http = context;
-    const struct timeval timeout = timeval_of(http->params.timeout);
+    uint64_t now = loop_now(http->control);
     struct client *client = calloc(1, sizeof(*client));
 
     /* One connection a turn, so that a flood of them cannot keep the loop to itself. */
     evconnlistener_disable(http->listener);
-    event_active(http->accept_again, EV_TIMEOUT, 0);
+    loop_timer_set(http->control, &http->retry, now);
     if (!client)
         return NULL;
-    client->deadline = evtimer_new(base, on_deadline, client);
     /* Else evhttp closes the socket while it is watched, and another thread may get its number. */
-    if (client->deadline)
-        client->stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    client->stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (!client->stream) {
-        if (client->deadline)
-            event_free(client->deadline);
         free(client);
         return NULL;
     }
@@ -124,7 +101,8 @@ static struct bufferevent *on_accepted(struct event_base *base, void *context)
     client->http = http;
     list_append(&http->clients, &client->link);
     http->client_count++;
-    evtimer_add(client->deadline, &timeout);
+    timer_init(&client->deadline, on_deadline);
+    loop_timer_set(http->control, &client->deadline, now + http->timeout);
     bufferevent_incref(client->stream);
     bufferevent_setwatermark(client->stream, EV_READ, 0, 2 * HTTP_REQUEST_MAX);
     return client->stream;
@@ -162,7 +140,7 @@ static void on_metrics(struct evhttp_request *request, void *context)
         return;
     }
     client->request = request;
-    http->params.asked(http->params.context);
+    http->asked(http);
 }
 
 static void on_other(struct evhttp_request *request, void *context)
@@ -198,16 +176,16 @@ void http_answer(struct http *http, struct evbuffer *page)
 
 static int start_server(struct http *http)
 {
-    static const struct timeval retry = {ACCEPT_RETRY_SECONDS, 0};
-    struct event_base *base = http->params.base;
-
-    http->server = evhttp_new(base);
-    http->accept_again = event_new(base, -1, EV_PERSIST, on_accept_again, http->listener);
-    if (!http->server || !http->accept_again ||
-        evhttp_set_cb(http->server, "/metrics", on_metrics, http) < 0 ||
-        event_add(http->accept_again, &retry) < 0 ||
+    http->listener = evconnlistener_new_bind(
+        http->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
+        BACKLOG, (const struct sockaddr *)&http->address.address, (int)http->address.length);
+    if (!http->listener)
+        return errno ? -errno : -ENOMEM;
+    http->server = evhttp_new(http->base);
+    if (!http->server || evhttp_set_cb(http->server, "/metrics", on_metrics, http) < 0 ||
         !evhttp_bind_listener(http->server, http->listener)) {
         evconnlistener_free(http->listener);
+        http_close(http);
         return -ENOMEM;
     }
     evconnlistener_set_error_cb(http->listener, on_accept_failed);
@@ -219,37 +197,61 @@ static int start_server(struct http *http)
     return 0;
 }
 
-int http_open(const struct http_params *params, const struct sockaddr *address, socklen_t length,
-              struct http **ret_http)
+static void on_retry(struct timer *timer)
 {
-    struct http *http = calloc(1, sizeof(*http));
+    struct http *http = container_of(timer, struct http, retry);
+
+    if (http->server)
+        evconnlistener_enable(http->listener);
+    else if (start_server(http) == 0)
+        log_event(LOG_EVENT_NOTE, NULL, NULL, "Metrics are now served at http://%s/metrics.",
+                  http->address.text);
+    loop_timer_set(http->control, timer, loop_now(http->control) + RETRY);
+}
+
+void http_init(struct http *http)
+{
+    list_init(&http->clients);
+    timer_init(&http->retry, on_retry);
+}
+
+static const char *remedy_for(int error)
+{
+    if (error == -EADDRINUSE)
+        return "Stop the program that has the port ('ss -ltnp' names it)";
+    if (error == -EADDRNOTAVAIL)
+        return "Give this host that address";
+    return error == -EACCES ? "Use a port from 1024 up" : "Remove the cause";
+}
+
+int http_listen(struct http *http, const struct listen_config *address, struct cause *cause)
+{
     int error;
 
-    if (!http)
-        return -ENOMEM;
-    http->params = *params;
-    list_init(&http->clients);
-    http->listener = evconnlistener_new_bind(
-        params->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
-        BACKLOG, address, (int)length);
-    error = http->listener ? start_server(http) : errno ? -errno : -ENOMEM;
-    if (error < 0) {
-        http_close(http);
-        return error;
-    }
-    *ret_http = http;
-    return 0;
+    if (strcmp(address->text, http->address.text) == 0)
+        return 0;
+    http_close(http); /* first, as the new address may overlap the old */
+    http->address = *address;
+    if (!address->length)
+        return 0;
+    error = start_server(http);
+    loop_timer_set(http->control, &http->retry, loop_now(http->control) + RETRY);
+    if (error == 0)
+        return 0;
+    cause_set(cause, error,
+              "Cannot serve metrics at %s: %s. I/O is not affected, and nvpathd keeps trying. %s, "
+              "or change metrics-listen and run 'nvpathctl reload'.",
+              address->text, strerror(-error), remedy_for(error));
+    log_event(LOG_EVENT_METRICS_UNAVAILABLE, NULL, NULL, "%s", cause->text);
+    return error;
 }
 
 void http_close(struct http *http)
 {
-    if (!http)
-        return;
     if (http->server)
         evhttp_free(http->server);
+    http->server = NULL;
     list_each_safe (struct client, client, &http->clients)
         free_client(client);
-    if (http->accept_again)
-        event_free(http->accept_again);
-    free(http);
+    timer_stop(&http->retry);
 }

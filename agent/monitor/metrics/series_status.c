@@ -3,6 +3,7 @@
 #include "agent/base/fields.h"
 #include "agent/base/phrase.h"
 #include "agent/monitor/metrics/series.h"
+#include "policy/traffic.h"
 
 /* A member of a status object, by its JSON pointer. Those named *_ns become seconds. */
 struct number {
@@ -165,14 +166,6 @@ static void add_copy(struct page *page, const char *labels, json_object *mirror,
         page_count(page, &demotions, of_copy.text, count);
 }
 
-static void add_class(struct page *page, const char *labels, json_object *classes, const char *op,
-                      const char *size)
-{
-    add_numbers(page, labels_and(labels_and(labels, "op", op).text, "size", size).text,
-                get_member(classes, phrase("%s_%s", size, op).text), class_numbers,
-                ARRAY_SIZE(class_numbers));
-}
-
 void series_of_volume_status(struct page *page, const char *labels, json_object *status)
 {
     json_object *mirror = get_member(status, "mirror");
@@ -182,10 +175,14 @@ void series_of_volume_status(struct page *page, const char *labels, json_object 
 
     add_numbers(page, labels, status, volume_numbers, ARRAY_SIZE(volume_numbers));
     add_choices(page, labels, status, volume_choices, ARRAY_SIZE(volume_choices));
-    add_class(page, labels, classes, "read", "small");
-    add_class(page, labels, classes, "read", "large");
-    add_class(page, labels, classes, "write", "small");
-    add_class(page, labels, classes, "write", "large");
+    for (enum io_class kind = 0; kind < IO_CLASSES; kind++) {
+        struct labels of_class =
+            labels_and(labels, "op", io_class_is_write(kind) ? "write" : "read");
+
+        of_class = labels_and(of_class.text, "size", io_class_is_large(kind) ? "large" : "small");
+        add_numbers(page, of_class.text, get_member(classes, io_class_key(kind)), class_numbers,
+                    ARRAY_SIZE(class_numbers));
+    }
     if (!mirror)
         return;
     add_copy(page, labels, mirror, "remote");
