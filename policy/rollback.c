@@ -1,6 +1,6 @@
 #include "policy/rollback.h"
 
-#include <string.h>
+#include <stddef.h>
 
 #define PENDING_SHARE 3
 #define WINDOWS_BETWEEN_YIELDS 6
@@ -24,12 +24,6 @@ static void apply_baseline(struct rollback_policy *policy)
     if (learner->wanted != missing)
         learner_start(learner, missing, settings->baseline_learn, false);
     learner->duration = settings->baseline_learn;
-}
-
-void rollback_init(struct rollback_policy *policy, const struct rollback_settings *settings)
-{
-    memset(policy, 0, sizeof(*policy));
-    rollback_configure(policy, settings);
 }
 
 void rollback_configure(struct rollback_policy *policy, const struct rollback_settings *settings)

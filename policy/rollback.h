@@ -46,7 +46,7 @@ struct rollback_outcome {
     bool baseline_learned;
 };
 
-/* Large: do not put it on a stack. */
+/* Large: do not put it on a stack. It starts as zeroes, and is then configured. */
 struct rollback_policy {
     struct rollback_settings settings;
     struct breach_rules rules;
@@ -60,7 +60,6 @@ struct rollback_policy {
     uint64_t yield_limit;            /* when that pause ends at the latest, or the next may begin */
 };
 
-void rollback_init(struct rollback_policy *policy, const struct rollback_settings *settings);
 void rollback_configure(struct rollback_policy *policy, const struct rollback_settings *settings);
 /* What an earlier process had learned, and was learning. */
 void rollback_restore(struct rollback_policy *policy, const struct baseline *learned,

@@ -214,7 +214,7 @@ static json_object *load_status(const struct service *service)
     struct latmon_load load = {0};
 
     if (service_is_running(service)) {
-        latmon_load(service->latmon, &load);
+        load = latmon_load(service->latmon);
         volume_incidents(service->volume, &incidents);
     }
     field_add_number(object, "iops", load.iops);

@@ -1,4 +1,6 @@
 /* The shipped sampler and rollback policy over the real volume, with the default timers. */
+#include <stdlib.h>
+
 #include "agent/monitor/latency/sampler.h"
 #include "tests/sim/scenario.h"
 
@@ -27,36 +29,35 @@ static void sampled(void *context, const struct sample *sample)
     if (sample->outcome.decision != DECISION_NONE)
         trial.decided = sim_now();
     if (mirror.yielding)
-        trial.yielded += sample->elapsed;
+        trial.yielded += sample->traffic.elapsed;
     target.delay = trial.delay + (loaded ? trial.own_load_costs : 0);
 }
 
 static void start_sampler(void)
 {
-    static const struct sampler_events events = {.sampled = sampled};
-    struct sampler_params params = {
-        .control = agent.loops->control,
-        .volume = agent.volume,
-        .remote = agent.remote,
-        .settings = trial.settings,
-        .behind = setup.volume.behind,
-        .events = &events,
-    };
-
-    assert_int_equal(sampler_create(&params, &trial.sampler), 0);
+    trial.sampler = calloc(1, sizeof(*trial.sampler));
+    assert_non_null(trial.sampler);
+    trial.sampler->control = agent.loops->control;
+    trial.sampler->volume = agent.volume;
+    trial.sampler->remote = agent.remote;
+    trial.sampler->sampled = sampled;
+    trial.sampler->behind = setup.volume.behind;
+    rollback_configure(&trial.sampler->policy, &trial.settings);
     sampler_start(trial.sampler);
 }
 
 static void end_sampler(bool orderly)
 {
-    if (orderly)
-        sampler_free(trial.sampler);
+    if (orderly && trial.sampler) {
+        sampler_stop(trial.sampler);
+        free(trial.sampler);
+    }
     trial.sampler = NULL;
 }
 
 static uint64_t baseline(void)
 {
-    return sampler_policy(trial.sampler)->rules.baseline.classes[IO_SMALL_READ].p99;
+    return trial.sampler->policy.rules.baseline.classes[IO_SMALL_READ].p99;
 }
 
 static struct setup mirrored(bool behind)
@@ -167,7 +168,7 @@ static void a_slower_fabric_rolls_back_at_700_iops_after_learning_at_193(void **
     (void)state;
     made.depth = 64;
     start(made, ROLLBACK_AUTO, 193);
-    policy = sampler_policy(trial.sampler);
+    policy = &trial.sampler->policy;
     assert_in_range(policy->learned.classes[IO_SMALL_READ].load.iops, 180, 210);
 
     local_disk.delay = 11 * MSEC;

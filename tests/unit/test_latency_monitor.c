@@ -112,13 +112,11 @@ static uint64_t number_at(json_object *object, const char *pointer)
 
 static void test_learning_and_evidence_survive_restarts(void **state)
 {
-    struct latmon_load last;
     json_object *report;
 
     (void)state;
     load(6, NORMAL);
-    latmon_load(latmon, &last);
-    assert_int_equal(last.iops, 200);
+    assert_int_equal(latmon_load(latmon).iops, 200);
     expect_status(true, "still being learned");
     restart();
     load(4, NORMAL);

@@ -62,7 +62,8 @@ static int unlearned(void **state)
 {
     (void)state;
     memset(&rig, 0, sizeof(rig));
-    rollback_init(&rig.policy, &defaults);
+    memset(&rig.policy, 0, sizeof(rig.policy));
+    rollback_configure(&rig.policy, &defaults);
     rig.facts = (struct rollback_facts){.mirrored = true, .local_usable = true};
     rig.gap = 10 * MSEC;
     rig.local_latency = NORMAL / 2;

@@ -143,7 +143,7 @@ void latmon_call_maintenance(struct latency_monitor *latmon, struct call *call)
         call_fail(call, "the last maintenance command is still being saved; try again");
         return;
     }
-    sampler_maintain(latmon->sampler, end ? 0 : loop_now(latmon->control) + duration);
+    sampler_maintain(&latmon->sampler, end ? 0 : loop_now(latmon->control) + duration);
     if (end)
         log_event(LOG_EVENT_NOTE, latmon->name, NULL, "The maintenance has ended");
     else

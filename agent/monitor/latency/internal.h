@@ -33,10 +33,9 @@ struct latency_monitor {
     struct latmon_params params; /* without `config` */
     struct loop *control;
     char name[VOLUME_NAME_SIZE];
-    bool behind; /* mirror-mode */
     enum latmon_state state;
-    struct sampler *sampler;
-    struct rollback_policy *policy;
+    struct sampler sampler;
+    struct rollback_policy *policy; /* the sampler's */
     struct history history;
     json_object *decisions;     /* oldest first, and packed */
     json_object *last_rollback; /* NULL unless the last decision was one */

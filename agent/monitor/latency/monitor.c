@@ -42,14 +42,14 @@ void latmon_count_incidents(struct latency_monitor *latmon)
 
 static void note_load(struct latency_monitor *latmon, const struct sample *sample)
 {
-    const struct volume_stats *stats = sample->stats;
+    const struct traffic *traffic = &sample->traffic;
     struct histogram all = {0};
 
-    for (unsigned kind = 0; sample->requests && kind < IO_CLASSES; kind++)
-        histogram_add(&all, &stats->latency[LATENCY_APPLICATION][kind]);
+    for (unsigned kind = 0; traffic->requests && kind < IO_CLASSES; kind++)
+        histogram_add(&all, &sample->latency[LATENCY_APPLICATION][kind]);
     latmon->load = (struct latmon_load){
-        .iops = per_second(sample->requests, sample->elapsed),
-        .bytes_per_second = per_second(stats->bytes_read + stats->bytes_written, sample->elapsed),
+        .iops = per_second(traffic->requests, traffic->elapsed),
+        .bytes_per_second = per_second(traffic->bytes, traffic->elapsed),
         .p99 = histogram_quantile(&all, TAIL_QUANTILE),
     };
 }
@@ -76,8 +76,8 @@ static void sampled(void *context, const struct sample *sample)
     struct latency_monitor *latmon = context;
 
     note_load(latmon, sample);
-    history_feed(&latmon->history, sample->stats->latency, sample->elapsed, sample->requests,
-                 wall_seconds());
+    history_feed(&latmon->history, sample->latency, sample->traffic.elapsed,
+                 sample->traffic.requests, wall_seconds());
     latmon_count(latmon, TALLY_FAILOVERS, sample->failovers);
     latmon_count_incidents(latmon);
     local_speed_feed(&latmon->local_speed, &sample->traffic);
@@ -95,7 +95,7 @@ static void sampled(void *context, const struct sample *sample)
     }
     if (latmon->policy->learner.elapsed < latmon->learning_saved)
         latmon_save_baseline(latmon); /* or a restart would bring dropped samples back */
-    latmon->unsaved_time += sample->elapsed;
+    latmon->unsaved_time += sample->traffic.elapsed;
     if (latmon->unsaved_time >= SAVE_INTERVAL)
         save_progress(latmon);
 }
@@ -107,11 +107,11 @@ static bool paths_impaired(void *context)
     return latmon->params.paths_impaired && latmon->params.paths_impaired(latmon->params.context);
 }
 
-static void rollback_done(void *context, const struct cause *cause)
+static void rollback_failed(void *context, const struct cause *cause)
 {
     struct latency_monitor *latmon = context;
 
-    if (!cause || latmon->stopping)
+    if (latmon->stopping)
         return;
     log_event(LOG_EVENT_ROLLBACK_REFUSED, latmon->name, NULL, "The rollback did not finish: %s",
               cause->text);
@@ -121,16 +121,8 @@ static void rollback_done(void *context, const struct cause *cause)
 void latmon_configure(struct latency_monitor *latmon, const struct volume_config *config)
 {
     snprintf(latmon->name, sizeof(latmon->name), "%s", config->name);
-    latmon->behind = config->volume.behind;
-    sampler_configure(latmon->sampler, &config->rollback, latmon->behind);
-}
-
-static void free_latmon(struct latency_monitor *latmon)
-{
-    sampler_free(latmon->sampler);
-    json_object_put(latmon->decisions);
-    json_object_put(latmon->last_rollback);
-    free(latmon);
+    latmon->sampler.behind = config->volume.behind;
+    rollback_configure(latmon->policy, &config->rollback);
 }
 
 static void close_next_saver(struct task *task)
@@ -147,33 +139,32 @@ static void close_next_saver(struct task *task)
         }
     }
     loop_post(latmon->control, latmon->closed);
-    free_latmon(latmon);
+    json_object_put(latmon->decisions);
+    json_object_put(latmon->last_rollback);
+    free(latmon);
 }
 
 int latmon_create(const struct latmon_params *params, struct latency_monitor **ret_latmon)
 {
-    static const struct sampler_events events = {paths_impaired, sampled, rollback_done};
     struct latency_monitor *latmon = calloc(1, sizeof(*latmon));
-    struct sampler_params sampler = {
-        .control = params->loops->control,
-        .volume = params->volume,
-        .remote = params->remote,
-        .settings = params->config->rollback,
-        .events = &events,
-        .context = latmon,
-    };
 
-    if (!latmon)
-        return -ENOMEM;
-    latmon->decisions = json_object_new_array();
-    if (!latmon->decisions || sampler_create(&sampler, &latmon->sampler) < 0) {
-        free_latmon(latmon);
+    if (latmon)
+        latmon->decisions = json_object_new_array();
+    if (!latmon || !latmon->decisions) {
+        free(latmon);
         return -ENOMEM;
     }
     latmon->params = *params;
     latmon->params.config = NULL;
     latmon->control = params->loops->control;
-    latmon->policy = sampler_policy(latmon->sampler);
+    latmon->sampler.control = latmon->control;
+    latmon->sampler.volume = params->volume;
+    latmon->sampler.remote = params->remote;
+    latmon->sampler.sampled = sampled;
+    latmon->sampler.paths_impaired = paths_impaired;
+    latmon->sampler.rollback_failed = rollback_failed;
+    latmon->sampler.context = latmon;
+    latmon->policy = &latmon->sampler.policy;
     task_init(&latmon->close_step, close_next_saver);
     latmon_configure(latmon, params->config);
     *ret_latmon = latmon;
@@ -186,13 +177,14 @@ void latmon_loaded(struct latency_monitor *latmon)
     if (latmon->closed)
         close_next_saver(&latmon->close_step);
     else if (!latmon->stopping)
-        sampler_start(latmon->sampler);
+        sampler_start(&latmon->sampler);
 }
 
 void latmon_stop(struct latency_monitor *latmon)
 {
+    if (latmon->state == LATMON_WATCHING && !latmon->stopping)
+        sampler_stop(&latmon->sampler);
     latmon->stopping = true;
-    sampler_stop(latmon->sampler);
 }
 
 void latmon_close(struct latency_monitor *latmon, struct task *closed)
@@ -207,7 +199,7 @@ void latmon_close(struct latency_monitor *latmon, struct task *closed)
         close_next_saver(&latmon->close_step);
 }
 
-void latmon_load(const struct latency_monitor *latmon, struct latmon_load *ret_load)
+struct latmon_load latmon_load(const struct latency_monitor *latmon)
 {
-    *ret_load = latmon->load;
+    return latmon->load;
 }

@@ -43,7 +43,7 @@ void latmon_close(struct latency_monitor *latmon, struct task *closed);
 
 /* The status member "rollback"; never NULL. */
 json_object *latmon_status(const struct latency_monitor *latmon);
-void latmon_load(const struct latency_monitor *latmon, struct latmon_load *ret_load);
+struct latmon_load latmon_load(const struct latency_monitor *latmon);
 
 /* Commands; valid at any time before latmon_close(). */
 void latmon_call_rollback(struct latency_monitor *latmon, struct call *call);

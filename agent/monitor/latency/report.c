@@ -63,8 +63,9 @@ static unsigned objections(const struct latency_monitor *latmon, const struct pe
     facts.conflict = mirror.conflict;
     facts.rolled_back = mirror.rolled_back || mirror.rollback_pending;
     /* With `mirror-mode = behind` the local copy lags by design, and the remote has everything. */
-    facts.in_sync = mirror.in_sync || (latmon->behind && mirror.copying && !mirror.initialising &&
-                                       mirror.complete & SIDE_BIT(SIDE_REMOTE));
+    facts.in_sync =
+        mirror.in_sync || (latmon->sampler.behind && mirror.copying && !mirror.initialising &&
+                           mirror.complete & SIDE_BIT(SIDE_REMOTE));
     return canary_objections(total->tallies, &facts);
 }
 

@@ -8,49 +8,46 @@
 #include "fabric/multipath/remote.h"
 #include "policy/rollback.h"
 
-struct sampler;
-
 /* One look at the volume. */
 struct sample {
-    uint64_t elapsed;
-    const struct volume_stats *stats; /* since the last look, as are the counts below */
-    uint64_t requests;
+    struct traffic traffic;                        /* since the last look, as are the next two */
+    const struct histogram (*latency)[IO_CLASSES]; /* by source */
     uint64_t failovers;
-    struct traffic traffic;
     struct rollback_facts facts;
     struct rollback_outcome outcome;
     struct cause obstacle; /* why not `facts.local_usable` */
 };
 
-/* Each is optional. */
-struct sampler_events {
-    bool (*paths_impaired)(void *context);
-    /* Before the sampler acts on the outcome. */
-    void (*sampled)(void *context, const struct sample *sample);
-    /* The end of a rollback that the sampler began; `cause` is NULL on success. */
-    void (*rollback_done)(void *context, const struct cause *cause);
-};
-
-struct sampler_params {
+/* Large. Its owner zeroes it, sets the members up to `behind`, and configures `policy`. */
+struct sampler {
     struct loop *control;
     struct volume *volume;
     struct remote *remote;
-    struct rollback_settings settings;
-    bool behind; /* mirror-mode */
-    const struct sampler_events *events;
+    /* Before the sampler acts on the outcome. */
+    void (*sampled)(void *context, const struct sample *sample);
+    bool (*paths_impaired)(void *context); /* optional, as is the next */
+    /* A rollback that the sampler began did not finish. */
+    void (*rollback_failed)(void *context, const struct cause *cause);
     void *context;
+    bool behind; /* mirror-mode */
+
+    struct rollback_policy policy;
+    struct timer timer;
+    uint64_t last_look;
+    uint64_t held_until;
+    uint64_t failovers;
+    uint64_t remote_faults;
+    bool was_rolled_back;
+    bool was_loaded;
+    bool rolling_back;
+    struct volume_stats totals;
+    struct volume_stats change;
 };
 
-int sampler_create(const struct sampler_params *params, struct sampler **ret_sampler);
 void sampler_start(struct sampler *sampler);
-void sampler_configure(struct sampler *sampler, const struct rollback_settings *settings,
-                       bool behind);
-/* Before volume_stop(). */
+/* After sampler_start(), and before volume_stop(). It stays in use until the volume's `stopped`. */
 void sampler_stop(struct sampler *sampler);
-/* After the volume's `stopped`. Takes NULL. */
-void sampler_free(struct sampler *sampler);
 
-struct rollback_policy *sampler_policy(const struct sampler *sampler);
 /* No automatic rollback before `until`, on the loop's clock; 0 ends the maintenance. */
 void sampler_maintain(struct sampler *sampler, uint64_t until);
 /* The maintenance time that is left. */

@@ -99,8 +99,8 @@ static void load_done(struct task *task)
     latmon->learning_saved = latmon->policy->learner.elapsed;
     latmon->last_rollback = latmon->loading.last_rollback;
     if (end > now)
-        sampler_maintain(latmon->sampler, loop_now(latmon->control) +
-                                              min_u64(end - now, MAINTENANCE_SECONDS_MAX) * SEC);
+        sampler_maintain(&latmon->sampler, loop_now(latmon->control) +
+                                               min_u64(end - now, MAINTENANCE_SECONDS_MAX) * SEC);
     latmon_loaded(latmon);
 }
 
@@ -126,7 +126,7 @@ void latmon_save_baseline(struct latency_monitor *latmon)
 void latmon_save_decisions(struct latency_monitor *latmon, saved_fn *done)
 {
     static const struct cause no_file = {-EIO, "decisions.json cannot be written"};
-    uint64_t held = sampler_held_for(latmon->sampler);
+    uint64_t held = sampler_held_for(&latmon->sampler);
     json_object *object;
 
     if (!latmon->savers[FILE_DECISIONS]) {

@@ -124,7 +124,7 @@ static const char *background_note(const struct rollback_policy *policy)
 static struct phrase describe_watch(const struct latency_monitor *latmon)
 {
     const struct rollback_policy *policy = latmon->policy;
-    uint64_t held = sampler_held_for(latmon->sampler);
+    uint64_t held = sampler_held_for(&latmon->sampler);
     struct phrase slower = latmon_describe_slower(latmon);
 
     if (policy->settings.mode == ROLLBACK_OFF)
@@ -211,7 +211,7 @@ json_object *latmon_status(const struct latency_monitor *latmon)
     json_object_object_add(object, "last",
                            mirror.rolled_back ? json_object_get(latmon->last_rollback) : NULL);
     field_add_number(object, "after_ns", policy->settings.after);
-    field_add_number(object, "maintenance_ns", sampler_held_for(latmon->sampler));
+    field_add_number(object, "maintenance_ns", sampler_held_for(&latmon->sampler));
     json_object_object_add(object, "learning", latmon_learning(latmon));
     json_object_object_add(object, "classes", latmon_classes(latmon));
     return object;
