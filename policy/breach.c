@@ -200,6 +200,11 @@ const struct window_record *breach_window(const struct breach *breach, unsigned 
     return &breach->windows[(breach->window_count - 1 - age) % WINDOWS_KEPT];
 }
 
+enum window_verdict breach_verdict(const struct breach *breach)
+{
+    return breach->window_count ? breach_window(breach, 0)->verdict : WINDOW_IDLE;
+}
+
 const char *window_verdict_name(enum window_verdict verdict)
 {
     static const char *const names[] = {

@@ -84,6 +84,8 @@ uint64_t breach_time(const struct breach *breach);
 enum io_class breach_worst_class(const struct breach *breach);
 /* `age` 0 is the latest. NULL beyond what is kept. */
 const struct window_record *breach_window(const struct breach *breach, unsigned age);
+/* Of the latest window; idle before the first. */
+enum window_verdict breach_verdict(const struct breach *breach);
 const char *window_verdict_name(enum window_verdict verdict);
 
 static inline bool window_is_breached(enum window_verdict verdict)

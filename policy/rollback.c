@@ -104,11 +104,10 @@ static bool learn(struct rollback_policy *policy, const struct traffic *traffic,
 bool rollback_local_is_slower(const struct rollback_policy *policy, enum io_class *ret_kind)
 {
     const struct breach *breach = &policy->breach;
-    const struct window_record *latest = breach_window(breach, 0);
     uint64_t degraded = breach->classes[breach_worst_class(breach)].last_p99;
 
     /* Any disk is faster than a remote that does not answer. */
-    if (!latest || latest->verdict == WINDOW_FAULTED || !degraded)
+    if (breach_verdict(breach) == WINDOW_FAULTED || !degraded)
         return false;
     for (unsigned kind = 0; kind < IO_CLASSES; kind++) {
         const struct class_track *track = &breach->classes[kind];
@@ -133,7 +132,7 @@ static enum rollback_decision judge(const struct rollback_policy *policy,
 
     if (!lasted)
         return policy->standing == DECISION_NONE ? DECISION_NONE : DECISION_CLEARED;
-    if (!window_is_breached(breach_window(breach, 0)->verdict) || lasted < after / PENDING_SHARE)
+    if (!window_is_breached(breach_verdict(breach)) || lasted < after / PENDING_SHARE)
         return policy->standing;
     if (lasted < after)
         return DECISION_PENDING;

@@ -56,7 +56,7 @@ static void note_load(struct latency_monitor *latmon, const struct sample *sampl
 
 static void count_window(struct latency_monitor *latmon)
 {
-    enum window_verdict verdict = breach_window(&latmon->policy->breach, 0)->verdict;
+    enum window_verdict verdict = breach_verdict(&latmon->policy->breach);
 
     if (window_is_breached(verdict))
         latmon_count(latmon, TALLY_BREACHED_WINDOWS, 1);

@@ -97,26 +97,11 @@ json_object *latmon_learning(const struct latency_monitor *latmon)
     return object;
 }
 
-static bool is_excused(const struct rollback_policy *policy)
-{
-    const struct window_record *latest = breach_window(&policy->breach, 0);
-
-    return latest && latest->verdict == WINDOW_EXCUSED;
-}
-
-/* Also where that starts no clock: in maintenance, and under a resync or verify. */
-static bool is_over_limit(const struct rollback_policy *policy)
-{
-    const struct window_record *latest = breach_window(&policy->breach, 0);
-
-    return is_excused(policy) || (latest && window_is_breached(latest->verdict));
-}
-
 static const char *background_note(const struct rollback_policy *policy)
 {
     if (policy->yielding)
         return "; the resync or verify is paused, to judge the slow remote without its load";
-    if (is_excused(policy))
+    if (breach_verdict(&policy->breach) == WINDOW_EXCUSED)
         return "; the remote is slow under a resync or verify, which does not count as a breach";
     return "";
 }
@@ -206,7 +191,8 @@ json_object *latmon_status(const struct latency_monitor *latmon)
     field_add_optional(object, "limit_ns", baseline, breach_limit(&policy->rules, kind));
     field_add_optional(object, "p99_ns", p99, p99);
     field_add_number(object, "breach_ns", breach_time(&policy->breach));
-    field_add_flag(object, "over_limit", is_over_limit(policy));
+    /* Also where that starts no clock: in maintenance, and under a resync or verify. */
+    field_add_flag(object, "over_limit", breach_verdict(&policy->breach) >= WINDOW_EXCUSED);
     field_add_number(object, "local_slow_ns", latmon->local_speed.slow_latency);
     json_object_object_add(object, "last",
                            mirror.rolled_back ? json_object_get(latmon->last_rollback) : NULL);
