@@ -10,7 +10,7 @@
 #include <cmocka.h>
 
 #include "agent/monitor/latency/history_file.h"
-#include "policy/canary.h"
+#include "agent/monitor/latency/internal.h"
 
 static struct history history;
 static struct history decoded;
@@ -91,24 +91,38 @@ static void test_the_file_round_trips_and_shows_damage(void **state)
     free(data);
 }
 
+static void expect_objections(const struct period *total, const struct verify_record *verify,
+                              const char *expected)
+{
+    static const struct mirror_status mirror = {.in_sync = true};
+    json_object *reasons = canary_objections(total, true, &mirror, false, verify);
+
+    assert_string_equal(json_object_to_json_string_ext(reasons, JSON_C_TO_STRING_PLAIN), expected);
+    json_object_put(reasons);
+}
+
 static void test_the_verdict(void **state)
 {
-    uint64_t tallies[TALLIES] = {
-        [TALLY_TIME] = 24 * HOUR, [TALLY_WINDOWS] = 1000,       [TALLY_BREACHED_WINDOWS] = 50,
-        [TALLY_FAILOVERS] = 3,    [TALLY_MANUAL_ROLLBACKS] = 1,
-    };
-    struct canary_facts facts = {
-        .has_baseline = true, .mirrored = true, .in_sync = true, .verified = true};
+    static struct period total = {.tallies = {
+                                      [TALLY_TIME] = 24 * HOUR,
+                                      [TALLY_WINDOWS] = 1000,
+                                      [TALLY_BREACHED_WINDOWS] = 50,
+                                      [TALLY_FAILOVERS] = 3,
+                                      [TALLY_MANUAL_ROLLBACKS] = 1,
+                                  }};
+    struct verify_record verify = {.time = 1};
 
     (void)state;
-    assert_int_equal(canary_objections(tallies, &facts), 0);
-    tallies[TALLY_TIME]--;
-    tallies[TALLY_BREACHED_WINDOWS]++;
-    tallies[TALLY_WOULD_BE_ROLLBACKS]++;
-    facts.differed = true;
-    assert_int_equal(canary_objections(tallies, &facts),
-                     1U << OBJECTION_TOO_SHORT | 1U << OBJECTION_OFTEN_SLOW |
-                         1U << OBJECTION_ROLLBACKS | 1U << OBJECTION_COPIES_DIFFERED);
+    expect_objections(&total, &verify, "[]");
+    total.tallies[TALLY_TIME]--;
+    total.tallies[TALLY_BREACHED_WINDOWS]++;
+    total.tallies[TALLY_WOULD_BE_ROLLBACKS]++;
+    verify.differing_bytes = 4096;
+    expect_objections(&total, &verify,
+                      "[\"the volume has been watched for less than 24 hours\","
+                      "\"the remote was slow for long enough to call for a rollback\","
+                      "\"more than 5% of the windows were above the threshold\","
+                      "\"the last `mirror verify` found differences\"]");
 }
 
 int main(void)

@@ -1,7 +1,9 @@
-/* The canary verdict, with the figures behind it. */
+/* The canary verdict, with its figures: has the remote earned the right to be the only copy? */
 #include "agent/monitor/latency/internal.h"
-#include "agent/state/mirror_record.h"
-#include "policy/canary.h"
+
+#define CANARY_TIME_MIN (24 * HOUR)
+#define CANARY_WINDOWS_MIN 100
+#define CANARY_BREACHED_PERCENT_MAX 5
 
 static const char *const source_names[LATENCY_SOURCES] = {
     [LATENCY_APPLICATION] = "application",
@@ -31,51 +33,55 @@ static const char *const tally_keys[TALLIES] = {
     [TALLY_STALLS] = "stalls",
 };
 
-static const char *const objection_words[OBJECTIONS] = {
-    [OBJECTION_TOO_SHORT] = "the volume has been watched for less than 24 hours",
-    [OBJECTION_NO_BASELINE] = "there is no baseline to judge the remote by",
-    [OBJECTION_TOO_LITTLE_TRAFFIC] = "fewer than 100 windows had enough traffic to be judged",
-    [OBJECTION_IO_ERRORS] = "the application saw I/O errors",
-    [OBJECTION_REMOTE_FAULTS] =
-        "the remote failed or fell silent; without the mirror, I/O would have stalled",
-    [OBJECTION_ROLLBACKS] = "the remote was slow for long enough to call for a rollback",
-    [OBJECTION_OFTEN_SLOW] = "more than 5% of the windows were above the threshold",
-    [OBJECTION_ROLLED_BACK] = "the volume is rolled back",
-    [OBJECTION_OUT_OF_SYNC] = "the copies are not in sync",
-    [OBJECTION_IN_DOUBT] = "the copies are in doubt; `nvpathctl status` says why",
-    [OBJECTION_CONFLICT] = "another host has reserved the namespace",
-    [OBJECTION_NOT_VERIFIED] = "the copies were not compared in this time; run `mirror verify`",
-    [OBJECTION_COPIES_DIFFERED] = "the last `mirror verify` found differences",
-};
-
-static unsigned objections(const struct latency_monitor *latmon, const struct period *total)
+static void object_if(json_object *reasons, bool raised, const char *reason)
 {
-    const struct verify_record *verify = latmon->params.last_verify;
-    struct mirror_status mirror = {0};
-    struct canary_facts facts = {
-        .has_baseline = latmon_has_baseline(latmon),
-        .mirrored = mirror_status(latmon->params.volume, &mirror),
-        .verified = verify->time && verify->time >= total->started,
-        .differed = verify->differing_bytes > 0,
-    };
-
-    facts.in_doubt = mirror.in_doubt;
-    facts.conflict = mirror.conflict;
-    facts.rolled_back = mirror.rolled_back || mirror.rollback_pending;
-    /* With `mirror-mode = behind` the local copy lags by design, and the remote has everything. */
-    facts.in_sync =
-        mirror.in_sync || (latmon->sampler.behind && mirror.copying && !mirror.initialising &&
-                           mirror.complete & SIDE_BIT(SIDE_REMOTE));
-    return canary_objections(total->tallies, &facts);
+    if (raised)
+        json_object_array_add(reasons, json_object_new_string(reason));
 }
 
-static json_object *describe_objections(unsigned raised)
+static void judge_mirror(json_object *reasons, const struct mirror_status *mirror, bool behind)
 {
+    bool rolled_back = mirror->rolled_back || mirror->rollback_pending;
+    /* With `mirror-mode = behind` the local copy lags by design, and the remote has everything. */
+    bool in_sync = mirror->in_sync || (behind && mirror->copying && !mirror->initialising &&
+                                       mirror->complete & SIDE_BIT(SIDE_REMOTE));
+
+    object_if(reasons, rolled_back, "the volume is rolled back");
+    object_if(reasons, !rolled_back && !in_sync && !mirror->in_doubt, "the copies are not in sync");
+    object_if(reasons, mirror->in_doubt, "the copies are in doubt; `nvpathctl status` says why");
+    object_if(reasons, mirror->conflict, "another host has reserved the namespace");
+}
+
+json_object *canary_objections(const struct period *total, bool has_baseline,
+                               const struct mirror_status *mirror, bool behind,
+                               const struct verify_record *verify)
+{
+    const uint64_t *tallies = total->tallies;
+    bool verified = verify->time && verify->time >= total->started;
     json_object *reasons = json_object_new_array();
 
-    for (unsigned objection = 0; objection < OBJECTIONS; objection++)
-        if (raised & 1U << objection)
-            json_object_array_add(reasons, json_object_new_string(objection_words[objection]));
+    object_if(reasons, tallies[TALLY_TIME] < CANARY_TIME_MIN,
+              "the volume has been watched for less than 24 hours");
+    object_if(reasons, !has_baseline, "there is no baseline to judge the remote by");
+    object_if(reasons, has_baseline && tallies[TALLY_WINDOWS] < CANARY_WINDOWS_MIN,
+              "fewer than 100 windows had enough traffic to be judged");
+    object_if(reasons, tallies[TALLY_ERRORS], "the application saw I/O errors");
+    object_if(reasons, tallies[TALLY_REMOTE_FAULTS],
+              "the remote failed or fell silent; without the mirror, I/O would have stalled");
+    object_if(reasons,
+              tallies[TALLY_ROLLBACKS] || tallies[TALLY_WOULD_BE_ROLLBACKS] ||
+                  tallies[TALLY_REFUSED_ROLLBACKS] || tallies[TALLY_OVERLOADS],
+              "the remote was slow for long enough to call for a rollback");
+    object_if(reasons,
+              tallies[TALLY_BREACHED_WINDOWS] * 100 >
+                  tallies[TALLY_WINDOWS] * CANARY_BREACHED_PERCENT_MAX,
+              "more than 5% of the windows were above the threshold");
+    if (!mirror)
+        return reasons;
+    judge_mirror(reasons, mirror, behind);
+    object_if(reasons, !verified, "the copies were not compared in this time; run `mirror verify`");
+    object_if(reasons, verified && verify->differing_bytes,
+              "the last `mirror verify` found differences");
     return reasons;
 }
 
@@ -127,19 +133,24 @@ static void add_figures(json_object *fields, const struct latency_monitor *latmo
 void latmon_call_report(struct latency_monitor *latmon, struct call *call)
 {
     struct period total = {0};
+    struct mirror_status mirror;
+    json_object *reasons;
     json_object *fields;
-    unsigned raised;
+    const char *verdict;
 
     if (!latmon_admit(latmon, call))
         return;
     latmon_count_incidents(latmon); /* which also gives an empty history its start */
     history_total(&latmon->history, &total);
-    raised = objections(latmon, &total);
+    reasons = canary_objections(&total, latmon_has_baseline(latmon),
+                                mirror_status(latmon->params.volume, &mirror) ? &mirror : NULL,
+                                latmon->sampler.behind, latmon->params.last_verify);
+    verdict = reasons && json_object_array_length(reasons) == 0 ? "go" : "no-go";
     fields = json_object_new_object();
     field_add_text(fields, "volume", latmon->name);
-    field_add_text(fields, "verdict", raised ? "no-go" : "go");
+    field_add_text(fields, "verdict", verdict);
     field_add_number(fields, "since", total.started);
-    json_object_object_add(fields, "reasons", describe_objections(raised));
+    json_object_object_add(fields, "reasons", reasons);
     add_figures(fields, latmon, &total);
-    call_succeed(call, fields, "%s: %s", latmon->name, raised ? "no-go" : "go");
+    call_succeed(call, fields, "%s: %s", latmon->name, verdict);
 }
