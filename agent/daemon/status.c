@@ -7,8 +7,7 @@
 #include "agent/base/health.h"
 #include "agent/daemon/rebind.h"
 #include "agent/mirror/mirror.h"
-#include "agent/runtime/log_events.h"
-#include "agent/runtime/log_output.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
 
 #define REASON_SIZE (4 * CAUSE_TEXT_MAX)
@@ -280,32 +279,24 @@ json_object *service_status(const struct service *service)
     return object;
 }
 
-struct event_list {
-    json_object *array;
-    const char *volume;
-};
-
-static void add_event(void *context, const struct log_entry *entry)
-{
-    const struct event_list *list = context;
-    json_object *object;
-
-    if (list->volume && entry->volume[0] && strcmp(list->volume, entry->volume) != 0)
-        return;
-    object = json_object_new_object();
-    field_add_number(object, "time", (uint64_t)entry->time.tv_sec);
-    field_add_text(object, "event", log_event_info(entry->event)->name);
-    field_add_text(object, "volume", entry->volume);
-    field_add_text(object, "path", entry->path);
-    field_add_text(object, "message", entry->text);
-    json_object_array_add(list->array, object);
-}
-
 json_object *events_status(const char *volume)
 {
-    struct event_list list = {json_object_new_array(), volume};
+    struct log_entry entries[LOG_RECENT_MAX];
+    size_t count = log_recent(entries);
+    json_object *array = json_object_new_array();
 
-    if (list.array)
-        log_each_recent(add_event, &list);
-    return list.array;
+    for (const struct log_entry *entry = entries; array && entry < entries + count; entry++) {
+        json_object *object;
+
+        if (volume && entry->volume[0] && strcmp(volume, entry->volume) != 0)
+            continue;
+        object = json_object_new_object();
+        field_add_number(object, "time", (uint64_t)entry->time.tv_sec);
+        field_add_text(object, "event", log_events[entry->event].name);
+        field_add_text(object, "volume", entry->volume);
+        field_add_text(object, "path", entry->path);
+        field_add_text(object, "message", entry->text);
+        json_object_array_add(array, object);
+    }
+    return array;
 }

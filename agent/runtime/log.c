@@ -139,8 +139,8 @@ static void admit(const struct log_entry *entry)
 static bool await_entry(struct log_entry *entry)
 {
     for (;;) {
-        uint64_t next = end_windows(state.closing ? NEVER : monotonic_now());
-        struct timespec deadline = timespec_of(next);
+        struct timespec deadline =
+            timespec_of(end_windows(state.closing ? NEVER : monotonic_now()));
 
         if (state.length > 0) {
             *entry = state.queue[state.first];
@@ -159,10 +159,7 @@ static bool await_entry(struct log_entry *entry)
         }
         if (state.closing)
             return false;
-        if (next == NEVER)
-            pthread_cond_wait(&state.changed, &state.lock);
-        else
-            pthread_cond_clockwait(&state.changed, &state.lock, CLOCK_MONOTONIC, &deadline);
+        pthread_cond_clockwait(&state.changed, &state.lock, CLOCK_MONOTONIC, &deadline);
     }
 }
 
@@ -242,10 +239,13 @@ void log_event(enum log_event event, const char *volume, const char *path, const
     errno = callers_errno;
 }
 
-void log_each_recent(void (*visit)(void *context, const struct log_entry *entry), void *context)
+size_t log_recent(struct log_entry ret_entries[LOG_RECENT_MAX])
 {
+    size_t count = 0;
+
     pthread_mutex_lock(&state.lock);
     for (uint64_t i = state.total - min_u64(state.total, LOG_RECENT_MAX); i < state.total; i++)
-        visit(context, &state.recent[i % LOG_RECENT_MAX]);
+        ret_entries[count++] = state.recent[i % LOG_RECENT_MAX];
     pthread_mutex_unlock(&state.lock);
+    return count;
 }

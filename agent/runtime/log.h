@@ -5,7 +5,13 @@
  */
 #pragma once
 
-/* Each has a name for NVPATH_EVENT, a priority and a MESSAGE_ID that never changes. */
+#include <stddef.h>
+#include <time.h>
+
+#define LOG_RECENT_MAX 32
+#define LOG_NAME_SIZE 192
+#define LOG_TEXT_SIZE 1536
+
 enum log_event {
     LOG_EVENT_NOTE,    /* for information; no alert */
     LOG_EVENT_PROBLEM, /* something failed that has no event of its own */
@@ -44,6 +50,25 @@ enum log_event {
     LOG_EVENTS,
 };
 
+/* What identifies an event to the journal and to alerting. */
+struct log_event_info {
+    const char *name;       /* for NVPATH_EVENT */
+    int priority;           /* as in syslog */
+    const char *message_id; /* never changes */
+};
+
+extern const struct log_event_info log_events[LOG_EVENTS];
+
+/* The strings are already escaped, and empty if absent. */
+struct log_entry {
+    enum log_event event;
+    struct timespec time;
+    unsigned suppressed; /* earlier repeats that this one stands for */
+    char volume[LOG_NAME_SIZE];
+    char path[LOG_NAME_SIZE];
+    char text[LOG_TEXT_SIZE];
+};
+
 int log_open(void);
 /* Writes out what is queued, waiting briefly at most. */
 void log_close(void);
@@ -52,9 +77,5 @@ void log_close(void);
 void log_event(enum log_event event, const char *volume, const char *path, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
-#define LOG_RECENT_MAX 32
-
-struct log_entry;
-
-/* The latest entries, oldest first, whether or not they were written out. `visit` must not log. */
-void log_each_recent(void (*visit)(void *context, const struct log_entry *entry), void *context);
+/* The latest entries, oldest first, whether or not they were written out. Returns how many. */
+size_t log_recent(struct log_entry ret_entries[LOG_RECENT_MAX]);

@@ -1,8 +1,8 @@
-#include "agent/runtime/log_events.h"
-
 #include <syslog.h>
 
-static const struct log_event_info events[LOG_EVENTS] = {
+#include "agent/runtime/log.h"
+
+const struct log_event_info log_events[LOG_EVENTS] = {
     [LOG_EVENT_NOTE] = {"note", LOG_INFO, "841ff11f7f0c48d69feee275bfcb26d2"},
     [LOG_EVENT_PROBLEM] = {"problem", LOG_ERR, "9c84f29edb6a40e7a0c91eb94f6eca79"},
     [LOG_EVENT_PATH_UP] = {"path-up", LOG_NOTICE, "4e0ca923b65e45ae89c077febee0ecac"},
@@ -49,8 +49,3 @@ static const struct log_event_info events[LOG_EVENTS] = {
     [LOG_EVENT_METRICS_UNAVAILABLE] = {"metrics-unavailable", LOG_ERR,
                                        "c47a92e05b1f4f6c9d38a6b2e8f1047d"},
 };
-
-const struct log_event_info *log_event_info(enum log_event event)
-{
-    return &events[event];
-}

@@ -13,8 +13,6 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
-#include "agent/runtime/log_events.h"
-
 #define MESSAGE_SIZE (2 * LOG_NAME_SIZE + LOG_TEXT_SIZE + 128)
 #define FIELDS_MAX 7
 
@@ -42,7 +40,7 @@ static void compose_message(const struct log_entry *entry, char message[MESSAGE_
 
 static int send_to_journal(const struct log_entry *entry, const char *message)
 {
-    const struct log_event_info *info = log_event_info(entry->event);
+    const struct log_event_info *info = &log_events[entry->event];
     const char priority[] = {(char)('0' + info->priority), '\0'};
     const char *const fields[FIELDS_MAX][2] = {
         {"MESSAGE", message},         {"MESSAGE_ID", info->message_id},
@@ -90,7 +88,7 @@ static const char *priority_name(int priority)
 
 void log_output(const struct log_entry *entry, bool journal)
 {
-    const struct log_event_info *info = log_event_info(entry->event);
+    const struct log_event_info *info = &log_events[entry->event];
     char message[MESSAGE_SIZE], line[MESSAGE_SIZE + 128], date[32] = "";
     struct tm parts;
 

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <syslog.h>
 
-#include "agent/runtime/log_events.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/saved_file.h"
 
 #define ADVICE "What to do:"
@@ -68,7 +68,7 @@ static void journal_alerts_agree(void **state)
 
     (void)state;
     for (enum log_event event = 0; event < LOG_EVENTS; event++) {
-        const struct log_event_info *info = log_event_info(event);
+        const struct log_event_info *info = &log_events[event];
         char head[256], in_catalog[ENTRY_MAX], in_runbook[ENTRY_MAX];
 
         snprintf(head, sizeof(head), "\n-- %s\nSubject: %s: ", info->message_id, info->name);

@@ -17,8 +17,7 @@
 #include <systemd/sd-journal.h>
 
 #include "agent/base/text.h"
-#include "agent/runtime/log_events.h"
-#include "agent/runtime/log_output.h"
+#include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
 #include "policy/units.h"
 
@@ -106,7 +105,7 @@ static void the_journal_gets_fields(void **state)
     log_event(LOG_EVENT_ROLLBACK, "match", NULL, "done");
     end_capture("NVPATH_EVENT=rollback|NVPATH_VOLUME=match|\n");
     assert_non_null(strstr(output, "ana-change|NVPATH_VOLUME=match|NVPATH_PATH=rdma:b|"));
-    assert_non_null(strstr(output, log_event_info(LOG_EVENT_ROLLBACK)->message_id));
+    assert_non_null(strstr(output, log_events[LOG_EVENT_ROLLBACK].message_id));
     assert_non_null(strstr(output, "PRIORITY=3|"));
 }
 
@@ -150,33 +149,27 @@ static void every_event_has_its_own_name_and_identifier(void **state)
 {
     (void)state;
     for (enum log_event a = 0; a < LOG_EVENTS; a++) {
-        assert_non_null(log_event_info(a)->name);
-        assert_int_equal(strlen(log_event_info(a)->message_id), 32);
+        assert_non_null(log_events[a].name);
+        assert_int_equal(strlen(log_events[a].message_id), 32);
         for (enum log_event b = 0; b < a; b++) {
-            assert_string_not_equal(log_event_info(a)->name, log_event_info(b)->name);
-            assert_string_not_equal(log_event_info(a)->message_id, log_event_info(b)->message_id);
+            assert_string_not_equal(log_events[a].name, log_events[b].name);
+            assert_string_not_equal(log_events[a].message_id, log_events[b].message_id);
         }
     }
 }
 
-static void expect_next_number(void *context, const struct log_entry *entry)
-{
-    long *next = context;
-
-    assert_int_equal(strtol(entry->text, NULL, 10), (*next)++);
-}
-
 static void the_latest_entries_are_remembered_in_order(void **state)
 {
-    long next = 100 - LOG_RECENT_MAX;
+    struct log_entry entries[LOG_RECENT_MAX];
 
     (void)state;
     begin_capture(false);
     for (int i = 0; i < 100; i++)
         log_event(LOG_EVENT_NOTE, NULL, NULL, "%d", i);
     end_capture("99");
-    log_each_recent(expect_next_number, &next);
-    assert_int_equal(next, 100);
+    assert_int_equal(log_recent(entries), LOG_RECENT_MAX);
+    for (int i = 0; i < LOG_RECENT_MAX; i++)
+        assert_int_equal(strtol(entries[i].text, NULL, 10), 100 - LOG_RECENT_MAX + i);
 }
 
 int main(void)
