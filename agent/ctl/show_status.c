@@ -265,28 +265,15 @@ static void show_mirror(struct screen *screen, json_object *volume)
     show_verify(screen, volume);
 }
 
-static struct phrase percentiles_phrase(json_object *io)
-{
-    static const char *const names[][2] = {
-        {"p50_us", "p50"}, {"p99_us", "p99"}, {"p999_us", "p99.9"}};
-    struct phrase result = {""};
-
-    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-        if (get_member(io, names[i][0]))
-            text_append(result.text, sizeof(result.text), ", %s %s", names[i][1],
-                        latency_phrase(get_real(io, names[i][0])).text);
-    return result;
-}
-
 void show_load(struct screen *screen, json_object *volume)
 {
     json_object *io = get_member(volume, "io");
     uint64_t fenced = get_number(volume, "fenced_bytes");
 
     if (get_number(io, "iops") > 0)
-        screen_item(screen, LABEL_WIDTH, "Load", TONE_PLAIN, "%" PRIu64 " IOPS, %s/s%s",
+        screen_item(screen, LABEL_WIDTH, "Load", TONE_PLAIN, "%" PRIu64 " IOPS, %s/s, p99 %s",
                     get_number(io, "iops"), size_phrase(get_number(io, "bytes_per_second")).text,
-                    percentiles_phrase(io).text);
+                    latency_phrase(get_real(io, "p99_us")).text);
     else if (get_flag(volume, "ready"))
         screen_item(screen, LABEL_WIDTH, "Load", TONE_PLAIN, "no I/O finished in the last second");
     if (fenced > 0)
