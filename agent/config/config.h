@@ -33,6 +33,13 @@ struct path_config {
     unsigned priority;             /* for `discover =`, that of the paths it finds */
 };
 
+/* The same path, with the same options. */
+static inline bool same_connection(const struct endpoint *a, const struct endpoint *b)
+{
+    return endpoint_same_path(a, b) && a->tos == b->tos && a->header_digest == b->header_digest &&
+           a->data_digest == b->data_digest;
+}
+
 struct volume_config {
     char name[VOLUME_NAME_SIZE]; /* safe as a file name and as a label */
     char nqn[NQN_SIZE];

@@ -9,12 +9,6 @@
 #include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
 
-static bool same_connection(const struct endpoint *a, const struct endpoint *b)
-{
-    return endpoint_same_path(a, b) && a->tos == b->tos && a->header_digest == b->header_digest &&
-           a->data_digest == b->data_digest;
-}
-
 static struct member *find_member(const struct path_set *set, const struct endpoint *endpoint)
 {
     list_each (struct member, member, &set->members)

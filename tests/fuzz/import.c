@@ -1,9 +1,11 @@
 /* `nvpathctl import`: discovery.conf, config.json and shell scripts, none of which is run. */
 #include "agent/ctl/import/import.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/ctl/import/settings.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/load_config.h"
@@ -14,13 +16,13 @@ static void require_fit_to_show(const char *text)
     require_no_secret(text);
 }
 
-static void require_loads(const struct capture *printed)
+static void require_loads(const char *printed)
 {
     struct cause cause = {0};
-    struct config *config = load_config(printed->text, printed->size, &cause);
+    struct config *config = load_config(printed, strlen(printed), &cause);
 
     if (!config)
-        fputs(printed->text, stderr);
+        fputs(printed, stderr);
     REQUIRE_OF(config, cause.text);
     config_free(config);
 }
@@ -28,33 +30,33 @@ static void require_loads(const struct capture *printed)
 void fuzz(struct input *input)
 {
     const char *nqn = input->left % 2 ? "nqn.2025-09.example:disk" : NULL;
-    struct cause cause = {0};
-    struct capture printed;
-    struct import *import;
+    json_object *request;
+    json_object *answer;
+    const char *printed;
+    struct cause cause;
     size_t size;
     char *text = take_with_secrets(input, &size);
-    int result;
 
     if (!text)
         return;
-    import = import_new(nqn, &cause);
-    REQUIRE_OF(import, cause.text);
-    capture_begin(&printed);
-    result = import_file(import, scratch_write("settings", text, size), &cause);
-    if (result == 0)
-        result = import_print(import, NULL, printed.out, &cause);
-    capture_end(&printed);
-    if (refused(result, &cause)) {
-        REQUIRE_OF(printed.size == 0, printed.text);
+    request = json_tokener_parse("{'files': []}");
+    json_object_array_add(get_member(request, "files"),
+                          json_object_new_string(scratch_write("settings", text, size)));
+    field_add_text(request, "nqn", nqn);
+    answer = import_convert(request);
+    printed = get_text(answer, "configuration");
+    cause_set(&cause, get_flag(answer, "ok") ? 0 : -EINVAL, "%s", get_text(answer, "error"));
+    if (refused(cause.error, &cause)) {
+        REQUIRE_OF(!*printed, printed);
         require_fit_to_show(cause.text);
     } else {
-        require_fit_to_show(printed.text);
-        require_loads(&printed);
+        require_fit_to_show(printed);
+        require_loads(printed);
     }
-    for (size_t i = 0; import_note_at(import, i); i++)
-        require_fit_to_show(import_note_at(import, i));
-    import_free(import);
-    free(printed.text);
+    for (size_t i = 0; i < get_count(answer, "notes"); i++)
+        require_fit_to_show(json_object_get_string(get_item(answer, "notes", i)));
+    json_object_put(answer);
+    json_object_put(request);
     free(text);
 }
 

@@ -10,6 +10,7 @@
 
 #include <cmocka.h>
 
+#include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/config.h"
 #include "agent/ctl/import/import.h"
@@ -47,20 +48,25 @@ static void assert_loads(void)
 /* Whatever the input, a result loads and shows no secret. */
 static int convert(const char *text, const char *nqn, const char *volume)
 {
-    struct import *import = import_new(nqn, &cause);
-    FILE *out = fmemopen(output, sizeof(output), "w");
+    json_object *request = json_tokener_parse("{'files': []}");
     char name[64];
     int fd = memory_file(text, name);
-    int error = import_file(import, name, &cause);
 
-    output[0] = notes[0] = '\0';
-    if (error == 0)
-        error = import_print(import, volume, out, &cause);
-    fclose(out);
+    json_object_array_add(get_member(request, "files"), json_object_new_string(name));
+    field_add_text(request, "nqn", nqn);
+    field_add_text(request, "name", volume);
+
+    json_object *answer = import_convert(request);
+    int error = cause_set(&cause, get_flag(answer, "ok") ? 0 : -1, "%s", get_text(answer, "error"));
+
+    assert_true(text_copy(output, sizeof(output), get_text(answer, "configuration")));
+    notes[0] = '\0';
+    for (size_t i = 0; i < get_count(answer, "notes"); i++)
+        text_append(notes, sizeof(notes), "%s\n",
+                    json_object_get_string(get_item(answer, "notes", i)));
+    json_object_put(answer);
+    json_object_put(request);
     close(fd);
-    for (size_t i = 0; import_note_at(import, i); i++)
-        text_append(notes, sizeof(notes), "%s\n", import_note_at(import, i));
-    import_free(import);
     if (error == 0)
         assert_loads();
     assert_false(text_has_secret(output) || text_has_secret(notes) || text_has_secret(cause.text));

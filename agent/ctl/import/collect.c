@@ -1,6 +1,5 @@
 /* Sorts each connection's settings into a path, its volume and the agent, or into a note. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "agent/base/text.h"
@@ -109,41 +108,28 @@ static struct imported_volume *volume_for(struct import *import, const char *nqn
 
     struct imported_volume *volume = &import->volumes[import->volume_count++];
 
+    volume->config = (struct volume_config){.paths = volume->paths, .discover = volume->discover};
     text_copy(volume->config.nqn, NQN_SIZE, nqn);
     return volume;
-}
-
-static bool same_options(const struct endpoint *a, const struct endpoint *b)
-{
-    return a->tos == b->tos && a->header_digest == b->header_digest &&
-           a->data_digest == b->data_digest;
 }
 
 static int add_path(struct volume_config *volume, bool discovery, const struct path_config *path,
                     struct cause *cause)
 {
-    struct path_config **paths = discovery ? &volume->discover : &volume->paths;
+    struct path_config *paths = discovery ? volume->discover : volume->paths;
     size_t *count = discovery ? &volume->discover_count : &volume->path_count;
     size_t most = discovery ? CONFIG_DISCOVER_MAX : REMOTE_PATHS_MAX;
 
     for (size_t i = 0; i < *count; i++) {
-        const struct path_config *known = &(*paths)[i];
-        bool same = endpoint_same_path(&known->endpoint, &path->endpoint);
-
-        if (same && same_options(&known->endpoint, &path->endpoint))
+        if (same_connection(&paths[i].endpoint, &path->endpoint))
             return 0;
-        if (same || strcmp(known->name, path->name) == 0)
-            return cause_set(cause, -EINVAL, "it repeats %s with other options", known->name);
+        if (endpoint_same_path(&paths[i].endpoint, &path->endpoint) ||
+            strcmp(paths[i].name, path->name) == 0)
+            return cause_set(cause, -EINVAL, "it repeats %s with other options", paths[i].name);
     }
     if (*count == most)
         return cause_set(cause, -EINVAL, "a volume has at most %zu", most);
-
-    struct path_config *grown = reallocarray(*paths, *count + 1, sizeof(*path));
-
-    if (!grown)
-        return cause_set(cause, -ENOMEM, "out of memory");
-    *paths = grown;
-    grown[(*count)++] = *path;
+    paths[(*count)++] = *path;
     return 0;
 }
 

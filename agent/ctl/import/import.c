@@ -3,33 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/fields.h"
 #include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/config/lines.h"
-#include "agent/config/value.h"
 #include "agent/ctl/import/internal.h"
-
-struct import *import_new(const char *nqn, struct cause *cause)
-{
-    struct import *import = calloc(1, sizeof(*import));
-
-    if (!import) {
-        cause_set(cause, -ENOMEM, "out of memory");
-        return NULL;
-    }
-    if (nqn && parse_subsystem(nqn, import->nqn, cause) < 0) {
-        free(import);
-        return NULL;
-    }
-    return import;
-}
-
-void import_free(struct import *import)
-{
-    for (size_t i = 0; import && i < import->volume_count; i++)
-        volume_config_done(&import->volumes[i].config);
-    free(import);
-}
+#include "agent/runtime/answer.h"
 
 void import_note(struct import *import, const char *place, const char *format, ...)
 {
@@ -54,11 +33,6 @@ void import_note(struct import *import, const char *place, const char *format, .
         text_copy(import->notes[import->note_count++], NOTE_SIZE, text);
 }
 
-const char *import_note_at(const struct import *import, size_t index)
-{
-    return index < import->note_count ? import->notes[index] : NULL;
-}
-
 /* Unlike the daemon's files, these may be pipes that are worth waiting for. */
 static int read_stream(FILE *stream, const char *name, struct lines *lines, struct cause *cause)
 {
@@ -77,12 +51,11 @@ static int read_stream(FILE *stream, const char *name, struct lines *lines, stru
     return cause->error;
 }
 
-int import_file(struct import *import, const char *file, struct cause *cause)
+static int read_file(struct import *import, const char *file, struct cause *cause)
 {
     bool piped = strcmp(file, "-") == 0;
     const char *name = piped ? "stdin" : file;
     struct lines lines = {0};
-    const char *text = "";
 
     if (text_has_secret(file))
         return cause_set(cause, -EINVAL, "give a file's name, or - to read standard input");
@@ -97,10 +70,51 @@ int import_file(struct import *import, const char *file, struct cause *cause)
 
     if (!piped)
         fclose(stream);
-    if (error == 0)
-        text = lines_whole(&lines);
-    if (error == 0)
-        error = (looks_like_json(text) ? read_json : read_script)(import, name, text, cause);
+    if (error < 0)
+        return error;
+
+    const char *text = lines_whole(&lines);
+
+    error = (looks_like_json(text) ? read_json : read_script)(import, name, text, cause);
     lines_close(&lines);
     return error;
+}
+
+static int read_request(struct import *import, json_object *request, struct cause *cause)
+{
+    static const char *const usual[] = {NVME_CLI_DIR "/config.json",
+                                        NVME_CLI_DIR "/discovery.conf"};
+    const char *nqn = get_optional_text(request, "nqn");
+    size_t count = get_count(request, "files");
+
+    if (nqn && parse_subsystem(nqn, import->nqn, cause) < 0)
+        return cause->error;
+    for (size_t i = 0; i < count; i++)
+        if (read_file(import, json_object_get_string(get_item(request, "files", i)), cause) < 0)
+            return cause->error;
+    for (size_t i = 0; count == 0 && i < ARRAY_SIZE(usual); i++)
+        if (read_file(import, usual[i], cause) < 0 && cause->error != -ENOENT)
+            return cause->error;
+    return 0;
+}
+
+json_object *import_convert(json_object *request)
+{
+    struct import *import = calloc(1, sizeof(*import));
+    json_object *answer = answer_new("");
+    json_object *notes = json_object_new_array();
+    struct cause cause = {-ENOMEM, "out of memory"};
+    char *text = NULL;
+
+    if (import && read_request(import, request, &cause) == 0 &&
+        import_print(import, get_optional_text(request, "name"), &text, &cause) == 0)
+        field_add_text(answer, "configuration", text);
+    else
+        answer_fail(answer, cause.text);
+    for (size_t i = 0; import && i < import->note_count; i++)
+        json_object_array_add(notes, json_object_new_string(import->notes[i]));
+    json_object_object_add(answer, "notes", notes);
+    free(text);
+    free(import);
+    return answer;
 }

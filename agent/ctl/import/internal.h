@@ -24,7 +24,9 @@ struct given_keys {
 };
 
 struct imported_volume {
-    struct volume_config config;
+    struct volume_config config; /* its lists are the next two */
+    struct path_config paths[REMOTE_PATHS_MAX];
+    struct path_config discover[CONFIG_DISCOVER_MAX];
     struct given_keys given;
     bool has_secret[SETTINGS];
 };
@@ -50,6 +52,9 @@ void import_flags(struct import *import, const char *place, bool discovery,
 int read_script(struct import *import, const char *file, const char *text, struct cause *cause);
 bool looks_like_json(const char *text);
 int read_json(struct import *import, const char *file, const char *text, struct cause *cause);
+
+/* With the notes as comments. Fails if no connection was carried over. Free the text either way. */
+int import_print(struct import *import, const char *name, char **ret_text, struct cause *cause);
 
 /* An NQN that a volume may have. */
 int parse_subsystem(const char *text, char ret_nqn[NQN_SIZE], struct cause *cause);

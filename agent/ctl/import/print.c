@@ -83,7 +83,7 @@ static void print_volume(const struct imported_volume *volume, FILE *out)
                 config->name);
 }
 
-int import_print(struct import *import, const char *name, FILE *out, struct cause *cause)
+int import_print(struct import *import, const char *name, char **ret_text, struct cause *cause)
 {
     if (import->default_host_place[0] && has_given(&import->agent_given, "hostnqn"))
         import_note(import, import->default_host_place,
@@ -100,6 +100,11 @@ int import_print(struct import *import, const char *name, FILE *out, struct caus
                          "them in the output",
                          import->volume_count);
 
+    size_t size = 0;
+    FILE *out = open_memstream(ret_text, &size);
+
+    if (!out)
+        return cause_set(cause, -ENOMEM, "out of memory");
     fputs("# From nvme-cli's settings. Check it with: nvpathd --check-config\n", out);
     for (size_t i = 0; i < import->note_count; i++)
         fprintf(out, "# %s\n", import->notes[i]);
@@ -113,5 +118,5 @@ int import_print(struct import *import, const char *name, FILE *out, struct caus
             choose_name(import, &volume->config);
         print_volume(volume, out);
     }
-    return 0;
+    return fclose(out) == 0 ? 0 : cause_set(cause, -ENOMEM, "out of memory");
 }
