@@ -41,6 +41,7 @@ static inline bool same_connection(const struct endpoint *a, const struct endpoi
 }
 
 struct volume_config {
+    struct config *whole;        /* owns what the pointers here lead to */
     char name[VOLUME_NAME_SIZE]; /* safe as a file name and as a label */
     char nqn[NQN_SIZE];
     uint32_t nsid;
@@ -77,6 +78,7 @@ struct config {
     struct agent_config agent;
     struct volume_config *volumes;
     size_t volume_count;
+    unsigned holders; /* besides whoever loaded it */
 };
 
 /*
@@ -84,13 +86,13 @@ struct config {
  * which alone may be missing. The cause of a refusal starts with "FILE:LINE: ".
  */
 int config_load(const char *file, struct config **ret_config, struct cause *cause);
-/* Wipes the secrets. Takes NULL. */
+/* Wipes the secrets, once no copy of a volume is left. Takes NULL. */
 void config_free(struct config *config);
 const struct volume_config *config_find_volume(const struct config *config, const char *name);
 
-/* A deep copy, which outlives its configuration. Release it with volume_config_done(). */
-int volume_config_copy(const struct volume_config *volume, struct volume_config *ret_copy);
-void volume_config_done(struct volume_config *volume);
+/* The copy keeps its configuration alive until volume_config_done(). Use one thread for both. */
+void volume_config_copy(const struct volume_config *volume, struct volume_config *ret_copy);
+void volume_config_done(struct volume_config *copy);
 
 /* For --check-config: the effective settings, in a form that loads, and the stalls they imply. */
 void config_print(const struct config *config, FILE *out);

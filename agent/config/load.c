@@ -78,6 +78,7 @@ static int begin_volume(struct loader *loader, const char *name, struct cause *c
         return refuse_at(here, cause, "more than the limit of %d volumes", CONFIG_VOLUMES_MAX);
     loader->sources[config->volume_count++].section = here;
     loader->section = SECTION_VOLUME;
+    current_volume(loader)->whole = config;
     text_copy(current_volume(loader)->name, VOLUME_NAME_SIZE, name);
     return keys_set_defaults(SECTION_VOLUME, current_volume(loader), cause);
 }

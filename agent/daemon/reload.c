@@ -82,12 +82,6 @@ static void on_use_known(struct service *service, void *context, const struct ca
     step_done(reload);
 }
 
-static void report_no_memory(struct reload *reload, const struct service *service)
-{
-    reload->incomplete = true;
-    report(reload, " Volume %s stays as it was: out of memory.", service->config.name);
-}
-
 static void change_volume(struct reload *reload, struct service *service,
                           const struct volume_config *config)
 {
@@ -103,8 +97,7 @@ static void change_volume(struct reload *reload, struct service *service,
         service_stop(service, DEVICE_LEAVE, on_stopped, reload);
         return;
     }
-    if (service_configure(service, config) < 0)
-        report_no_memory(reload, service);
+    service_configure(service, config);
     if (cache)
         report(reload, " write-cache of %s needs a restart of nvpathd.", config->name);
     if (depth)
@@ -150,12 +143,14 @@ static void apply(struct reload *reload)
 
         if (service->state == SERVICE_STOPPING)
             continue;
-        if (config && same_address(config, &service->config))
+        if (config && same_address(config, &service->config)) {
             change_volume(reload, service, config);
-        else if (service_check_unused(service, on_use_known, reload) == 0)
+        } else if (service_check_unused(service, on_use_known, reload) == 0) {
             reload->pending++;
-        else
-            report_no_memory(reload, service);
+        } else {
+            reload->incomplete = true;
+            report(reload, " Volume %s stays as it was: out of memory.", service->config.name);
+        }
     }
 }
 

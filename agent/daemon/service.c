@@ -332,10 +332,9 @@ int service_start(struct site *site, const struct volume_config *config, bool de
 {
     struct service *service = calloc(1, sizeof(*service));
 
-    if (!service || volume_config_copy(config, &service->config) < 0) {
-        free(service);
+    if (!service)
         return -ENOMEM;
-    }
+    volume_config_copy(config, &service->config);
     service->site = site;
     service->detachment = detached ? DETACHED_UNTIL_SETTLED : NOT_DETACHED;
     service->grace_end = NEVER;
@@ -349,26 +348,22 @@ int service_start(struct site *site, const struct volume_config *config, bool de
     return 0;
 }
 
-int service_configure(struct service *service, const struct volume_config *config)
+void service_configure(struct service *service, const struct volume_config *config)
 {
-    struct volume_config copy;
-    int error = volume_config_copy(config, &copy);
+    unsigned queue_depth = service->config.queue_depth;
+    bool write_back = service->config.write_back;
 
-    if (error < 0)
-        return error;
-    copy.queue_depth = service->config.queue_depth;
-    copy.write_back = service->config.write_back;
     volume_config_done(&service->config);
-    service->config = copy;
-    explicit_bzero(&copy, sizeof(copy));
+    volume_config_copy(config, &service->config);
+    service->config.queue_depth = queue_depth;
+    service->config.write_back = write_back;
     if (!service_is_running(service))
-        return 0;
+        return;
     remote_configure(service->remote, &config->remote);
     volume_configure(service->volume, &config->volume);
     manager_configure(service->manager, &service->config);
     latmon_configure(service->latmon, &service->config);
     path_set_configure(&service->paths);
-    return 0;
 }
 
 void service_detach(struct service *service, enum device_fate fate, service_done_fn *done,

@@ -128,7 +128,7 @@ const char *service_state_name(enum service_state state);
 /* Adds it to the site. Fails only for lack of memory. */
 int service_start(struct site *site, const struct volume_config *config, bool detached);
 /* `config` has the same name and address. Its queue depth and write cache are not applied. */
-int service_configure(struct service *service, const struct volume_config *config);
+void service_configure(struct service *service, const struct volume_config *config);
 /* Undoes `detach`. */
 void service_attach(struct service *service);
 /* Not for a service that is stopping. */

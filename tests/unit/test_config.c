@@ -143,7 +143,7 @@ static void the_printout_loads_to_the_same_settings(void **state)
          "no-path-timeout=forever\nretry-floor=off\nresync-rate=unlimited\nwrite-cache=back\n"
          "mirror=\"/srv/my disk #1\"\nmetadata=/srv/a#b\nmirror-mode=behind\nrollback=observe\n"
          "rollback-threshold=12.5%\nbaseline-read=180us\nbaseline-write=1.5ms\n");
-    assert_int_equal(volume_config_copy(&config->volumes[0], &copy), 0);
+    volume_config_copy(&config->volumes[0], &copy);
 
     struct printout first = printout();
 
