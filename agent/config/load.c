@@ -1,7 +1,8 @@
-#include <dirent.h>
 #include <errno.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "agent/base/text.h"
 #include "agent/config/check.h"
@@ -14,8 +15,7 @@ struct loader {
     struct config *config;
     struct lines lines;
     enum section section;
-    char **files; /* which origins point into */
-    size_t file_count;
+    glob_t drop_ins; /* which origins point into */
     struct origin agent_keys[CONFIG_KEYS_MAX];
     struct volume_source sources[CONFIG_VOLUMES_MAX];
     unsigned path_lines[REMOTE_PATHS_MAX]; /* these two are the current volume's */
@@ -285,38 +285,24 @@ static int read_file(struct loader *loader, const char *file, struct cause *caus
     return error;
 }
 
-static int is_drop_in(const struct dirent *entry)
-{
-    const char *suffix = strrchr(entry->d_name, '.');
-
-    return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".conf") == 0;
-}
-
-static int by_name(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 static int list_drop_ins(struct loader *loader, const char *file, struct cause *cause)
 {
     char directory[PATH_MAX] = "";
-    struct dirent **entries = NULL;
+    char pattern[2 * PATH_MAX + 8] = "";
 
-    text_append(directory, sizeof(directory), "%s.d", file);
+    /* glob() would not say why a directory cannot be read. */
+    text_append(directory, sizeof(directory), "%s.d/", file);
+    if (access(directory, R_OK) < 0)
+        return errno == ENOENT ? 0 : cause_set(cause, -errno, "cannot list %s.d: %m", file);
+    for (const char *at = directory; *at; at++)
+        text_append(pattern, sizeof(pattern), strchr("*?[\\", *at) ? "\\%c" : "%c", *at);
+    text_append(pattern, sizeof(pattern), "*.conf");
 
-    int count = scandir(directory, &entries, is_drop_in, by_name);
+    int result = glob(pattern, GLOB_ERR, NULL, &loader->drop_ins);
 
-    if (count < 0)
-        return errno == ENOENT ? 0 : cause_set(cause, -errno, "cannot list %s: %m", directory);
-    loader->files = calloc((size_t)count + 1, sizeof(char *));
-    for (int i = 0; i < count; i++) {
-        if (loader->files && asprintf(&loader->files[loader->file_count], "%s/%s", directory,
-                                      entries[i]->d_name) >= 0)
-            loader->file_count++;
-        free(entries[i]);
-    }
-    free(entries);
-    return loader->file_count == (size_t)count ? 0 : out_of_memory(cause);
+    if (result != 0 && result != GLOB_NOMATCH)
+        return cause_set(cause, -EIO, "cannot list %s.d: %m", file);
+    return 0;
 }
 
 static unsigned default_workers(const cpu_set_t *configured)
@@ -340,8 +326,8 @@ static int load(struct loader *loader, const char *named, struct cause *cause)
         return cause_set(cause, error, "%s does not exist; create it, or correct the name", file);
     if (error == 0 || error == -ENOENT)
         error = list_drop_ins(loader, file, cause);
-    for (size_t i = 0; error == 0 && i < loader->file_count; i++)
-        error = read_file(loader, loader->files[i], cause);
+    for (size_t i = 0; error == 0 && i < loader->drop_ins.gl_pathc; i++)
+        error = read_file(loader, loader->drop_ins.gl_pathv[i], cause);
     if (agent->workers == 0)
         agent->workers = default_workers(&agent->cpus);
     return error;
@@ -352,9 +338,7 @@ static void loader_free(struct loader *loader)
     for (size_t i = 0; i < CONFIG_VOLUMES_MAX; i++)
         for (size_t role = 0; role < STORAGE_ROLES; role++)
             free(loader->sources[i].storage[role]);
-    for (size_t i = 0; i < loader->file_count; i++)
-        free(loader->files[i]);
-    free(loader->files);
+    globfree(&loader->drop_ins);
     config_free(loader->config);
     free(loader);
 }
