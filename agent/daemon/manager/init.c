@@ -9,6 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* One of the two functions is set. */
+struct step {
+    unsigned kinds; /* that take it */
+    int (*blocking)(struct init_plan *plan, struct cause *cause);
+    void (*start)(struct init *init); /* leads to init_step_done(), possibly at once */
+};
+
 static void released(void *context)
 {
     struct init *init = context;
@@ -54,26 +61,11 @@ static void fail(struct init *init, const struct cause *cause)
     finish(init);
 }
 
-void init_step_done(void *context, const struct cause *cause)
-{
-    static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
-    struct init *init = context;
-
-    if (cause)
-        fail(init, cause);
-    else if (!*init->next)
-        finish(init);
-    else if (init->manager->stopping)
-        fail(init, &stopping);
-    else
-        (*init->next++)(init);
-}
-
 static void blocking_work(struct job *job)
 {
     struct init *init = container_of(job, struct init, job);
 
-    init->result = init->blocking(&init->plan, &init->cause);
+    init->result = init->step->blocking(&init->plan, &init->cause);
 }
 
 static void blocking_done(struct task *task)
@@ -83,15 +75,31 @@ static void blocking_done(struct task *task)
     init_step_done(init, init->result < 0 ? &init->cause : NULL);
 }
 
-static void offload(struct init *init, plan_fn *blocking)
+static void take_step(struct init *init, const struct step *step)
 {
-    init->blocking = blocking;
-    loop_offload(init->manager->control, &init->job, blocking_work, blocking_done);
+    static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
+
+    while (step->kinds && !(step->kinds & init->kind))
+        step++;
+    init->step = step;
+    if (!step->kinds)
+        finish(init);
+    else if (init->manager->stopping)
+        fail(init, &stopping);
+    else if (step->blocking)
+        loop_offload(init->manager->control, &init->job, blocking_work, blocking_done);
+    else
+        step->start(init);
 }
 
-static void inspect(struct init *init)
+void init_step_done(void *context, const struct cause *cause)
 {
-    offload(init, plan_inspect);
+    struct init *init = context;
+
+    if (cause)
+        fail(init, cause);
+    else
+        take_step(init, init->step + 1);
 }
 
 static void confirm(struct init *init)
@@ -100,7 +108,7 @@ static void confirm(struct init *init)
 
     if (init->plan.source == SIDE_LOCAL && !*remote->text && init->manager->record.exported)
         snprintf(remote->text, sizeof(remote->text), "data that this volume has served");
-    init->declined = !init->dry_run && !init->force && init_needs_force(init);
+    init->declined = !init->dry_run && !call_flag(init->call, "force") && init_needs_force(init);
     if (init->dry_run || init->declined)
         finish(init);
     else
@@ -119,11 +127,6 @@ static void withhold(struct init *init)
     if (absent)
         manager_begin(init->manager, ACTIVITY_ADOPTING);
     init_step_done(init, absent ? NULL : &exported);
-}
-
-static void create_store(struct init *init)
-{
-    offload(init, plan_create_store);
 }
 
 static void old_released(void *context)
@@ -167,11 +170,6 @@ static void retire_old(struct init *init)
     } else {
         init_step_done(init, NULL);
     }
-}
-
-static void blank_store(struct init *init)
-{
-    offload(init, plan_blank_store);
 }
 
 static void record_start(struct init *init)
@@ -243,31 +241,6 @@ static void start_engine(struct init *init)
         init_step_done(init, &init->cause);
 }
 
-static void inspect_abandoned(struct init *init)
-{
-    offload(init, plan_inspect_abandoned);
-}
-
-static void look_if_needed(struct init *init)
-{
-    if (init->plan.disk)
-        init_look_at_remote(init);
-    else
-        init_step_done(init, NULL);
-}
-
-static void settle_size(struct init *init)
-{
-    if (init->plan.disk)
-        plan_compare_copies(&init->plan);
-    init_step_done(init, NULL);
-}
-
-static void retire_left(struct init *init)
-{
-    offload(init, plan_retire_left);
-}
-
 static void abandoned(void *context, const struct cause *cause)
 {
     struct init *init = context;
@@ -300,25 +273,27 @@ static void record_abandoned(struct init *init)
     saver_save_json(init->manager->saver, record_to_json(record), RECORD_VERSION, abandoned, init);
 }
 
-static step_fn *const from_remote[] = {
-    inspect, confirm, create_store, retire_old, blank_store, record_start, start_engine, NULL,
+static const struct step steps[] = {
+    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_inspect},
+    {KEEP_REMOTE, .blocking = plan_inspect_abandoned},
+    {FROM_LOCAL | KEEP_REMOTE, .start = init_look_at_remote},
+    {KEEP_REMOTE, .blocking = plan_compare_copies},
+    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL | KEEP_REMOTE, .start = confirm},
+    {FROM_LOCAL | KEEP_LOCAL, .start = withhold},
+    /* The record comes first here: damaged metadata may be all that says the remote is in doubt. */
+    {KEEP_LOCAL, .start = record_start},
+    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_create_store},
+    {FROM_REMOTE | FROM_LOCAL, .start = retire_old},
+    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_blank_store},
+    {FROM_REMOTE | FROM_LOCAL, .start = record_start},
+    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .start = start_engine},
+    {KEEP_REMOTE, .blocking = plan_retire_left},
+    {KEEP_REMOTE, .start = record_abandoned},
+    {0},
 };
 
-static step_fn *const from_local[] = {
-    inspect,    init_look_at_remote, confirm,      withhold,     create_store,
-    retire_old, blank_store,         record_start, start_engine, NULL,
-};
-
-/* The record comes first here: damaged metadata may be all that says the remote is in doubt. */
-static step_fn *const keep_local[] = {
-    inspect, confirm, withhold, record_start, create_store, blank_store, start_engine, NULL,
-};
-
-static step_fn *const keep_remote[] = {
-    inspect_abandoned, look_if_needed, settle_size, confirm, retire_left, record_abandoned, NULL,
-};
-
-struct init *init_new(struct mirror_manager *manager, struct call *call, enum side source)
+void init_start(struct mirror_manager *manager, struct call *call, enum side source,
+                bool recovering)
 {
     const struct remote_disk *seen = remote_disk(manager->remote);
     struct init *init = calloc(1, sizeof(*init));
@@ -326,11 +301,14 @@ struct init *init_new(struct mirror_manager *manager, struct call *call, enum si
 
     if (!init) {
         call_fail(call, "out of memory");
-        return NULL;
+        return;
     }
     init->manager = manager;
     init->call = call;
-    init->force = call_flag(call, "force");
+    init->recovering = recovering;
+    init->dry_run = !recovering && call_flag(call, "dry_run");
+    init->lost = manager->record;
+    init->plan.lost = recovering ? &init->lost : NULL;
     memcpy(init->plan.name, manager->name, sizeof(init->plan.name));
     init->plan.site = manager->site;
     init->plan.source = source;
@@ -341,15 +319,10 @@ struct init *init_new(struct mirror_manager *manager, struct call *call, enum si
     manager_offer(manager, &offer);
     init->plan.size = offer.size;
     init->plan.block_size = offer.block_size;
-    return init;
-}
-
-void init_run(struct init *init)
-{
-    manager_begin(init->manager, ACTIVITY_COMMAND);
-    if (init->recovering)
-        init->next = init->plan.source == SIDE_LOCAL ? keep_local : keep_remote;
+    if (recovering)
+        init->kind = source == SIDE_LOCAL ? KEEP_LOCAL : KEEP_REMOTE;
     else
-        init->next = init->plan.source == SIDE_LOCAL ? from_local : from_remote;
-    init_step_done(init, NULL);
+        init->kind = source == SIDE_LOCAL ? FROM_LOCAL : FROM_REMOTE;
+    manager_begin(manager, ACTIVITY_COMMAND);
+    take_step(init, steps);
 }

@@ -4,18 +4,19 @@
 #include "agent/daemon/manager/internal.h"
 #include "agent/daemon/manager/plan.h"
 
-struct init;
-
-/* Each ends by calling init_step_done() once, possibly at once. */
-typedef void step_fn(struct init *init);
-typedef int plan_fn(struct init_plan *plan, struct cause *cause);
+enum init_kind {
+    FROM_REMOTE = 1,
+    FROM_LOCAL = 2,
+    KEEP_LOCAL = 4,
+    KEEP_REMOTE = 8,
+};
 
 struct init {
     struct mirror_manager *manager;
     struct call *call;
-    step_fn *const *next;
+    enum init_kind kind;
+    const struct step *step; /* the one under way */
     bool dry_run;
-    bool force;
     bool recovering; /* it is `mirror accept` */
     bool declined;   /* for lack of --force */
     bool recorded;   /* the file may say that this init has begun */
@@ -27,22 +28,19 @@ struct init {
     uint64_t sample_offset;
 
     struct job job;
-    plan_fn *blocking;
     int result;
     struct cause cause;
 };
 
-/* Fails the call and returns NULL without memory. */
-struct init *init_new(struct mirror_manager *manager, struct call *call, enum side source);
-/* Takes the steps, answers the call, and frees `init`. */
-void init_run(struct init *init);
-
+/* Takes the steps, and answers the call. */
+void init_start(struct mirror_manager *manager, struct call *call, enum side source,
+                bool recovering);
 void init_step_done(void *context, const struct cause *cause);
 
 /* init_command.c: `mirror accept` while the engine has no mirror. The call is admitted. */
 void init_recover(struct mirror_manager *manager, struct call *call, enum side side);
 
-/* init_look.c: the step that fills in what the remote holds. */
+/* init_look.c: the step that fills in what the remote holds, if the plan has a disk to compare. */
 void init_look_at_remote(struct init *init);
 
 /* init_answer.c. These need the plan. */

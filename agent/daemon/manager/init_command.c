@@ -56,17 +56,11 @@ static bool may_init(struct mirror_manager *manager, struct call *call, enum sid
 
 void manager_call_init(struct mirror_manager *manager, struct call *call)
 {
-    struct init *init;
     enum side source;
 
-    if (!manager_admit(manager, call, manager_call_init) || !call_side(call, "from", &source) ||
-        !may_init(manager, call, source))
-        return;
-    init = init_new(manager, call, source);
-    if (!init)
-        return;
-    init->dry_run = call_flag(call, "dry_run");
-    init_run(init);
+    if (manager_admit(manager, call, manager_call_init) && call_side(call, "from", &source) &&
+        may_init(manager, call, source))
+        init_start(manager, call, source, false);
 }
 
 static bool may_recover(struct mirror_manager *manager, struct call *call, enum side side)
@@ -97,12 +91,6 @@ static bool may_recover(struct mirror_manager *manager, struct call *call, enum 
 
 void init_recover(struct mirror_manager *manager, struct call *call, enum side side)
 {
-    struct init *init = may_recover(manager, call, side) ? init_new(manager, call, side) : NULL;
-
-    if (!init)
-        return;
-    init->recovering = true;
-    init->lost = manager->record;
-    init->plan.lost = &init->lost;
-    init_run(init);
+    if (may_recover(manager, call, side))
+        init_start(manager, call, side, true);
 }

@@ -107,6 +107,10 @@ static void got_head(void *context, const struct cause *cause)
 
 void init_look_at_remote(struct init *init)
 {
+    if (!init->plan.disk) {
+        init_step_done(init, NULL);
+        return;
+    }
     init->end_size = min_u64(CONTENTS_END_SIZE, init->plan.remote_size);
     init->ends = malloc(2 * init->end_size);
     peek(init, 0, init->end_size, init->ends, got_head);

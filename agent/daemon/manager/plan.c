@@ -319,14 +319,16 @@ int plan_inspect_abandoned(struct init_plan *plan, struct cause *cause)
     return 0;
 }
 
-void plan_compare_copies(struct init_plan *plan)
+int plan_compare_copies(struct init_plan *plan, struct cause *cause)
 {
     const struct contents *local = &plan->holds[SIDE_LOCAL];
     const struct contents *remote = &plan->holds[SIDE_REMOTE];
 
+    (void)cause;
     /* A disk that never was this volume's mirror must not cut it short. */
-    if (!*remote->text || strcmp(local->uuid, remote->uuid) != 0)
+    if (plan->disk && (!*remote->text || strcmp(local->uuid, remote->uuid) != 0))
         take_geometry(plan, plan->remote_size, plan->remote_block_size);
+    return 0;
 }
 
 int plan_retire_left(struct init_plan *plan, struct cause *cause)

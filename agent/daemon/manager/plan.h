@@ -50,7 +50,7 @@ int plan_blank_store(struct init_plan *plan, struct cause *cause);
 /* For keeping the remote alone. Leaves `disk` open if plan_compare_copies() must settle the size.
  */
 int plan_inspect_abandoned(struct init_plan *plan, struct cause *cause);
-/* Once both of `holds` are known. It does not block. */
-void plan_compare_copies(struct init_plan *plan);
+/* Once both of `holds` are known. */
+int plan_compare_copies(struct init_plan *plan, struct cause *cause);
 /* So that the abandoned mirror cannot come back if its record is lost again. */
 int plan_retire_left(struct init_plan *plan, struct cause *cause);
