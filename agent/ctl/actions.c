@@ -18,20 +18,22 @@
 #define LONGEST_PAUSE (200 * MSEC)
 #define CLEAR_LINE "\r\033[K"
 
-static struct query query_for(const struct invocation *invocation)
+static json_object *ask(const struct invocation *invocation, waiting_fn *waiting,
+                        struct cause *cause)
 {
-    return (struct query){
+    struct query query = {
         .runtime_dir = invocation->runtime_dir,
         .request = invocation->request,
         .timeout = invocation->command->timeout ? invocation->command->timeout : USUAL_TIMEOUT,
+        .waiting = waiting,
     };
+
+    return client_ask(&query, cause);
 }
 
 json_object *run_request(const struct invocation *invocation, struct cause *cause)
 {
-    struct query query = query_for(invocation);
-
-    return client_ask(&query, cause);
+    return ask(invocation, NULL, cause);
 }
 
 /* A mirror is "starting" until its saved state for the namespace has been read. */
@@ -101,9 +103,8 @@ json_object *run_wait(const struct invocation *invocation, struct cause *cause)
     return NULL;
 }
 
-static void show_verify_progress(void *context)
+static void show_verify_progress(const struct query *query)
 {
-    const struct query *query = context;
     struct cause ignored;
     json_object *status =
         client_status(query->runtime_dir, get_text(query->request, "volume"), SEC, &ignored);
@@ -116,16 +117,10 @@ static void show_verify_progress(void *context)
 
 json_object *run_verify(const struct invocation *invocation, struct cause *cause)
 {
-    struct query query = query_for(invocation);
+    bool watched = isatty(STDERR_FILENO);
+    json_object *answer = ask(invocation, watched ? show_verify_progress : NULL, cause);
 
-    if (isatty(STDERR_FILENO)) {
-        query.waiting = show_verify_progress;
-        query.context = &query;
-    }
-
-    json_object *answer = client_ask(&query, cause);
-
-    if (query.waiting)
+    if (watched)
         fputs(CLEAR_LINE, stderr);
     return answer;
 }

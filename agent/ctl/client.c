@@ -67,7 +67,7 @@ static int await_input(int fd, const struct query *query, uint64_t deadline, str
         if (poll(&input, 1, (int)(min_u64(deadline - now, SEC) / MSEC) + 1) > 0)
             return 0;
         if (query->waiting)
-            query->waiting(query->context);
+            query->waiting(query);
     }
     return cause_set(cause, -ETIMEDOUT,
                      "nvpathd did not answer within %s, and may still act on the request. It may "

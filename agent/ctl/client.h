@@ -8,12 +8,14 @@
 
 #define STATUS_TIMEOUT (10 * SEC)
 
+struct query;
+typedef void waiting_fn(const struct query *query);
+
 struct query {
     const char *runtime_dir;
     json_object *request;
-    uint64_t timeout;               /* or NEVER */
-    void (*waiting)(void *context); /* optional; once a second until the answer comes */
-    void *context;
+    uint64_t timeout;    /* or NEVER */
+    waiting_fn *waiting; /* optional; once a second until the answer comes */
 };
 
 /*

@@ -227,10 +227,9 @@ static void route(struct daemon *daemon, struct call *call, uint64_t deadline)
                   PACKAGE_VERSION, name);
 }
 
-void commands_dispatch(void *context, const char *command, struct call *call)
+void commands_dispatch(void *context, struct call *call)
 {
     struct daemon *daemon = context;
 
-    (void)command;
     route(daemon, call, loop_now(daemon->site.fabric.loops->control) + SETTLE_WAIT);
 }

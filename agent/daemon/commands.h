@@ -4,4 +4,4 @@
 #include "agent/runtime/control_server.h"
 
 /* `context` is the daemon. */
-void commands_dispatch(void *context, const char *command, struct call *call);
+void commands_dispatch(void *context, struct call *call);

@@ -94,7 +94,7 @@ static void dispatch_request(struct client *client, size_t size)
         return;
     }
     timer_stop(&client->deadline);
-    server->dispatch(server->context, call_string(client->call, "command"), client->call);
+    server->dispatch(server->context, client->call);
 }
 
 static void read_request(struct client *client)

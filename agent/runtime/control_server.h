@@ -15,7 +15,7 @@
 
 struct control_server;
 
-typedef void control_dispatch_fn(void *context, const char *command, struct call *call);
+typedef void control_dispatch_fn(void *context, struct call *call);
 
 /* Replaces whatever is at `path`, so the caller must know that no other daemon listens there. */
 int control_listen(struct loop *loop, const char *path, control_dispatch_fn *dispatch,

@@ -59,10 +59,10 @@ static void settle(void)
     fail_msg("the loop never went idle");
 }
 
-static void dispatch(void *context, const char *command, struct call *call)
+static void dispatch(void *context, struct call *call)
 {
     (void)context;
-    assert_string_equal(command, "test");
+    assert_string_equal(call_string(call, "command"), "test");
     fixture.call = call;
 }
 
