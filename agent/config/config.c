@@ -18,7 +18,6 @@ void config_free(struct config *config)
         free(volume->ctrl_secret_file);
         explicit_bzero(volume, sizeof(*volume));
     }
-    free(config->volumes);
     free(config);
 }
 

@@ -76,7 +76,8 @@ struct agent_config {
 
 struct config {
     struct agent_config agent;
-    struct volume_config *volumes;
+    /* All at once: growing the array would leave secrets behind in freed memory. */
+    struct volume_config volumes[CONFIG_VOLUMES_MAX];
     size_t volume_count;
     unsigned holders; /* besides whoever loaded it */
 };

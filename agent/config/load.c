@@ -350,12 +350,8 @@ int config_load(const char *file, struct config **ret_config, struct cause *caus
     if (!loader)
         return out_of_memory(cause);
     loader->config = calloc(1, sizeof(*loader->config));
-    /* All at once: growing the array would leave secrets behind in freed memory. */
-    if (loader->config)
-        loader->config->volumes = calloc(CONFIG_VOLUMES_MAX, sizeof(struct volume_config));
 
-    int error = loader->config && loader->config->volumes ? load(loader, file, cause)
-                                                          : out_of_memory(cause);
+    int error = loader->config ? load(loader, file, cause) : out_of_memory(cause);
 
     if (error == 0) {
         *ret_config = loader->config;
