@@ -11,7 +11,8 @@
 
 #define AGENT(key, kind, member)                                                                   \
     .name = (key), .section = SECTION_AGENT, .type = (kind),                                       \
-    .offset = offsetof(struct agent_config, member)
+    .offset = offsetof(struct agent_config, member),                                               \
+    .size = sizeof(((struct agent_config *)NULL)->member)
 #define VOLUME(key, kind, member)                                                                  \
     .name = (key), .section = SECTION_VOLUME, .type = (kind),                                      \
     .offset = offsetof(struct volume_config, member)

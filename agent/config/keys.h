@@ -30,6 +30,7 @@ struct config_key {
     enum section section;
     enum key_type type;
     size_t offset;
+    size_t size;          /* only in [agent] */
     const char *fallback; /* the default, as it would be written; NULL if it has none */
     uint64_t least;
     uint64_t most;

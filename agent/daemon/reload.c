@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "agent/base/text.h"
+#include "agent/config/keys.h"
 #include "agent/runtime/log.h"
 
 #define REPORT_SIZE 4096
@@ -108,21 +109,11 @@ static void change_volume(struct reload *reload, struct service *service,
 static void report_agent_changes(struct reload *reload, const struct agent_config *old,
                                  const struct agent_config *new)
 {
-    const struct {
-        const char *name;
-        bool changed;
-    } settings[] = {
-        {"hostnqn", strcmp(old->host.nqn, new->host.nqn) != 0},
-        {"hostid", memcmp(old->host.id, new->host.id, sizeof(old->host.id)) != 0},
-        {"workers", old->workers != new->workers},
-        {"cpus", !CPU_EQUAL(&old->cpus, &new->cpus)},
-        {"busy-poll", old->busy_poll != new->busy_poll},
-    };
-
-    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-        if (settings[i].changed)
-            report(reload, " %s needs a restart of nvpathd.", settings[i].name);
-    }
+    for (const struct config_key *key = config_keys; key->name; key++)
+        if (key->section == SECTION_AGENT && key->type != KEY_LISTEN &&
+            memcmp((const char *)old + key->offset, (const char *)new + key->offset, key->size) !=
+                0)
+            report(reload, " %s needs a restart of nvpathd.", key->name);
 }
 
 static void apply(struct reload *reload)
