@@ -14,6 +14,7 @@ struct step {
     unsigned kinds; /* that take it */
     int (*blocking)(struct init_plan *plan, struct cause *cause);
     void (*start)(struct init *init); /* leads to init_step_done(), possibly at once */
+    bool needs_disk;                  /* so it is skipped if the plan has none */
 };
 
 static void released(void *context)
@@ -22,7 +23,7 @@ static void released(void *context)
     struct mirror_manager *manager = init->manager;
 
     init_answer(init);
-    free(init->ends);
+    free(init->plan.ends);
     free(init);
     manager_end(manager);
 }
@@ -79,7 +80,7 @@ static void take_step(struct init *init, const struct step *step)
 {
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
 
-    while (step->kinds && !(step->kinds & init->kind))
+    while (step->kinds && (!(step->kinds & init->kind) || (step->needs_disk && !init->plan.disk)))
         step++;
     init->step = step;
     if (!step->kinds)
@@ -276,8 +277,11 @@ static void record_abandoned(struct init *init)
 static const struct step steps[] = {
     {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_inspect},
     {KEEP_REMOTE, .blocking = plan_inspect_abandoned},
-    {FROM_LOCAL | KEEP_REMOTE, .start = init_look_at_remote},
-    {KEEP_REMOTE, .blocking = plan_compare_copies},
+    {FROM_LOCAL | KEEP_REMOTE, .start = init_peek_head, .needs_disk = true},
+    {FROM_LOCAL | KEEP_REMOTE, .start = init_peek_tail, .needs_disk = true},
+    {FROM_LOCAL | KEEP_REMOTE, .blocking = init_examine_ends, .needs_disk = true},
+    {FROM_LOCAL | KEEP_REMOTE, .start = init_sample_remote, .needs_disk = true},
+    {KEEP_REMOTE, .blocking = plan_compare_copies, .needs_disk = true},
     {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL | KEEP_REMOTE, .start = confirm},
     {FROM_LOCAL | KEEP_LOCAL, .start = withhold},
     /* The record comes first here: damaged metadata may be all that says the remote is in doubt. */

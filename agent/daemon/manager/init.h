@@ -23,8 +23,6 @@ struct init {
     struct init_plan plan;
     struct mirror_record lost;
     struct mirror_record record;
-    char *ends; /* of the remote; later, a sample of it */
-    size_t end_size;
     uint64_t sample_offset;
 
     struct job job;
@@ -40,8 +38,11 @@ void init_step_done(void *context, const struct cause *cause);
 /* init_command.c: `mirror accept` while the engine has no mirror. The call is admitted. */
 void init_recover(struct mirror_manager *manager, struct call *call, enum side side);
 
-/* init_look.c: the step that fills in what the remote holds, if the plan has a disk to compare. */
-void init_look_at_remote(struct init *init);
+/* init_look.c: the steps that fill in what the remote holds. */
+void init_peek_head(struct init *init);
+void init_peek_tail(struct init *init);
+int init_examine_ends(struct init_plan *plan, struct cause *cause);
+void init_sample_remote(struct init *init);
 
 /* init_answer.c. These need the plan. */
 bool init_needs_force(const struct init *init);

@@ -6,19 +6,15 @@
 #include "agent/daemon/manager/init.h"
 
 #define PEEK_TIMEOUT (10 * SEC) /* beyond the hold of any fence */
+#define CANNOT_SEE "cannot see what the remote holds: %s"
 
-/* Ends the step if there is a cause. */
-static bool failed(struct init *init, const struct cause *cause)
+static void peeked(void *context, const struct cause *cause)
 {
-    static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
+    struct init *init = context;
 
-    if (!cause && init->manager->stopping)
-        cause = &stopping;
-    if (!cause)
-        return false;
-    cause_set(&init->cause, cause->error, "cannot see what the remote holds: %s", cause->text);
-    init_step_done(init, &init->cause);
-    return true;
+    if (cause)
+        cause_set(&init->cause, cause->error, CANNOT_SEE, cause->text);
+    init_step_done(init, cause ? &init->cause : NULL);
 }
 
 static void peek(struct init *init, uint64_t offset, size_t length, char *data,
@@ -34,8 +30,34 @@ static void peek(struct init *init, uint64_t offset, size_t length, char *data,
                                PEEK_TIMEOUT + (remote.fenced_bytes ? remote.hold : 0), done, init);
     if (r < 0) {
         cause_set(&cause, r, "%s", strerror(-r));
-        failed(init, &cause);
+        peeked(init, &cause);
     }
+}
+
+void init_peek_head(struct init *init)
+{
+    struct init_plan *plan = &init->plan;
+
+    plan->end_size = min_u64(CONTENTS_END_SIZE, plan->remote_size);
+    plan->ends = malloc(2 * plan->end_size);
+    init->sample_offset = CONTENTS_END_SIZE - CONTENTS_SAMPLE_SIZE;
+    peek(init, 0, plan->end_size, plan->ends, peeked);
+}
+
+void init_peek_tail(struct init *init)
+{
+    const struct init_plan *plan = &init->plan;
+
+    peek(init, plan->remote_size - plan->end_size, plan->end_size, plan->ends + plan->end_size,
+         peeked);
+}
+
+int init_examine_ends(struct init_plan *plan, struct cause *cause)
+{
+    int r = contents_examine_ends(plan->ends, plan->ends + plan->end_size, plan->end_size,
+                                  plan->remote_size, &plan->holds[SIDE_REMOTE]);
+
+    return r < 0 ? cause_set(cause, r, CANNOT_SEE, strerror(-r)) : 0;
 }
 
 static size_t sample_length(const struct init *init)
@@ -43,75 +65,28 @@ static size_t sample_length(const struct init *init)
     return min_u64(CONTENTS_SAMPLE_SIZE, init->plan.size - init->sample_offset);
 }
 
-static void sampled(void *context, const struct cause *cause);
-
-static void sample_next(struct init *init)
-{
-    const struct init_plan *plan = &init->plan;
-
-    init->sample_offset = contents_next_sample(init->sample_offset, plan->size);
-    if (*plan->holds[SIDE_REMOTE].text || init->sample_offset >= plan->size ||
-        init->sample_offset + init->end_size >= plan->remote_size)
-        init_step_done(init, NULL);
-    else
-        peek(init, init->sample_offset, sample_length(init), init->ends, sampled);
-}
-
 static void sampled(void *context, const struct cause *cause)
 {
     struct init *init = context;
     struct contents *holds = &init->plan.holds[SIDE_REMOTE];
 
-    if (failed(init, cause))
-        return;
-    if (!contents_is_blank(init->ends, sample_length(init)))
-        snprintf(holds->text, sizeof(holds->text), CONTENTS_UNSIGNED);
-    sample_next(init);
-}
-
-static void examine_work(struct job *job)
-{
-    struct init *init = container_of(job, struct init, job);
-    int r = contents_examine_ends(init->ends, init->ends + init->end_size, init->end_size,
-                                  init->plan.remote_size, &init->plan.holds[SIDE_REMOTE]);
-
-    init->result = r < 0 ? cause_set(&init->cause, r, "%s", strerror(-r)) : 0;
-}
-
-static void examined(struct task *task)
-{
-    struct init *init = container_of(task, struct init, job.done);
-
-    if (failed(init, init->result < 0 ? &init->cause : NULL))
-        return;
-    init->sample_offset = CONTENTS_END_SIZE - CONTENTS_SAMPLE_SIZE;
-    sample_next(init);
-}
-
-static void got_tail(void *context, const struct cause *cause)
-{
-    struct init *init = context;
-
-    if (!failed(init, cause))
-        loop_offload(init->manager->control, &init->job, examine_work, examined);
-}
-
-static void got_head(void *context, const struct cause *cause)
-{
-    struct init *init = context;
-
-    if (!failed(init, cause))
-        peek(init, init->plan.remote_size - init->end_size, init->end_size,
-             init->ends + init->end_size, got_tail);
-}
-
-void init_look_at_remote(struct init *init)
-{
-    if (!init->plan.disk) {
-        init_step_done(init, NULL);
+    if (cause || init->manager->stopping) {
+        peeked(init, cause); /* a stop fails the next step */
         return;
     }
-    init->end_size = min_u64(CONTENTS_END_SIZE, init->plan.remote_size);
-    init->ends = malloc(2 * init->end_size);
-    peek(init, 0, init->end_size, init->ends, got_head);
+    if (!contents_is_blank(init->plan.ends, sample_length(init)))
+        snprintf(holds->text, sizeof(holds->text), CONTENTS_UNSIGNED);
+    init_sample_remote(init);
+}
+
+void init_sample_remote(struct init *init)
+{
+    const struct init_plan *plan = &init->plan;
+
+    init->sample_offset = contents_next_sample(init->sample_offset, plan->size);
+    if (*plan->holds[SIDE_REMOTE].text || init->sample_offset >= plan->size ||
+        init->sample_offset + plan->end_size >= plan->remote_size)
+        init_step_done(init, NULL);
+    else
+        peek(init, init->sample_offset, sample_length(init), plan->ends, sampled);
 }

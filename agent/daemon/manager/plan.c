@@ -326,7 +326,7 @@ int plan_compare_copies(struct init_plan *plan, struct cause *cause)
 
     (void)cause;
     /* A disk that never was this volume's mirror must not cut it short. */
-    if (plan->disk && (!*remote->text || strcmp(local->uuid, remote->uuid) != 0))
+    if (!*remote->text || strcmp(local->uuid, remote->uuid) != 0)
         take_geometry(plan, plan->remote_size, plan->remote_block_size);
     return 0;
 }

@@ -34,6 +34,8 @@ struct init_plan {
     struct contents holds[SIDES]; /* the destination's, and with `lost` the local disk's */
     char store_holds[DISK_SIGNATURE_SIZE];
     struct former_owner owner;
+    char *ends; /* of the remote; later, a sample of it. The caller frees it. */
+    size_t end_size;
 
     /* Found with `lost`. */
     struct metadata left; /* this namespace's, if any is intact; else `complete` is 0 */
