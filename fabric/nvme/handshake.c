@@ -68,9 +68,10 @@ static int check_connect(struct handshake *handshake)
     bool admin = handshake->queue->params.qid == 0;
     bool authenticate = connect->result & RESULT_AUTHENTICATE;
 
+    handshake->cntlid = (uint16_t)connect->result;
     if (connect->status)
         return status_explain_connect(connect, params->host.nqn, params->subsystem, failure);
-    if (admin && (uint16_t)connect->result > CNTLID_MAX)
+    if (admin && handshake->cntlid > CNTLID_MAX)
         return failure_set(failure, FAILURE_PROTOCOL,
                            "the target assigned a reserved controller ID; check the target");
     if (connect->result & RESULT_SECURE_CHANNEL)
@@ -90,15 +91,10 @@ static int check_connect(struct handshake *handshake)
     return 0;
 }
 
-static void connect_answered(struct handshake *handshake)
+static void negotiate(struct handshake *handshake)
 {
     const struct controller_params *params = handshake->params;
 
-    handshake->cntlid = (uint16_t)handshake->command.result;
-    if (check_connect(handshake) || !(handshake->command.result & RESULT_AUTHENTICATE)) {
-        finish(handshake);
-        return;
-    }
     handshake->dhchap = (struct dhchap){
         .credentials = &params->credentials,
         .host_nqn = params->host.nqn,
@@ -134,28 +130,18 @@ static void computed(struct task *task)
     }
 }
 
-static void challenge_received(struct handshake *handshake)
+static void start_computing(struct handshake *handshake)
 {
-    if (dhchap_read_challenge(&handshake->dhchap, handshake->buffer, &handshake->failure)) {
-        finish(handshake);
-        return;
-    }
     set_state(handshake, HANDSHAKE_COMPUTE);
     handshake->job_running = true;
     loop_offload(handshake->queue->params.owner, &handshake->job, compute, computed);
 }
 
-static void verdict_received(struct handshake *handshake)
+static void judge_target(struct handshake *handshake)
 {
     const struct dhchap *dhchap = &handshake->dhchap;
-    bool accepted;
+    bool accepted = dhchap_check_target(dhchap, handshake->buffer, &handshake->failure) == 0;
 
-    if (dhchap_read_verdict(dhchap, handshake->buffer, &handshake->failure) ||
-        !dhchap_is_mutual(dhchap)) {
-        finish(handshake);
-        return;
-    }
-    accepted = dhchap_check_target(dhchap, handshake->buffer, &handshake->failure) == 0;
     send_message(handshake, accepted ? HANDSHAKE_ACCEPT_TARGET : HANDSHAKE_REJECT_TARGET,
                  dhchap_write_verdict(dhchap, accepted, handshake->buffer));
 }
@@ -169,42 +155,42 @@ static int check_answer(struct handshake *handshake)
     if (command->outcome == COMMAND_CORRUPT)
         return failure_set(&handshake->failure, FAILURE_NETWORK,
                            "an authentication message was damaged on the way; check the link");
-    if (command->status && handshake->state != HANDSHAKE_CONNECT)
+    if (handshake->state == HANDSHAKE_CONNECT)
+        return check_connect(handshake);
+    if (command->status)
         return failure_set(&handshake->failure, FAILURE_AUTH,
                            "the target failed an authentication command: %s; see the target's log",
                            status_describe(command->status).text);
+    if (handshake->state == HANDSHAKE_CHALLENGE)
+        return dhchap_read_challenge(&handshake->dhchap, handshake->buffer, &handshake->failure);
+    if (handshake->state == HANDSHAKE_VERDICT)
+        return dhchap_read_verdict(&handshake->dhchap, handshake->buffer, &handshake->failure);
     return 0;
 }
 
 static void answered(struct command *command)
 {
     struct handshake *handshake = container_of(command, struct handshake, command);
+    enum handshake_state state = handshake->state;
 
-    if (handshake->state == HANDSHAKE_OVER)
+    if (state == HANDSHAKE_OVER)
         return;
     if (check_answer(handshake)) {
         finish(handshake);
         return;
     }
-    switch (handshake->state) {
-    case HANDSHAKE_CONNECT:
-        connect_answered(handshake);
-        break;
-    case HANDSHAKE_NEGOTIATE:
+    if (state == HANDSHAKE_CONNECT && (command->result & RESULT_AUTHENTICATE))
+        negotiate(handshake);
+    else if (state == HANDSHAKE_NEGOTIATE)
         receive_message(handshake, HANDSHAKE_CHALLENGE);
-        break;
-    case HANDSHAKE_CHALLENGE:
-        challenge_received(handshake);
-        break;
-    case HANDSHAKE_REPLY:
+    else if (state == HANDSHAKE_CHALLENGE)
+        start_computing(handshake);
+    else if (state == HANDSHAKE_REPLY)
         receive_message(handshake, HANDSHAKE_VERDICT);
-        break;
-    case HANDSHAKE_VERDICT:
-        verdict_received(handshake);
-        break;
-    default:
+    else if (state == HANDSHAKE_VERDICT && dhchap_is_mutual(&handshake->dhchap))
+        judge_target(handshake);
+    else
         finish(handshake);
-    }
 }
 
 static void expired(struct deadline *deadline)
