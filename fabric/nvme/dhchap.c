@@ -155,43 +155,32 @@ int dhchap_read_challenge(struct dhchap *dhchap, const uint8_t *message, struct 
     return 0;
 }
 
-static int prove_host(struct dhchap *dhchap, const uint8_t *session_key)
+/* The response that the host, or else the target, owes to the other's challenge. */
+static int respond(struct dhchap *dhchap, bool host, const uint8_t *session_key)
 {
     struct dhchap_proof proof = {
         .hash = dhchap->hash,
-        .secret = &dhchap->credentials->host,
+        .secret = host ? &dhchap->credentials->host : &dhchap->credentials->controller,
         .session_key = session_key,
-        .challenge = dhchap->challenge,
-        .sequence = dhchap->sequence,
+        .challenge = host ? dhchap->challenge : dhchap->own_challenge,
+        .sequence = host ? dhchap->sequence : dhchap->own_sequence,
         .transaction = dhchap->transaction,
-        .role = "HostHost",
-        .prover_nqn = dhchap->host_nqn,
-        .verifier_nqn = dhchap->subsystem,
+        .role = host ? "HostHost" : "Controller",
+        .prover_nqn = host ? dhchap->host_nqn : dhchap->subsystem,
+        .verifier_nqn = host ? dhchap->subsystem : dhchap->host_nqn,
     };
 
-    return dhchap_respond(&proof, dhchap->response);
+    return dhchap_respond(&proof, host ? dhchap->response : dhchap->expected_response);
 }
 
 static int challenge_target(struct dhchap *dhchap, const uint8_t *session_key)
 {
-    struct dhchap_proof proof = {
-        .hash = dhchap->hash,
-        .secret = &dhchap->credentials->controller,
-        .session_key = session_key,
-        .challenge = dhchap->own_challenge,
-        .transaction = dhchap->transaction,
-        .role = "Controller",
-        .prover_nqn = dhchap->subsystem,
-        .verifier_nqn = dhchap->host_nqn,
-    };
-
     if (RAND_bytes(dhchap->own_challenge, sizeof(dhchap->own_challenge)) != 1 ||
-        RAND_bytes((unsigned char *)&proof.sequence, sizeof(proof.sequence)) != 1)
+        RAND_bytes((unsigned char *)&dhchap->own_sequence, sizeof(dhchap->own_sequence)) != 1)
         return -EIO;
-    if (proof.sequence == 0) /* would ask for no proof */
-        proof.sequence = 1;
-    dhchap->own_sequence = proof.sequence;
-    return dhchap_respond(&proof, dhchap->expected_response);
+    if (dhchap->own_sequence == 0) /* would ask for no proof */
+        dhchap->own_sequence = 1;
+    return respond(dhchap, false, session_key);
 }
 
 int dhchap_compute(struct dhchap *dhchap, struct failure *failure)
@@ -204,7 +193,7 @@ int dhchap_compute(struct dhchap *dhchap, struct failure *failure)
         error = dhchap_agree(dhchap->group, dhchap->hash, dhchap->target_value, dhchap->own_value,
                              agreed);
     if (!error)
-        error = prove_host(dhchap, session_key);
+        error = respond(dhchap, true, session_key);
     if (!error && dhchap_is_mutual(dhchap))
         error = challenge_target(dhchap, session_key);
     explicit_bzero(agreed, sizeof(agreed));
