@@ -16,7 +16,7 @@ static void set_state(struct probe *probe, enum probe_state state)
 {
     assert(state > probe->state);
     probe->state = state;
-    timer_stop(&probe->deadline);
+    timer_stop(&probe->timer);
 }
 
 /* NULL unless it is reading. */
@@ -27,18 +27,11 @@ static struct read_facts *current_reads(struct probe *probe)
     return probe->state == PROBE_READING_LARGE ? &probe->facts.large : NULL;
 }
 
-static void leave(struct task *task)
-{
-    struct probe *probe = container_of(task, struct probe, leave);
-
-    controller_stop(probe->controller, true);
-}
-
-/* From a task, since a command's `done` may not stop its queue. */
+/* Leaves from the timer, since a command's `done` may not stop its queue. */
 static void finish(struct probe *probe)
 {
     set_state(probe, PROBE_LEAVING);
-    loop_post(probe->loops.control, &probe->leave);
+    loop_timer_set(probe->loops.control, &probe->timer, loop_now(probe->loops.control));
 }
 
 static void read_done(struct command *command);
@@ -64,8 +57,7 @@ static void send_read(struct probe *probe)
         .done = read_done,
     };
     probe->began = loop_now(probe->loops.control);
-    loop_timer_set(probe->loops.control, &probe->deadline,
-                   time_after(probe->began, probe->timeout));
+    loop_timer_set(probe->loops.control, &probe->timer, time_after(probe->began, probe->timeout));
     if (queue_has_room(probe->queue))
         queue_submit(probe->queue, &probe->command);
 }
@@ -106,13 +98,17 @@ static void read_done(struct command *command)
     send_read(probe);
 }
 
-static void read_expired(struct timer *timer)
+static void leave(struct timer *timer)
 {
-    struct probe *probe = container_of(timer, struct probe, deadline);
+    struct probe *probe = container_of(timer, struct probe, timer);
+    struct read_facts *reads = current_reads(probe);
 
-    cause_set(&current_reads(probe)->trouble, -ETIMEDOUT, "no answer within %s",
-              duration_text(probe->timeout).text);
-    finish(probe);
+    if (reads) {
+        cause_set(&reads->trouble, -ETIMEDOUT, "no answer within %s",
+                  duration_text(probe->timeout).text);
+        set_state(probe, PROBE_LEAVING);
+    }
+    controller_stop(probe->controller, true);
 }
 
 static void updated(void *context, const struct controller_info *info)
@@ -183,7 +179,6 @@ static void stopped(void *context)
     struct probe *probe = context;
 
     set_state(probe, PROBE_DONE);
-    loop_cancel(probe->loops.control, &probe->leave);
     loop_post(probe->loops.control, probe->done);
 }
 
@@ -213,8 +208,7 @@ int probe_start(struct probe *probe, const struct probe_target *target, struct l
     probe->timeout = target->settings->connect_timeout;
     probe->began = loop_now(loop);
     probe->nsid = target->nsid;
-    timer_init(&probe->deadline, read_expired);
-    task_init(&probe->leave, leave);
+    timer_init(&probe->timer, leave);
     text_copy(params.subsystem, sizeof(params.subsystem), target->subsystem);
     error = controller_start(&params, &probe->controller);
     explicit_bzero(&params.credentials, sizeof(params.credentials));

@@ -49,8 +49,7 @@ struct probe {
     struct controller *controller;
     struct queue *queue;
     struct command command;
-    struct timer deadline;
-    struct task leave;
+    struct timer timer; /* to leave: at the deadline of a read, or at once */
     uint64_t timeout;
     uint64_t began;
     uint32_t nsid;
