@@ -17,17 +17,11 @@ static struct member *find_member(const struct path_set *set, const struct endpo
     return NULL;
 }
 
-static void remove_member(struct path_set *set, struct member *member)
+static void remove_member(struct member *member)
 {
     path_remove(member->path);
-    list_move(&set->removed, &member->link);
-}
-
-static void free_members(struct link *members)
-{
-    list_each_safe (struct member, member, members)
-        free(member);
-    list_init(members);
+    list_remove(&member->link);
+    free(member);
 }
 
 static int add_member(struct path_set *set, const struct path_config *config, bool discovered)
@@ -89,7 +83,7 @@ static int want(struct path_set *set, const struct path_config *config, bool dis
         return 0;
     }
     if (member)
-        remove_member(set, member);
+        remove_member(member);
     return may_add ? add_member(set, config, discovered) : 0;
 }
 
@@ -143,10 +137,9 @@ static void review(struct path_set *set)
         log_event(LOG_EVENT_NOTE, set->config->name, member->config.name,
                   "Removed the path: it is no longer %s.",
                   member->discovered ? "offered by discovery" : "configured");
-        remove_member(set, member);
+        remove_member(member);
     }
     error = want_all(set, true);
-    free_members(&set->removed);
     if (error == -E2BIG && !set->overflowed)
         log_event(LOG_EVENT_PROBLEM, set->config->name, NULL,
                   "A volume takes %d paths at most, so some are left out. List the wanted ones "
@@ -241,9 +234,8 @@ static void start_source(struct path_set *set, const struct path_config *config)
                                                    on_discovery_stopped};
     struct source *source = calloc(1, sizeof(*source));
     struct discovery_params params = {
-        .loops = set->fabric->loops,
+        .fabric = *set->fabric,
         .endpoint = config->endpoint,
-        .host = set->fabric->host,
         .credentials = set->config->remote.credentials,
         .connect_timeout = set->config->remote.connect_timeout,
         .persistent = true,
@@ -251,7 +243,6 @@ static void start_source(struct path_set *set, const struct path_config *config)
         .context = source,
     };
 
-    memcpy(params.transports, set->fabric->transports, sizeof(params.transports));
     if (source && discovery_start(&params, &source->discovery) == 0) {
         source->set = set;
         source->config = *config;
@@ -307,7 +298,6 @@ void path_set_configure(struct path_set *set)
 void path_set_start(struct path_set *set)
 {
     list_init(&set->members);
-    list_init(&set->removed);
     list_init(&set->sources);
     task_init(&set->review, on_review);
     timer_init(&set->expiry, on_expiry);
@@ -324,7 +314,9 @@ void path_set_close(struct path_set *set, struct task *closed)
     set->closed = closed;
     loop_cancel(set->fabric->loops->control, &set->review);
     timer_stop(&set->expiry);
-    free_members(&set->members);
+    list_each_safe (struct member, member, &set->members)
+        free(member);
+    list_init(&set->members);
     list_each_safe (struct source, source, &set->sources)
         stop_source(source);
     finish_closing(set);

@@ -10,13 +10,6 @@
 #include "fabric/nvme/address.h"
 #include "fabric/nvme/discovery.h"
 
-/* What all volumes share to reach their targets. */
-struct fabric_access {
-    const struct loops *loops;
-    struct transport *transports[TRANSPORT_KINDS];
-    struct host_identity host;
-};
-
 /* Where on this host a path's connection starts. */
 struct origin {
     unsigned interface; /* 0 if unknown */
@@ -54,7 +47,6 @@ struct path_set {
     struct task *changed; /* deferred when a discovery controller has been tried */
 
     struct link members;
-    struct link removed; /* members that the review under way has dropped */
     struct link sources;
     unsigned sources_leaving; /* off the list, and not yet stopped */
     struct task review;

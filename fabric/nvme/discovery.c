@@ -12,7 +12,6 @@
 
 struct discovery {
     struct discovery_params params;
-    struct loops loops;
     struct link members; /* the first controller, then the referrals */
     struct link leaving;
     struct timer review;
@@ -97,8 +96,10 @@ static const struct endpoint *follow_referrals(struct discovery *discovery)
     return left_out;
 }
 
-static int compare_paths(const struct discovery_entry *a, const struct discovery_entry *b)
+static int compare_entries(const void *left, const void *right)
 {
+    const struct discovery_entry *a = left;
+    const struct discovery_entry *b = right;
     const char *texts[][2] = {
         {a->subsystem, b->subsystem},
         {transport_kind_name(a->endpoint.transport), transport_kind_name(b->endpoint.transport)},
@@ -111,15 +112,6 @@ static int compare_paths(const struct discovery_entry *a, const struct discovery
 
     for (size_t i = 0; i < ARRAY_SIZE(texts) && order == 0; i++)
         order = strcmp(texts[i][0], texts[i][1]);
-    return order;
-}
-
-static int compare_entries(const void *left, const void *right)
-{
-    const struct discovery_entry *a = left;
-    const struct discovery_entry *b = right;
-    int order = compare_paths(a, b);
-
     return order ? order : a->port_id - b->port_id;
 }
 
@@ -144,7 +136,8 @@ static struct discovery_entry *merge(struct discovery *discovery, size_t *ret_co
     }
     qsort(entries, count, sizeof(*entries), compare_entries);
     for (size_t i = 0; i < count; i++)
-        if (unique == 0 || compare_paths(&entries[unique - 1], &entries[i]) != 0)
+        if (unique == 0 || strcmp(entries[unique - 1].subsystem, entries[i].subsystem) != 0 ||
+            !endpoint_same_path(&entries[unique - 1].endpoint, &entries[i].endpoint))
             entries[unique++] = entries[i];
     *ret_count = unique;
     return entries;
@@ -182,7 +175,7 @@ static void review(struct timer *timer)
         return;
     entries = merge(discovery, &count);
     if (!entries) {
-        struct loop *loop = discovery->loops.control;
+        struct loop *loop = params->fabric.loops->control;
 
         loop_timer_by(loop, timer, loop_now(loop) + LIST_RETRY_DELAY);
         return;
@@ -200,8 +193,6 @@ int discovery_start(const struct discovery_params *params, struct discovery **re
     if (!discovery)
         return -ENOMEM;
     discovery->params = *params;
-    discovery->loops.control = params->loops->control;
-    discovery->params.loops = &discovery->loops;
     list_init(&discovery->members);
     list_init(&discovery->leaving);
     timer_init(&discovery->review, review);

@@ -24,11 +24,16 @@ struct discovery_events {
     void (*stopped)(void *context);
 };
 
-struct discovery_params {
-    const struct loops *loops;                     /* only the control loop is used */
+/* What all volumes share to reach their targets. */
+struct fabric_access {
+    const struct loops *loops;
     struct transport *transports[TRANSPORT_KINDS]; /* NULL for one that this host lacks */
-    struct endpoint endpoint;                      /* normalised */
     struct host_identity host;
+};
+
+struct discovery_params {
+    struct fabric_access fabric; /* only the control loop is used */
+    struct endpoint endpoint;    /* normalised */
     struct credentials credentials;
     uint64_t connect_timeout;
     /*

@@ -21,7 +21,7 @@ static struct discovery_source *source_of(struct admin *admin)
 
 static struct loop *loop_of(const struct discovery_source *source)
 {
-    return source->params->loops->control;
+    return source->params->fabric.loops->control;
 }
 
 static void set_state(struct discovery_source *source, enum source_state state, uint64_t wake_in)
@@ -88,6 +88,7 @@ static void begin_reading(struct discovery_source *source)
 
 static void restart_reading(struct discovery_source *source)
 {
+    clear_listing(&source->partial);
     if (++source->restarts < RESTARTS_MAX) {
         read_log(source, 0, 1, header_read);
     } else if (admin_require_success(&source->request)) {
@@ -111,34 +112,6 @@ static void finish_reading(struct discovery_source *source)
     }
     source->tried = true;
     loop_timer_by(loop_of(source), source->review, loop_now(loop_of(source)));
-}
-
-static bool take_header(struct discovery_source *source, struct discovery_header *ret_header)
-{
-    struct failure failure;
-
-    if (source->request.command.status) {
-        restart_reading(source);
-        return false;
-    }
-    if (discovery_log_header(source->request.command.data, ret_header, &failure)) {
-        admin_fail(&source->admin, &failure);
-        return false;
-    }
-    return true;
-}
-
-static void header_read_again(struct admin_request *request)
-{
-    struct discovery_source *source = source_of(request->admin);
-    struct discovery_header header;
-
-    if (!take_header(source, &header))
-        return;
-    if (header.generation == source->header.generation && header.count == source->header.count)
-        finish_reading(source);
-    else
-        restart_reading(source);
 }
 
 static void entries_read(struct admin_request *request)
@@ -170,23 +143,38 @@ static void read_entries(struct discovery_source *source)
     if (count > 0)
         read_log(source, 1 + source->next_record, count, entries_read);
     else
-        read_log(source, 0, 1, header_read_again);
+        read_log(source, 0, 1, header_read);
+}
+
+static void begin_entries(struct discovery_source *source, struct discovery_header header)
+{
+    source->header = header;
+    source->next_record = 0;
+    source->partial.records = calloc(header.count + 1, sizeof(struct discovery_record));
+    if (source->partial.records)
+        read_entries(source);
+    else
+        admin_give_up(&source->admin, FAILURE_NETWORK, "out of memory for the discovery log");
 }
 
 static void header_read(struct admin_request *request)
 {
     struct discovery_source *source = source_of(request->admin);
+    struct discovery_header header;
+    struct failure failure;
 
-    if (!take_header(source, &source->header))
-        return;
-    clear_listing(&source->partial);
-    source->next_record = 0;
-    source->partial.records = calloc(source->header.count + 1, sizeof(struct discovery_record));
-    if (source->partial.records) {
-        read_entries(source);
+    if (request->command.status) {
+        restart_reading(source);
         return;
     }
-    admin_give_up(&source->admin, FAILURE_NETWORK, "out of memory for the discovery log");
+    if (discovery_log_header(request->command.data, &header, &failure))
+        admin_fail(&source->admin, &failure);
+    else if (!source->partial.records)
+        begin_entries(source, header);
+    else if (header.generation == source->header.generation && header.count == source->header.count)
+        finish_reading(source);
+    else
+        restart_reading(source);
 }
 
 /* The connection. */
@@ -251,10 +239,11 @@ static int start_admin(struct discovery_source *source, struct failure *failure)
     const struct discovery_params *params = source->params;
     bool stay = params->persistent && !source->without_keep_alive;
     struct controller_params admin = {
-        .loops = params->loops,
-        .transport = params->transports[source->endpoint.transport],
+        .loops = params->fabric.loops,
+        .first_worker = params->fabric.loops->worker_count, /* no I/O queues */
+        .transport = params->fabric.transports[source->endpoint.transport],
         .endpoint = source->endpoint,
-        .host = params->host,
+        .host = params->fabric.host,
         .subsystem = NVME_DISC_SUBSYS_NAME,
         .discovery = true,
         .keep_alive = stay ? KEEP_ALIVE : 0,

@@ -109,10 +109,10 @@ void fuzz(struct input *input)
     static const struct discovery_events events = {on_listed, on_failed, on_stopped};
     unsigned options = take_u8(input);
     struct discovery_params params = {
-        .loops = &scripted_loops,
-        .transports = {options & 4 ? NULL : &scripted_transport, &scripted_transport},
+        .fabric.loops = &scripted_loops,
+        .fabric.transports = {options & 4 ? NULL : &scripted_transport, &scripted_transport},
         .endpoint = first_controllers[options % ARRAY_SIZE(first_controllers)],
-        .host.nqn = "nqn.2025-09.example:host",
+        .fabric.host.nqn = "nqn.2025-09.example:host",
         .connect_timeout = 3 * SEC,
         .persistent = options & 8,
         .events = &events,

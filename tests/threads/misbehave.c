@@ -159,10 +159,10 @@ static void cut_off(const struct trial *trial)
 {
     static const struct discovery_events events = {on_listed, on_search_failed, on_search_stopped};
     struct discovery_params params = {
-        .loops = host.loops,
-        .transports[TRANSPORT_TCP] = host.tcp,
+        .fabric.loops = host.loops,
+        .fabric.transports[TRANSPORT_TCP] = host.tcp,
         .endpoint = host_endpoint(ODD_PORT),
-        .host = {.nqn = RIG_HOST_NQN, .id = {1}},
+        .fabric.host = {.nqn = RIG_HOST_NQN, .id = {1}},
         .connect_timeout = MINUTE,
         .persistent = true,
         .events = &events,

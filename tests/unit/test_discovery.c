@@ -116,8 +116,8 @@ static void start(bool persistent)
 {
     static const struct discovery_events events = {listed, failed, stopped};
     struct discovery_params params = {
-        .loops = &scripted_loops,
-        .transports[TRANSPORT_TCP] = &scripted_transport,
+        .fabric.loops = &scripted_loops,
+        .fabric.transports[TRANSPORT_TCP] = &scripted_transport,
         .endpoint = {.transport = TRANSPORT_TCP, .traddr = "192.0.2.1", .trsvcid = "8009"},
         .connect_timeout = SEC,
         .persistent = persistent,

@@ -145,9 +145,9 @@ void visit_discovery(const struct probe_target *target, struct discovery_facts *
         return;
 
     struct discovery_params params = {
-        .loops = runtime_loops(visit->runtime),
+        .fabric.loops = runtime_loops(visit->runtime),
         .endpoint = target->endpoint,
-        .host = *target->host,
+        .fabric.host = *target->host,
         .credentials = target->settings->credentials,
         .connect_timeout = target->settings->connect_timeout,
         .events = &events,
@@ -155,7 +155,7 @@ void visit_discovery(const struct probe_target *target, struct discovery_facts *
     };
 
     visit->found = ret_facts;
-    memcpy(params.transports, visit->transports, sizeof(params.transports));
+    memcpy(params.fabric.transports, visit->transports, sizeof(params.fabric.transports));
     if (visit_run(visit, discovery_start(&params, &discovery), target, &ret_facts->trouble))
         visit_free(visit);
     explicit_bzero(&params.credentials, sizeof(params.credentials));
