@@ -49,7 +49,7 @@ struct recent_writes {
 struct mirror_link {
     struct dirty_map dirty;
     struct tracking *tracking;
-    struct tracking_slot *slots; /* one for each transfer of each channel */
+    struct extent_slot *slots; /* one for each transfer of each channel */
     struct recent_writes *recent;
     unsigned region_shift;
     _Atomic uint64_t armed[INTENT_WORDS];     /* regions durably marked, and staying so */

@@ -16,7 +16,7 @@
 /* Returns whether any change was under way. */
 static bool inherit_changes(struct mirror *mirror, struct tracking *previous)
 {
-    const struct tracking_slot *slots = tracking_slots(previous);
+    const struct extent_slot *slots = tracking_slots(previous);
     bool any = false;
 
     dirty_merge(&mirror->link.dirty, tracking_words(previous));

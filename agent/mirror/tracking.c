@@ -14,7 +14,7 @@ static_assert(sizeof(struct tracking) == 64, "tracking file header");
 size_t tracking_size(uint64_t volume_size, size_t slot_count)
 {
     return sizeof(struct tracking) + dirty_word_count(volume_size) * sizeof(uint64_t) +
-           slot_count * sizeof(struct tracking_slot);
+           slot_count * sizeof(struct extent_slot);
 }
 
 struct tracking *tracking_init(void *memory, uint64_t volume_size, size_t slot_count)
@@ -33,16 +33,16 @@ _Atomic uint64_t *tracking_words(struct tracking *tracking)
     return (_Atomic uint64_t *)(tracking + 1);
 }
 
-struct tracking_slot *tracking_slots(struct tracking *tracking)
+struct extent_slot *tracking_slots(struct tracking *tracking)
 {
-    return (struct tracking_slot *)(tracking_words(tracking) +
-                                    dirty_word_count(tracking->volume_size));
+    return (struct extent_slot *)(tracking_words(tracking) +
+                                  dirty_word_count(tracking->volume_size));
 }
 
 struct tracking *tracking_parse(void *bytes, size_t size)
 {
     struct tracking *tracking = bytes;
-    const struct tracking_slot *slots;
+    const struct extent_slot *slots;
 
     if (size < sizeof(*tracking) || memcmp(tracking->magic, MAGIC, sizeof(tracking->magic)) != 0 ||
         tracking->version != VERSION_NOW || tracking->volume_size > VOLUME_SIZE_MOST ||

@@ -14,13 +14,8 @@ enum tracking_flag {
     TRACKING_REMOTE_STALE = 1 << 3, /* by the last record */
 };
 
-/* A change that may have reached only one copy; length 0 for none. */
-struct tracking_slot {
-    _Atomic uint64_t offset;
-    _Atomic uint64_t length;
-};
-
-/* In the host's byte order. The dirty map's words follow, and then the slots. */
+/* In the host's byte order. The dirty map's words follow, and then the slots: changes that may have
+ * reached only one copy. */
 struct tracking {
     char magic[8];
     uint64_t version;
@@ -36,19 +31,8 @@ size_t tracking_size(uint64_t volume_size, size_t slot_count);
 /* `memory` is zeroed, and of that size. */
 struct tracking *tracking_init(void *memory, uint64_t volume_size, size_t slot_count);
 _Atomic uint64_t *tracking_words(struct tracking *tracking);
-struct tracking_slot *tracking_slots(struct tracking *tracking);
+struct extent_slot *tracking_slots(struct tracking *tracking);
 /* What an earlier process left, in memory from malloc(). NULL unless it is whole. */
 struct tracking *tracking_parse(void *bytes, size_t size);
 /* Whether it belongs with the record of this sequence number. */
 bool tracking_matches(const struct tracking *tracking, uint64_t volume_size, uint64_t sequence);
-
-static inline void tracking_slot_set(struct tracking_slot *slot, struct extent extent)
-{
-    atomic_store_explicit(&slot->offset, extent.offset, memory_order_release);
-    atomic_store_explicit(&slot->length, extent.length, memory_order_release);
-}
-
-static inline void tracking_slot_clear(struct tracking_slot *slot)
-{
-    atomic_store_explicit(&slot->length, 0, memory_order_release);
-}

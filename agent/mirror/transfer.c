@@ -82,7 +82,7 @@ void transfer_owe(struct transfer *transfer, unsigned sides)
     const struct request *request = transfer->request;
 
     transfer->owed = sides;
-    tracking_slot_set(&transfer->mirror->slots[transfer->number], transfer->range.extent);
+    extent_slot_set(&transfer->mirror->slots[transfer->number], transfer->range.extent);
     if (request && request->op == IO_WRITE) {
         struct recent_writes *recent = &transfer->mirror->recent[transfer->channel->worker];
 
@@ -103,7 +103,7 @@ void transfer_leave_table(struct transfer *transfer)
                 transfer_report_fault(transfer, side, FAULT_MISSED, -ECANCELED);
     }
     if (transfer->mirror)
-        tracking_slot_clear(&transfer->mirror->slots[transfer->number]);
+        extent_slot_clear(&transfer->mirror->slots[transfer->number]);
     range_leave(&volume->ranges, &transfer->range);
     transfer->in_table = false;
 }

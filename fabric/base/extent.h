@@ -1,6 +1,7 @@
 /* Byte ranges of a disk. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "policy/units.h"
@@ -32,6 +33,24 @@ static inline struct extent extent_hull(struct extent a, struct extent b)
 static inline bool extent_fits(struct extent extent, uint64_t size)
 {
     return extent.length == 0 || (extent.offset < size && extent.length <= size - extent.offset);
+}
+
+/* An extent in a file that is mapped, and never outlives a boot. A length of 0 is none. */
+struct extent_slot {
+    _Atomic uint64_t offset;
+    _Atomic uint64_t length;
+};
+
+static inline void extent_slot_set(struct extent_slot *slot, struct extent extent)
+{
+    atomic_store_explicit(&slot->offset, extent.offset, memory_order_release);
+    /* Second, so that a process killed in between leaves an empty slot, not a wrong one. */
+    atomic_store_explicit(&slot->length, extent.length, memory_order_release);
+}
+
+static inline void extent_slot_clear(struct extent_slot *slot)
+{
+    atomic_store_explicit(&slot->length, 0, memory_order_release);
 }
 
 #define EXTENT_SET_MAX 256

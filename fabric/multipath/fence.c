@@ -19,17 +19,17 @@ struct fence_header {
     uint8_t reserved[32];
 };
 static_assert(sizeof(struct fence_header) == 64, "fence file header");
-static_assert(sizeof(struct fence_slot) == sizeof(struct extent), "fence file slot");
+static_assert(sizeof(struct extent_slot) == sizeof(struct extent), "fence file slot");
 
 /* The first INHERITED_MAX slots hold what was inherited; the rest, this process's writes. */
 struct fence_image {
     struct fence_header header;
-    struct fence_slot slots[];
+    struct extent_slot slots[];
 };
 
 size_t fence_file_size(size_t slots)
 {
-    return sizeof(struct fence_image) + (INHERITED_MAX + slots) * sizeof(struct fence_slot);
+    return sizeof(struct fence_image) + (INHERITED_MAX + slots) * sizeof(struct extent_slot);
 }
 
 static bool read_previous(struct fence *fence, const char *previous, size_t size)
@@ -79,7 +79,7 @@ int fence_init(struct fence *fence, void *memory, size_t slots, const void *prev
     if (fence->inherited_count == 0)
         fence->file->header.hold = 0;
     for (size_t i = 0; i < fence->inherited_count; i++) {
-        fence_note_write(&fence->file->slots[i], fence->inherited[i].extent);
+        extent_slot_set(&fence->file->slots[i], fence->inherited[i].extent);
         fence_raise(fence, &fence->inherited[i]);
     }
     return 0;
@@ -151,7 +151,7 @@ void fence_release_inherited(struct fence *fence)
 
     for (size_t i = 0; i < fence->inherited_count; i++) {
         fence_lower(fence, &fence->inherited[i], names_writes);
-        fence_note_write(&fence->file->slots[i], (struct extent){0});
+        extent_slot_clear(&fence->file->slots[i]);
     }
     fence->inherited_count = 0;
 }

@@ -18,17 +18,11 @@ struct fence_entry {
     bool settled; /* the remote already holds the same data, so reads may pass */
 };
 
-/* In the host's byte order: the file never outlives a boot. A length of 0 is an empty slot. */
-struct fence_slot {
-    _Atomic uint64_t offset;
-    _Atomic uint64_t length;
-};
-
 struct fence_image;
 
 struct fence {
     struct fence_image *file;
-    struct fence_slot *writes; /* in the file: those of this process. Each has one writer. */
+    struct extent_slot *writes; /* in the file: those of this process. Each has one writer. */
     pthread_mutex_t lock;
     struct link standing;
     atomic_uint count;
@@ -44,18 +38,6 @@ size_t fence_file_size(size_t slots);
 int fence_init(struct fence *fence, void *memory, size_t slots, const void *previous,
                size_t previous_size, bool known_quiet);
 void fence_done(struct fence *fence);
-
-static inline void fence_note_write(struct fence_slot *slot, struct extent extent)
-{
-    atomic_store_explicit(&slot->offset, extent.offset, memory_order_relaxed);
-    /* Second, so that a process killed in between leaves an empty slot, not a wrong one. */
-    atomic_store_explicit(&slot->length, extent.length, memory_order_release);
-}
-
-static inline void fence_erase_write(struct fence_slot *slot)
-{
-    atomic_store_explicit(&slot->length, 0, memory_order_release);
-}
 
 /* Whether there is anything, anywhere on the disk, that could block a write or else a read. */
 static inline bool fence_stands(const struct fence *fence, bool write)

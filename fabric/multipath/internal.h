@@ -63,8 +63,8 @@ struct operation {
     unsigned flags;
     unsigned latency_class;
     struct fence_entry fence;
-    struct fence_slot *note; /* its place in the fence file */
-    bool admitted;           /* it has passed the fence; a change is noted in the fence file */
+    struct extent_slot *note; /* its place in the fence file */
+    bool admitted;            /* it has passed the fence; a change is noted in the fence file */
     bool paying; /* a flush: the attempt under way settles the remote's ledger, not a path's */
     unsigned flying;
     uint64_t started;

@@ -24,7 +24,7 @@ uint64_t operation_retire(struct operation *operation, uint64_t now)
     if (may_still_land(operation, now))
         return operation->flying > 0 || operation->lost_paths ? NEVER : operation->safe_at;
     if (noted_in_fence_file(operation)) {
-        fence_erase_write(operation->note);
+        extent_slot_clear(operation->note);
         /* A change that failed may sit in the target's cache, where a read can see it. */
         if (!operation->fence.settled)
             remote->cache.written++;
@@ -228,7 +228,7 @@ static bool pass_fence(struct operation *operation)
     operation->io->postponed = NULL;
     operation->admitted = true;
     if (noted_in_fence_file(operation))
-        fence_note_write(operation->note, extent);
+        extent_slot_set(operation->note, extent);
     return true;
 }
 

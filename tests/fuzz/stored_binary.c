@@ -229,7 +229,7 @@ static void read_tracking(struct input *input, unsigned options)
 
     (void)options;
     if (tracking) {
-        const struct tracking_slot *slots = tracking_slots(tracking);
+        const struct extent_slot *slots = tracking_slots(tracking);
         uint64_t volume_size = tracking->volume_size;
         struct dirty_map map;
 
