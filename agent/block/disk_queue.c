@@ -10,11 +10,6 @@ static struct disk_queue *queue_of(struct copy *copy)
     return container_of(copy, struct disk_queue, copy);
 }
 
-static struct copy_io *pop_io(struct link *ios)
-{
-    return container_of(list_pop(ios), struct copy_io, link);
-}
-
 static void start(struct disk_queue *queue, unsigned worker, struct copy_io *io)
 {
     queue->channels[worker].started++;
@@ -44,7 +39,7 @@ void disk_queue_end(struct disk_queue *queue, unsigned worker, struct copy_io *i
         buffer_release(io->state);
     channel->started--;
     if (!list_empty(&channel->waiting))
-        start(queue, worker, pop_io(&channel->waiting));
+        start(queue, worker, list_pop_item(struct copy_io, &channel->waiting));
     io->answered = loop_now(channel->loop);
     io->reason = (struct io_reason){REASON_STATUS, (uint16_t)-error};
     /* Last, since the disk may be closed once nothing is under way. It has no reservations. */
@@ -70,11 +65,8 @@ static void deliver(struct task *task)
     struct link due;
 
     list_take_all(&due, &container_of(task, struct disk_channel, deliver)->cancelled);
-    while (!list_empty(&due)) {
-        struct copy_io *io = pop_io(&due);
-
+    list_drain (struct copy_io, io, &due)
         io->done(io, -ECANCELED);
-    }
 }
 
 static struct io_reason explain(struct copy *copy, unsigned worker, const struct copy_io *io)

@@ -59,9 +59,7 @@ static void deliver(struct volume_channel *channel)
     struct link due;
 
     list_take_all(&due, &channel->finished);
-    while (!list_empty(&due)) {
-        struct request *request = container_of(list_pop(&due), struct request, link);
-
+    list_drain (struct request, request, &due) {
         record(channel, request, now);
         counter_add(&channel->requests, UINT64_MAX);
         request->done(request, request->error);

@@ -147,12 +147,9 @@ void range_table_resume(struct range_table *table)
 {
     pthread_mutex_lock(&table->lock);
     table->paused = false;
-    while (!list_empty(&table->held)) {
-        struct range *range = container_of(list_pop(&table->held), struct range, link);
-
+    list_drain (struct range, range, &table->held)
         if (admit(table, range))
             loop_post(range->loop, &range->granted);
-    }
     pthread_mutex_unlock(&table->lock);
 }
 

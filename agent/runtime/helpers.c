@@ -45,7 +45,7 @@ static struct job *await_job(struct helpers *helpers, uint64_t *needed_at)
             if (only_idle_one)
                 *needed_at = monotonic_now();
             helpers->queued--;
-            return container_of(list_pop(&helpers->jobs), struct job, link);
+            return list_pop_item(struct job, &helpers->jobs);
         }
         if (only_idle_one)
             pthread_cond_wait(&helpers->changed, &helpers->lock);

@@ -84,11 +84,7 @@ static void cancel(struct poll *poll)
 
 void polls_update(struct polls *polls)
 {
-    struct link *first;
-
-    while ((first = list_pop(&polls->changed))) {
-        struct poll *poll = container_of(first, struct poll, link);
-
+    list_drain (struct poll, poll, &polls->changed) {
         if (!poll->armed && !poll->watch) {
             free(poll);
             continue;

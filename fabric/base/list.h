@@ -99,6 +99,11 @@ static inline struct link *list_pop(struct link *head)
     return first;
 }
 
+#define list_pop_item(type, head) ((type *)list_item(NULL, list_pop(head), offsetof(type, link)))
+
+/* Takes each item off the list before the body sees it, also those that the body adds. */
+#define list_drain(type, item, head) for (type * item; (item = list_pop_item(type, head));)
+
 /* Moves every link of `from` to `to`, which need not be initialised. */
 static inline void list_take_all(struct link *to, struct link *from)
 {

@@ -129,7 +129,7 @@ static OUT_OF_LINE void run_timers(struct loop *loop, uint64_t now)
 static void run_deferred(struct loop *loop)
 {
     for (unsigned i = 0; i < TASKS_PER_TURN && !list_empty(&loop->deferred); i++) {
-        struct task *task = container_of(list_pop(&loop->deferred), struct task, link);
+        struct task *task = list_pop_item(struct task, &loop->deferred);
 
         task->run(task);
     }

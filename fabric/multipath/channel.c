@@ -47,24 +47,17 @@ void channel_answer(struct channel *channel, struct copy_io *io, int error, stru
 
 void channel_deliver(struct channel *channel)
 {
-    while (!list_empty(&channel->finished)) {
-        struct copy_io *io = container_of(list_pop(&channel->finished), struct copy_io, link);
-
+    list_drain (struct copy_io, io, &channel->finished)
         io->done(io, -(int)io->scratch[SCRATCH_ERROR]);
-    }
-}
-
-static struct operation *take_operation(struct channel *channel)
-{
-    return container_of(list_pop(&channel->unused), struct operation, link);
 }
 
 void channel_admit_starved(struct channel *channel)
 {
     while (!list_empty(&channel->starved) && !list_empty(&channel->unused)) {
-        struct copy_io *io = container_of(list_pop(&channel->starved), struct copy_io, link);
+        struct copy_io *io = list_pop_item(struct copy_io, &channel->starved);
 
-        operation_start(take_operation(channel), io, loop_now(channel->loop));
+        operation_start(list_pop_item(struct operation, &channel->unused), io,
+                        loop_now(channel->loop));
     }
 }
 
@@ -82,7 +75,7 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
         list_append(&channel->starved, &io->link);
         channel_request_review(channel);
     } else {
-        operation_start(take_operation(channel), io, now);
+        operation_start(list_pop_item(struct operation, &channel->unused), io, now);
     }
 }
 

@@ -175,13 +175,9 @@ static void resolve(struct job *job)
 static void resolved(struct task *task)
 {
     struct name *name = container_of(task, struct name, job.done);
-    struct link *first;
 
-    while ((first = list_pop(&name->waiting))) {
-        struct lookup *lookup = container_of(first, struct lookup, link);
-
+    list_drain (struct lookup, lookup, &name->waiting)
         lookup->done(lookup, name->cause.error ? NULL : &name->route, &name->cause);
-    }
     name->busy = false;
     if (name->orphaned)
         free(name);

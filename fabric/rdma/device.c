@@ -325,11 +325,7 @@ void device_leave(struct device_user *user)
 
 void devices_free(struct link *devices)
 {
-    struct link *first;
-
-    while ((first = list_pop(devices))) {
-        struct device *device = container_of(first, struct device, link);
-
+    list_drain (struct device, device, devices) {
         unfollow(device);
         device_free(device);
     }

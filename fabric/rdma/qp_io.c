@@ -105,7 +105,7 @@ static int post_sends(struct qp_io *io)
     unsigned count = 0;
 
     do {
-        struct request *request = container_of(list_pop(&io->unsent), struct request, link);
+        struct request *request = list_pop_item(struct request, &io->unsent);
 
         describe_send(io, request, &sends[count], pieces[count]);
         all_inline &= sends[count].send_flags == IBV_SEND_INLINE;
