@@ -84,8 +84,10 @@ static void advance(struct transfer *transfer)
         transfer->advance(transfer, loop_now(transfer->channel->loop));
 }
 
-static void review(struct volume_channel *channel)
+static void review(struct task *task)
 {
+    struct volume_channel *channel = container_of(task, struct volume_channel, wake);
+
     if (channel->closed)
         return;
     visit_transfers(&channel->trailing, transfer_review_trailing);
@@ -145,16 +147,6 @@ uint64_t volume_count(const struct volume *volume, size_t member_offset)
     return total;
 }
 
-static void on_timer(struct timer *timer)
-{
-    review(container_of(timer, struct volume_channel, timer));
-}
-
-static void on_wake(struct task *task)
-{
-    review(container_of(task, struct volume_channel, wake));
-}
-
 static void on_deliver(struct task *task)
 {
     deliver(container_of(task, struct volume_channel, deliver));
@@ -179,8 +171,8 @@ int volume_channel_init(struct volume_channel *channel, struct volume *volume, u
     list_init(&channel->finished);
     for (size_t i = 0; i < count; i++)
         transfer_init(&channel->transfers[i], channel);
-    timer_init(&channel->timer, on_timer);
-    task_init(&channel->wake, on_wake);
+    timer_init_for(&channel->timer, &channel->wake);
+    task_init(&channel->wake, review);
     task_init(&channel->deliver, on_deliver);
     stall_watch_init(&channel->stall_watch);
     return 0;

@@ -101,8 +101,9 @@ static uint64_t count_unseen(struct volume_channel *channel)
     return watch->slow_answers > known ? watch->slow_answers - known : 0;
 }
 
-static void take_a_look(struct volume_channel *channel)
+static void take_a_look(struct task *task)
 {
+    struct volume_channel *channel = container_of(task, struct volume_channel, stall_watch.look);
     struct incidents *incidents = &channel->volume->incidents;
     struct incident_log *stalls = &incidents->stalls;
     struct stall_watch *watch = &channel->stall_watch;
@@ -138,20 +139,10 @@ static void take_a_look(struct volume_channel *channel)
         tell_control(channel->volume);
 }
 
-static void on_look(struct task *task)
-{
-    take_a_look(container_of(task, struct volume_channel, stall_watch.look));
-}
-
-static void on_timer(struct timer *timer)
-{
-    take_a_look(container_of(timer, struct volume_channel, stall_watch.timer));
-}
-
 void stall_watch_init(struct stall_watch *watch)
 {
-    task_init(&watch->look, on_look);
-    timer_init(&watch->timer, on_timer);
+    task_init(&watch->look, take_a_look);
+    timer_init_for(&watch->timer, &watch->look);
 }
 
 void stall_watch_close(struct volume_channel *channel)

@@ -110,8 +110,10 @@ void mirror_publish(struct mirror *mirror)
         volume_wake_channels(volume);
 }
 
-static void step(struct mirror *mirror)
+static void step(struct task *task)
 {
+    struct mirror *mirror = container_of(task, struct mirror, link.attention);
+
     if (mirror->closing == CLOSING_DONE)
         return;
     /* Retired, or its first record could not be written. */
@@ -142,16 +144,6 @@ static void step(struct mirror *mirror)
     recovery_step(mirror);
     intent_arm(mirror);
     mirror_publish(mirror);
-}
-
-static void on_attention(struct task *task)
-{
-    step(container_of(task, struct mirror, link.attention));
-}
-
-static void on_timer(struct timer *timer)
-{
-    step(container_of(timer, struct mirror, timer));
 }
 
 void mirror_set_host(struct volume *volume, struct mirror_host *host)
@@ -214,8 +206,8 @@ int mirror_create(struct volume *volume, struct copy *local, struct store *store
     mirror->saved = *metadata;
     mirror->must_commit = true;
     mirror->opened = loop_now(mirror->loop);
-    task_init(&mirror->link.attention, on_attention);
-    timer_init(&mirror->timer, on_timer);
+    task_init(&mirror->link.attention, step);
+    timer_init_for(&mirror->timer, &mirror->link.attention);
     volume_set_copy(volume, SIDE_LOCAL, local);
     volume->link = &mirror->link;
     volume->mirror = mirror;

@@ -61,6 +61,12 @@ void timer_init(struct timer *timer, void (*fire)(struct timer *timer))
     timer->fire = fire;
 }
 
+void timer_init_for(struct timer *timer, struct task *task)
+{
+    timer_init(timer, NULL);
+    timer->task = task;
+}
+
 void timer_stop(struct timer *timer)
 {
     list_remove(&timer->link);
@@ -122,7 +128,10 @@ static OUT_OF_LINE void run_timers(struct loop *loop, uint64_t now)
         struct timer *timer = container_of(loop->timers.next, struct timer, link);
 
         timer_stop(timer);
-        timer->fire(timer);
+        if (timer->fire)
+            timer->fire(timer);
+        else
+            timer->task->run(timer->task);
     }
 }
 

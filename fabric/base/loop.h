@@ -23,6 +23,7 @@ struct timer {
     struct link link;
     uint64_t due;
     void (*fire)(struct timer *timer);
+    struct task *task;
 };
 
 /* Level-triggered. `events` are POLLIN and POLLOUT; `ready` may also get POLLERR and POLLHUP. */
@@ -95,6 +96,8 @@ void loop_defer(struct loop *loop, struct task *task);
 void loop_cancel(struct loop *loop, struct task *task);
 
 void timer_init(struct timer *timer, void (*fire)(struct timer *timer));
+/* For work that is due now at some times, and later at others: firing runs the task. */
+void timer_init_for(struct timer *timer, struct task *task);
 /* Sets or moves the timer; NEVER stops it. */
 void loop_timer_set(struct loop *loop, struct timer *timer, uint64_t due);
 void timer_stop(struct timer *timer);

@@ -159,11 +159,6 @@ void channel_finish(struct channel *channel)
     loop_cancel(channel->loop, &channel->review);
 }
 
-static void on_timer(struct timer *timer)
-{
-    channel_review(container_of(timer, struct channel, timer));
-}
-
 static void on_wake(struct task *task)
 {
     channel_review(container_of(task, struct channel, wake));
@@ -208,7 +203,7 @@ int channel_init(struct channel *channel, struct remote *remote, unsigned worker
         channel->operations[i].note = &remote->fence.writes[worker * count + i];
         list_append(&channel->unused, &channel->operations[i].link);
     }
-    timer_init(&channel->timer, on_timer);
+    timer_init_for(&channel->timer, &channel->wake);
     task_init(&channel->wake, on_wake);
     task_init(&channel->review, on_review);
     task_init(&channel->deliver, on_deliver);

@@ -222,11 +222,6 @@ static void review(struct task *task)
     }
 }
 
-static void review_later(struct timer *timer)
-{
-    remote_request_review(container_of(timer, struct remote, review_timer));
-}
-
 static void stop_channel(struct each_worker *call, unsigned worker)
 {
     channel_stop(&container_of(call, struct remote, each_worker)->channels[worker]);
@@ -306,7 +301,7 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
     apply_settings(remote, &params->settings);
     list_init(&remote->paths);
     task_init(&remote->review, review);
-    timer_init(&remote->review_timer, review_later);
+    timer_init_for(&remote->review_timer, &remote->review);
     timer_init(&remote->inherited_timer, release_inherited);
     if (fence_init(&remote->fence, params->fence_memory, slots, params->previous_fences,
                    params->previous_fences_size, params->known_quiet) < 0 ||
