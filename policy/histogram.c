@@ -23,13 +23,6 @@ void live_histogram_collect(const struct live_histogram *live, struct histogram 
     }
 }
 
-void histogram_record(struct histogram *histogram, uint64_t latency)
-{
-    histogram->count++;
-    histogram->sum += latency;
-    histogram->buckets[histogram_bucket(latency)]++;
-}
-
 void histogram_add(struct histogram *total, const struct histogram *part)
 {
     total->count += part->count;

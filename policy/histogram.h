@@ -46,7 +46,6 @@ static inline void live_histogram_record(struct live_histogram *live, uint64_t l
 /* Adds everything recorded so far to `total`. */
 void live_histogram_collect(const struct live_histogram *live, struct histogram *total);
 
-void histogram_record(struct histogram *histogram, uint64_t latency);
 void histogram_add(struct histogram *total, const struct histogram *part);
 void histogram_subtract(struct histogram *total, const struct histogram *part);
 /* How many are under `latency`, leaving out those in its own bucket. */

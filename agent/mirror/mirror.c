@@ -151,13 +151,6 @@ void mirror_set_host(struct volume *volume, struct mirror_host *host)
     volume->host = host;
 }
 
-static void link_done(struct mirror_link *link, const struct volume *volume)
-{
-    if (!volume->host)
-        free(link->tracking);
-    free(link->recent);
-}
-
 static int link_init(struct mirror_link *link, const struct volume *volume, uint64_t size,
                      struct cause *cause)
 {
@@ -165,17 +158,12 @@ static int link_init(struct mirror_link *link, const struct volume *volume, uint
     size_t slots = (size_t)workers * transfers_per_channel(volume);
     void *memory = NULL;
 
-    if (!volume->host)
-        memory = calloc(1, tracking_size(size, slots));
-    else if (volume->host->map_tracking(volume->host, tracking_size(size, slots), &memory, cause) <
-             0)
+    if (volume->host->map_tracking(volume->host, tracking_size(size, slots), &memory, cause) < 0)
         return cause->error;
     link->tracking = memory;
     link->recent = calloc_lines(workers, sizeof(*link->recent));
-    if (!memory || !link->recent) {
-        link_done(link, volume);
-        return cause_set(cause, -ENOMEM, "out of memory for the mirror's dirty map");
-    }
+    if (!link->recent)
+        return cause_set(cause, -ENOMEM, "out of memory for the mirror");
     link->slots = tracking_slots(tracking_init(memory, size, slots));
     link->region_shift = intent_region_shift(size);
     dirty_map_init(&link->dirty, size, tracking_words(link->tracking));
@@ -225,6 +213,6 @@ void mirror_free(struct mirror *mirror)
     volume->cache_loss.doubted = 0;
     timer_stop(&mirror->timer);
     loop_cancel(mirror->loop, &mirror->link.attention);
-    link_done(&mirror->link, volume);
+    free(mirror->link.recent);
     free(mirror);
 }

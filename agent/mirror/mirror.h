@@ -20,7 +20,7 @@ struct mirror_host {
     uint8_t boot[BOOT_ID_SIZE];
 };
 
-/* Before the first mirror. Without a host, nothing but the metadata outlives the process. */
+/* Before the first mirror. */
 void mirror_set_host(struct volume *volume, struct mirror_host *host);
 
 /* What is known of the time since the metadata was last in use. */

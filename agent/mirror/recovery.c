@@ -31,10 +31,7 @@ static bool inherit_changes(struct mirror *mirror, struct tracking *previous)
 
 void recovery_take_local(struct mirror *mirror, enum outside_writes writes)
 {
-    const struct mirror_host *host = mirror->volume->host;
-
-    if (host)
-        memcpy(mirror->wanted.boot, host->boot, sizeof(mirror->wanted.boot));
+    memcpy(mirror->wanted.boot, mirror->volume->host->boot, sizeof(mirror->wanted.boot));
     mirror->recovery.local_unrecorded = true;
     if (writes == OUTSIDE_WRITES_NONE)
         return;
@@ -100,13 +97,6 @@ void recovery_note_record(struct mirror *mirror)
     tracking->committed = mirror->saved.retired ? 0 : mirror->saved.sequence;
 }
 
-static bool remote_is_usable(const struct mirror *mirror)
-{
-    struct mirror_host *host = mirror->volume->host;
-
-    return !host || host->remote_is_usable(host);
-}
-
 /*
  * Both copies have every acknowledged write. The remote also has whatever another host has written
  * since, so as the primary it wins, unless the local copy has to serve. Returns false while that is
@@ -124,7 +114,7 @@ static bool choose_winner(struct mirror *mirror)
     } else if (mirror->volume->params.primary == SIDE_LOCAL || would_stall ||
                recovery->needs_local || recheck_is_due(mirror)) {
         mirror_demote(mirror, SIDE_REMOTE, "may lag after an unclean stop");
-    } else if (remote_is_usable(mirror)) {
+    } else if (mirror->volume->host->remote_is_usable(mirror->volume->host)) {
         mirror_demote(mirror, SIDE_LOCAL, "may lag after an unclean stop");
     } else if (loop_now(mirror->loop) >= mirror->opened + grace) {
         mirror_demote(mirror, SIDE_REMOTE, "did not answer after an unclean stop");
@@ -180,8 +170,7 @@ void recovery_step(struct mirror *mirror)
 
     if (mirror->recovery.local_unrecorded && commit_is_done(mirror)) {
         mirror->recovery.local_unrecorded = false;
-        if (host)
-            host->local_writes_recorded(host);
+        host->local_writes_recorded(host);
     }
     if (!mirror->ready)
         return;
@@ -192,6 +181,5 @@ void recovery_step(struct mirror *mirror)
         return;
     mirror->recovery.tick_at = now + TICK;
     mirror_reached(mirror, now + TICK);
-    if (host && host->tick)
-        host->tick(host);
+    host->tick(host);
 }

@@ -8,6 +8,7 @@
 #include "agent/config/config.h"
 #include "agent/runtime/exchange.h"
 #include "tests/fuzz/harness.h"
+#include "tests/latencies.h"
 #include "tests/unit/fake_engine.h"
 
 static const struct {

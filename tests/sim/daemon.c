@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "tests/heap_host.h"
 #include "tests/sim/heap.h"
 #include "tests/sim/history.h"
 #include "tests/sim/local_disk.h"
@@ -558,8 +559,8 @@ void daemon_init(struct transport *transport)
     memset(&process, 0, sizeof(process));
     process.transport = transport;
     process.quiet = true;
-    process.host =
-        (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, NULL, {1}};
+    process.host = (struct mirror_host){
+        map_tracking, remote_is_usable, local_writes_recorded, heap_host_ignores, {1}};
     process.restart.fire = restart;
     process.death.fire = die_as_planned;
     process.exit.fire = exit_process;

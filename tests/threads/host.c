@@ -11,6 +11,7 @@
 #include "agent/runtime/runtime.h"
 #include "fabric/base/each_worker.h"
 #include "fabric/tcp/tcp.h"
+#include "tests/heap_host.h"
 #include "tests/threads/load.h"
 #include "tests/threads/target.h"
 
@@ -236,6 +237,7 @@ static void create_volume(void)
 
     writes_lost = false;
     REQUIRE(volume_create(&params, &host.volume) == 0);
+    mirror_set_host(host.volume, heap_host());
 }
 
 static void resume_mirror(void)

@@ -7,6 +7,7 @@
 
 #include "policy/histogram.h"
 #include "policy/units.h"
+#include "tests/latencies.h"
 
 static void assert_within_two_percent(uint64_t found, uint64_t exact)
 {

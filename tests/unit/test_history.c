@@ -11,6 +11,7 @@
 
 #include "agent/monitor/latency/history_file.h"
 #include "agent/monitor/latency/internal.h"
+#include "tests/latencies.h"
 
 static struct history history;
 static struct history decoded;

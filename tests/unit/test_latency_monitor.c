@@ -8,6 +8,7 @@
 #include "agent/block/store_file.h"
 #include "agent/config/config.h"
 #include "agent/runtime/saved_file.h"
+#include "tests/latencies.h"
 #include "tests/unit/fake_engine.h"
 
 #define SAMPLES SOURCE_DIR "/tests/unit/samples/v1/"

@@ -19,6 +19,7 @@
 #include "agent/runtime/log.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/thread.h"
+#include "tests/latencies.h"
 
 #define GET "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
 

@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "policy/rollback.h"
+#include "tests/latencies.h"
 
 #define NORMAL (200 * USEC)
 #define SLOW (300 * USEC)

@@ -14,6 +14,7 @@
 #include "tests/bench/engine/allocations.h"
 #include "tests/bench/engine/load.h"
 #include "tests/bench/engine/null_devices.h"
+#include "tests/heap_host.h"
 
 #define LOOK_EVERY (10 * MSEC)
 /* For every timeout but retry-floor, so that a busy machine does not look like a fault. */
@@ -160,6 +161,7 @@ static void create_volume(void)
     };
 
     REQUIRE(volume_create(&params, &volume) == 0);
+    mirror_set_host(volume, heap_host());
 }
 
 static bool all_paths_serve(void)
