@@ -4,7 +4,6 @@
 
 #include "agent/daemon/hotplug.h"
 #include "agent/daemon/monitoring.h"
-#include "agent/daemon/path_admin.h"
 #include "agent/daemon/path_log.h"
 #include "agent/daemon/rebind.h"
 #include "agent/daemon/service_private.h"

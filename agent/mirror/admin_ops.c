@@ -205,7 +205,7 @@ static void rollback_step(struct mirror *mirror)
     if (mirror->saved.rolled_back) {
         mirror->remote_faulted = false;
         mirror_publish(mirror);
-        mirror_tell(mirror, VOLUME_ROLLED_BACK, "the local copy serves alone");
+        volume_tell(mirror->volume, VOLUME_ROLLED_BACK, "the local copy serves alone");
         completion_run(&mirror->rollback, NULL);
     } else if (mirror->wanted.rolled_back) {
         return;
@@ -333,7 +333,7 @@ static void admin_op_recorded(struct mirror *mirror)
         mirror->link.conflict = false;
     } else if (mirror->admin_op.kind == ADMIN_OP_ROLLFORWARD) {
         mirror->resync.resume_at = 0;
-        mirror_tell(mirror, VOLUME_ROLLED_FORWARD,
+        volume_tell(mirror->volume, VOLUME_ROLLED_FORWARD,
                     "the remote copy is catching up, and serves again once it has");
     }
     finish(mirror, NULL);

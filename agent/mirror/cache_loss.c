@@ -105,8 +105,8 @@ void cache_loss_hear(struct volume *volume, enum side side)
         mirror_poke(mirror);
     }
     if (is_only_copy(volume, side))
-        volume->params.events->event(
-            volume->params.context, VOLUME_WRITES_LOST,
+        volume_tell(
+            volume, VOLUME_WRITES_LOST,
             "A connection ended with writes that the target may not have saved, so the next flush "
             "fails. 'write-cache = through' avoids this.");
 }

@@ -2,8 +2,6 @@
  * A clean stop: flush both copies, fingerprint them, save the dirty map, and say so on disk. If a
  * step that matters fails, the record stays as a crash would have left it, which is always safe.
  */
-#include <errno.h>
-
 #include "agent/mirror/mirror_state.h"
 
 #define STEP_TIMEOUT (2 * SEC)

@@ -42,8 +42,9 @@ static void take_effect(struct mirror *mirror)
         return;
     if (mirror->trouble.error) {
         mirror->demotions[side]++;
-        mirror_tell(mirror, VOLUME_DEMOTED, "%s; the %s copy serves alone until it has caught up",
-                    mirror->trouble.text, side_name(other_side(side)));
+        volume_tell(mirror->volume, VOLUME_DEMOTED,
+                    "%s; the %s copy serves alone until it has caught up", mirror->trouble.text,
+                    side_name(other_side(side)));
     }
 }
 
@@ -65,7 +66,7 @@ static void take_back(struct mirror *mirror, int error)
     mirror->must_commit = true;
     mirror->commit_at = loop_now(mirror->loop) + RETRY_AFTER;
     if (mirror->commit_error != error)
-        mirror_tell(mirror, VOLUME_METADATA_FAILED,
+        volume_tell(mirror->volume, VOLUME_METADATA_FAILED,
                     "cannot write the mirror's metadata: %s; writes that depend on it fail until "
                     "its disk works again",
                     strerror(-error));
@@ -81,7 +82,7 @@ static void record_written(struct task *task)
 
     mirror->committing = false;
     if (mirror->store->replaced)
-        mirror_tell(mirror, VOLUME_METADATA_REPLACED,
+        volume_tell(mirror->volume, VOLUME_METADATA_REPLACED,
                     "the mirror's metadata was deleted or replaced while in use, and has been "
                     "written again; never restore an older backup of it");
     mirror->store->replaced = false;

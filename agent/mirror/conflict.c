@@ -21,7 +21,7 @@ void conflict_step(struct mirror *mirror)
         return;
     mirror->wanted.conflict = true;
     conflict_explain(&reason);
-    mirror_tell(mirror, VOLUME_RESERVED, "%s", reason.text);
+    volume_tell(mirror->volume, VOLUME_RESERVED, "%s", reason.text);
     verify_abandon(mirror, "another host has reserved the namespace");
     if (mirror->volume->state < VOLUME_CLOSING)
         volume_wake_channels(mirror->volume);

@@ -259,6 +259,10 @@ static inline bool is_reserved(const struct transfer *transfer)
     return transfer->mirror && transfer->mirror->conflict;
 }
 
+/* volume.c, on the control loop */
+void volume_tell(struct volume *volume, enum volume_event event, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* channel.c */
 /* Only while the mode has MODE_MIRRORED, or one of the channel's transfers has the mirror. */
 void volume_channel_report_fault(struct volume_channel *channel, enum side side, enum fault fault,

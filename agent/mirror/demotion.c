@@ -1,6 +1,5 @@
 /* Deciding that a copy is no longer complete. */
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "agent/mirror/mirror_state.h"
@@ -24,28 +23,26 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
     return true;
 }
 
-void mirror_describe_error(const struct mirror *mirror, int error, char *text, size_t size)
+struct phrase mirror_describe_error(const struct mirror *mirror, int error)
 {
     if (error == -ETIMEDOUT)
-        (void)snprintf(text, size, "did not answer within %u ms",
-                       (unsigned)(mirror->volume->mirror_timeout / MSEC));
-    else
-        (void)snprintf(text, size, "failed (%s)", strerror(-error));
+        return phrase("did not answer within %u ms",
+                      (unsigned)(mirror->volume->mirror_timeout / MSEC));
+    return phrase("failed (%s)", strerror(-error));
 }
 
 void mirror_blame(struct mirror *mirror, enum side side, int error)
 {
     bool following = resync_is_following(mirror) && mirror->resync.behind == side;
-    char why[128];
+    struct phrase why = mirror_describe_error(mirror, error);
 
-    mirror_describe_error(mirror, error, why, sizeof(why));
-    if (!mirror_demote(mirror, side, why) && !following) {
+    if (!mirror_demote(mirror, side, why.text) && !following) {
         if (side == SIDE_LOCAL && error != -ETIMEDOUT)
             local_watch_distrust(mirror, error);
         return;
     }
     if (following)
-        cause_set(&mirror->trouble, error, "the %s copy %s", side_name(side), why);
+        cause_set(&mirror->trouble, error, "the %s copy %s", side_name(side), why.text);
     resync_back_off(mirror);
     if (side == SIDE_LOCAL) {
         local_watch_distrust(mirror, error);
@@ -60,11 +57,9 @@ static void hear(struct mirror *mirror, enum side side, enum fault fault, int er
     const struct copy *copy = mirror->volume->copies[side];
 
     if (fault == FAULT_MISSED) {
-        char why[128] = "missed a write";
-
-        if (error == -EBUSY)
-            (void)snprintf(why, sizeof(why), "missed a write, as %s", mirror->link.postponed);
-        mirror_demote(mirror, side, why);
+        mirror_demote(mirror, side,
+                      error == -EBUSY ? phrase("missed a write, as %s", mirror->link.postponed).text
+                                      : "missed a write");
         return;
     }
     mirror_blame(mirror, side, error);

@@ -53,7 +53,7 @@ static const char *remedy(const struct mirror *mirror)
 void doubt_ask(struct mirror *mirror, const struct background_io *bg_io)
 {
     if (!doubt_has_differences(mirror))
-        mirror_tell(mirror, VOLUME_MISMATCH,
+        volume_tell(mirror->volume, VOLUME_MISMATCH,
                     "the copies differ at byte %" PRIu64
                     ", and nvpath is not known to have caused it; %s",
                     bg_io->first_difference, remedy(mirror));
@@ -122,7 +122,7 @@ static bool remote_is_right(const struct mirror *mirror)
 
 static void follow_remote(struct mirror *mirror, uint64_t offset)
 {
-    mirror_tell(mirror, VOLUME_MISMATCH,
+    volume_tell(mirror->volume, VOLUME_MISMATCH,
                 "the remote copy was written after nvpath crashed, at byte %" PRIu64
                 " and maybe elsewhere; it is kept, and copied to the local one",
                 offset);
@@ -147,7 +147,7 @@ static void judge_difference(struct mirror *mirror, const struct background_io *
     if (mirror->wanted.doubt.restored) {
         mirror->wanted.changed = BOTH_SIDES;
         doubt_explain(mirror, &reason);
-        mirror_tell(mirror, VOLUME_COPY_CHANGED, "%s", reason.text);
+        volume_tell(mirror->volume, VOLUME_COPY_CHANGED, "%s", reason.text);
     } else if (recheck_is_due(mirror)) {
         mirror->comparison.retry_at = loop_now(mirror->loop) + SEC; /* it may be a late write */
     } else if (remote_is_right(mirror)) {
@@ -233,7 +233,7 @@ static void tell_of_changes(struct mirror *mirror)
 {
     for (enum side side = 0; side < SIDES; side++)
         if (mirror->changed_untold & SIDE_BIT(side))
-            mirror_tell(mirror, VOLUME_COPY_CHANGED,
+            volume_tell(mirror->volume, VOLUME_COPY_CHANGED,
                         "the %s copy was changed while nvpath was stopped or did not hold it; "
                         "choose the copy to keep with `nvpathctl mirror accept`",
                         side_name(side));
@@ -250,9 +250,9 @@ static void announce(struct mirror *mirror)
     mirror->comparison.announced = exists;
     doubt_explain(mirror, &reason);
     if (exists)
-        mirror_tell(mirror, VOLUME_IN_DOUBT, "the mirror is %s", reason.text);
+        volume_tell(mirror->volume, VOLUME_IN_DOUBT, "the mirror is %s", reason.text);
     else
-        mirror_tell(mirror, VOLUME_DOUBT_SETTLED, "the mirror is no longer in doubt");
+        volume_tell(mirror->volume, VOLUME_DOUBT_SETTLED, "the mirror is no longer in doubt");
 }
 
 void doubt_step(struct mirror *mirror)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "agent/base/phrase.h"
 #include "agent/mirror/volume.h"
 
 #define INCIDENT_CAUSES_MAX 16 /* in one report; the rest are counted with the last */
@@ -74,7 +75,7 @@ struct incidents {
 struct incident incident_of(const struct volume_channel *channel, const struct request *request,
                             const struct transfer *transfer, int error);
 /* On any thread: a clause that says why. */
-void incident_explain(const struct incident_cause *cause, bool failed, char *text, size_t size);
+struct phrase incident_explain(const struct incident_cause *cause, bool failed);
 
 /* incident_watch.c, on the workers */
 void stall_watch_init(struct stall_watch *watch);

@@ -1,6 +1,5 @@
 /* Why a request fails or waits, read from the state of its transfer. */
 #include <errno.h>
-#include <stdio.h>
 
 #include "agent/mirror/data_path.h"
 
@@ -85,7 +84,7 @@ struct incident incident_of(const struct volume_channel *channel, const struct r
     };
 }
 
-void incident_explain(const struct incident_cause *cause, bool failed, char *text, size_t size)
+struct phrase incident_explain(const struct incident_cause *cause, bool failed)
 {
     static const char *const words[] = {
         [OBSTACLE_RESERVATION] =
@@ -101,12 +100,12 @@ void incident_explain(const struct incident_cause *cause, bool failed, char *tex
         [OBSTACLE_REMOVAL] = "the device is being removed",
         [OBSTACLE_DAEMON] = "nvpathd itself did not run; check the host's load and swapping",
     };
+    struct phrase said;
 
-    if (cause->obstacle == OBSTACLE_COPY)
-        cause->copy->describe(cause->reason, text, size);
-    else if (cause->obstacle == OBSTACLE_METADATA && failed)
-        (void)snprintf(text, size,
-                       "the mirror's metadata cannot be written; check the disk that holds it");
-    else
-        (void)snprintf(text, size, "%s", words[cause->obstacle]);
+    if (cause->obstacle == OBSTACLE_METADATA && failed)
+        return phrase("the mirror's metadata cannot be written; check the disk that holds it");
+    if (cause->obstacle != OBSTACLE_COPY)
+        return phrase("%s", words[cause->obstacle]);
+    cause->copy->describe(cause->reason, said.text, sizeof(said.text));
+    return said;
 }

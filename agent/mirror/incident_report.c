@@ -1,51 +1,32 @@
 /* Tells of failed and stalled requests: the first at once, then one event a second for each cause.
  */
 #include <inttypes.h>
-#include <stdio.h>
 
+#include "agent/base/text.h"
 #include "agent/mirror/data_path.h"
 
 #define REPORT_EVERY SEC
 #define REMIND_EVERY (30 * SEC)
-#define TEXT_MAX 256
 
-struct text {
-    char text[TEXT_MAX];
-};
-
-static struct text name_request(const struct incident *incident)
+static struct phrase name_request(const struct incident *incident)
 {
     static const char *const names[] = {
         [IO_READ] = "read", [IO_WRITE] = "write", [IO_DISCARD] = "discard", [IO_ZERO] = "zeroing"};
-    struct text name = {"a request"};
 
-    if (incident->op == IO_FLUSH)
-        name = (struct text){"a flush"};
-    else if (incident->length)
-        (void)snprintf(name.text, TEXT_MAX, "a %s of %" PRIu32 " bytes at offset %" PRIu64,
-                       names[incident->op], incident->length, incident->offset);
-    return name;
-}
-
-static struct text explain(const struct incident *incident, bool failed)
-{
-    struct text why;
-
-    incident_explain(&incident->cause, failed, why.text, TEXT_MAX);
-    return why;
+    if (incident->op == IO_FLUSH || !incident->length)
+        return phrase("%s", incident->op == IO_FLUSH ? "a flush" : "a request");
+    return phrase("a %s of %" PRIu32 " bytes at offset %" PRIu64, names[incident->op],
+                  incident->length, incident->offset);
 }
 
 static void tell(struct volume *volume, enum volume_event event, const struct incident *incident,
                  const char *what)
 {
-    char text[3 * TEXT_MAX];
-    char others[48] = "";
+    struct phrase others = phrase(" (and %" PRIu64 " more)", incident->count - 1);
 
-    if (incident->count > 1)
-        (void)snprintf(others, sizeof(others), " (and %" PRIu64 " more)", incident->count - 1);
-    (void)snprintf(text, sizeof(text), "%s%s %s: %s", name_request(incident).text, others, what,
-                   explain(incident, event == VOLUME_IO_FAILED).text);
-    volume->params.events->event(volume->params.context, event, text);
+    volume_tell(volume, event, "%s%s %s: %s", name_request(incident).text,
+                incident->count > 1 ? others.text : "", what,
+                incident_explain(&incident->cause, event == VOLUME_IO_FAILED).text);
 }
 
 /* The lock is held. Its count is of all workers. */
@@ -75,7 +56,6 @@ static bool report_stalls(struct volume *volume, const struct incident_log *log,
                           const struct incident *waiting, uint64_t now)
 {
     struct incidents *incidents = &volume->incidents;
-    char text[TEXT_MAX];
 
     for (unsigned i = 0; i < log->unreported_count; i++)
         tell(volume, VOLUME_STALLED, &log->unreported[i], "has waited for over a second");
@@ -86,17 +66,15 @@ static bool report_stalls(struct volume *volume, const struct incident_log *log,
     incidents->longest_wait =
         max_u64(incidents->longest_wait, log->latest_at - log->latest.arrived);
     if (!waiting->count) {
-        (void)snprintf(text, sizeof(text), "no request waits any more, after at least %.1f s",
-                       seconds(incidents->longest_wait));
+        volume_tell(volume, VOLUME_STALL_ENDED, "no request waits any more, after at least %.1f s",
+                    seconds(incidents->longest_wait));
         incidents->remind_at = incidents->longest_wait = 0;
-        volume->params.events->event(volume->params.context, VOLUME_STALL_ENDED, text);
         return true;
     }
     if (now >= incidents->remind_at) {
-        (void)snprintf(text, sizeof(text), "still waits after %.0f s",
-                       seconds(now - waiting->arrived));
         incidents->remind_at = now + REMIND_EVERY;
-        tell(volume, VOLUME_STALLED, waiting, text);
+        tell(volume, VOLUME_STALLED, waiting,
+             phrase("still waits after %.0f s", seconds(now - waiting->arrived)).text);
     }
     return log->unreported_count > 0;
 }
@@ -193,9 +171,9 @@ static void summarise(const struct incident_log *log, bool failed, uint64_t now,
         return;
     summary->age = now - log->latest_at;
     summary->waited = log->latest_at - log->latest.arrived;
-    (void)snprintf(summary->request, sizeof(summary->request), "%.79s",
-                   name_request(&log->latest).text);
-    incident_explain(&log->latest.cause, failed, summary->cause, sizeof(summary->cause));
+    text_append(summary->request, sizeof(summary->request), "%s", name_request(&log->latest).text);
+    text_append(summary->cause, sizeof(summary->cause), "%s",
+                incident_explain(&log->latest.cause, failed).text);
 }
 
 void volume_incidents(struct volume *volume, struct volume_incidents *ret_incidents)

@@ -8,16 +8,14 @@
 
 void local_watch_distrust(struct mirror *mirror, int error)
 {
-    char why[128];
-
-    mirror_describe_error(mirror, error, why, sizeof(why));
-    cause_set(&mirror->local_trouble, error, "the local disk %s", why);
+    cause_set(&mirror->local_trouble, error, "the local disk %s",
+              mirror_describe_error(mirror, error).text);
     mirror->good_local_probes = 0;
     if (mirror->local_failing)
         return;
     mirror->local_failing = true;
-    mirror_tell(mirror, VOLUME_LOCAL_FAILING, "%s; rollback is unavailable until it recovers",
-                mirror->local_trouble.text);
+    volume_tell(mirror->volume, VOLUME_LOCAL_FAILING,
+                "%s; rollback is unavailable until it recovers", mirror->local_trouble.text);
 }
 
 static void local_probe_done(struct background_io *bg_io)

@@ -1,7 +1,5 @@
 /* A mirror's step function, and what its parts share. */
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "agent/mirror/mirror_state.h"
@@ -63,18 +61,6 @@ void mirror_start_bg_io(struct mirror *mirror, struct background_io *bg_io, enum
     if (!bg_io->done)
         bg_io->done = mirror_bg_io_done;
     bg_io_start(mirror->volume, bg_io);
-}
-
-void mirror_tell(struct mirror *mirror, enum volume_event event, const char *format, ...)
-{
-    const struct volume_params *params = &mirror->volume->params;
-    char text[2 * CAUSE_TEXT_MAX] = "";
-    va_list arguments;
-
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    params->events->event(params->context, event, text);
 }
 
 void completion_run(struct completion *completion, const struct cause *cause)

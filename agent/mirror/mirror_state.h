@@ -246,8 +246,6 @@ bool mirror_reached(struct mirror *mirror, uint64_t moment);
 bool mirror_pace(struct mirror *mirror, uint64_t bytes);
 void mirror_start_bg_io(struct mirror *mirror, struct background_io *bg_io, enum bg_io_kind kind,
                         enum side side, struct extent extent, uint64_t timeout);
-void mirror_tell(struct mirror *mirror, enum volume_event event, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
 void mirror_publish(struct mirror *mirror);
 void completion_run(struct completion *completion, const struct cause *cause);
 
@@ -261,7 +259,7 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why);
 void mirror_blame(struct mirror *mirror, enum side side, int error);
 void demotion_step(struct mirror *mirror);
 /* Words to follow "the local copy". */
-void mirror_describe_error(const struct mirror *mirror, int error, char *text, size_t size);
+struct phrase mirror_describe_error(const struct mirror *mirror, int error);
 
 /* local_watch.c */
 void local_watch_distrust(struct mirror *mirror, int error);

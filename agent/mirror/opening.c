@@ -1,6 +1,5 @@
 /* From metadata to a mirror that may serve: which copies can be trusted after the last stop? */
 #include <errno.h>
-#include <string.h>
 
 #include "agent/mirror/regions.h"
 
@@ -84,7 +83,7 @@ void opening_step(struct mirror *mirror)
     mirror->resync.needs_probe = true;
     recovery_note_serving(mirror);
     mirror_publish(mirror);
-    mirror_tell(mirror, VOLUME_READY, "the mirror is open; complete copies: %s",
+    volume_tell(mirror->volume, VOLUME_READY, "the mirror is open; complete copies: %s",
                 sides_name(mirror->saved.complete));
 }
 

@@ -72,7 +72,7 @@ void recheck_forget(struct mirror *mirror)
 
 static void tell_of_late_write(struct mirror *mirror, uint64_t offset)
 {
-    mirror_tell(mirror, VOLUME_MISMATCH,
+    volume_tell(mirror->volume, VOLUME_MISMATCH,
                 "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
                 "repaired from the local one; the target ran a write late, so raise quiesce-time",
                 offset);

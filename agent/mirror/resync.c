@@ -103,7 +103,7 @@ static void announce(struct mirror *mirror)
     if (resync->announced)
         return;
     resync->announced = true;
-    mirror_tell(mirror, VOLUME_RESYNC_STARTED, "copying %" PRIu64 " bytes to the %s copy",
+    volume_tell(mirror->volume, VOLUME_RESYNC_STARTED, "copying %" PRIu64 " bytes to the %s copy",
                 dirty_bytes(&mirror->link.dirty), side_name(resync->behind));
 }
 
@@ -115,7 +115,7 @@ static void announce_done(struct mirror *mirror)
     if (!mirror->resync.announced)
         return;
     mirror->resync.announced = false;
-    mirror_tell(mirror, VOLUME_IN_SYNC, "the %s copy has caught up",
+    volume_tell(mirror->volume, VOLUME_IN_SYNC, "the %s copy has caught up",
                 side_name(mirror->resync.behind));
 }
 

@@ -1,6 +1,8 @@
 /* A volume's creation, settings, statistics and orderly stop. */
 #include <assert.h>
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +16,17 @@ static void set_state(struct volume *volume, enum volume_state state)
 {
     assert(state == volume->state + 1);
     volume->state = state;
+}
+
+void volume_tell(struct volume *volume, enum volume_event event, const char *format, ...)
+{
+    char text[2 * CAUSE_TEXT_MAX] = "";
+    va_list arguments;
+
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    volume->params.events->event(volume->params.context, event, text);
 }
 
 static void apply_settings(struct volume *volume, const struct volume_settings *settings)
