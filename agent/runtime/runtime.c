@@ -231,8 +231,8 @@ static void set_alarm(struct runtime *runtime, uint64_t due)
 
     if (due == NEVER)
         event_remove_timer(runtime->wake);
-    else
-        event_add(runtime->wake, &span);
+    /* Every time: libevent drops even a persistent event when a timeout of zero expires. */
+    event_add(runtime->wake, due == NEVER ? NULL : &span);
 }
 
 void runtime_run(struct runtime *runtime)

@@ -556,6 +556,37 @@ static void confining_moves_threads_that_already_run(void **state)
     }
 #define ON_EVERY_LOOP(test) ON(on_control, test), ON(on_worker, test), ON(on_spinning_worker, test)
 
+static void sleep_briefly(struct job *job)
+{
+    (void)job;
+    thread_sleep(20 * MSEC);
+}
+
+static void fire_again_then_offload(struct timer *timer)
+{
+    if (scene.count++ == 0)
+        loop_timer_set(scene.control, timer, loop_now(scene.control) + 1);
+    else
+        loop_offload(scene.control, &scene.jobs[0], sleep_briefly, quit);
+}
+
+static void begin_with_an_overdue_timer(struct task *task)
+{
+    (void)task;
+    timer_init(&scene.timers[0], fire_again_then_offload);
+    loop_timer_set(scene.control, &scene.timers[0], 0);
+}
+
+static void test_mail_is_heard_after_an_overdue_timer(void **state)
+{
+    (void)state;
+    scene.watches[0] = (struct watch){.fd = scene.sockets[0]};
+    assert_int_equal(loop_watch(scene.control, &scene.watches[0], POLLIN), 0);
+    play(begin_with_an_overdue_timer);
+    assert_int_equal(scene.count, 2);
+    assert_int_equal(loop_watch(scene.control, &scene.watches[0], 0), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -573,6 +604,8 @@ int main(void)
         ON(on_control, a_stuck_job_does_not_hold_up_the_end),
         cmocka_unit_test(a_missing_cpu_is_named),
         cmocka_unit_test(confining_moves_threads_that_already_run),
+        cmocka_unit_test_setup_teardown(test_mail_is_heard_after_an_overdue_timer, on_control,
+                                        tear_down),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
