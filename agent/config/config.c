@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void config_free(struct config *config)
+static void release(struct config *config)
 {
     if (!config || config->holders-- > 0)
         return;
@@ -16,9 +16,16 @@ void config_free(struct config *config)
         free(volume->metadata);
         free(volume->secret_file);
         free(volume->ctrl_secret_file);
-        explicit_bzero(volume, sizeof(*volume));
     }
     free(config);
+}
+
+void config_free(struct config *config)
+{
+    /* At once: whoever still holds it has its own copy of the secrets. */
+    for (size_t i = 0; config && i < config->volume_count; i++)
+        explicit_bzero(&config->volumes[i].remote.credentials, sizeof(struct credentials));
+    release(config);
 }
 
 const struct volume_config *config_find_volume(const struct config *config, const char *name)
@@ -37,6 +44,6 @@ void volume_config_copy(const struct volume_config *volume, struct volume_config
 
 void volume_config_done(struct volume_config *copy)
 {
-    config_free(copy->whole);
+    release(copy->whole);
     explicit_bzero(copy, sizeof(*copy));
 }
