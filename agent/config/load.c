@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
@@ -292,7 +293,7 @@ static int list_drop_ins(struct loader *loader, const char *file, struct cause *
 
     /* glob() would not say why a directory cannot be read. */
     text_append(directory, sizeof(directory), "%s.d/", file);
-    if (access(directory, R_OK) < 0)
+    if (faccessat(AT_FDCWD, directory, R_OK, AT_EACCESS) < 0)
         return errno == ENOENT ? 0 : cause_set(cause, -errno, "cannot list %s.d: %m", file);
     for (const char *at = directory; *at; at++)
         text_append(pattern, sizeof(pattern), strchr("*?[\\", *at) ? "\\%c" : "%c", *at);
