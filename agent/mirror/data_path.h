@@ -28,6 +28,7 @@ enum mode_flag {
 /* What a worker has against a copy. */
 enum fault {
     FAULT_ERROR,      /* a change or a flush failed */
+    FAULT_UNREPAIRED, /* a repair failed, which changes nothing else */
     FAULT_UNREADABLE, /* a read failed that the other copy served */
     FAULT_SILENT,
     FAULT_MISSED, /* it lacks a write, and may be blameless; -EBUSY if it had postponed that */

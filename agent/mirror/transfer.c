@@ -193,9 +193,14 @@ void transfer_answer(struct transfer *transfer, int error)
 
 static void report_failed_change(struct transfer *transfer, enum side side, int error)
 {
+    /* A disk may have flushed for it. A networked copy says so itself when it loses its cache. */
+    bool harmless = transfer->bg_io && transfer->bg_io->kind == BG_IO_REPAIR &&
+                    transfer->step == BG_STEP_WRITE &&
+                    transfer->channel->volume->copies[side]->networked;
+
     if (transfer->legs[side].io.op == IO_FLUSH)
         cache_loss_note_failed_flush(transfer, side);
-    transfer_report_fault(transfer, side, FAULT_ERROR, error);
+    transfer_report_fault(transfer, side, harmless ? FAULT_UNREPAIRED : FAULT_ERROR, error);
 }
 
 static void report_conflict(struct transfer *transfer)

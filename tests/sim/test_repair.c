@@ -248,11 +248,11 @@ static void two_repairs_of_one_block_do_not_evict_each_other(void **state)
 }
 
 /* The remote loses an acknowledged write to a late one. Returns the stamp that it should have. */
-static uint32_t lose_a_write_before_its_recheck(bool behind)
+static uint32_t lose_a_write_before_its_recheck(struct setup made, bool behind)
 {
     uint32_t good;
 
-    scenario_start(setup_mirrored(4 * MIB));
+    scenario_start(made);
     assert_true(operator_set_priority(1, 2));
     assert_true(operator_set_mode(behind));
     assert_true(workload_issue(IO_WRITE, IO_FUA, 0, 4096));
@@ -276,7 +276,7 @@ static void a_repair_that_meets_a_fence_loses_nothing_and_demotes_nothing(void *
 {
     (void)state;
     for (unsigned behind = 0; behind < 2; behind++) {
-        uint32_t good = lose_a_write_before_its_recheck(behind);
+        uint32_t good = lose_a_write_before_its_recheck(setup_mirrored(4 * MIB), behind);
 
         network_silence(0, SILENT_TO_HOST);
         assert_true(workload_issue(IO_WRITE, 0, 4096, 4096));
@@ -286,11 +286,10 @@ static void a_repair_that_meets_a_fence_loses_nothing_and_demotes_nothing(void *
     }
 }
 
-static void a_failed_repair_of_the_only_complete_copy_keeps_the_good_data(void **state)
+static void fail_a_repair(struct setup made)
 {
-    uint32_t good = lose_a_write_before_its_recheck(true);
+    uint32_t good = lose_a_write_before_its_recheck(made, true);
 
-    (void)state;
     local_disk.flushes = 0;
     assert_true(world_run_until(scenario_local_flush_has_begun, 2 * SEC));
     target.media_errors = 1;
@@ -299,6 +298,14 @@ static void a_failed_repair_of_the_only_complete_copy_keeps_the_good_data(void *
     assert_int_equal(world_mirror().dirty_bytes, 0);
     assert_true(world_mirror().in_doubt);
     expect_on_both_copies(good);
+    world_destroy();
+}
+
+static void a_failed_repair_of_the_only_complete_copy_keeps_the_good_data(void **state)
+{
+    (void)state;
+    fail_a_repair(setup_mirrored(4 * MIB));
+    fail_a_repair(setup_written_back(4 * MIB));
 }
 
 static void a_difference_that_a_repair_by_hand_leaves_is_in_doubt(void **state)
