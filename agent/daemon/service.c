@@ -323,11 +323,6 @@ static void on_advance(struct task *task)
         service_continue_stopping(service);
 }
 
-static void on_timer(struct timer *timer)
-{
-    service_poke(container_of(timer, struct service, timer));
-}
-
 int service_start(struct site *site, const struct volume_config *config, bool detached)
 {
     struct service *service = calloc(1, sizeof(*service));
@@ -342,7 +337,7 @@ int service_start(struct site *site, const struct volume_config *config, bool de
     service->binding.nsid = config->nsid;
     service->work.queue_depth = config->queue_depth;
     task_init(&service->advance, on_advance);
-    timer_init(&service->timer, on_timer);
+    timer_init_for(&service->timer, &service->advance);
     list_append(&site->services, &service->link);
     service_offload(service, service_load, on_loaded);
     return 0;
