@@ -95,32 +95,18 @@ static void review(struct task *task)
     deliver(channel);
 }
 
-static void abort_bg_io(struct transfer *transfer)
-{
-    if (transfer->bg_io)
-        transfer_answer(transfer, -ECANCELED);
-}
-
-static void abort_mirror_bg_io(struct transfer *transfer)
-{
-    if (transfer->mirror)
-        abort_bg_io(transfer);
-}
-
 void volume_channel_abort_bg_ios(struct volume_channel *channel, bool of_mirror_only)
 {
-    visit_transfers(&channel->active, of_mirror_only ? abort_mirror_bg_io : abort_bg_io);
-}
-
-static void give_up_request(struct transfer *transfer)
-{
-    if (transfer->request)
-        transfer_answer(transfer, -ESHUTDOWN);
+    list_each_safe (struct transfer, transfer, &channel->active)
+        if (transfer->bg_io && (transfer->mirror || !of_mirror_only))
+            transfer_answer(transfer, -ECANCELED);
 }
 
 void volume_channel_drop_requests(struct volume_channel *channel)
 {
-    visit_transfers(&channel->active, give_up_request);
+    list_each_safe (struct transfer, transfer, &channel->active)
+        if (transfer->request)
+            transfer_answer(transfer, -ESHUTDOWN);
     list_init(&channel->finished);
 }
 

@@ -70,35 +70,27 @@ void recheck_forget(struct mirror *mirror)
     mirror->verification.rechecking.length = 0;
 }
 
-static void tell_of_late_write(struct mirror *mirror, uint64_t offset)
-{
-    volume_tell(mirror->volume, VOLUME_MISMATCH,
-                "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
-                "repaired from the local one; the target ran a write late, so raise quiesce-time",
-                offset);
-}
-
-static void pass(struct extent *left, uint64_t end)
-{
-    *left = (struct extent){end, extent_end(*left) - end};
-}
-
 static void piece_rechecked(struct background_io *bg_io)
 {
     struct mirror *mirror = bg_io->volume->mirror;
-    struct verification *verification = &mirror->verification;
+    struct extent *left = &mirror->verification.rechecking;
 
     mirror_poke(mirror);
     if (bg_io->differing_bytes && bg_io->repair)
-        tell_of_late_write(mirror, bg_io->first_difference);
+        volume_tell(
+            mirror->volume, VOLUME_MISMATCH,
+            "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
+            "repaired from the local one; the target ran a write late, so raise quiesce-time",
+            bg_io->first_difference);
     else if (bg_io->differing_bytes)
         doubt_ask(mirror, bg_io);
     if (bg_io->error) {
-        verification->recheck_at = loop_now(mirror->loop) + SEC;
+        mirror->verification.recheck_at = loop_now(mirror->loop) + SEC;
         doubt_note_failure(mirror, bg_io);
         return;
     }
-    pass(&verification->rechecking, extent_end(bg_io->extent));
+    *left =
+        (struct extent){extent_end(bg_io->extent), extent_end(*left) - extent_end(bg_io->extent)};
 }
 
 static void piece_compared(struct background_io *bg_io)

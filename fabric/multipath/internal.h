@@ -108,7 +108,7 @@ struct route {
     uint64_t resting_until;
     unsigned resting_generation;
 
-    atomic_uint changes_flying;
+    _Atomic uint64_t changes_flying;
     atomic_int shown_health;
     atomic_bool has_left;
     _Atomic uint64_t shown_latency;

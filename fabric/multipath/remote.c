@@ -50,9 +50,11 @@ static int check_identity(const struct remote_disk *known, const struct controll
     return 0;
 }
 
-static int check_limits(const struct remote_disk *bound, const struct controller_info *info,
-                        struct cause *cause)
+static int check_bound(const struct remote_disk *bound, const struct controller_info *info,
+                       struct cause *cause)
 {
+    if (check_identity(bound, info, cause) < 0)
+        return cause->error;
     if (info->size < bound->size)
         return cause_set(cause, -ENXIO,
                          "the namespace has shrunk to %" PRIu64 " bytes from %" PRIu64
@@ -63,19 +65,6 @@ static int check_limits(const struct remote_disk *bound, const struct controller
                          "this port takes smaller transfers than the device was made for; raise "
                          "its limit, or make the device anew with it connected");
     return 0;
-}
-
-static int check_bound(const struct remote *remote, const struct controller_info *info,
-                       struct cause *cause)
-{
-    int error = check_identity(&remote->bound, info, cause);
-
-    return error ? error : check_limits(&remote->bound, info, cause);
-}
-
-static uint32_t min_u32(uint32_t a, uint32_t b)
-{
-    return a < b ? a : b;
 }
 
 /* A device made for the largest claim would shut every other path out. */
@@ -93,7 +82,7 @@ int remote_admit(struct remote *remote, const struct controller_info *info, stru
     int error = 0;
 
     if (remote->is_bound)
-        error = check_bound(remote, info, cause);
+        error = check_bound(&remote->bound, info, cause);
     else if (remote->has_disk)
         error = check_identity(disk, info, cause);
     if (error)
@@ -111,9 +100,9 @@ int remote_admit(struct remote *remote, const struct controller_info *info, stru
     }
     disk->size = smallest_size(remote, info->size);
     disk->read_only = info->read_only;
-    disk->max_transfer = min_u32(disk->max_transfer, info->max_transfer);
-    disk->max_zero = min_u32(disk->max_zero, info->max_zero);
-    disk->max_discard = min_u32(disk->max_discard, info->max_discard);
+    disk->max_transfer = (uint32_t)min_u64(disk->max_transfer, info->max_transfer);
+    disk->max_zero = (uint32_t)min_u64(disk->max_zero, info->max_zero);
+    disk->max_discard = (uint32_t)min_u64(disk->max_discard, info->max_discard);
     return 0;
 }
 
@@ -127,7 +116,7 @@ void remote_bind(struct remote *remote, const struct remote_disk *disk)
     list_each (struct path, path, &remote->paths) {
         struct cause cause;
 
-        if (path->info.namespace_known && check_bound(remote, &path->info, &cause) < 0)
+        if (path->info.namespace_known && check_bound(&remote->bound, &path->info, &cause) < 0)
             path_refuse(path, &cause);
     }
 }

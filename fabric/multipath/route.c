@@ -111,13 +111,6 @@ void route_rest(struct route *route, uint64_t now)
     loop_post(path->remote->params.loops->control, &path->refresh);
 }
 
-static void route_count_change(struct route *route, int step)
-{
-    unsigned count = atomic_load_explicit(&route->changes_flying, memory_order_relaxed);
-
-    atomic_store_explicit(&route->changes_flying, count + (unsigned)step, memory_order_relaxed);
-}
-
 static void own_command_done(struct attempt *attempt, struct route *route, uint64_t now)
 {
     if (attempt->buffer) {
@@ -157,7 +150,7 @@ static void route_attempt_done(struct command *command)
     if (attempt->changes_data && attempt->late)
         route->path->late_change_ended = now;
     if (attempt->changes_data)
-        route_count_change(route, -1);
+        counter_add(&route->changes_flying, UINT64_MAX);
     if (command->outcome == COMMAND_CORRUPT) {
         counter_add(&route->digest_errors, 1);
         health_late(&route->health); /* so that the retry takes another path */
@@ -186,7 +179,7 @@ void route_send(struct route *route, struct attempt *attempt, uint64_t limit, ui
 {
     attempt->command.done = route_attempt_done;
     if (attempt->changes_data)
-        route_count_change(route, 1);
+        counter_add(&route->changes_flying, 1);
     attempt->route = route;
     attempt->sent = now;
     attempt->late_at = now + limit;

@@ -139,16 +139,6 @@ void remote_review_paths(struct remote *remote)
         announce(path, degradation_changed & path_bit(path));
 }
 
-static void explain_down(const struct path *path, char *text, size_t size)
-{
-    if (path->state == PATH_LIVE)
-        (void)snprintf(text, size, "%s", path->reset_cause.text);
-    else if (!path->tried)
-        (void)snprintf(text, size, "connecting for the first time");
-    else
-        (void)snprintf(text, size, "%s", path->failure.text);
-}
-
 static void explain(const struct path *path, enum path_use use, char *text, size_t size)
 {
     static const char *const words[] = {
@@ -165,8 +155,11 @@ static void explain(const struct path *path, enum path_use use, char *text, size
     uint64_t now = loop_now(path->remote->params.loops->control);
     enum ana_state ana = path->info.ana;
 
-    if (use == PATH_DOWN)
-        explain_down(path, text, size);
+    if (use == PATH_DOWN && path->state == PATH_LIVE)
+        (void)snprintf(text, size, "%s", path->reset_cause.text);
+    else if (use == PATH_DOWN)
+        (void)snprintf(text, size, "%s",
+                       path->tried ? path->failure.text : "connecting for the first time");
     else if (use == PATH_HELD_DOWN)
         (void)snprintf(text, size, "held down for %u s more: it has flapped",
                        (unsigned)((max_u64(path->held_until, now) - now) / SEC + 1));
