@@ -577,7 +577,7 @@ static void begin_with_an_overdue_timer(struct task *task)
     loop_timer_set(scene.control, &scene.timers[0], 0);
 }
 
-static void test_mail_is_heard_after_an_overdue_timer(void **state)
+static void mail_is_heard_after_an_overdue_timer(void **state)
 {
     (void)state;
     scene.watches[0] = (struct watch){.fd = scene.sockets[0]};
@@ -604,8 +604,7 @@ int main(void)
         ON(on_control, a_stuck_job_does_not_hold_up_the_end),
         cmocka_unit_test(a_missing_cpu_is_named),
         cmocka_unit_test(confining_moves_threads_that_already_run),
-        cmocka_unit_test_setup_teardown(test_mail_is_heard_after_an_overdue_timer, on_control,
-                                        tear_down),
+        ON(on_control, mail_is_heard_after_an_overdue_timer),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
