@@ -25,9 +25,9 @@ void mirror_close(struct mirror *mirror, bool drained)
         set_step(mirror, CLOSING_COMMIT);
         return;
     }
-    /* A mirror that never served has changed nothing, and its dirty map is still true. */
+    /* A mirror that never served has changed and flushed nothing, so it is as clean as it was. */
     if (!mirror->ready) {
-        set_step(mirror, CLOSING_FINGERPRINT);
+        set_step(mirror, mirror->recovery.unclean ? CLOSING_COMMIT : CLOSING_FINGERPRINT);
         return;
     }
     for (enum side side = 0; side < SIDES; side++)

@@ -113,7 +113,8 @@ struct comparison {
 };
 
 struct recovery {
-    bool due;         /* from an unclean stop */
+    bool unclean;     /* the last stop was, so the copies may hold writes that are not flushed */
+    bool due;         /* from that */
     bool brief;       /* the volume stayed in use since the last process */
     bool exact;       /* the dirty map names every difference that nvpath caused */
     bool interrupted; /* changes were under way */

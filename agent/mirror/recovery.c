@@ -64,7 +64,7 @@ void recovery_begin(struct mirror *mirror, const struct mirror_past *past)
     if (wanted->doubt.restored) {
         wanted->fingerprinted = 0;
     } else if (!wanted->clean) {
-        recovery->due = true;
+        recovery->unclean = recovery->due = true;
         recovery->interrupted = known && inherit_changes(mirror, past->tracking);
     }
     if (!recovery->brief || !recovery->exact)

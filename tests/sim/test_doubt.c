@@ -569,6 +569,27 @@ static void a_reservation_met_at_the_start_exports_nothing_stale(void **state)
     keep(SIDE_REMOTE);
 }
 
+static void a_daemon_that_never_served_calls_no_unflushed_copy_clean(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    assert_true(workload_issue(IO_WRITE, 0, MIB, 4096));
+    world_run(SEC);
+    store.error_odds = 1;
+    daemon_die(DEATH_CRASH);
+    world_run(500 * MSEC);
+    assert_int_equal(agent.state, DAEMON_STARTING);
+    store.error_odds = 0;
+    agent.restart_delay = NEVER;
+    daemon_stop();
+    world_await(world_is_down, MINUTE, "the daemon to stop");
+    local_disk_lose_power();
+    daemon_forget_boot();
+    daemon_start();
+    world_await(world_is_in_sync, MINUTE, "the copies to be in sync, with no question");
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -598,6 +619,7 @@ int main(void)
         scenario(a_resync_that_meets_a_reservation_stops),
         scenario(a_read_that_a_reservation_refuses_is_not_served_from_the_mirror),
         scenario(a_reservation_met_at_the_start_exports_nothing_stale),
+        scenario(a_daemon_that_never_served_calls_no_unflushed_copy_clean),
     };
 
     scenario_select();
