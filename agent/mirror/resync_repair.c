@@ -33,20 +33,18 @@ void resync_repair(struct mirror *mirror, struct background_io *finding,
                    void (*done)(struct background_io *finding))
 {
     struct repair *repair = &mirror->resync.repair;
+    bool wanted = finding->repair && finding->differing_bytes > 0;
 
-    if (!finding->repair || finding->differing_bytes == 0) {
-        done(finding);
-    } else if (finding->error || repair->bg_io.running || !verify_can_compare(mirror)) {
+    if (wanted && (finding->error || repair->bg_io.running || !verify_can_compare(mirror))) {
         finding->error = finding->error ? finding->error : -EBUSY;
         finding->differing_bytes = 0;
-        done(finding);
-    } else if (mark_if_incomplete(mirror, finding)) {
-        done(finding);
-    } else {
+    } else if (wanted && !mark_if_incomplete(mirror, finding)) {
         *repair = (struct repair){.bg_io.done = repaired, .finding = finding, .done = done};
         mirror_start_bg_io(mirror, &repair->bg_io, BG_IO_REPAIR, finding->side, finding->extent,
                            mirror->volume->mirror_timeout);
+        return;
     }
+    done(finding);
 }
 
 /* A copy that was demoted meanwhile must not be promoted while the repair still waits. */
