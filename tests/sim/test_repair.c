@@ -286,13 +286,21 @@ static void a_repair_that_meets_a_fence_loses_nothing_and_demotes_nothing(void *
     }
 }
 
+static bool media_error_is_given(void)
+{
+    return target.media_errors == 0;
+}
+
 static void fail_a_repair(struct setup made)
 {
     uint32_t good = lose_a_write_before_its_recheck(made, true);
+    uint32_t wrong = medium_read(&target.medium, 0);
 
     local_disk.flushes = 0;
     assert_true(world_run_until(scenario_local_flush_has_begun, 2 * SEC));
     target.media_errors = 1;
+    assert_true(world_run_until(media_error_is_given, 100 * MSEC));
+    medium_write(&target.medium, 0, wrong, true); /* a write that fails may land all the same */
     world_run(500 * MSEC);
     assert_int_equal(target.media_errors, 0);
     assert_int_equal(world_mirror().dirty_bytes, 0);
