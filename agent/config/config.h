@@ -87,7 +87,7 @@ struct config {
  * which alone may be missing. The cause of a refusal starts with "FILE:LINE: ".
  */
 int config_load(const char *file, struct config **ret_config, struct cause *cause);
-/* Wipes the secrets, once no copy of a volume is left. Takes NULL. */
+/* Wipes the secrets at once, and frees the rest once no copy of a volume is left. Takes NULL. */
 void config_free(struct config *config);
 const struct volume_config *config_find_volume(const struct config *config, const char *name);
 
