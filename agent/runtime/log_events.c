@@ -48,4 +48,9 @@ const struct log_event_info log_events[LOG_EVENTS] = {
     [LOG_EVENT_PAUSE_STORM] = {"pause-storm", LOG_WARNING, "6f0b3c1d9a7e4d52b8c4e1a07d35f926"},
     [LOG_EVENT_METRICS_UNAVAILABLE] = {"metrics-unavailable", LOG_ERR,
                                        "c47a92e05b1f4f6c9d38a6b2e8f1047d"},
+    [LOG_EVENT_OWNED_ELSEWHERE] = {"owned-elsewhere", LOG_ERR, "beceb2ab54d8467da595a71e511b95ef"},
+    [LOG_EVENT_OWNERSHIP_LOST] = {"ownership-lost", LOG_CRIT, "2defdd54524a4e78b1980f527a286014"},
+    [LOG_EVENT_LABEL_UNREADABLE] = {"label-unreadable", LOG_ERR,
+                                    "cada52ad4e114d0cb9f1f59726bf8870"},
+    [LOG_EVENT_KERNEL_ATTACHED] = {"kernel-attached", LOG_ERR, "9cad936dc5094033a9c144b3d718b479"},
 };
