@@ -53,6 +53,9 @@ struct volume_config {
     struct volume_settings volume;
     bool write_back;
     unsigned queue_depth;
+    bool no_label; /* none is made; one that exists is honoured all the same */
+    bool manual_start;
+    bool no_reservation;
     char *mirror;   /* an absolute path, or NULL */
     char *metadata; /* an absolute path, or NULL for a file in the state directory */
     char *secret_file;

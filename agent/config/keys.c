@@ -49,6 +49,11 @@ const struct config_key config_keys[] = {
     {VOLUME("dhchap-secret-file", KEY_FILE, secret_file)},
     {VOLUME("dhchap-ctrl-secret-file", KEY_FILE, ctrl_secret_file)},
 
+    {VOLUME("label", KEY_EITHER, no_label), .fallback = "auto", .words = {"auto", "no"}},
+    {VOLUME("start", KEY_EITHER, manual_start), .fallback = "auto", .words = {"auto", "manual"}},
+    {VOLUME("reservation", KEY_EITHER, no_reservation), .fallback = "auto",
+     .words = {"auto", "no"}},
+
     {VOLUME("mirror", KEY_FILE, mirror)},
     {VOLUME("metadata", KEY_FILE, metadata)},
     {VOLUME("mirror-mode", KEY_EITHER, volume.behind), .fallback = "sync",

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "agent/base/phrase.h"
 #include "agent/block/disk_queue.h"
 #include "agent/config/keys.h"
 #include "agent/config/value.h"
@@ -16,6 +17,8 @@ static void print_stall(const char *event, uint64_t stall, const char *remark, F
 {
     if (stall == NEVER)
         fprintf(out, "#   %-40s no limit\n", event);
+    else if (stall == 0)
+        fprintf(out, "#   %-40s none\n", event);
     else if (stall > SEC && stall % SEC != 0)
         fprintf(out, "#   %-40s %.10gs%s\n", event, (double)stall / (double)SEC, remark);
     else
@@ -36,6 +39,20 @@ static void print_mirror_stalls(const struct volume_config *volume, FILE *out)
     fputs("# While only the remote copy is complete:\n", out);
 }
 
+/* Only the namespace can say whether it has a label, and `label = no` honours one. */
+static void print_starts(const struct remote_settings *remote, uint64_t hold, FILE *out)
+{
+    uint64_t lease = max_u64(2 * remote->keep_alive, 2 * SEC);
+
+    fputs("# Wait before the first I/O\n", out);
+    print_stall("no label: first start, or a power cut", hold, "", out);
+    print_stall("label: start after a clean release", 0, "", out);
+    print_stall("label: start after a power cut", hold, " (none once the host is up that long)",
+                out);
+    print_stall("label: takeover from another host", lease + hold + hold / 2,
+                phrase(" (a lease of %s + 1.5 holds)", duration_text(lease).text).text, out);
+}
+
 static void print_stalls(const struct volume_config *volume, FILE *out)
 {
     const struct remote_settings *remote = &volume->remote;
@@ -53,13 +70,15 @@ static void print_stalls(const struct volume_config *volume, FILE *out)
     if (multipath)
         print_stall("one path goes silent", noticed,
                     remote->retry_floor == NEVER ? "" : " (mostly retried far sooner)", out);
-    print_stall("a block is rewritten while it is fenced", noticed + hold, "", out);
+    print_stall("a block is rewritten while it is fenced", noticed + hold,
+                " (with a label, only if the journal is full)", out);
     print_stall("the daemon is back after a crash", hold, "", out);
     print_stall("a live target leaves a read unanswered", remote->io_timeout,
                 ", then it is retried", out);
     print_stall("a live target leaves a write unanswered", last_moment, ", then it fails", out);
     print_stall(multipath ? "every path goes silent" : "the only path goes silent",
                 time_after(remote->no_path_timeout, noticed), ", then I/O fails", out);
+    print_starts(remote, hold, out);
     fprintf(out,
             "# A fence holds for %d x %s (keep-alive-tmo) + %s (quiesce-time) = %s, or longer\n"
             "# if the target raises the keep-alive timeout or reports a longer quiesce time.\n",

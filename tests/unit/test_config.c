@@ -165,7 +165,12 @@ static void the_printout_gives_the_stall(void **state)
     (void)state;
     load(VOLUME_A "keep-alive-tmo = 1500ms\nquiesce-time = 5s\n");
     assert_contains(printout().text, "3 x 2s (keep-alive-tmo) + 5s (quiesce-time) = 11s");
-    assert_contains(printout().text, "while it is fenced  12.875s\n");
+    assert_contains(printout().text,
+                    "while it is fenced  12.875s (with a label, only if the journal is full)\n");
+    assert_contains(printout().text, "no label: first start, or a power cut    11s\n");
+    assert_contains(printout().text, "after a clean release       none\n");
+    assert_contains(printout().text, "after a power cut           11s (none once the host is up");
+    assert_contains(printout().text, "another host        19.5s (a lease of 3s + 1.5 holds)\n");
     assert_contains(printout().text, "write unanswered  611s, then it fails\n");
     assert_contains(printout().text, " 601.875s, then I/O fails\n");
     load(VOLUME_A "path = tcp traddr=192.0.2.2\nmirror = /a\nno-path-timeout = 5s\n");
@@ -175,6 +180,28 @@ static void the_printout_gives_the_stall(void **state)
     assert_contains(printout().text, " 38s, then it fails\n");
     load(VOLUME_A "no-path-timeout = forever\n");
     assert_contains(printout().text, "write unanswered  no limit\n");
+    load(VOLUME_A "keep-alive-tmo = 100ms\nlabel = no\n");
+    assert_contains(printout().text, " 9.5s (a lease of 2s + 1.5 holds)\n");
+}
+
+static void each_owner_key_sets_its_own_choice(void **state)
+{
+    (void)state;
+    load(VOLUME_A);
+    assert_contains(printout().text, "label = auto\nstart = auto\nreservation = auto\n");
+    for (unsigned i = 0; i < 8; i++) {
+        char text[256] = VOLUME_A;
+
+        text_append(text, sizeof(text), "label = %s\nstart = %s\nreservation = %s\n",
+                    i & 1 ? "no" : "auto", i & 2 ? "manual" : "auto", i & 4 ? "No" : "auto");
+        load(text);
+        assert_int_equal(config->volumes[0].no_label, (i & 1) != 0);
+        assert_int_equal(config->volumes[0].manual_start, (i & 2) != 0);
+        assert_int_equal(config->volumes[0].no_reservation, (i & 4) != 0);
+    }
+    assert_refused(VOLUME_A "label = yes\n", "n.conf:4: ", "write auto or no");
+    assert_refused(VOLUME_A "start = no\n", "n.conf:4: ", "write auto or manual");
+    assert_refused(VOLUME_A "reservation = on\n", "n.conf:4: ", "write auto or no");
 }
 
 static void files_as_people_save_them(void **state)
@@ -477,6 +504,7 @@ int main(void)
         IN_DIRECTORY(defaults),
         IN_DIRECTORY(the_printout_loads_to_the_same_settings),
         IN_DIRECTORY(the_printout_gives_the_stall),
+        IN_DIRECTORY(each_owner_key_sets_its_own_choice),
         IN_DIRECTORY(files_as_people_save_them),
         IN_DIRECTORY(mistakes_get_a_line_and_a_remedy),
         IN_DIRECTORY(one_mirror_under_two_names),
