@@ -18,6 +18,7 @@ DAEMON_PID=''
 config_volume() {
   local line key n keys transport=rdma
   local -A defaults=([nqn]=$NQN [nsid]=1 [keep-alive-tmo]=1s [quiesce-time]=500ms)
+  [[ ! -v PEER_NAME || -s $CONFIG ]] || peer_section >"$CONFIG"
   {
     echo "[volume $VOLUME]"
     for line; do

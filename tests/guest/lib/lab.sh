@@ -14,6 +14,8 @@ SOURCE_DIR=$(realpath "${BASH_SOURCE[0]%/*}/../../..")
 . "$SOURCE_DIR/tests/guest/lib/check.sh"
 # shellcheck source=daemon.sh
 . "$SOURCE_DIR/tests/guest/lib/daemon.sh"
+# shellcheck source=hosts.sh
+. "$SOURCE_DIR/tests/guest/lib/hosts.sh"
 # shellcheck source=io.sh
 . "$SOURCE_DIR/tests/guest/lib/io.sh"
 
@@ -72,9 +74,9 @@ run_deferred() {
   for ((i = ${#commands[@]} - 1; i >= 0; i--)); do eval "${commands[i]}"; done
 }
 
-# Every case ends with this: its loads must verify, and its daemon must be alive and stop cleanly.
+# Every case ends with this: its loads must verify, and its daemons must be alive and stop cleanly.
 wind_down() {
   load_stop
   ! is_mounted || umount "$MOUNT"
-  [[ -z $DAEMON_PID ]] || daemon_stop
+  daemons_stop
 }

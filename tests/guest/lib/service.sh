@@ -41,7 +41,7 @@ service_install() {
 wind_down() {
   load_stop
   ! is_mounted || umount "$MOUNT"
-  [[ -z $DAEMON_PID ]] || daemon_stop
+  daemons_stop
   [[ -n $JOURNAL_SINCE ]] || return 0
   systemctl stop "$UNIT"
   expect_equal "$(unit_property Result)" success
