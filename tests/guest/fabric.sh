@@ -33,8 +33,8 @@ set_attributes() {
 
 fabric_init() {
   local family
-  modprobe -a configfs veth bridge sch_netem sch_plug crc32_generic rdma_rxe rdma_ucm \
-    nvmet-rdma nvmet-tcp ublk_drv
+  modprobe -q crc32_generic || : # for Soft-RoCE on 6.12; newer kernels have no such module
+  modprobe -a configfs veth bridge sch_netem sch_plug rdma_rxe rdma_ucm nvmet-rdma nvmet-tcp ublk_drv
   modprobe null_blk nr_devices=0
   mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
   set_attributes /proc/sys/net/ipv4/conf all/accept_local=1 {all,default}/rp_filter=0 \
