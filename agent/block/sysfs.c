@@ -1,5 +1,6 @@
 #include "agent/block/sysfs.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -9,6 +10,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "agent/base/text.h"
 #include "agent/runtime/files.h"
 
 #define STAT_SECTORS_WRITTEN 6
@@ -87,4 +89,73 @@ void uevent_send_change(const char *path)
     for (size_t i = 0; i < found.gl_pathc; i++)
         send_change(phrase("%s/uevent", dirname(found.gl_pathv[i])).text);
     globfree(&found);
+}
+
+/* The kernel puts dashes or spaces between the bytes. Anything else leaves `id` alone. */
+static void read_identifier(const char *folder, const char *name, const char *prefix, uint8_t *id,
+                            size_t size)
+{
+    char line[64];
+    const char *at = line + strlen(prefix);
+    uint8_t bytes[16];
+
+    if (read_line(line, sizeof(line), "%s/%s", folder, name) < 0 ||
+        strncmp(line, prefix, strlen(prefix)) != 0)
+        return;
+    for (size_t i = 0; i < size; i++, at += 2) {
+        at += strspn(at, "- ");
+        if (!isxdigit((unsigned char)at[0]) || !isxdigit((unsigned char)at[1]))
+            return;
+        bytes[i] = (uint8_t)strtoul((char[]){at[0], at[1], '\0'}, NULL, 16);
+    }
+    if (!*at)
+        memcpy(id, bytes, size);
+}
+
+/* 0 if the disk is gone. */
+static uint64_t read_sequence(const char *sysfs, const char *name)
+{
+    char line[32];
+
+    read_line(line, sizeof(line), "%s/block/%s/diskseq", sysfs, name);
+    return strtoull(line, NULL, 10);
+}
+
+static bool read_nvme_disk(const char *sysfs, const char *folder, struct nvme_disk *disk)
+{
+    struct namespace_id *id = &disk->id;
+
+    *disk = (struct nvme_disk){0};
+    /* Each path of a multipath device is a hidden disk, which cannot be opened. */
+    if (!text_copy(disk->name, sizeof(disk->name), strrchr(folder, '/') + 1) ||
+        read_number("%s/hidden", folder) == 1)
+        return false;
+    disk->sequence = read_sequence(sysfs, disk->name);
+    /* Not "uuid", which shows the NGUID of a namespace that has no UUID. */
+    read_identifier(folder, "wwid", "uuid.", id->uuid, sizeof(id->uuid));
+    read_identifier(folder, "nguid", "", id->nguid, sizeof(id->nguid));
+    read_identifier(folder, "eui", "", id->eui64, sizeof(id->eui64));
+    return disk->sequence != 0;
+}
+
+int nvme_disks_list(const char *sysfs, struct nvme_disk **ret_disks)
+{
+    struct nvme_disk *disks;
+    glob_t found;
+    int count = 0;
+
+    list_paths(&found, "%s/block/nvme*", sysfs);
+    disks = calloc(found.gl_pathc + 1, sizeof(*disks));
+    for (size_t i = 0; disks && i < found.gl_pathc; i++)
+        count += read_nvme_disk(sysfs, found.gl_pathv[i], &disks[count]);
+    globfree(&found);
+    if (!disks)
+        return -ENOMEM;
+    *ret_disks = disks;
+    return count;
+}
+
+bool nvme_disk_is_present(const char *sysfs, const struct nvme_disk *disk)
+{
+    return read_sequence(sysfs, disk->name) == disk->sequence;
 }

@@ -32,6 +32,13 @@ struct service *daemon_find_service(const struct daemon *daemon, const char *nam
     return NULL;
 }
 
+json_object *daemon_kernel_devices(const struct service *service)
+{
+    const struct daemon *daemon = container_of(service->site, struct daemon, site);
+
+    return kernel_guard_status(&daemon->kernel_guard, service);
+}
+
 static void start_if_free(struct daemon *daemon, const struct volume_config *config, bool detached)
 {
     list_each (struct service, service, &daemon->site.services) {
@@ -72,6 +79,7 @@ static void on_site_changed(struct site *site)
     struct daemon *daemon = container_of(site, struct daemon, site);
 
     loop_defer(control_loop(daemon), &daemon->announce);
+    kernel_guard_update(&daemon->kernel_guard);
 }
 
 static void on_service_stopped(struct site *site, const struct service *service)
@@ -238,6 +246,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
                                        : " No volume is configured: add one to nvpath.conf, then "
                                          "run 'nvpathctl reload'.");
         hotplug_start(&daemon.hotplug, &daemon.site);
+        kernel_guard_start(&daemon.kernel_guard, &daemon.site, "/sys", "/dev");
         daemon_start_missing(&daemon);
         start_watchdog(&daemon);
         /* Not held back by any volume: whoever needs one waits for its device. */
@@ -245,6 +254,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
         on_site_changed(&daemon.site);
         runtime_run(daemon.runtime);
         timer_stop(&daemon.stop_deadline);
+        kernel_guard_stop(&daemon.kernel_guard);
         runtime_finish_jobs(daemon.runtime, LAST_JOBS_TIMEOUT);
         hotplug_stop(&daemon.hotplug);
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "agent/daemon/hotplug.h"
+#include "agent/daemon/kernel_guard.h"
 #include "agent/daemon/placement.h"
 #include "agent/daemon/service.h"
 #include "agent/monitor/metrics/metrics.h"
@@ -24,6 +25,7 @@ struct daemon {
     struct runtime *runtime;
     struct site site;
     struct hotplug hotplug;
+    struct kernel_guard kernel_guard;
     struct control_server *control;
     struct metrics *metrics;
     struct event *signals[3];
@@ -43,6 +45,8 @@ int daemon_run(const struct daemon_options *options, struct config *config,
 struct service *daemon_find_service(const struct daemon *daemon, const char *name);
 /* Starts every configured volume that is not running, unless one that is stands in its way. */
 void daemon_start_missing(struct daemon *daemon);
+/* The "kernel_devices" of its status. */
+json_object *daemon_kernel_devices(const struct service *service);
 
 static inline bool same_address(const struct volume_config *a, const struct volume_config *b)
 {

@@ -5,6 +5,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/health.h"
+#include "agent/daemon/daemon.h"
 #include "agent/daemon/rebind.h"
 #include "agent/mirror/mirror.h"
 #include "agent/runtime/log.h"
@@ -275,6 +276,7 @@ json_object *service_status(const struct service *service)
                            running ? discovery_status(&service->paths) : json_object_new_array());
     json_object_object_add(object, "paths",
                            running ? paths_status(&service->paths) : json_object_new_array());
+    json_object_object_add(object, "kernel_devices", daemon_kernel_devices(service));
     settle_health(object);
     return object;
 }
