@@ -1,6 +1,7 @@
 #include "agent/base/health.h"
 
 #include "agent/base/fields.h"
+#include "agent/base/ownership.h"
 
 bool incident_is_within(json_object *incident, uint64_t time)
 {
@@ -18,11 +19,17 @@ const char *health_of(json_object *volume)
 {
     json_object *io = get_member(volume, "io");
     json_object *mirror = get_member(volume, "mirror");
+    json_object *label = get_member(volume, "label");
     json_object *rollback = get_member(volume, "rollback");
 
     if (!member_is(volume, "serving_reason", HEALTHY))
         return get_text(volume, "serving_reason");
-    if (get_flag(mirror, "conflict"))
+    if (member_is(label, "state", "lost"))
+        return "another host has taken the volume over";
+    if (label_has_failed(label))
+        return "its label cannot be read";
+    if (get_flag(mirror, "conflict") ||
+        member_is(get_member(volume, "reservation"), "state", "foreign"))
         return "writes fail: another host holds a reservation";
     if (get_number(io, "stalled_requests"))
         return "I/O is stalled";
@@ -30,6 +37,8 @@ const char *health_of(json_object *volume)
         return "I/O has failed in the last 5 minutes";
     if (get_member(mirror, "doubt") || differences_remain(mirror))
         return "the copies may differ";
+    if (get_count(volume, "kernel_devices") > 0)
+        return "this host's kernel has attached the namespace too";
     if (incident_is_within(get_member(io, "last_stall"), STALLS_RECENT))
         return "I/O was stalled a moment ago";
     if (get_number(rollback, "breach_ns") || get_flag(rollback, "over_limit"))

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/ownership.h"
 #include "agent/config/value.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
@@ -44,7 +45,14 @@ static bool is_connected(json_object *volume)
            !member_is(get_member(volume, "mirror"), "state", "starting");
 }
 
-/* Otherwise the cause says what is still awaited. */
+/* nvpathd does not try again by itself. */
+static bool needs_the_operator(json_object *volume)
+{
+    return member_is(get_member(volume, "label"), "state", "lost") ||
+           (member_is(volume, "state", "waiting") && is_owned_elsewhere(volume));
+}
+
+/* Otherwise the cause says what is still awaited, and is -EBUSY if waiting cannot bring it. */
 static bool condition_holds(json_object *status, json_object *request, struct cause *cause)
 {
     bool in_sync = member_is(request, "condition", "in-sync");
@@ -57,6 +65,8 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
         cause_set(cause, -EAGAIN, "%s", get_text(status, "error"));
     else if (get_flag(status, "stopping"))
         cause_set(cause, -EAGAIN, "nvpathd is stopping");
+    else if (!connected && needs_the_operator(volume))
+        cause_set(cause, -EBUSY, "%s", get_text(volume, "serving_reason"));
     else if (connected ? !is_connected(volume) : !get_flag(volume, "ready"))
         cause_set(cause, -EAGAIN, "%s", get_text(volume, "serving_reason"));
     else if (in_sync && !mirror)
@@ -92,6 +102,11 @@ json_object *run_wait(const struct invocation *invocation, struct cause *cause)
         json_object_put(status);
         if (cause->error == -EACCES || cause->error == -ENAMETOOLONG)
             return NULL;
+        if (cause->error == -EBUSY) {
+            cause_set(cause, -EBUSY, "%s is another host's, so waiting will not help: %s", volume,
+                      cause->text);
+            return NULL;
+        }
         now = monotonic_now();
         if (now >= deadline)
             break;

@@ -86,7 +86,8 @@ const struct verb commands[] = {
         .summary = "Wait until a volume is connected, usable or in sync",
         .details = "For scripts. It also waits for nvpathd to start. connected: a path has "
                    "reached the namespace, as mirror init needs. ready: the device takes I/O. "
-                   "in-sync: the mirror has no bytes left to copy, and no copy is in doubt.",
+                   "in-sync: the mirror has no bytes left to copy, and no copy is in doubt. The "
+                   "last two fail at once if another host owns the volume.",
         .run = run_wait,
     },
     {
@@ -247,12 +248,43 @@ const struct verb commands[] = {
         .details = "If they are refused, the running configuration stays.",
     },
     {
+        .name = "label",
+        .arguments = {VOLUME, FLAG("--dry-run", "dry_run", "only say what would happen"),
+                      FLAG("--remove", "remove", "leave a plain namespace, for another initiator"),
+                      FLAG("--force", "force",
+                           "overwrite a place that is not blank, or remove a damaged label")},
+        .summary = "Put a label on a volume, or remove it",
+        .details = "The label names the volume's one owner, and holds the journal that lets writes "
+                   "pass a fence. It goes at the end of the namespace, in space beyond the data.",
+        .timeout = NEVER,
+    },
+    {
+        .name = "attach",
+        .arguments = {VOLUME},
+        .summary = "Take a volume that no other host owns, and export it",
+        .details = "It returns once the device is ready. If another host owns the volume, it says "
+                   "which, and fails.",
+        .timeout = NEVER,
+    },
+    {
         .name = "detach",
         .arguments = {VOLUME, FLAG("--force", "force",
                                    "even if it is in use, or no daemon runs; its I/O then fails")},
-        .summary = "Remove a volume's device",
-        .details = "A volume that is still configured comes back at the next reload.",
+        .summary = "Remove a volume's device, and release it to other hosts",
+        .details = "It says so if the volume could not be released. attach brings it back; unless "
+                   "it has start = manual, so does a reload or a restart.",
         .run = run_detach,
+    },
+    {
+        .name = "takeover",
+        .arguments = {VOLUME,
+                      FLAG("--force", "force",
+                           "do it; without this, only say who has it and what could be lost")},
+        .summary = "Take a volume from another host",
+        .details = "For an owner that is gone; one that still runs loses the volume, and its I/O "
+                   "fails. It waits until that host can no longer write: nvpathd --check-config "
+                   "says how long.",
+        .timeout = NEVER,
     },
     {
         .name = "rebind",

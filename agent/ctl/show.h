@@ -22,6 +22,7 @@ struct path_label {
 /* The title, what serves, and whether the data is safe. */
 void show_headlines(struct screen *screen, json_object *volume);
 bool is_healthy(json_object *volume);
+void show_owner(struct screen *screen, json_object *volume);
 void show_copying(struct screen *screen, json_object *volume);
 void show_load(struct screen *screen, json_object *volume);
 void show_latency(struct screen *screen, json_object *volume);

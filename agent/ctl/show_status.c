@@ -373,6 +373,7 @@ void show_status(struct screen *screen, json_object *answer)
             fputc('\n', screen->out);
         show_headlines(screen, volume);
         show_mirror(screen, volume);
+        show_owner(screen, volume);
         show_rollback(screen, volume);
         show_latency(screen, volume);
         show_load(screen, volume);

@@ -159,6 +159,7 @@ void top_show_volumes(struct screen *screen, const struct trend *trend)
             fputc('\n', screen->out);
             show_headlines(screen, volume);
             show_progress(screen, volume);
+            show_owner(screen, volume);
             show_rollback(screen, volume);
             show_load(screen, volume);
             show_sparkline(screen, trend, volume);

@@ -146,6 +146,12 @@ void write_seeds(void)
         seed_answer(VIEW_STATUS, statuses[i]);
         seed_answer(VIEW_TOP, statuses[i]);
     }
+    SEED_BYTES(VIEW_STATUS, 0);
+    seed_text("{\"volumes\": [{\"label\": {\"state\": \"foreign\", \"owner\": \"b\", \"epoch\": 2, "
+              "\"journal_bytes\": 512, \"reason\": \"b has it\"}, \"reservation\": {\"state\": "
+              "\"foreign\", \"holder\": \"1\"}, \"kernel_devices\": [{\"device\": \"d\", "
+              "\"problem\": \"busy\"}]}, {\"label_advice\": \"grow it\"}]}");
+    seed_end();
     seed_answer(VIEW_BASELINE, "baseline");
     seed_answer(VIEW_JSON, "baseline");
     seed_answer(VIEW_REPORT, "report");

@@ -190,6 +190,33 @@ static void wait_says_what_it_waited_for(void **state)
     assert_failed(wait_for("in-sync", "0"), -ETIMEDOUT, "another host has reserved");
 }
 
+static void wait_gives_up_on_another_hosts_volume(void **state)
+{
+    static const char *const answers[] = {
+        VOLUME("'state':'waiting','serving_reason':'b has it','label':{'state':'foreign'}"),
+        VOLUME("'state':'waiting','serving_reason':'reserved','reservation':{'state':'foreign'}"),
+        VOLUME("'ready':true,'serving_reason':'b took it','label':{'state':'lost'}"),
+        /* These may yet become ready, by an attach or a takeover. */
+        VOLUME("'state':'detached','label':{'state':'foreign'}"),
+        VOLUME("'state':'waiting','label':{'state':'claiming'},'reservation':{'state':'foreign'}"),
+        VOLUME("'ready':true,'label':{'state':'owned'}"),
+        VOLUME("'state':'waiting','usable_paths':1,'namespace':'n','label':{'state':'foreign'}"),
+        NULL,
+    };
+
+    (void)state;
+    start_daemon(answers);
+    assert_failed(wait_for("ready", "1min"), -EBUSY, "waiting will not help: b has it");
+    assert_failed(wait_for("in-sync", "1min"), -EBUSY, "reserved");
+    assert_failed(wait_for("ready", "1min"), -EBUSY, "b took it");
+    for (int i = 0; i < 2; i++) {
+        json_object *answer = wait_for(i ? "connected" : "ready", "1min");
+
+        assert_non_null(answer);
+        json_object_put(answer);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +226,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(connected_needs_a_path_and_no_device, set_up, tear_down),
         cmocka_unit_test_setup_teardown(wait_outlasts_every_earlier_state, set_up, tear_down),
         cmocka_unit_test_setup_teardown(wait_says_what_it_waited_for, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(wait_gives_up_on_another_hosts_volume, set_up, tear_down),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

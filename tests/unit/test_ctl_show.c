@@ -184,6 +184,45 @@ static void trouble_is_never_called_healthy_or_safe(void **state)
     assert_shown("Errors     4 so far");
 }
 
+#define SERVING(members) VOLUME("'serving':'remote','serving_reason':'healthy'," members)
+
+static void the_owner_is_shown(void **state)
+{
+    static const struct {
+        const char *answer;
+        const char *shown;
+        bool healthy;
+    } cases[] = {
+        {SERVING("'label':{'state':'owned','owner':'a','epoch':3},'reservation':{'state':'held'}"),
+         "  Owner      this host, epoch 3\n  Journal    empty\n  Reserved   held by this host\n",
+         true},
+        {SERVING("'label':{'state':'owned','journal_bytes':8192,'journal_capacity':1048576,"
+                 "'journal_writes':12,'journal_waits':2}"),
+         "Journal    8 KiB of 1 MiB; 12 writes so far; 2 found it full\n", true},
+        {SERVING("'label':null,'label_advice':'grow it','kernel_devices':[]"),
+         "Label      grow it\n", true},
+        {SERVING("'label':{'state':'lost','owner':'b','epoch':4,'reason':'detach it'}"),
+         "Owner      LOST to host \"b\", epoch 4\n             detach it\n", false},
+        {SERVING("'label':{'state':'damaged'}"), "the label is damaged", false},
+        {SERVING("'reservation':{'state':'foreign','holder':'1-2'}"), "another host, 1-2", false},
+        {SERVING("'kernel_devices':[{'device':'/dev/nvme0n1','held':true}]"),
+         "has the namespace as /dev/nvme0n1; nvpathd holds it", false},
+        {SERVING("'kernel_devices':[{'device':'/dev/nvme0n1','problem':'busy'}]"),
+         "NOT hold it: busy", false},
+        {VOLUME("'label':{'state':'released','owner_hostid':'1-2','epoch':4}"),
+         "none: released by host \"1-2\", epoch 4", false},
+        {VOLUME("'label':{'state':'foreign','owner':'this host\\u001b[2J\\n','epoch':4}"),
+         "Owner      host \"this host\\x1b[2J\\x0a\", epoch 4\n", false},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        render(i % 2 ? show_top : show_status, cases[i / 2].answer);
+        assert_shown(cases[i / 2].shown);
+        assert_int_equal(strstr(output, "healthy") != NULL, cases[i / 2].healthy);
+    }
+}
+
 static void a_rollback_has_its_time_and_cause(void **state)
 {
     (void)state;
@@ -332,6 +371,7 @@ int main(void)
         cmocka_unit_test(a_first_copy_shows_progress),
         cmocka_unit_test(danger_is_never_called_safe),
         cmocka_unit_test(trouble_is_never_called_healthy_or_safe),
+        cmocka_unit_test(the_owner_is_shown),
         cmocka_unit_test(a_rollback_has_its_time_and_cause),
         cmocka_unit_test(long_and_hostile_text_stays_in_its_place),
         cmocka_unit_test(json_is_valid_and_inert),
