@@ -187,6 +187,63 @@ static void the_kernel_initiator_is_found(void **state)
     expect("kernel-initiator", "fail", "/dev/nvme1n1");
 }
 
+static void daemon_says(const char *members)
+{
+    json_object_put(request.status);
+    request.status = json_tokener_parse(
+        phrase("{'pid':77,'hostnqn':'nqn.host','volumes':[{'name':'match','nqn':'" FAKE_NQN
+               "','nsid':2,'label':{'state':'lost'}},{'nqn':'" FAKE_NQN "','nsid':1,%s}]}",
+               members)
+            .text);
+    assert_non_null(request.status);
+}
+
+static uint64_t count_of(const char *result)
+{
+    json_object *answer = examine();
+    uint64_t count = get_number(get_member(answer, "summary"), result);
+
+    json_object_put(answer);
+    return count;
+}
+
+static void the_label_and_the_reservation(void **state)
+{
+    (void)state;
+    daemon_says("'ready':true"); /* an older one */
+
+    uint64_t passes = count_of("pass");
+
+    assert_int_equal(count_of("fail"), 0);
+    daemon_says("'ready':true,'label':null,'label_advice':'grow the namespace'");
+    expect("label", "warn", "grow the namespace");
+    assert_int_equal(count_of("fail"), 0);
+    daemon_says("'ready':true,'label':{'state':'owned','epoch':2},'reservation':{'state':'held'}");
+    expect("label", "pass", "this host, epoch 2");
+    assert_int_equal(count_of("pass"), passes + 2);
+    daemon_says("'ready':true,'label':{'state':'owned'},'reservation':{'state':'none'}");
+    expect("reservation", "warn", "other initiators");
+    daemon_says("'label':{'state':'foreign','owner':'b\\u001b'},'reservation':{'state':'foreign'}");
+    expect("label", "fail", "host \"b\\x1b\"");
+    expect("reservation", "fail", "takeover");
+    daemon_says("'state':'detached','label':{'state':'foreign'},'reservation':{'state':'foreign'}");
+    assert_int_equal(count_of("fail"), 0);
+    daemon_says("'label':{'state':'lost','reason':'detach it'}");
+    expect("label", "fail", "detach it");
+    daemon_says("'label':{'state':'damaged'}");
+    expect("label", "fail", "damaged");
+    daemon_says("'label':{'state':'unknown'}");
+    expect("label", "unknown", "no path");
+    configure(FIRST SECOND "label = no\nreservation = no\n");
+    daemon_says("'ready':true,'label':null");
+    expect("label", "pass", "as configured");
+    expect("reservation", "pass", "as configured");
+    daemon_says("'kernel_devices':[{'device':'/dev/nvme3n1','problem':'it is mounted'}]");
+    expect("kernel-initiator", "fail", "/dev/nvme3n1; nvpathd does NOT hold it: it is mounted");
+    assert_int_equal(count_of("fail"), 1);
+    json_object_put(request.status);
+}
+
 static void ports_and_gids(void **state)
 {
     (void)state;
@@ -377,6 +434,7 @@ int main(void)
         TEST(a_running_daemon_is_what_counts),
         TEST(an_unknown_volume_is_refused),
         TEST(the_kernel_initiator_is_found),
+        TEST(the_label_and_the_reservation),
         TEST(ports_and_gids),
         TEST(mtus),
         TEST(what_the_target_shows),

@@ -91,6 +91,10 @@ void check_link(const struct examination *exam, struct path_facts *path);
 void check_target(const struct examination *exam, const struct path_facts *path);
 /* After its paths. */
 void check_volume(const struct examination *exam, const struct volume_config *volume);
+/* Finds nothing unless a daemon has the volume. */
+void check_owner(const struct examination *exam, const struct volume_config *volume);
+/* The daemon's status of the same namespace, or NULL. */
+json_object *daemon_volume(const struct examination *exam, const struct volume_config *volume);
 /* After all volumes. */
 void check_adapters(struct examination *exam);
 /* Its part for an adapter that carries RoCE: DSCP, PFC and ECN. */

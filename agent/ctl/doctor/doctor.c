@@ -40,7 +40,8 @@ static void examine_daemon(const struct examination *exam)
              get_text(request->status, "version"), exam->daemon);
     else if (trouble->error == -ECONNREFUSED)
         find(exam, "daemon", RESULT_WARN,
-             "start it, or name its directory with --runtime-dir. The other checks do not need it",
+             "start it, or name its directory with --runtime-dir. Only the label and reservation "
+             "checks need it",
              "nvpathd is not running");
     else
         find_cause(exam, "daemon", trouble->error == -ETIMEDOUT ? RESULT_FAIL : RESULT_UNKNOWN,
@@ -202,6 +203,7 @@ static int examine_volume(struct examination *exam, const struct volume_config *
     }
     turn_to(exam, "volume", volume->name, NULL);
     check_volume(exam, volume);
+    check_owner(exam, volume);
     return 0;
 }
 

@@ -4,6 +4,8 @@
 #include <unistd.h>
 #include <uuid.h>
 
+#include "agent/base/fields.h"
+#include "agent/base/ownership.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/files.h"
 
@@ -104,9 +106,20 @@ static bool is_same_namespace(const char *disk, const struct volume_config *volu
 
 static void check_initiator(const struct examination *exam, const struct volume_config *volume)
 {
+    static const char remedy[] =
+        "writes through it bypass the mirror and the write fence. Unmount it, run `nvme "
+        "disconnect`, and take it out of /etc/nvme/discovery.conf and config.json";
+    json_object *status = daemon_volume(exam, volume);
+    size_t known = get_count(status, "kernel_devices");
     const char *device = NULL;
     glob_t disks;
 
+    /* Only the daemon can say whether it holds them. */
+    for (size_t i = 0; i < known; i++)
+        find(exam, "kernel-initiator", RESULT_FAIL, remedy, "the kernel has this namespace as %s",
+             kernel_device_phrase(get_item(status, "kernel_devices", i)).text);
+    if (known > 0)
+        return;
     list_paths(&disks, "%s/block/nvme*", exam->sysfs);
     for (size_t i = 0; i < disks.gl_pathc; i++) {
         const char *disk = disks.gl_pathv[i];
@@ -117,9 +130,7 @@ static void check_initiator(const struct examination *exam, const struct volume_
             device = basename(disk);
     }
     if (device)
-        find(exam, "kernel-initiator", RESULT_FAIL,
-             "writes through it bypass the mirror and the write fence. Unmount it, run `nvme "
-             "disconnect`, and take it out of /etc/nvme/discovery.conf and config.json",
+        find(exam, "kernel-initiator", RESULT_FAIL, remedy,
              "the kernel has this namespace as /dev/%s", device);
     else if (access(phrase("%s/block", exam->sysfs).text, F_OK) == 0)
         find(exam, "kernel-initiator", RESULT_PASS, NULL, "not attached to this namespace");
