@@ -306,3 +306,87 @@ tests:
     alert_rule_test:
       - eval_time: 20m
         alertname: NvpathCopyIncomplete
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_label_state{volume="a",state="lost"}', values: _ 1x30}
+      - {series: 'nvpath_label_state{volume="b",state="foreign"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvpathOwnershipLost
+      - eval_time: 1m
+        alertname: NvpathOwnershipLost
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: a, state: lost}
+            exp_annotations:
+              summary: "Another host has taken a over."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_label_state{volume="a",state="damaged"}', values: 1x30}
+      - {series: 'nvpath_label_state{volume="b",state="unknown"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvpathLabelUnreadable
+      - eval_time: 2m
+        alertname: NvpathLabelUnreadable
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a, state: damaged}
+            exp_annotations:
+              summary: "The label of a is damaged."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_volume_kernel_devices{volume="a"}', values: 1x30}
+      - {series: 'nvpath_volume_kernel_devices{volume="b"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvpathKernelAttached
+      - eval_time: 2m
+        alertname: NvpathKernelAttached
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a}
+            exp_annotations:
+              summary: "The kernel has attached the namespace of a too."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_journal_waits_total{volume="a"}', values: 0 0 0 4x30}
+      - {series: 'nvpath_journal_waits_total{volume="b"}', values: 9x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: NvpathJournalFull
+      - eval_time: 4m
+        alertname: NvpathJournalFull
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a}
+            exp_annotations:
+              summary: "Writes to a have waited for room in its journal."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  # A standby raises nothing, and does not silence the same volume on its owner.
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_volume_standby{instance="b",volume="v"}', values: 1x40}
+      - {series: 'nvpath_volume_state{instance="b",volume="v",state="waiting"}', values: 1x40}
+      - {series: 'nvpath_volume_serving{instance="b",volume="v",copy="none"}', values: 1x40}
+      - {series: 'nvpath_volume_usable_paths{instance="b",volume="v"}', values: 0x40}
+      - {series: 'nvpath_path_state{instance="b",volume="v",path="p",state="live"}', values: 0x40}
+      - {series: 'nvpath_label_state{instance="b",volume="v",state="lost"}', values: 1x40}
+      - {series: 'nvpath_mirror_reservation_conflict{instance="b",volume="v"}', values: 1x40}
+      - {series: 'nvpath_mirror_doubt_bytes{instance="b",volume="v"}', values: 512x40}
+      - {series: 'nvpath_mirror_in_sync{instance="b",volume="v"}', values: 0x40}
+      - {series: 'nvpath_copy_complete{instance="b",volume="v",copy="remote"}', values: 0x40}
+      - {series: 'nvpath_copy_complete{instance="b",volume="v",copy="local"}', values: 0x40}
+      - {series: 'nvpath_rollback_possible{instance="b",volume="v"}', values: 0x40}
+      - {series: 'nvpath_rollback_breach_seconds{instance="b",volume="v"}', values: 100x40}
+      - {series: 'nvpath_rollback_after_seconds{instance="b",volume="v"}', values: 180x40}
+      - {series: 'nvpath_volume_standby{instance="a",volume="v"}', values: 0x40}
+      - {series: 'nvpath_volume_serving{instance="a",volume="v",copy="none"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS)
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="NvpathNotServing",instance="a"}', value: 1}]

@@ -14,6 +14,7 @@ groups:
         expr: |
           nvpath_volume_serving{copy="none"} == 1
           unless ignoring (copy, state) nvpath_volume_state{state="detached"}
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -42,16 +43,51 @@ groups:
           description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
 
       - alert: NvpathReservationConflict
-        expr: nvpath_mirror_reservation_conflict == 1
+        expr: |
+          nvpath_mirror_reservation_conflict == 1
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         labels: {severity: critical}
         annotations:
           summary: "Another host has reserved the namespace of {{ $labels.volume }}."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathOwnershipLost
+        expr: |
+          nvpath_label_state{state="lost"} == 1
+          unless on (job, instance, volume) nvpath_volume_standby == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Another host has taken {{ $labels.volume }} over."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathLabelUnreadable
+        expr: nvpath_label_state{state=~"damaged|newer|missing"} == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The label of {{ $labels.volume }} is {{ $labels.state }}."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathKernelAttached
+        expr: nvpath_volume_kernel_devices > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The kernel has attached the namespace of {{ $labels.volume }} too."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathJournalFull
+        expr: increase(nvpath_journal_waits_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes to {{ $labels.volume }} have waited for room in its journal."
           description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
 
       - alert: NvpathComparisonStuck
         expr: |
           nvpath_mirror_doubt_bytes > 0 and changes(nvpath_mirror_doubt_bytes[5m]) == 0
           unless nvpath_mirror_copies_differ == 1 unless nvpath_volume_rolled_back == 1
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 25m
         labels: {severity: warning}
         annotations:
@@ -70,6 +106,7 @@ groups:
         expr: |
           nvpath_volume_usable_paths == 0
           unless ignoring (state) nvpath_volume_state{state="detached"}
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -77,7 +114,9 @@ groups:
           description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
 
       - alert: NvpathPathDown
-        expr: nvpath_path_state{state="live"} == 0
+        expr: |
+          nvpath_path_state{state="live"} == 0
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -101,10 +140,13 @@ groups:
 
       - alert: NvpathCopyIncomplete
         expr: |
-          nvpath_copy_complete{copy="remote"} == 0 unless ignoring (copy) nvpath_volume_rolled_back == 1
-          or
-          nvpath_copy_complete{copy="local"} == 0 unless ignoring (copy) max_over_time(nvpath_mirror_in_sync[5m]) == 1
-          unless ignoring (copy) (nvpath_mirror_in_doubt == 1 and min_over_time(nvpath_mirror_dirty_bytes[5m]) == 0)
+          (
+            nvpath_copy_complete{copy="remote"} == 0 unless ignoring (copy) nvpath_volume_rolled_back == 1
+            or
+            nvpath_copy_complete{copy="local"} == 0 unless ignoring (copy) max_over_time(nvpath_mirror_in_sync[5m]) == 1
+            unless ignoring (copy) (nvpath_mirror_in_doubt == 1 and min_over_time(nvpath_mirror_dirty_bytes[5m]) == 0)
+          )
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -116,6 +158,7 @@ groups:
           nvpath_rollback_breach_seconds > nvpath_rollback_after_seconds / 3
           unless nvpath_volume_rolled_back == 1
           unless ignoring (mode) nvpath_rollback_mode{mode="off"} == 1
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         labels: {severity: warning}
         annotations:
           summary: "The remote of {{ $labels.volume }} is over its latency limit."
@@ -133,6 +176,7 @@ groups:
           nvpath_rollback_possible == 0 and nvpath_mirror_in_sync
           unless nvpath_volume_rolled_back == 1
           unless ignoring (mode) nvpath_rollback_mode{mode="off"} == 1
+          unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -15,6 +15,7 @@
 
 #include "agent/monitor/metrics/http.h"
 #include "agent/monitor/metrics/metrics.h"
+#include "agent/monitor/metrics/series.h"
 #include "agent/monitor/metrics/window.h"
 #include "agent/runtime/log.h"
 #include "agent/runtime/runtime.h"
@@ -210,6 +211,65 @@ static void the_page_has_base_units_and_escaped_labels(void **state)
     assert_int_equal(occurrences("size_bytes") + occurrences("op=\"read\",percentile"), 0);
 }
 
+static void page_of_status(const char *text)
+{
+    json_object *status = json_tokener_parse(text);
+    struct page page = {0};
+
+    assert_non_null(status);
+    series_of_volume_status(&page, "v", status);
+
+    struct evbuffer *taken = page_take(&page);
+
+    reply[evbuffer_remove(taken, reply, sizeof(reply) - 1)] = '\0';
+    evbuffer_free(taken);
+    json_object_put(status);
+}
+
+static void the_owner_and_the_journal_have_series(void **state)
+{
+    (void)state;
+    page_of_status("{'ready':true,'label':{'state':'owned','epoch':3,'journal_bytes':512,"
+                   "'journal_capacity':4096,'journal_writes':7,'journal_waits':2},"
+                   "'reservation':{'state':'held'},'kernel_devices':[{}]}");
+    expect_once("nvpath_volume_labelled{v} 1\n");
+    expect_once("nvpath_label_owned{v} 1\n");
+    expect_once("nvpath_label_epoch{v} 3\n");
+    expect_once("nvpath_journal_bytes{v} 512\n");
+    expect_once("nvpath_journal_capacity_bytes{v} 4096\n");
+    expect_once("nvpath_journal_writes_total{v} 7\n");
+    expect_once("nvpath_journal_waits_total{v} 2\n");
+    expect_once("nvpath_volume_reservation_held{v} 1\n");
+    expect_once("nvpath_volume_kernel_devices{v} 1\n");
+    page_of_status("{'ready':true,'label':null}");
+    expect_once("nvpath_volume_labelled{v} 0\n");
+    assert_int_equal(occurrences("nvpath_label_") + occurrences("nvpath_journal_"), 0);
+    page_of_status("{'label':{'state':'unknown','epoch':0}}");
+    assert_int_equal(occurrences("labelled") + occurrences("epoch"), 0);
+    page_of_status("{'label':{'state':'damaged','epoch':0}}");
+    expect_once("nvpath_label_state{v,state=\"damaged\"} 1\n");
+    expect_once("nvpath_label_owned{v} 0\n");
+    assert_int_equal(occurrences("epoch"), 0);
+}
+
+static void only_a_manual_volume_stands_by(void **state)
+{
+    static const char *const cases[][2] = {
+        {"{'start':'manual','state':'detached'}", "standby{v} 1"},
+        {"{'start':'manual','state':'waiting','label':{'state':'foreign'}}", "standby{v} 1"},
+        {"{'start':'manual','state':'waiting','reservation':{'state':'foreign'}}", "standby{v} 1"},
+        {"{'start':'manual','state':'waiting','label':{'state':'damaged'}}", "standby{v} 0"},
+        {"{'start':'manual','ready':true,'reservation':{'state':'foreign'}}", "standby{v} 0"},
+        {"{'start':'auto','state':'waiting','label':{'state':'foreign'}}", "standby{v} 0"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        page_of_status(cases[i][0]);
+        expect_once(cases[i][1]);
+    }
+}
+
 static void a_page_takes_one_volume_a_turn_and_is_shared(void **state)
 {
     int first = dial(GET);
@@ -377,6 +437,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CASE(the_page_has_base_units_and_escaped_labels),
+        cmocka_unit_test(the_owner_and_the_journal_have_series),
+        cmocka_unit_test(only_a_manual_volume_stands_by),
         CASE(a_page_takes_one_volume_a_turn_and_is_shared),
         CASE(bad_requests_are_refused),
         CASE(too_many_clients_cannot_keep_a_scrape_out),

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/ownership.h"
 #include "agent/base/phrase.h"
 #include "agent/monitor/metrics/series.h"
 #include "policy/traffic.h"
@@ -72,6 +73,17 @@ static const struct choice volume_choices[] = {
      {"auto", "observe", "off"}},
 };
 
+static const struct number label_numbers[] = {
+    {"/journal_bytes", {"nvpath_journal_bytes", "Bytes that the journal holds now."}},
+    {"/journal_capacity", {"nvpath_journal_capacity_bytes", "Bytes that the journal can hold."}},
+    {"/journal_writes", {"nvpath_journal_writes_total", "Writes that went by way of the journal."}},
+    {"/journal_waits", {"nvpath_journal_waits_total", "Writes that found the journal full."}},
+};
+
+static const struct choice label_choices[] = {
+    {"/state", {"nvpath_label_state", "What the label says of its owner."}, "state", {NULL}},
+};
+
 static const struct number class_numbers[] = {
     {"/baseline_ns", {"nvpath_rollback_baseline_seconds", "The remote's baseline p99."}},
     {"/limit_ns", {"nvpath_rollback_limit_seconds", "The baseline plus the threshold."}},
@@ -116,6 +128,15 @@ static const struct family complete = {"nvpath_copy_complete",
                                        "Whether a copy holds every acknowledged write."};
 static const struct family demotions = {"nvpath_copy_demotions_total",
                                         "Times that a copy stopped being complete."};
+static const struct family labelled = {"nvpath_volume_labelled", "Whether the volume has a label."};
+static const struct family owned = {"nvpath_label_owned", "Whether this host owns the volume."};
+static const struct family epoch = {"nvpath_label_epoch", "The owner's epoch."};
+static const struct family standby = {
+    "nvpath_volume_standby", "Whether a volume with start = manual is detached or another host's."};
+static const struct family reservation_held = {
+    "nvpath_volume_reservation_held", "Whether this host holds a reservation on the namespace."};
+static const struct family kernel_devices = {
+    "nvpath_volume_kernel_devices", "Devices that this host's kernel has for the same namespace."};
 static const struct family path_info = {"nvpath_path_info", "Where the path leads."};
 
 static void add_numbers(struct page *page, const char *labels, json_object *object,
@@ -166,6 +187,31 @@ static void add_copy(struct page *page, const char *labels, json_object *mirror,
         page_count(page, &demotions, of_copy.text, count);
 }
 
+static void add_owner(struct page *page, const char *labels, json_object *status)
+{
+    json_object *label = get_member(status, "label");
+
+    page_count(page, &standby, labels, is_standby(status));
+    page_count(page, &reservation_held, labels,
+               member_is(get_member(status, "reservation"), "state", "held"));
+    page_count(page, &kernel_devices, labels, get_count(status, "kernel_devices"));
+    if (!label) {
+        /* Otherwise the namespace may not have been read yet. */
+        if (get_flag(status, "ready") || get_member(status, "label_advice"))
+            page_count(page, &labelled, labels, 0);
+        return;
+    }
+    add_choices(page, labels, label, label_choices, ARRAY_SIZE(label_choices));
+    if (member_is(label, "state", "unknown"))
+        return;
+    page_count(page, &labelled, labels, !member_is(label, "state", "missing"));
+    page_count(page, &owned, labels, member_is(label, "state", "owned"));
+    if (label_has_failed(label) && !member_is(label, "state", "lost"))
+        return;
+    page_count(page, &epoch, labels, get_number(label, "epoch"));
+    add_numbers(page, labels, label, label_numbers, ARRAY_SIZE(label_numbers));
+}
+
 void series_of_volume_status(struct page *page, const char *labels, json_object *status)
 {
     json_object *mirror = get_member(status, "mirror");
@@ -175,6 +221,7 @@ void series_of_volume_status(struct page *page, const char *labels, json_object 
 
     add_numbers(page, labels, status, volume_numbers, ARRAY_SIZE(volume_numbers));
     add_choices(page, labels, status, volume_choices, ARRAY_SIZE(volume_choices));
+    add_owner(page, labels, status);
     for (enum io_class kind = 0; kind < IO_CLASSES; kind++) {
         struct labels of_class =
             labels_and(labels, "op", io_class_is_write(kind) ? "write" : "read");
