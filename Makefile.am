@@ -68,6 +68,7 @@ include agent/state/local.am
 include agent/ublk/local.am
 include agent/udev/local.am
 include units/local.am
+include contrib/ocf/local.am
 include docs/local.am
 include tests/sim/local.am
 include tests/threads/local.am

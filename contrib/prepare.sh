@@ -7,7 +7,7 @@ BUILD_PACKAGES=(gcc make autoconf automake pkgconf libc6-dev libibverbs-dev libr
   uuid-dev libnvme-dev libudev-dev libmnl-dev libcmocka-dev)
 GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers
   e2fsprogs procps fio gojq jq nvme-cli dmsetup curl tcpdump udev systemd fdisk mdadm xfsprogs
-  btrfs-progs lvm2 cryptsetup-bin)
+  btrfs-progs lvm2 cryptsetup-bin libxml2-utils)
 # shellcheck disable=SC2034 # for tests/run and .ci/run
 TEST_PACKAGES=(tmux mandoc clang libclang-rt-dev)
 
