@@ -5,7 +5,8 @@ sbin_PROGRAMS =
 noinst_PROGRAMS =
 EXTRA_PROGRAMS =
 EXTRA_DIST = CHANGELOG.md README.md .clang-format .clang-tidy .shellcheckrc agent/config/nvpath.conf contrib docs \
-	tests/coverage tests/run tests/heap_host.h tests/latencies.h tests/tally.sh tests/unit/remove_tree.h
+	tests/background.sh tests/coverage tests/run tests/heap_host.h tests/latencies.h tests/tally.sh \
+	tests/unit/remove_tree.h
 TESTS =
 
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DSYSCONFDIR='"$(sysconfdir)"' $(DEPS_CFLAGS) \

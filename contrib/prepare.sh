@@ -13,7 +13,7 @@ TEST_PACKAGES=(tmux mandoc clang libclang-rt-dev)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]; }
 
-# guest-run unpacks a kernel package on first use, which takes current package lists.
+# fetch-kernel unpacks a kernel package on first use, which takes current package lists.
 has_guest_kernel() { [[ -d ${XDG_CACHE_HOME:-$HOME/.cache}/nvpath/guest-kernel ]]; }
 
 # install_packages [PACKAGE]...: those, and the ones that the build and the guest need.
@@ -50,3 +50,6 @@ build() {
   if (($#)) || [[ ! -f build/Makefile ]]; then (cd build && ../configure --quiet "$@") || return; fi
   make -s -C build -j"$(nproc)" >/dev/null
 }
+
+# make_value EXPRESSION: prints what build/Makefile makes of it.
+make_value() { make -s -C build --eval "print-value: ; \$(info $1)" print-value; }
