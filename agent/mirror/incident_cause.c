@@ -88,7 +88,7 @@ struct phrase incident_explain(const struct incident_cause *cause, bool failed)
 {
     static const char *const words[] = {
         [OBSTACLE_RESERVATION] =
-            "reservation conflict: another host holds a reservation on the namespace",
+            "reservation conflict: another host has reserved the namespace, or taken it over",
         [OBSTACLE_ORDER] =
             "held behind an earlier write to the same blocks, or the end of a resync",
         [OBSTACLE_ZEROING] = "held behind an earlier large zeroing",

@@ -3,9 +3,9 @@
  * the workers. Whoever can still touch a buffer holds a reference. A pool and its buffers belong
  * to one worker, so nothing here locks.
  *
- * A pool cannot run dry. Each request owns one buffer, and background I/O a few. Any other
- * reference is an attempt's, which first takes one of its copy's credits, and each credit is backed
- * by a buffer.
+ * A pool cannot run dry. Each request owns one buffer, and background and label I/O a few. Any
+ * other reference is an attempt's, which first takes one of its copy's credits, and each credit is
+ * backed by a buffer.
  */
 #pragma once
 
@@ -44,6 +44,7 @@ struct buffer_arena {
 };
 
 #define BACKGROUND_BUFFERS 12
+#define LABEL_BUFFERS 8
 /* Beyond one for each request: for early retries, probes and background I/O. */
 #define SPARE_CREDITS 16
 
@@ -54,7 +55,7 @@ static inline unsigned credits_for(unsigned depth)
 
 static inline unsigned buffers_per_worker(unsigned depth, unsigned credits)
 {
-    return depth + BACKGROUND_BUFFERS + 2 * credits;
+    return depth + BACKGROUND_BUFFERS + LABEL_BUFFERS + 2 * credits;
 }
 
 int buffer_arena_create(const struct loops *loops, unsigned depth, unsigned credits,

@@ -10,6 +10,8 @@ enum io_op {
     IO_FLUSH,
     IO_DISCARD,
     IO_ZERO,
+    IO_COMMAND, /* only for a namespace: the NVMe I/O command in `command`, which changes no block
+                 */
 };
 
 enum io_flag {
@@ -18,6 +20,10 @@ enum io_flag {
     IO_BACKGROUND = 1 << 2, /* the agent's own, not the application's */
     /* A read gives -EAGAIN until a flush has settled what a failed change left cached. */
     IO_SETTLED = 1 << 3,
+    /* The rest are a namespace's own. */
+    IO_UNFENCED = 1 << 4,    /* it passes every fence */
+    IO_UNLEASED = 1 << 5,    /* it finds out or settles who owns the namespace, so needs no lease */
+    IO_INTERCEPTED = 1 << 6, /* the label has it, and the paths do not */
 };
 
 static inline bool io_changes_data(enum io_op op)
@@ -41,12 +47,15 @@ enum reason_kind {
     REASON_STATUS,
     REASON_DAMAGED,
     REASON_CACHE_LOST,
+    REASON_NOT_OWNER,
     /* What an I/O waits for, or was waiting for when it timed out or was cancelled. */
     REASON_NO_PATH,
     REASON_FENCED,
     REASON_UNANSWERED,
     REASON_RETRY_DELAY,
     REASON_QUEUE_FULL,
+    REASON_LABEL_UNREAD,
+    REASON_JOURNAL,
     REASON_KINDS,
 };
 
@@ -56,13 +65,21 @@ struct io_reason {
     uint16_t status; /* the copy's own code, with REASON_STATUS and REASON_RETRY_DELAY; else 0 */
 };
 
+/* As in NVMe, the opcode's low bits say which way the data goes. */
+struct io_command {
+    uint8_t opcode;
+    uint32_t cdw10;
+    uint32_t cdw11;
+};
+
 struct copy_io {
     enum io_op op;
     unsigned flags;
     uint64_t offset;
     uint32_t length;
+    struct io_command command;
     /*
-     * Reads, writes and discards: where the caller keeps its buffer. A read that succeeds may put
+     * All but flushes and zeroes: where the caller keeps its buffer. A read that succeeds may put
      * another there, just before `done`. Abandoned attempts keep references of their own.
      */
     struct buffer **buffer;
@@ -75,7 +92,7 @@ struct copy_io {
     const char *postponed;
     /*
      * Runs once, on the submitting worker, and never from inside submit() or cancel(). -EBADE is a
-     * reservation conflict.
+     * reservation conflict, or another owner in the label.
      */
     void (*done)(struct copy_io *io, int error);
     struct io_reason reason; /* set when `done` gets an error */
@@ -85,6 +102,11 @@ struct copy_io {
     void *state;
     uint64_t scratch[6];
 };
+
+static inline bool io_fills_buffer(const struct copy_io *io)
+{
+    return io->op == IO_READ || (io->op == IO_COMMAND && (io->command.opcode & 2));
+}
 
 struct copy;
 

@@ -29,6 +29,14 @@ static inline struct extent extent_hull(struct extent a, struct extent b)
     return (struct extent){offset, max_u64(extent_end(a), extent_end(b)) - offset};
 }
 
+/* For two that overlap. */
+static inline struct extent extent_common(struct extent a, struct extent b)
+{
+    uint64_t offset = max_u64(a.offset, b.offset);
+
+    return (struct extent){offset, min_u64(extent_end(a), extent_end(b)) - offset};
+}
+
 /* For one that was read from a file. An empty one fits anywhere. */
 static inline bool extent_fits(struct extent extent, uint64_t size)
 {

@@ -61,12 +61,8 @@ void channel_admit_starved(struct channel *channel)
     }
 }
 
-static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
+static void start(struct channel *channel, struct copy_io *io, uint64_t now)
 {
-    struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
-    uint64_t now = io->submitted;
-
-    channel->last_request = now;
     io->answered = now;
     if (channel->stopped) {
         channel_answer(channel, io, -ESHUTDOWN, (struct io_reason){.kind = REASON_NO_PATH});
@@ -77,6 +73,26 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
     } else {
         operation_start(list_pop_item(struct operation, &channel->unused), io, now);
     }
+}
+
+void remote_submit(struct remote *remote, unsigned worker, struct copy_io *io)
+{
+    struct channel *channel = &remote->channels[worker];
+
+    start(channel, io, loop_now(channel->loop));
+}
+
+static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
+{
+    struct remote *remote = container_of(copy, struct remote, copy);
+    struct channel *channel = &remote->channels[worker];
+
+    channel->last_request = io->submitted;
+    /* In this order: a fence that the layer's own write leaves stands before the layer lets go. */
+    if (unlikely(remote->intercepted || fence_stands(&remote->fence, true)) && remote->layer &&
+        remote->layer->take(remote->layer, worker, io))
+        return;
+    start(channel, io, io->submitted);
 }
 
 static struct io_reason explain_starved(const struct channel *channel)
@@ -99,6 +115,10 @@ static void cancel(struct copy *copy, unsigned worker, struct copy_io *io)
 {
     struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
 
+    if (io->flags & IO_INTERCEPTED) {
+        channel->remote->layer->cancel(channel->remote->layer, worker, io);
+        return;
+    }
     give_up(channel, io, -ECANCELED);
     channel_request_review(channel);
 }
@@ -107,6 +127,8 @@ static struct io_reason explain(struct copy *copy, unsigned worker, const struct
 {
     struct channel *channel = &container_of(copy, struct remote, copy)->channels[worker];
 
+    if (io->flags & IO_INTERCEPTED)
+        return channel->remote->layer->explain(channel->remote->layer, worker, io);
     if (io->state == channel)
         return explain_starved(channel);
     return io->state ? operation_explain(io->state, loop_now(channel->loop)) : io->reason;

@@ -37,6 +37,20 @@ static void prepare_transfer(struct attempt *attempt, const struct path *path, b
     attempt->changes_data = write;
 }
 
+static void prepare_other(struct attempt *attempt, const struct path *path)
+{
+    const struct copy_io *io = attempt->operation->io;
+
+    attempt->command.sqe = (struct sqe){
+        .opcode = io->command.opcode,
+        .nsid = htole32(path->remote->params.nsid),
+        .cdw10 = htole32(io->command.cdw10),
+        .cdw11 = htole32(io->command.cdw11),
+    };
+    command_set_data(attempt, io_fills_buffer(io) ? DATA_FROM_TARGET : DATA_TO_TARGET, io->length);
+    attempt->changes_data = false;
+}
+
 void command_prepare(struct attempt *attempt, const struct path *path, enum io_op op,
                      unsigned flags, struct extent extent)
 {
@@ -46,6 +60,8 @@ void command_prepare(struct attempt *attempt, const struct path *path, enum io_o
         attempt->command = (struct command){
             .sqe = {.opcode = nvme_cmd_flush, .nsid = htole32(path->remote->params.nsid)}};
         attempt->changes_data = false;
+    } else if (op == IO_COMMAND) {
+        prepare_other(attempt, path);
     } else {
         attempt->reached = 0;
         zeroing_prepare(attempt, path);

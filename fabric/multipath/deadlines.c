@@ -29,7 +29,10 @@ static uint64_t review_waiting(struct operation *operation, uint64_t now)
     struct channel *channel = operation->channel;
     uint64_t due = NEVER;
 
-    operation_dispatch(operation, now);
+    if (channel->remote->revoked && !(operation->flags & IO_UNLEASED))
+        operation_finish(operation, -EBADE);
+    else
+        operation_dispatch(operation, now);
     if (!operation->io || operation->flying > 0)
         return NEVER;
     if (channel->pathless_since)

@@ -13,7 +13,7 @@
 #include "fabric/base/speed.h"
 #include "fabric/multipath/connect_limiter.h"
 #include "fabric/multipath/fence.h"
-#include "fabric/multipath/remote.h"
+#include "fabric/multipath/layer.h"
 #include "fabric/nvme/controller_group.h"
 #include "policy/histogram.h"
 #include "policy/io_class.h"
@@ -198,6 +198,7 @@ struct path {
     struct connect_slot turn;
     uint64_t connect_started;
     uint64_t times_live;
+    uint64_t connect_number; /* among the remote's, once live */
     struct flap_record flaps;
     uint64_t held_until;
     uint64_t degraded_since; /* 0 while every route is good */
@@ -250,6 +251,11 @@ struct remote {
     struct remote_params params;
     struct channel *channels;
     struct fence fence;
+    struct remote_layer *layer;
+    atomic_bool intercepted;
+    atomic_bool revoked;
+    _Atomic uint64_t lease_end;
+    _Atomic uint64_t unleased_paths; /* their slots */
 
     _Atomic uint64_t no_path_timeout;
     _Atomic uint64_t io_timeout;
@@ -268,6 +274,8 @@ struct remote {
     bool has_disk;
     bool is_bound;
     uint64_t created;
+    uint64_t inherited_end; /* if that is known to come before the hold's */
+    uint64_t connects;
     uint64_t failovers;
     uint64_t past_commands;
     uint64_t past_early_retries;
@@ -301,6 +309,16 @@ static inline bool needs_flush_after(const struct path *path, const struct opera
     return !fua_will_do && path->volatile_cache && writes_through(path, operation->flags);
 }
 
+/* The paths on which it may not be sent now. */
+static inline uint64_t paths_without_lease(const struct operation *operation, uint64_t now)
+{
+    const struct remote *remote = operation->channel->remote;
+
+    if (!io_changes_data(operation->op) || (operation->flags & IO_UNLEASED))
+        return 0;
+    return now < remote->lease_end ? remote->unleased_paths : UINT64_MAX;
+}
+
 static inline bool ledger_owes(const struct cache_ledger *ledger)
 {
     return ledger->written > ledger->flushed;
@@ -320,6 +338,7 @@ void remote_note_hold(struct remote *remote, uint64_t hold);
 
 /* path.c */
 void path_stop(struct path *path);
+void path_drop(struct path *path, enum failure_kind kind, const struct cause *cause);
 void path_refuse(struct path *path, const struct cause *cause);
 void path_review_departure(struct path *path);
 void path_free(struct path *path);

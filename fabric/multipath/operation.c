@@ -4,6 +4,8 @@
 #include "fabric/multipath/internal.h"
 
 #define ERRORS_MAX 5
+/* Nobody waits for a routine look at the owner, so a slow one is not held against the path. */
+#define UNLEASED_LATE_LEAST (100 * MSEC)
 #define NO_REASON ((struct io_reason){0})
 
 static bool noted_in_fence_file(const struct operation *operation)
@@ -71,11 +73,15 @@ struct io_reason operation_explain(const struct operation *operation, uint64_t n
 {
     if (operation->flying > 0)
         return (struct io_reason){.kind = REASON_UNANSWERED};
+    if (operation->channel->remote->revoked)
+        return (struct io_reason){.kind = REASON_NOT_OWNER};
     /* Before the fence, whose end would not help. */
     if (!route_exists(operation->channel, 0, now))
         return (struct io_reason){.kind = REASON_NO_PATH};
     if (!operation->admitted)
         return (struct io_reason){.kind = REASON_FENCED};
+    if (!route_exists(operation->channel, paths_without_lease(operation, now), now))
+        return (struct io_reason){.kind = REASON_LABEL_UNREAD};
     if (now < operation->not_before)
         return (struct io_reason){REASON_RETRY_DELAY, operation->busy_status};
     return (struct io_reason){.kind = REASON_QUEUE_FULL};
@@ -111,12 +117,15 @@ static struct attempt *send_attempt(struct operation *operation, struct route *r
     attempt->operation = operation;
     if (io_has_buffer(operation->op)) {
         channel->credits--;
-        attempt->buffer = buffer_for_attempt(*operation->io->buffer, operation->op == IO_READ);
+        attempt->buffer =
+            buffer_for_attempt(*operation->io->buffer, io_fills_buffer(operation->io));
     }
+    if (unlikely(operation->flags & IO_UNLEASED))
+        limit = max_u64(limit, UNLEASED_LATE_LEAST);
     operation->flying++;
     operation->late_at = now + limit;
     list_move(&channel->flying, &operation->link);
-    counter_add(&route->commands, 1);
+    counter_add(operation->flags & IO_UNLEASED ? &route->probes : &route->commands, 1);
     command_prepare(attempt, route->path, operation->op, operation->flags, operation->fence.extent);
     route_send(route, attempt, limit, now);
     return attempt;
@@ -147,6 +156,16 @@ static struct route *choose_route(const struct operation *operation, uint64_t no
         return route;
     route = route_choose(channel, tried & ~operation->next_path, RANK_UNUSABLE, now);
     return route ? route : route_choose(channel, 0, RANK_UNUSABLE, now);
+}
+
+static struct route *choose_leased_route(const struct operation *operation, uint64_t now)
+{
+    struct route *route = choose_route(operation, now);
+    uint64_t unleased = paths_without_lease(operation, now);
+
+    if (route && unlikely(unleased & path_bit(route->path)))
+        return route_choose(operation->channel, unleased | operation->busy_paths, RANK_SILENT, now);
+    return route;
 }
 
 static void finish_flush(struct operation *operation, uint64_t now)
@@ -221,7 +240,8 @@ static bool pass_fence(struct operation *operation)
 
     if (operation->admitted)
         return true;
-    if (fence_stands(fence, write) && fence_blocks(fence, extent.offset, extent.length, write)) {
+    if (fence_stands(fence, write) && !(operation->flags & IO_UNFENCED) &&
+        fence_blocks(fence, extent.offset, extent.length, write)) {
         operation->io->postponed = "its blocks are fenced";
         return false;
     }
@@ -247,7 +267,7 @@ void operation_dispatch(struct operation *operation, uint64_t now)
             finish_at(operation, -EAGAIN, NO_REASON, now);
             return;
         }
-        route = choose_route(operation, now);
+        route = choose_leased_route(operation, now);
     }
     if (route && operation->op == IO_DISCARD && !route->path->max_discard)
         finish_at(operation, 0, NO_REASON, now); /* it is only a hint */
@@ -269,7 +289,7 @@ void operation_start(struct operation *operation, struct copy_io *io, uint64_t n
         has_data ? io_class_of(io->op == IO_WRITE, io->length) : DATALESS_CLASS;
     operation->fence.extent = (struct extent){io->offset, io->length};
     operation->started = now;
-    operation->admitted = io->op == IO_FLUSH;
+    operation->admitted = io->op == IO_FLUSH || io->op == IO_COMMAND;
     operation_dispatch(operation, now);
 }
 
@@ -297,7 +317,7 @@ void operation_retry_early(struct operation *operation, uint64_t now)
             taken |= path_bit(late->path);
         }
     }
-    other = route_choose(channel, taken, RANK_SILENT, now);
+    other = route_choose(channel, taken | paths_without_lease(operation, now), RANK_SILENT, now);
     if (!late || !other)
         return;
     retry_budget_spend(&channel->budget);
@@ -332,8 +352,10 @@ static void succeed(struct attempt *attempt, struct route *route, uint64_t now)
     struct channel *channel = operation->channel;
 
     retry_budget_earn(&channel->budget);
-    atomic_store_explicit(&channel->overdue_since, 0, memory_order_relaxed);
-    lateness_observe(&channel->lateness[operation->latency_class], now - attempt->sent);
+    if (!(operation->flags & IO_UNLEASED)) {
+        atomic_store_explicit(&channel->overdue_since, 0, memory_order_relaxed);
+        lateness_observe(&channel->lateness[operation->latency_class], now - attempt->sent);
+    }
     if (operation->op == IO_FLUSH)
         flush_answered(attempt, route, now);
     else
@@ -447,7 +469,7 @@ void operation_attempt_done(struct attempt *attempt, struct route *route, uint64
     operation->flying--;
     account_attempt(attempt, route, now);
     /* The winner of a read hands its buffer to the request. */
-    if (operation->io && operation->op == IO_READ && command_succeeded(&attempt->command))
+    if (operation->io && io_fills_buffer(operation->io) && command_succeeded(&attempt->command))
         buffer_replace(operation->io->buffer, buffer_ref(attempt->buffer));
     channel_return_credit(channel, attempt);
     if (!operation->io) {

@@ -115,7 +115,7 @@ static void disconnect(struct path *path, bool graceful)
     controller_group_stop(path->controllers, graceful);
 }
 
-static void drop(struct path *path, enum failure_kind kind, const struct cause *cause)
+void path_drop(struct path *path, enum failure_kind kind, const struct cause *cause)
 {
     if (!path_is_connected(path))
         return;
@@ -125,7 +125,7 @@ static void drop(struct path *path, enum failure_kind kind, const struct cause *
 
 void path_refuse(struct path *path, const struct cause *cause)
 {
-    drop(path, FAILURE_IDENTITY, cause);
+    path_drop(path, FAILURE_IDENTITY, cause);
 }
 
 static void start_reset(struct path *path, int error, const char *why)
@@ -167,7 +167,7 @@ static void on_updated(void *context, const struct controller_info *info)
         return;
     if (subsystem_check(path, info, &cause) < 0) {
         /* Short of proof, the other path may be one that is about to fail: so retry soon. */
-        drop(path, path->id_clash.proven ? FAILURE_IDENTITY : FAILURE_NETWORK, &cause);
+        path_drop(path, path->id_clash.proven ? FAILURE_IDENTITY : FAILURE_NETWORK, &cause);
         return;
     }
     if (!path->informed) {
@@ -222,6 +222,7 @@ static void go_live(struct task *task)
     path->tried = true;
     path->connects = 0;
     path->times_live++;
+    path->connect_number = ++path->remote->connects;
     path->held_until =
         loop_now(control) + flap_hold_down(&path->flaps, HOLD_DOWN_FIRST, HOLD_DOWN_MOST);
     cache_question_others(path);
@@ -235,7 +236,7 @@ static void on_failed(void *context, enum failure_kind kind, const struct cause 
     /* What was already known to be wrong explains the silence better. */
     bool known = path->departure == DEPARTURE_RESET && kind == FAILURE_NETWORK;
 
-    drop(path, kind, known ? &path->reset_cause : cause);
+    path_drop(path, kind, known ? &path->reset_cause : cause);
 }
 
 static void start_holds(struct each_worker *call, unsigned worker)
@@ -307,6 +308,8 @@ static void start_connecting(struct path *path)
     path->cache.flushed = path->cache.written;
     path->closing = false;
     path->refuses_zeroes = false;
+    if (path->remote->lease_end != NEVER)
+        path->remote->unleased_paths |= path_bit(path);
     path->connect_started = loop_now(control_of(path));
     set_state(path, PATH_CONNECTING);
     if (controller_group_start(&params, &path->controllers) < 0) {
@@ -373,7 +376,7 @@ void path_review_departure(struct path *path)
     if (path->departure == DEPARTURE_REMOVAL)
         disconnect(path, true);
     else
-        drop(path, FAILURE_NETWORK, &path->reset_cause);
+        path_drop(path, FAILURE_NETWORK, &path->reset_cause);
 }
 
 void path_stop(struct path *path)

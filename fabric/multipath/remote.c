@@ -141,7 +141,7 @@ void remote_note_hold(struct remote *remote, uint64_t hold)
     set_timeout(remote);
     if (remote->fence.inherited_count > 0 && remote->state == REMOTE_RUNNING)
         loop_timer_set(control_of(remote), &remote->inherited_timer,
-                       remote->created + remote->hold);
+                       min_u64(remote->created + remote->hold, remote->inherited_end));
 }
 
 static void release_inherited(struct timer *timer)
@@ -203,6 +203,8 @@ static void review(struct task *task)
         return;
     remote_review_paths(remote);
     zeroing_review(remote);
+    if (remote->state == REMOTE_RUNNING && remote->layer)
+        remote->layer->changed(remote->layer);
     if (remote->state == REMOTE_RUNNING && remote->copy.user)
         report_news(remote);
     if (reap_paths(remote) && remote->state == REMOTE_STOPPING_PATHS) {
@@ -285,6 +287,8 @@ int remote_create(const struct remote_params *params, struct remote **ret_remote
         .ops = &remote_copy_ops, .networked = true, .volatile_cache = params->write_back};
     remote->params = *params;
     remote->created = loop_now(control_of(remote));
+    remote->inherited_end = NEVER;
+    remote->lease_end = NEVER;
     /* An earlier process may have left writes in the target's cache. */
     remote->cache.written = 1;
     apply_settings(remote, &params->settings);

@@ -142,7 +142,7 @@ static void route_attempt_done(struct command *command)
     bool succeeded = command_succeeded(command);
     bool path_worked =
         succeeded || (command->outcome == COMMAND_ANSWERED && !command_blames_path(command));
-    bool small_read = command->direction == DATA_FROM_TARGET && command->length <= SMALL_IO_MAX;
+    bool small_read = command->sqe.opcode == nvme_cmd_read && command->length <= SMALL_IO_MAX;
 
     list_remove(&attempt->link);
     attempt->route = NULL;

@@ -90,7 +90,7 @@ bool zeroing_continue(struct attempt *attempt, struct route *route, uint64_t now
         return false;
     }
     if (!route->queue || !queue_has_room(route->queue) || queue_has_failed(route->queue) ||
-        path->leaving) {
+        path->leaving || (paths_without_lease(operation, now) & path_bit(path))) {
         command->outcome = COMMAND_LOST;
         attempt->changes_data = false; /* all that it sent was answered */
         return false;

@@ -52,6 +52,7 @@ struct controller_info {
     bool read_only;
     bool takes_deallocate; /* in Write Zeroes */
     bool zeroes_cheaply;   /* by deallocating, so that it is no harm in place of a discard */
+    bool reservable;       /* with a write-exclusive reservation */
     bool shareable;        /* it may be attached to several controllers at once */
 };
 

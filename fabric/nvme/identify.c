@@ -69,6 +69,7 @@ void identify_controller(const void *data, uint64_t capabilities,
         .volatile_cache = id.vwc & NVME_CTRL_VWC_PRESENT,
         .can_zero = le16toh(id.oncs) & NVME_CTRL_ONCS_WRITE_ZEROES,
         .can_discard = le16toh(id.oncs) & NVME_CTRL_ONCS_DSM,
+        .can_reserve = le16toh(id.oncs) & NVME_CTRL_ONCS_RESERVATIONS,
         /* Not MDTS, which binds only commands that move data and differs between transports. */
         .max_zero = RANGE_MAX,
         .max_discard_blocks = UINT32_MAX,
@@ -191,6 +192,7 @@ int identify_namespace(const void *data, struct identified_namespace *ret_namesp
         namespace.size = le64toh(id.nsze) * namespace.block_size;
         namespace.read_only = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
         namespace.shareable = id.nmic & NVME_NS_NMIC_SHARED;
+        namespace.reservable = id.rescap & NVME_NS_RESCAP_WE;
         namespace.takes_deallocate = (id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES) &&
                                      (id.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S;
         memcpy(namespace.id.nguid, id.nguid, sizeof(id.nguid));
@@ -276,6 +278,7 @@ void identify_describe(const struct identified_controller *controller,
     info->block_size = namespace->block_size;
     info->read_only = namespace->read_only;
     info->shareable = namespace->shareable && controller->has_siblings;
+    info->reservable = namespace->reservable && controller->can_reserve;
     info->takes_deallocate = namespace->takes_deallocate;
     /* Linux leaves that to its backend, and most versions do not announce it. */
     info->zeroes_cheaply =

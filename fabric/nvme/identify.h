@@ -24,6 +24,7 @@ struct identified_controller {
     bool volatile_cache;
     bool can_zero;
     bool can_discard;
+    bool can_reserve;            /* Linux says so whatever the namespace does */
     uint64_t max_zero;           /* bytes */
     uint64_t max_discard_blocks; /* in a command of one range */
 
@@ -45,6 +46,7 @@ struct identified_namespace {
     uint32_t block_size;
     bool read_only;
     bool shareable;
+    bool reservable;
     bool takes_deallocate;
 };
 
