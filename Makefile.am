@@ -48,6 +48,7 @@ uninstall-local:
 
 include policy/local.am
 include fabric/base/local.am
+include fabric/label/local.am
 include fabric/multipath/local.am
 include fabric/nvme/local.am
 include fabric/rdma/local.am
