@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include "agent/base/fields.h"
+#include "agent/daemon/attach.h"
+#include "agent/daemon/label_command.h"
+#include "agent/daemon/owner_status.h"
 #include "agent/daemon/path_admin.h"
 #include "agent/daemon/rebind.h"
 #include "agent/daemon/reload.h"
@@ -18,6 +21,8 @@ struct volume_command {
     void (*paths)(struct path_set *set, struct call *call);
     void (*manager)(struct mirror_manager *manager, struct call *call);
     void (*latmon)(struct latency_monitor *latmon, struct call *call);
+    void (*running)(struct service *service, struct call *call);
+    void (*daemon)(struct daemon *daemon, struct call *call); /* in any state */
     /* Also for a volume that has failed. `in_use` is NULL unless its device is. */
     void (*service)(struct service *service, struct call *call, const struct cause *in_use);
     bool asks_device_use;
@@ -39,6 +44,9 @@ static const struct volume_command volume_commands[] = {
     {"baseline-show", .latmon = latmon_call_baseline_show},
     {"baseline-learn", .latmon = latmon_call_baseline_learn},
     {"report", .latmon = latmon_call_report},
+    {"label", .running = label_call},
+    {"attach", .daemon = attach_call},
+    {"takeover", .daemon = takeover_call},
     {"detach", .service = detach, .asks_device_use = true},
     {"rebind", .service = rebind_call, .asks_device_use = true},
 };
@@ -118,6 +126,20 @@ static void fail_not_running(const struct service *service, struct call *call)
                   service_state_name(service->state));
 }
 
+static void run_in_manager(struct service *service, const struct volume_command *command,
+                           struct call *call)
+{
+    struct label_status status;
+
+    if (service_label_state(service, &status) >= LABEL_FOREIGN &&
+        service->state < SERVICE_WAITING) {
+        call_fail(call, "%s: %s", service->config.name, owner_explain(service, &status).text);
+        return;
+    }
+    service_need_namespace(service);
+    command->manager(service->manager, call);
+}
+
 static void run(struct service *service, const struct volume_command *command, struct call *call)
 {
     if (!service_is_running(service) || service->state == SERVICE_FAILED)
@@ -125,20 +147,31 @@ static void run(struct service *service, const struct volume_command *command, s
     else if (command->paths)
         command->paths(&service->paths, call);
     else if (command->manager)
-        command->manager(service->manager, call);
+        run_in_manager(service, command, call);
+    else if (command->running)
+        command->running(service, call);
     else
         command->latmon(service->latmon, call);
 }
 
-static void on_detached(void *context, const struct cause *cause)
+static void on_detached(const struct service *service, void *call, const struct cause *cause)
 {
-    struct call *call = context;
+    const char *name = service->config.name;
+    json_object *answer;
 
-    if (cause)
+    if (cause) {
         call_fail(call, "%s", cause->text);
-    else
-        call_succeed(call, NULL, "Detached %s. A reload or a restart exports it again.",
-                     call_string(call, "volume"));
+        return;
+    }
+    answer = json_object_new_object();
+    field_add_flag(answer, "released", !service->kept.error);
+    call_succeed(
+        call, answer, "Detached %s%s. %s exports it again.", name,
+        service->kept.error
+            ? phrase(", but it is NOT released to other hosts: %s", service->kept.text).text
+            : "",
+        service->config.manual_start ? "'nvpathctl attach'"
+                                     : "'nvpathctl attach', a reload or a restart");
 }
 
 static void detach(struct service *service, struct call *call, const struct cause *in_use)
@@ -175,14 +208,25 @@ static void on_retry(struct timer *timer)
         early.daemon->site.changed(&early.daemon->site);
 }
 
+static bool is_settling(const struct service *service)
+{
+    struct label_status status;
+
+    if (service->state < SERVICE_CLAIMING || service->state >= SERVICE_FAILED)
+        return service->state != SERVICE_FAILED;
+    service_label_state(service, &status);
+    return service->claim_due || service->saving_binding ||
+           (status.busy &&
+            (service->state == SERVICE_CLAIMING || path_set_has_usable(&service->paths, NULL)));
+}
+
 /* Scripts send commands right after a start, a reload or a detach. */
 static bool put_off(struct daemon *daemon, const struct service *service, struct call *call,
                     uint64_t deadline)
 {
     struct loop *loop = daemon->site.fabric.loops->control;
-    bool settling = service->state < SERVICE_WAITING || service->state == SERVICE_STOPPING;
     struct early_call *early =
-        settling && loop_now(loop) < deadline ? malloc(sizeof(*early)) : NULL;
+        is_settling(service) && loop_now(loop) < deadline ? malloc(sizeof(*early)) : NULL;
 
     if (!early)
         return false;
@@ -198,6 +242,10 @@ static void call_for_volume(struct daemon *daemon, const struct volume_command *
 {
     struct service *service = named_service(daemon, call);
 
+    if (service && command->daemon) {
+        command->daemon(daemon, call);
+        return;
+    }
     if (!service || put_off(daemon, service, call, deadline))
         return;
     if (!command->asks_device_use)

@@ -232,6 +232,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
     };
     int error;
 
+    owner_identify_host(host, &daemon.site.host);
     list_init(&daemon.site.services);
     list_init(&daemon.site.connect_queue);
     list_init(&daemon.reloads);

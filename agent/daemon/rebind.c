@@ -80,10 +80,9 @@ void rebind_advise(const struct service *service, struct cause *ret_advice)
               first_remedy(service).text, service->config.name);
 }
 
-static void on_rebound(void *context, const struct cause *cause)
+static void on_rebound(const struct service *service, void *call, const struct cause *cause)
 {
-    struct call *call = context;
-    const char *name = call_string(call, "volume");
+    const char *name = service->config.name;
 
     if (cause)
         call_fail(call, "%s", cause->text);

@@ -52,13 +52,15 @@ static void step_done(struct reload *reload)
         finish(reload);
 }
 
-static void on_stopped(void *context, const struct cause *cause)
+static void on_stopped(const struct service *service, void *context, const struct cause *cause)
 {
     struct reload *reload = context;
 
     if (cause) {
         reload->incomplete = true;
         report(reload, " A device could not be removed: %s", cause->text);
+    } else if (service->kept.error) {
+        report(reload, " This host still owns %s: %s.", service->config.name, service->kept.text);
     }
     step_done(reload);
 }
@@ -74,10 +76,7 @@ static void on_use_known(struct service *service, void *context, const struct ca
                service->config.name, cause->text);
     } else if (service->state != SERVICE_STOPPING) {
         report(reload, " Removed %s.", service->config.name);
-        service_attach(service); /* or a new volume of its name would start detached */
-        /* While it loads, a device that turns up has not been checked. */
-        service_stop(service, service->state == SERVICE_LOADING ? DEVICE_LEAVE : DEVICE_REMOVE,
-                     on_stopped, reload);
+        service_remove(service, on_stopped, reload);
         return;
     }
     step_done(reload);
@@ -88,10 +87,12 @@ static void change_volume(struct reload *reload, struct service *service,
 {
     bool depth = config->queue_depth != service->config.queue_depth;
     bool cache = config->write_back != service->config.write_back;
+    bool reservation = config->no_reservation != service->config.no_reservation;
 
-    service_attach(service);
+    if (!config->manual_start)
+        service_attach(service);
     if (service->state == SERVICE_FAILED ||
-        ((depth || cache) && service->state != SERVICE_LOADING &&
+        ((depth || cache || reservation) && service->state != SERVICE_LOADING &&
          service->state < SERVICE_EXPORTING)) {
         /* Nothing is served, so it can simply start again. */
         reload->pending++;
@@ -101,6 +102,8 @@ static void change_volume(struct reload *reload, struct service *service,
     service_configure(service, config);
     if (cache)
         report(reload, " write-cache of %s needs a restart of nvpathd.", config->name);
+    if (reservation)
+        report(reload, " reservation of %s needs a restart of nvpathd.", config->name);
     if (depth)
         report(reload, " queue-depth of %s needs a restart of nvpathd while the device is unused.",
                config->name);

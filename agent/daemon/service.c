@@ -16,10 +16,11 @@
 const char *service_state_name(enum service_state state)
 {
     static const char *const names[SERVICE_STATES] = {
-        [SERVICE_LOADING] = "loading",     [SERVICE_CONNECTING] = "connecting",
-        [SERVICE_BINDING] = "binding",     [SERVICE_WAITING] = "waiting",
-        [SERVICE_EXPORTING] = "exporting", [SERVICE_READY] = "ready",
-        [SERVICE_FAILED] = "failed",       [SERVICE_STOPPING] = "stopping",
+        [SERVICE_LOADING] = "loading",   [SERVICE_CONNECTING] = "connecting",
+        [SERVICE_BINDING] = "binding",   [SERVICE_WAITING] = "waiting",
+        [SERVICE_CLAIMING] = "waiting",  [SERVICE_EXPORTING] = "exporting",
+        [SERVICE_READY] = "ready",       [SERVICE_FAILED] = "failed",
+        [SERVICE_STOPPING] = "stopping",
     };
 
     return names[state];
@@ -35,7 +36,8 @@ void service_set_state(struct service *service, enum service_state state)
     static const bool legal[SERVICE_STATES][SERVICE_STATES] = {
         [SERVICE_LOADING] = {[SERVICE_CONNECTING] = true},
         [SERVICE_CONNECTING] = {[SERVICE_BINDING] = true},
-        [SERVICE_BINDING] = {[SERVICE_CONNECTING] = true, [SERVICE_WAITING] = true},
+        [SERVICE_BINDING] = {[SERVICE_CONNECTING] = true, [SERVICE_CLAIMING] = true},
+        [SERVICE_CLAIMING] = {[SERVICE_WAITING] = true},
         [SERVICE_WAITING] = {[SERVICE_EXPORTING] = true},
         [SERVICE_EXPORTING] = {[SERVICE_READY] = true},
     };
@@ -161,6 +163,7 @@ static void on_loaded(struct service *service, const struct cause *failure)
     } else if (failure) {
         service_fail(service, failure);
     } else if (service->state == SERVICE_LOADING) {
+        service_recall_owner(service);
         lock_arena(service);
         if (service_build_engine(service, &cause) < 0 ||
             (service->bound &&
@@ -182,8 +185,40 @@ static void open_bound(struct service *service)
     }
     service->problem = (struct cause){0};
     volume_set_limits(service->volume, binding->disk.max_transfer, binding->disk.max_zero > 0);
-    manager_open(service->manager, binding->directory, &binding->disk);
     latmon_open(service->latmon, binding->directory);
+    service_open_label(service);
+    service_set_state(service, SERVICE_CLAIMING);
+}
+
+/*
+ * A device that waits is served at once, and its I/O waits for the label instead. Without a path,
+ * the mirror may serve a volume that this host has not let go of.
+ */
+static bool may_go_ahead(const struct service *service, const struct label_status *status)
+{
+    const struct bound_label *known = &service->binding.label;
+    bool standby = service->config.manual_start && service->detachment != NOT_DETACHED;
+
+    if (service->has_device || service_owns_namespace(service))
+        return true;
+    if (known->fresh || known->released || standby || service->claim_due)
+        return false;
+    if (status->state == LABEL_ABSENT)
+        return !status->busy && !service->goal.claim;
+    return status->state == LABEL_UNKNOWN && !path_set_has_usable(&service->paths, NULL) &&
+           (service->goal.claim || !known->offset);
+}
+
+static void await_claim(struct service *service)
+{
+    struct remote_disk disk = service->binding.disk;
+    struct label_status status;
+
+    service_label_state(service, &status);
+    if (!may_go_ahead(service, &status))
+        return;
+    disk.size = service_data_size(service);
+    manager_open(service->manager, service->binding.directory, &disk);
     service_set_state(service, SERVICE_WAITING);
 }
 
@@ -247,6 +282,7 @@ static void bind_disk(struct service *service, const struct remote_disk *shown)
                 same_shape(&disk, &binding->disk);
     binding->disk = disk;
     binding->known_quiet = false;
+    binding->label.fresh |= !service->bound;
     remote_bind(service->remote, &disk);
     service_set_state(service, SERVICE_BINDING);
     if (on_record)
@@ -276,12 +312,26 @@ static void await_disk(struct service *service)
 
 static void update_detachment(struct service *service, enum offer_state offer)
 {
-    if (service->detachment == NOT_DETACHED)
+    if (service->detachment == NOT_DETACHED || service->config.manual_start)
         return;
     if (offer == OFFER_READY)
         service->detachment = DETACHED_UNTIL_RENEWED;
-    else if (offer != OFFER_PENDING || service->detachment == DETACHED_UNTIL_RENEWED)
-        service->detachment = NOT_DETACHED;
+    else if (service->detachment == DETACHED_UNTIL_RENEWED ||
+             (offer != OFFER_PENDING && service->needs_namespace))
+        service_attach(service);
+}
+
+/* A new device that nothing can serve would hang whoever probes or mounts it. */
+static bool can_serve(const struct service *service)
+{
+    struct label_status status;
+
+    if (service->has_device)
+        return true;
+    if (path_set_has_usable(&service->paths, NULL))
+        return service_owns_namespace(service);
+    return local_copy_serves(service->volume) &&
+           service_label_state(service, &status) < LABEL_UNCLAIMED;
 }
 
 static void await_offer(struct service *service)
@@ -299,11 +349,8 @@ static void await_offer(struct service *service)
         return;
     }
     update_detachment(service, offer.state);
-    if (offer.state != OFFER_READY || service->detachment != NOT_DETACHED || !service->arena_locked)
-        return;
-    /* A new device that nothing can serve would hang whoever probes or mounts it. */
-    if (!service->has_device && !path_set_has_usable(&service->paths, NULL) &&
-        !local_copy_serves(service->volume))
+    if (offer.state != OFFER_READY || service->detachment != NOT_DETACHED ||
+        !service->arena_locked || !can_serve(service))
         return;
     if (service_export(service, &offer, &cause) < 0)
         service_fail(service, &cause);
@@ -315,8 +362,13 @@ static void on_advance(struct task *task)
 {
     struct service *service = container_of(task, struct service, advance);
 
+    if (service->state >= SERVICE_CLAIMING && service->state <= SERVICE_READY &&
+        !service_tend_owner(service))
+        return;
     if (service->state == SERVICE_CONNECTING)
         await_disk(service);
+    else if (service->state == SERVICE_CLAIMING)
+        await_claim(service);
     else if (service->state == SERVICE_WAITING)
         await_offer(service);
     else if (service->state == SERVICE_STOPPING)
@@ -347,14 +399,17 @@ void service_configure(struct service *service, const struct volume_config *conf
 {
     unsigned queue_depth = service->config.queue_depth;
     bool write_back = service->config.write_back;
+    bool no_reservation = service->config.no_reservation;
 
     volume_config_done(&service->config);
     volume_config_copy(config, &service->config);
     service->config.queue_depth = queue_depth;
     service->config.write_back = write_back;
+    service->config.no_reservation = no_reservation;
     if (!service_is_running(service))
         return;
     remote_configure(service->remote, &config->remote);
+    label_configure(service->label, config->remote.keep_alive);
     volume_configure(service->volume, &config->volume);
     manager_configure(service->manager, &service->config);
     latmon_configure(service->latmon, &service->config);
@@ -364,19 +419,35 @@ void service_configure(struct service *service, const struct volume_config *conf
 void service_detach(struct service *service, enum device_fate fate, service_done_fn *done,
                     void *context)
 {
-    service->detachment = DETACHED_UNTIL_SETTLED;
+    service_set_detachment(service, DETACHED_UNTIL_SETTLED);
     service_stop(service, fate, done, context);
 }
 
 void service_rebind(struct service *service, service_done_fn *done, void *context)
 {
-    service->detachment = NOT_DETACHED;
+    service_set_detachment(service, NOT_DETACHED);
     service->rebinding = true;
     service_stop(service, DEVICE_REMOVE, done, context);
 }
 
 void service_attach(struct service *service)
 {
-    service->detachment = NOT_DETACHED;
-    service_poke(service);
+    struct label_status status = {0};
+
+    if (service_is_running(service))
+        service_label_state(service, &status);
+    if (!status.busy && status.state >= LABEL_UNCLAIMED)
+        service->goal.claim = false;
+    service->claim_due = service->state >= SERVICE_CLAIMING && !service->goal.claim;
+    service_set_detachment(service, NOT_DETACHED);
+}
+
+void service_remove(struct service *service, service_done_fn *done, void *context)
+{
+    service->removed = true;
+    service_set_detachment(service,
+                           NOT_DETACHED); /* or a new volume of its name would be detached */
+    /* While it loads, a device that turns up has not been checked. */
+    service_stop(service, service->state == SERVICE_LOADING ? DEVICE_LEAVE : DEVICE_REMOVE, done,
+                 context);
 }

@@ -145,6 +145,7 @@ static int create_manager(struct service *service)
         .loops = service->site->fabric.loops,
         .volume = service->volume,
         .remote = service->remote,
+        .label = service->label,
         .config = &service->config,
         .runtime_dir = service->site->runtime_dir,
         .changed = &service->advance,
@@ -173,8 +174,8 @@ static int create_latmon(struct service *service)
 
 int service_build_engine(struct service *service, struct cause *cause)
 {
-    static int (*const steps[])(struct service *) = {create_remote, create_volume, create_manager,
-                                                     create_latmon};
+    static int (*const steps[])(struct service *) = {create_remote, service_create_label,
+                                                     create_volume, create_manager, create_latmon};
 
     for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
         int error = steps[i](service);

@@ -61,6 +61,9 @@ int service_load(struct service *service, struct cause *cause)
         return cause_set(cause, error,
                          "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",
                          strerror(-error));
+    if (owner_file_open(&service->owner_file, service->site->runtime_dir, work->binding.nqn,
+                        work->binding.nsid, cause) < 0)
+        return cause->error;
     return fence_file_open(&service->fences, service->site->runtime_dir, work->binding.nqn,
                            work->binding.nsid, remote_fence_size(loops, service->arena), cause);
 }
@@ -103,6 +106,7 @@ static int bind_new(struct service *service, struct service_job *work)
         return error;
     /* A paused device may have outlived the state, and nothing must change its data unawares. */
     saved = work->binding;
+    saved.label.fresh = false;
     work->found = export_find(binding_key(&saved), &work->device, &work->cause) == 0;
     return work->found ? move_here(service, &saved, work)
                        : binding_write(&work->binding, &work->cause);

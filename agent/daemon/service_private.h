@@ -27,6 +27,19 @@ void service_lock_work(struct job *job);
 /* service_engine.c */
 int service_build_engine(struct service *service, struct cause *cause);
 
+/* service_owner.c */
+int service_create_label(struct service *service);
+void service_set_detachment(struct service *service, enum detachment detachment);
+/* Once it is loaded: what the last process of this boot has left. */
+void service_recall_owner(struct service *service);
+void service_open_label(struct service *service);
+/* At each step from claiming to ready. Returns false if it has stopped the service. */
+bool service_tend_owner(struct service *service);
+bool service_owns_namespace(const struct service *service);
+/* Two steps of stopping. */
+void service_plan_farewell(struct service *service);
+void service_stop_label(struct service *service);
+
 /* service_device.c */
 int service_export(struct service *service, const struct offer *offer, struct cause *cause);
 enum device_use service_device_use(void *context);

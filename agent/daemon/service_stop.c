@@ -82,10 +82,12 @@ static int restate_binding(struct service *service, struct cause *cause)
 
 static void save_quiet(struct service *service)
 {
-    if (!service->bound || service->binding.known_quiet || !service->remote ||
-        !remote_is_quiet(service->remote))
+    bool quiet =
+        service->binding.known_quiet || (service->remote && remote_is_quiet(service->remote));
+
+    if (!service->bound || (quiet == service->binding.known_quiet && !service->binding_unsaved))
         return;
-    service->binding.known_quiet = true;
+    service->binding.known_quiet = quiet;
     service_offload(service, restate_binding, on_quiet_saved);
 }
 
@@ -129,6 +131,8 @@ static void free_engine(struct service *service)
     export_free(service->export);
     volume_free(service->volume);
     remote_free(service->remote);
+    label_free(service->label);
+    boot_file_unmap(&service->owner_file);
     fence_file_close(&service->fences);
     buffer_arena_free(service->arena);
 }
@@ -140,7 +144,7 @@ static void finish(struct service *service)
     free_engine(service);
     service->site->stopped(service->site, service);
     if (service->stop_done)
-        service->stop_done(service->stop_context,
+        service->stop_done(service, service->stop_context,
                            service->stop_problem.error < 0 ? &service->stop_problem : NULL);
     volume_config_done(&service->config);
     free(service);
@@ -149,8 +153,11 @@ static void finish(struct service *service)
 void service_continue_stopping(struct service *service)
 {
     static void (*const steps[])(struct service *) = {
-        check_use,    service_release_device, stop_volume,  stop_remote,
-        close_latmon, close_manager,          save_binding,
+        check_use,          service_release_device,
+        stop_volume,        service_plan_farewell,
+        service_stop_label, stop_remote,
+        close_latmon,       close_manager,
+        save_binding,
     };
 
     while (service->pending == 0) {

@@ -5,7 +5,9 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/health.h"
+#include "agent/base/text.h"
 #include "agent/daemon/daemon.h"
+#include "agent/daemon/owner_status.h"
 #include "agent/daemon/rebind.h"
 #include "agent/mirror/mirror.h"
 #include "agent/runtime/log.h"
@@ -130,22 +132,37 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
 static void explain_not_ready(const struct service *service, char reason[REASON_SIZE])
 {
     struct offer offer = {.state = OFFER_READY};
+    struct label_status label = {.state = LABEL_ABSENT};
+    struct phrase owner;
     const char *text = "starting";
 
+    if (service->state == SERVICE_CLAIMING || service->state == SERVICE_WAITING)
+        service_label_state(service, &label);
+    if (!label_state_serves(label.state))
+        owner = owner_explain(service, &label);
     if (service->state == SERVICE_WAITING)
         manager_offer(service->manager, &offer);
     if (service->state == SERVICE_STOPPING) {
         text = "stopping";
     } else if (service->problem.error < 0) {
         text = service->problem.text;
+    } else if (label.state >= LABEL_FOREIGN && service->detachment == NOT_DETACHED) {
+        text = owner.text;
     } else if (offer.state != OFFER_READY) {
         text = offer.reason;
     } else if (service->detachment != NOT_DETACHED) {
-        text = "detached; 'nvpathctl reload' exports it again";
+        text = "detached; 'nvpathctl attach' exports it";
     } else if (service->state != SERVICE_EXPORTING && service_is_running(service) &&
                !path_set_has_usable(&service->paths, NULL)) {
         explain_no_path(service, reason);
+        if (service->config.mirror && service->binding.label.released)
+            text_append(reason, REASON_SIZE,
+                        " The volume was released, so another host may have newer data than the "
+                        "mirror. If none has, 'nvpathctl takeover %s --force' serves from that.",
+                        service->config.name);
         return;
+    } else if (!label_state_serves(label.state)) {
+        text = owner.text;
     }
     (void)snprintf(reason, REASON_SIZE, "%s", text);
 }
@@ -155,10 +172,18 @@ static const char *who_serves(const struct service *service, const struct remote
                               const struct mirror_status *mirror, char reason[REASON_SIZE])
 {
     bool remote_complete = !mirror || (mirror->complete & SIDE_BIT(SIDE_REMOTE));
+    struct label_status label;
 
     if (service->state != SERVICE_READY) {
         explain_not_ready(service, reason);
         return "none";
+    }
+    if (service_label_state(service, &label) >= LABEL_FOREIGN) {
+        (void)snprintf(reason, REASON_SIZE, "%s", owner_explain(service, &label).text);
+        return label.state != LABEL_LOST && label.state != LABEL_FOREIGN &&
+                       local_copy_serves(service->volume)
+                   ? "local"
+                   : "none";
     }
     if ((remote_complete && remote->usable_paths == 0) || rebind_is_called_for(service)) {
         explain_no_path(service, reason);
@@ -185,7 +210,8 @@ static void put_device(json_object *object, const struct service *service)
     (void)snprintf(link, sizeof(link), "%s/%s", EXPORT_LINK_DIRECTORY, service->config.name);
     field_add_text(object, "device", exists ? device : NULL);
     field_add_text(object, "link", service->state == SERVICE_READY ? link : NULL);
-    field_add_optional(object, "size", service->bound, exists ? geometry->size : disk->size);
+    field_add_optional(object, "size", service->bound,
+                       exists ? geometry->size : service_data_size(service));
     field_add_optional(object, "block_size", service->bound,
                        exists ? geometry->block_size : disk->block_size);
     field_add_flag(object, "read_only", exists ? geometry->read_only : disk->read_only);
@@ -271,6 +297,9 @@ json_object *service_status(const struct service *service)
     field_add_number(object, "failovers", remote.failovers);
     json_object_object_add(object, "io", load_status(service));
     json_object_object_add(object, "mirror", running ? manager_status(service->manager) : NULL);
+    if (service->state == SERVICE_CLAIMING && get_member(object, "mirror"))
+        field_add_text(get_member(object, "mirror"), "reason", reason);
+    owner_add_status(object, service);
     json_object_object_add(object, "rollback", running ? latmon_status(service->latmon) : NULL);
     json_object_object_add(object, "discovery",
                            running ? discovery_status(&service->paths) : json_object_new_array());

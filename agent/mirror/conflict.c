@@ -12,6 +12,14 @@ void conflict_explain(struct cause *reason)
               "mirror accept`");
 }
 
+void mirror_note_conflict(struct volume *volume)
+{
+    if (!volume->mirror || volume->state != VOLUME_RUNNING)
+        return;
+    volume->mirror->link.conflict = true;
+    mirror_poke(volume->mirror);
+}
+
 void conflict_step(struct mirror *mirror)
 {
     struct cause reason;

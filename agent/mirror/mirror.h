@@ -81,6 +81,9 @@ int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *contex
 int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_done_fn *done,
                   void *context, struct cause *cause);
 
+/* As after a reservation conflict: writes fail until mirror_accept(). Without a mirror, nothing. */
+void mirror_note_conflict(struct volume *volume);
+
 /* Pauses or resumes resync and verify. A rollback still gets its copying done. */
 void mirror_yield(struct volume *volume, bool yielding);
 

@@ -16,7 +16,7 @@
 #include "agent/runtime/saved_file.h"
 #include "agent/state/mirror_record.h"
 
-#define BINDING_VERSION 1
+#define BINDING_VERSION 2
 #define IDENTIFIER_MAX 16
 #define ONE_BLOCK 1024 /* the smallest that a filesystem allocates */
 
@@ -64,6 +64,25 @@ static bool disk_is_plausible(const struct remote_disk *disk)
            disk->max_discard % block == 0;
 }
 
+static bool decode_label(json_object *object, struct binding *binding)
+{
+    struct bound_label *label = &binding->label;
+
+    /* Version 1 is from before there were labels, but another host may have added one since. */
+    if (get_number(object, "version") == 1) {
+        *label = (struct bound_label){.search_from = binding_search_floor(binding->disk.size)};
+        return true;
+    }
+    return get_hex(object, "token", label->token, sizeof(label->token)) &&
+           field_flag(object, "fresh", &label->fresh) &&
+           field_number(object, "label_offset", &label->offset) &&
+           field_number(object, "data_size", &label->data_size) &&
+           field_number(object, "search_from", &label->search_from) &&
+           field_flag(object, "released", &label->released) && label->offset <= INT64_MAX &&
+           (label->offset | label->data_size) % binding->disk.block_size == 0 &&
+           label->data_size <= label->offset && (label->data_size > 0) == (label->offset > 0);
+}
+
 static bool decode(json_object *object, void *into)
 {
     struct binding *binding = into;
@@ -80,7 +99,8 @@ static bool decode(json_object *object, void *into)
            get_u32(object, "max_zero", &disk->max_zero) &&
            get_u32(object, "max_discard", &disk->max_discard) &&
            field_flag(object, "read_only", &disk->read_only) &&
-           field_flag(object, "known_quiet", &binding->known_quiet) && disk_is_plausible(disk);
+           field_flag(object, "known_quiet", &binding->known_quiet) && disk_is_plausible(disk) &&
+           decode_label(object, binding);
 }
 
 static json_object *encode(const struct binding *binding)
@@ -101,6 +121,12 @@ static json_object *encode(const struct binding *binding)
     field_add_number(object, "max_discard", disk->max_discard);
     field_add_flag(object, "read_only", disk->read_only);
     field_add_flag(object, "known_quiet", binding->known_quiet);
+    put_hex(object, "token", binding->label.token, sizeof(binding->label.token));
+    field_add_flag(object, "fresh", binding->label.fresh);
+    field_add_number(object, "label_offset", binding->label.offset);
+    field_add_number(object, "data_size", binding->label.data_size);
+    field_add_number(object, "search_from", binding->label.search_from);
+    field_add_flag(object, "released", binding->label.released);
     return object;
 }
 
@@ -219,6 +245,7 @@ static int consider(struct search *search, const char *volumes, const char *name
         binding.nsid = 0;
         binding.disk = *search->disk;
         binding.known_quiet = false;
+        binding.label = (struct bound_label){0};
     } else if (error < 0) {
         if (error != -ENOENT && error != -ENOTDIR)
             search->unreadable = *cause;

@@ -6,9 +6,19 @@
 
 #include <limits.h>
 
-#include "fabric/multipath/remote.h"
+#include "fabric/label/label.h"
 
 #define BINDING_FILE "binding.json"
+
+/* What this host last knew of the namespace's label. */
+struct bound_label {
+    uint8_t token[LABEL_ID_SIZE]; /* by which a label names this host; zeroes until it has one */
+    bool fresh;                   /* the namespace has never served here, so it may get one */
+    uint64_t offset;              /* 0 for none */
+    uint64_t data_size;
+    uint64_t search_from; /* without one: none lies before this */
+    bool released;        /* another host may have it */
+};
 
 struct binding {
     char directory[PATH_MAX];
@@ -16,7 +26,14 @@ struct binding {
     uint32_t nsid;
     struct remote_disk disk;
     bool known_quiet; /* its last user left no write that could still land */
+    struct bound_label label;
 };
+
+/* No label is made before this offset in a namespace of that size or more. */
+static inline uint64_t binding_search_floor(uint64_t size)
+{
+    return size - min_u64(size, LABEL_REACH);
+}
 
 /* -ENOENT if nothing readable is bound to this address, and -ENOTUNIQ if several disks are. */
 int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,

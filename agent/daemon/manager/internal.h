@@ -31,6 +31,7 @@ struct mirror_manager {
     struct loop *control;
     struct volume *volume;
     struct remote *remote;
+    struct label *label;
     struct task *changed;
     enum device_use (*device_use)(void *context);
     void *context;

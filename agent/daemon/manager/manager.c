@@ -279,6 +279,7 @@ int manager_create(const struct manager_params *params, struct mirror_manager **
     manager->site.runtime_dir = params->runtime_dir;
     manager->volume = params->volume;
     manager->remote = params->remote;
+    manager->label = params->label;
     manager->changed = params->changed;
     manager->device_use = params->device_use;
     manager->context = params->context;

@@ -8,7 +8,7 @@
 #include "agent/mirror/volume.h"
 #include "agent/runtime/call.h"
 #include "agent/state/mirror_record.h"
-#include "fabric/multipath/remote.h"
+#include "fabric/label/label.h"
 
 struct mirror_manager;
 struct volume_config;
@@ -23,6 +23,7 @@ struct manager_params {
     const struct loops *loops;
     struct volume *volume;
     struct remote *remote;
+    struct label *label;
     const struct volume_config *config; /* what is needed of it is copied */
     const char *runtime_dir;            /* outlives the mirror manager */
     struct task *changed;               /* deferred whenever manager_offer() may have changed */
@@ -48,7 +49,7 @@ struct offer {
 int manager_create(const struct manager_params *params, struct mirror_manager **ret_manager);
 /*
  * Once, as soon as the volume is bound, from saved state if no path answers. `directory` exists,
- * and is the namespace's own. Both are copied.
+ * and is the namespace's own. Both are copied. The disk's size leaves out any label.
  */
 void manager_open(struct mirror_manager *manager, const char *directory,
                   const struct remote_disk *disk);
@@ -68,6 +69,17 @@ void manager_note_exported(struct mirror_manager *manager);
 /* Every event of the volume. The mirror manager logs it. */
 void manager_volume_event(struct mirror_manager *manager, enum volume_event event,
                           const char *text);
+/*
+ * The namespace is this host's, with a label after `data_size` bytes or, for 0, none. It may come
+ * before or after manager_open(), and no I/O has reached the namespace under this label yet.
+ */
+void manager_label_settled(struct mirror_manager *manager, uint64_t data_size);
+/* Another host has the namespace, so the local copy must take no more writes either. */
+void manager_note_disowned(struct mirror_manager *manager);
+/* 0 if the namespace has every acknowledged write; otherwise a clause that says why it may not. */
+int manager_check_remote(const struct mirror_manager *manager, struct cause *cause);
+/* The same after the volume's `stopped`, which must also have been a clean stop of any mirror. */
+int manager_check_release(const struct mirror_manager *manager, struct cause *cause);
 /* A block device has appeared: look for a missing disk now rather than at the next timer. */
 void manager_look_again(struct mirror_manager *manager);
 
