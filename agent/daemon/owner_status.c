@@ -105,16 +105,15 @@ struct phrase owner_explain(const struct service *service, const struct label_st
     }
 }
 
-struct phrase owner_announce(const struct service *service, const struct label_status *status)
+struct phrase owner_announce(const struct label_status *status)
 {
-    const struct bound_label *known = &service->binding.label;
     struct phrase text =
         phrase("This host owns the volume, in epoch %" PRIu64 ".", status->record.epoch);
 
     if (status->was_clone)
         text_append(text.text, sizeof(text.text),
                     " The namespace is a clone of another, and is now a volume of its own.");
-    else if (!known->offset && status->record.epoch == 1)
+    else if (status->record.epoch == 1)
         text_append(text.text, sizeof(text.text),
                     " It has a new label, after %" PRIu64 " bytes of data.",
                     status->record.data_size);

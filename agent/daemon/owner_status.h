@@ -7,7 +7,7 @@
 /* Why the state does not serve, and what to do. */
 struct phrase owner_explain(const struct service *service, const struct label_status *status);
 /* For a volume that has just become this host's. */
-struct phrase owner_announce(const struct service *service, const struct label_status *status);
+struct phrase owner_announce(const struct label_status *status);
 /* Who has it, and what a takeover could lose. */
 struct phrase owner_warn_of_takeover(const struct service *service,
                                      const struct label_status *status);

@@ -37,11 +37,13 @@ static void on_remote_changed(void *context)
 {
     struct service *service = context;
     struct remote_status remote;
+    struct label_status label;
 
     if (!service_is_running(service))
         return;
     remote_status(service->remote, &remote);
-    if (service->had_path && remote.usable_paths == 0)
+    if (service->had_path && remote.usable_paths == 0 &&
+        service_label_state(service, &label) != LABEL_LOST)
         log_event(LOG_EVENT_NO_PATH, service->config.name, NULL,
                   "No path is usable. %s 'nvpathctl status %s' says what is wrong with each.",
                   local_copy_serves(service->volume) ? "The local copy serves."

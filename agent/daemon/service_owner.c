@@ -81,7 +81,7 @@ static void follow_label(struct service *service, const struct label_status *sta
     struct bound_label label = service->binding.label;
 
     if (status->record.kind) {
-        label.offset = status->offset;
+        label.offset = status->record.place.offset;
         label.data_size = status->record.data_size;
         label.fresh = false;
     }
@@ -332,8 +332,7 @@ static void on_settled(void *context)
     struct label_status status;
 
     if (service_label_state(service, &status) == LABEL_OWNED)
-        log_event(LOG_EVENT_NOTE, service->config.name, NULL, "%s",
-                  owner_announce(service, &status).text);
+        log_event(LOG_EVENT_NOTE, service->config.name, NULL, "%s", owner_announce(&status).text);
     manager_label_settled(service->manager, status.record.kind ? status.record.data_size : 0);
 }
 
