@@ -5,6 +5,12 @@
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 
+bool label_is_sound(json_object *label)
+{
+    return member_is(label, "state", "owned") || member_is(label, "state", "released") ||
+           member_is(label, "state", "read-only");
+}
+
 bool label_has_failed(json_object *label)
 {
     return member_is(label, "state", "lost") || member_is(label, "state", "damaged") ||
@@ -37,7 +43,9 @@ struct phrase owner_phrase(json_object *label)
     if (member_is(label, "state", "owned"))
         return phrase("this host, epoch %" PRIu64, epoch);
     if (member_is(label, "state", "released"))
-        return phrase("none: released by %s, epoch %" PRIu64, host.text, epoch);
+        return phrase("none: released, epoch %" PRIu64, epoch);
+    if (member_is(label, "state", "read-only"))
+        return phrase("not claimed: the namespace is read-only");
     if (member_is(label, "state", "foreign"))
         return phrase("%s, epoch %" PRIu64, host.text, epoch);
     if (member_is(label, "state", "claiming"))

@@ -6,6 +6,8 @@
 
 #include "agent/base/phrase.h"
 
+/* Owned by this host, released, or on a namespace that cannot be written. */
+bool label_is_sound(json_object *label);
 /* Lost, damaged, newer or missing: only the operator can mend it. */
 bool label_has_failed(json_object *label);
 /* Not exported, because the label or a reservation names another host. */

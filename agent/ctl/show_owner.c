@@ -10,8 +10,7 @@ static void show_label(struct screen *screen, json_object *volume)
 {
     json_object *label = get_member(volume, "label");
     const char *reason = get_text(label, "reason");
-    bool settled = member_is(label, "state", "owned") || member_is(label, "state", "released");
-    enum tone tone = settled ? TONE_PLAIN : TONE_WARNING;
+    enum tone tone = label_is_sound(label) ? TONE_PLAIN : TONE_WARNING;
 
     if (label_has_failed(label))
         tone = TONE_BAD;

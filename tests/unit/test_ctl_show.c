@@ -209,8 +209,9 @@ static void the_owner_is_shown(void **state)
          "has the namespace as /dev/nvme0n1; nvpathd holds it", false},
         {SERVING("'kernel_devices':[{'device':'/dev/nvme0n1','problem':'busy'}]"),
          "NOT hold it: busy", false},
-        {VOLUME("'label':{'state':'released','owner_hostid':'1-2','epoch':4}"),
-         "none: released by host \"1-2\", epoch 4", false},
+        {SERVING("'label':{'state':'read-only'}"), "the namespace is read-only", true},
+        {VOLUME("'label':{'state':'released','epoch':4}"), "none: released, epoch 4", false},
+        {VOLUME("'label':{'state':'foreign','owner_hostid':'1-2'}"), "host \"1-2\"", false},
         {VOLUME("'label':{'state':'foreign','owner':'this host\\u001b[2J\\n','epoch':4}"),
          "Owner      host \"this host\\x1b[2J\\x0a\", epoch 4\n", false},
     };

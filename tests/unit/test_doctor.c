@@ -232,6 +232,8 @@ static void the_label_and_the_reservation(void **state)
     expect("label", "fail", "detach it");
     daemon_says("'label':{'state':'damaged'}");
     expect("label", "fail", "damaged");
+    daemon_says("'label':{'state':'read-only'}");
+    expect("label", "pass", "read-only");
     daemon_says("'label':{'state':'unknown'}");
     expect("label", "unknown", "no path");
     configure(FIRST SECOND "label = no\nreservation = no\n");

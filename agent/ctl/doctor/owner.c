@@ -44,7 +44,7 @@ static void check_label(const struct examination *exam, json_object *status)
     const char *remedy = "see `nvpathctl status`";
     enum result result = RESULT_UNKNOWN;
 
-    if (member_is(label, "state", "owned") || member_is(label, "state", "released")) {
+    if (label_is_sound(label)) {
         result = RESULT_PASS;
     } else if (member_is(label, "state", "foreign")) {
         result = foreign_result(status);
