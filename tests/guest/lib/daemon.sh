@@ -147,7 +147,7 @@ status_is() {
 expect_status() { status_is "$1" || fail "status does not show: $1"; }
 
 # await_status CONDITION [SECONDS]
-await_status() { POLL_INTERVAL=0.3 await "${2:-30}" status_is "$1"; }
+await_status() { POLL_INTERVAL=0.2 await "${2:-30}" status_is "$1"; }
 
 log_has() { [[ -e $DAEMON_LOG ]] && matches "$(<"$DAEMON_LOG")" "$1"; }
 
