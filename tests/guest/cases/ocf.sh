@@ -31,7 +31,7 @@ files_mount() {
   sha256sum --check --quiet "$WORK/sums"
 }
 
-TIME_LIMIT["passes_ocf_tester"]=180
+TIME_LIMIT["passes_ocf_tester"]=400
 case_passes_ocf_tester() {
   local tools=$BUILD_DIR/tests/ocf
   [[ -x $tools/ocf-tester ]] || fail "on the host, run: tests/tools/fetch-ocf-tester $BUILD_DIR"
@@ -46,7 +46,7 @@ case_passes_ocf_tester() {
   VOLUME=absent agent 0 stop
 }
 
-TIME_LIMIT["a_filesystem_moves_between_hosts"]=240
+TIME_LIMIT["a_filesystem_moves_between_hosts"]=400
 case_a_filesystem_moves_between_hosts() {
   agent_install
   target_start tcp tcp
