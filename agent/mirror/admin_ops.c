@@ -150,7 +150,7 @@ static int check_local_copy(const struct mirror *mirror, struct cause *cause)
     if (mirror->commit_error)
         return commit_failure(mirror, cause)->error;
     if (mirror->wanted.conflict) {
-        conflict_explain(cause);
+        conflict_explain(mirror, cause);
         return cause->error = -EBADE;
     }
     if (mirror->wanted.complete == SIDE_BIT(SIDE_LOCAL))
@@ -260,6 +260,7 @@ static bool stage(struct mirror *mirror, struct cause *cause)
         wanted->fingerprinted = 0;
         wanted->changed = 0;
         wanted->conflict = false;
+        wanted->conflict_kind = CONFLICT_RESERVED;
         wanted->accepted = true;
         doubt_forget(mirror);
         /* The dirty map follows once this is on record: it could not be taken back. */
@@ -330,7 +331,7 @@ static void admin_op_recorded(struct mirror *mirror)
     if (mirror->admin_op.kind == ADMIN_OP_ACCEPT) {
         mirror->remote_faulted = false;
         mirror_publish(mirror);
-        mirror->link.conflict = false;
+        mirror->link.conflict = mirror->conflict_noted;
     } else if (mirror->admin_op.kind == ADMIN_OP_ROLLFORWARD) {
         mirror->resync.resume_at = 0;
         volume_tell(mirror->volume, VOLUME_ROLLED_FORWARD,
@@ -356,6 +357,7 @@ void admin_ops_end_accept(struct mirror *mirror, bool recorded)
     wanted->fingerprinted = before->fingerprinted;
     wanted->changed = before->changed;
     wanted->conflict = before->conflict;
+    wanted->conflict_kind = before->conflict_kind;
     wanted->doubt = before->doubt;
     memcpy(wanted->intent, before->intent, sizeof(wanted->intent));
 }

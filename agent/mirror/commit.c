@@ -6,15 +6,32 @@
 
 #define RETRY_AFTER SEC
 
+uint64_t volume_generation(const struct volume *volume)
+{
+    return volume->generation;
+}
+
+void volume_pass_generation(struct volume *volume, uint64_t generation)
+{
+    volume->least_sequence = max_u64(volume->least_sequence, generation + 1);
+    if (volume->mirror && volume->state == VOLUME_RUNNING)
+        mirror_poke(volume->mirror);
+}
+
+static bool is_overdue(const struct mirror *mirror)
+{
+    return mirror->must_commit || mirror->volume->generation < mirror->volume->least_sequence;
+}
+
 bool commit_is_current(const struct mirror *mirror)
 {
-    return !mirror->must_commit && metadata_same_state(&mirror->wanted, &mirror->saved) &&
+    return !is_overdue(mirror) && metadata_same_state(&mirror->wanted, &mirror->saved) &&
            (!mirror->committing || metadata_same_state(&mirror->staged, &mirror->saved));
 }
 
 bool commit_is_done(const struct mirror *mirror)
 {
-    return !mirror->committing && !mirror->must_commit &&
+    return !mirror->committing && !is_overdue(mirror) &&
            metadata_same(&mirror->wanted, &mirror->saved);
 }
 
@@ -33,6 +50,8 @@ static void take_effect(struct mirror *mirror)
     unsigned demoted = mirror->saved.complete & ~staged->complete;
     enum side side = first_side(demoted);
 
+    if (is_overdue(mirror) || !metadata_same_state(staged, &mirror->saved))
+        mirror->volume->generation = staged->sequence;
     mirror->saved = *staged;
     mirror->must_commit = false;
     mirror->overpromised = false;
@@ -97,13 +116,16 @@ static void record_written(struct task *task)
 
 void commit_step(struct mirror *mirror)
 {
+    const struct volume *volume = mirror->volume;
+
     if (mirror->committing || mirror->map_busy || mirror->closing == CLOSING_DONE)
         return;
     if (commit_is_done(mirror))
         return;
     if (mirror->commit_error && !mirror_reached(mirror, mirror->commit_at))
         return;
-    mirror->wanted.sequence++;
+    mirror->wanted.sequence = max_u64(max_u64(mirror->wanted.sequence, volume->generation) + 1,
+                                      volume->least_sequence);
     mirror->staged = mirror->wanted;
     mirror->link.tracking->attempted = mirror->staged.sequence;
     /* Beforehand, or a crash would leave it claiming a mirror that has ended. */

@@ -212,6 +212,8 @@ struct volume {
     _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
     struct mirror_host *host;
+    uint64_t generation;
+    uint64_t least_sequence; /* of the next record */
     unsigned bg_ios;
     unsigned mirror_bg_ios;
     unsigned peeks;

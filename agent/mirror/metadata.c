@@ -30,6 +30,9 @@ enum record_flag {
     FLAG_LOCAL_MAY_BE_RIGHT = 1 << 7,
     FLAG_COMPARE_FIRST = 1 << 8,
     FLAG_RESTORED = 1 << 9,
+    /* These only choose the words for FLAG_CONFLICT, so a reader may ignore them. */
+    FLAG_CONFLICT_TAKEN = 1 << 10,
+    FLAG_CONFLICT_RESTORED = 1 << 11,
 };
 
 /* Little-endian. Magic, version and checksum keep their places in every version. Version 2 only
@@ -120,6 +123,23 @@ static void convert_samples(struct samples *to, const struct samples *from)
     }
 }
 
+static uint32_t conflict_flags(const struct metadata *metadata)
+{
+    static const uint32_t kinds[] = {
+        [CONFLICT_TAKEN] = FLAG_CONFLICT_TAKEN,
+        [CONFLICT_RESTORED] = FLAG_CONFLICT_RESTORED,
+    };
+
+    return metadata->conflict ? FLAG_CONFLICT | kinds[metadata->conflict_kind] : 0U;
+}
+
+static enum conflict_kind conflict_kind_of(uint32_t flags)
+{
+    if (!(flags & FLAG_CONFLICT) || !(flags & (FLAG_CONFLICT_TAKEN | FLAG_CONFLICT_RESTORED)))
+        return CONFLICT_RESERVED;
+    return flags & FLAG_CONFLICT_TAKEN ? CONFLICT_TAKEN : CONFLICT_RESTORED;
+}
+
 static uint32_t flags_of(const struct metadata *metadata)
 {
     const struct doubt *doubt = &metadata->doubt;
@@ -127,7 +147,7 @@ static uint32_t flags_of(const struct metadata *metadata)
     return (metadata->rolled_back ? FLAG_ROLLED_BACK : 0U) | (metadata->clean ? FLAG_CLEAN : 0U) |
            (metadata->initialising ? FLAG_INITIALISING : 0U) |
            (metadata->retired ? FLAG_RETIRED : 0U) | (metadata->accepted ? FLAG_ACCEPTED : 0U) |
-           (metadata->conflict ? FLAG_CONFLICT : 0U) | (doubt->crashed ? FLAG_CRASHED : 0U) |
+           conflict_flags(metadata) | (doubt->crashed ? FLAG_CRASHED : 0U) |
            (doubt->local_may_be_right ? FLAG_LOCAL_MAY_BE_RIGHT : 0U) |
            (doubt->compare_first ? FLAG_COMPARE_FIRST : 0U) |
            (doubt->restored ? FLAG_RESTORED : 0U);
@@ -238,6 +258,7 @@ static int decode(struct record *record, struct metadata *metadata)
         .retired = flags & FLAG_RETIRED,
         .accepted = flags & FLAG_ACCEPTED,
         .conflict = flags & FLAG_CONFLICT,
+        .conflict_kind = conflict_kind_of(flags),
         .doubt.crashed = flags & FLAG_CRASHED,
         .doubt.local_may_be_right = flags & FLAG_LOCAL_MAY_BE_RIGHT,
         .doubt.compare_first = flags & FLAG_COMPARE_FIRST,

@@ -65,6 +65,13 @@ struct doubt {
     bool restored;           /* this record may be out of date: do not serve */
 };
 
+/* Why writes fail and nothing is copied until the operator has chosen a copy. */
+enum conflict_kind {
+    CONFLICT_RESERVED, /* another host has reserved the namespace */
+    CONFLICT_TAKEN,    /* the label says that another host has, or has had, the volume */
+    CONFLICT_RESTORED, /* the label knows of a later record than the one that the mirror went by */
+};
+
 struct metadata {
     struct mirror_binding binding;
     uint64_t sequence;
@@ -74,7 +81,8 @@ struct metadata {
     bool initialising; /* the first copy is unfinished */
     bool retired;      /* mirroring ended with a complete remote */
     bool accepted; /* the operator gave up the incomplete copy's data, and it is being replaced */
-    bool conflict; /* another host has reserved the namespace */
+    bool conflict;
+    enum conflict_kind conflict_kind;
     unsigned changed;             /* sides that were written outside nvpath */
     unsigned fingerprinted;       /* sides whose fingerprint holds, as they were not used since */
     uint64_t fingerprints[SIDES]; /* of the first and last MiB */

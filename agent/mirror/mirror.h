@@ -81,8 +81,24 @@ int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *contex
 int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_done_fn *done,
                   void *context, struct cause *cause);
 
-/* As after a reservation conflict: writes fail until mirror_accept(). Without a mirror, nothing. */
-void mirror_note_conflict(struct volume *volume);
+/*
+ * What the namespace's label has shown. Call these before any I/O can reach the namespace; without
+ * a mirror they do nothing. The status says when the consequences are on record.
+ */
+/* Writes fail, and nothing is copied, until mirror_accept(). */
+void mirror_note_conflict(struct volume *volume, enum conflict_kind kind);
+/* The metadata was out of date when it was opened. The copies are compared, or else in conflict. */
+void mirror_note_restored(struct volume *volume);
+/*
+ * Another host has had the volume. Returns true if the local copy has nothing that the remote ever
+ * lacked, and is therefore copied anew; otherwise it is a conflict.
+ */
+bool mirror_note_superseded(struct volume *volume);
+
+/* The sequence of the last record that changed more than marks. It outlasts a mirror. */
+uint64_t volume_generation(const struct volume *volume);
+/* The present mirror, and any later one, gets a record of a later generation than this. */
+void volume_pass_generation(struct volume *volume, uint64_t generation);
 
 /* Pauses or resumes resync and verify. A rollback still gets its copying done. */
 void mirror_yield(struct volume *volume, bool yielding);
@@ -112,7 +128,11 @@ struct mirror_status {
     bool in_doubt;  /* a comparison is due, or has found differences; never with `in_sync` */
     bool comparing; /* only that comparison keeps it from serving or being in sync */
     bool differs;   /* it has found some, and only the operator can say which copy is right */
-    bool conflict;  /* another host reserved the namespace: writes fail until mirror_accept() */
+    bool conflict;  /* writes fail until mirror_accept() */
+    enum conflict_kind conflict_kind;
+    bool restored; /* the metadata may be out of date, until the comparison has ended */
+    bool recorded; /* the metadata says all of the above */
+    bool closed;   /* after a stop: it was a clean one, or the mirror is retired */
     bool local_present;
     bool local_failing;
     bool remote_faulted; /* demoted for its own fault, and not answering since */

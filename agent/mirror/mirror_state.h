@@ -167,12 +167,15 @@ struct mirror {
 
     bool map_busy; /* the dirty map is being read or written */
     struct job map_job;
+    bool map_is_outdated; /* the one being read */
     int map_error;
     uint32_t map_checksum;
 
     bool ready;
     uint64_t opened;
     unsigned changed_untold;
+    bool conflict_noted; /* by mirror_note_conflict(), and not in `wanted` yet */
+    enum conflict_kind noted_kind;
     struct recovery recovery;
     struct comparison comparison;
     struct fingerprinter fingerprinters[SIDES];
@@ -329,7 +332,7 @@ void doubt_explain(const struct mirror *mirror, struct cause *reason);
 void doubt_step(struct mirror *mirror);
 
 /* conflict.c */
-void conflict_explain(struct cause *reason);
+void conflict_explain(const struct mirror *mirror, struct cause *reason);
 void conflict_step(struct mirror *mirror);
 
 /* opening.c and closing.c */

@@ -72,7 +72,7 @@ static void explain(const struct mirror *mirror, struct cause *reason)
     if (mirror->saved.retired)
         cause_set(reason, 0, "the mirror has been retired");
     else if (mirror->wanted.conflict)
-        conflict_explain(reason);
+        conflict_explain(mirror, reason);
     else if (mirror->wanted.changed)
         explain_change(mirror, reason);
     else if (mirror->commit_error)
@@ -131,7 +131,11 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
         .in_doubt = in_doubt,
         .comparing = awaits_comparison(mirror),
         .differs = doubt_has_differences(mirror),
-        .conflict = mirror->wanted.conflict,
+        .conflict = mirror->wanted.conflict || mirror->conflict_noted,
+        .conflict_kind = mirror->conflict_noted ? mirror->noted_kind : mirror->wanted.conflict_kind,
+        .restored = mirror->wanted.doubt.restored,
+        .recorded = commit_is_current(mirror) && mirror->link.conflict == mirror->saved.conflict,
+        .closed = mirror->saved.clean || mirror->saved.retired,
         .doubt_bytes = doubt_bytes_left(mirror),
         .differing_bytes = mirror->comparison.differing_bytes,
         .copying = resync_is_following(mirror) && !resync_is_done(mirror),

@@ -100,7 +100,7 @@ static void dirty_map_loaded(struct task *task)
     struct mirror *mirror = container_of(task, struct mirror, map_job.done);
 
     /* The map only refines the intent marks. */
-    if (mirror->map_error)
+    if (mirror->map_error || mirror->map_is_outdated)
         intent_spoil(mirror);
     mirror->map_busy = false;
     mirror_poke(mirror);

@@ -38,6 +38,8 @@ json_object *record_to_json(const struct mirror_record *record)
     field_add_text(object, "disk", record->disk);
     field_add_text(object, "disk_id", record->disk_id);
     field_add_text(object, "metadata", record->metadata);
+    if (record->generation)
+        field_add_number(object, "generation", record->generation);
     json_object_object_add(object, "last_verify", verify_record_to_json(&record->verify));
     return object;
 }
@@ -87,6 +89,8 @@ static bool decode(json_object *object, void *into)
            field_text(object, "disk", record->disk, sizeof(record->disk)) &&
            field_text(object, "disk_id", record->disk_id, sizeof(record->disk_id)) &&
            field_text(object, "metadata", record->metadata, sizeof(record->metadata)) &&
+           (!get_member(object, "generation") ||
+            field_number(object, "generation", &record->generation)) &&
            parse_verify(get_member(object, "last_verify"), &record->verify);
 }
 
@@ -109,5 +113,6 @@ void record_undo_start(struct mirror_record *record)
         .exported = exported,
         .size = exported ? record->size : 0,
         .block_size = exported ? record->block_size : 0,
+        .generation = record->generation,
     };
 }

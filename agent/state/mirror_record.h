@@ -37,6 +37,7 @@ struct mirror_record {
     char disk[PATH_MAX];
     char disk_id[LOCAL_ID_SIZE];
     char metadata[PATH_MAX]; /* empty for the default, so that the state directory can be moved */
+    uint64_t generation;     /* with which the last mirror ended; see struct label_mirror */
     struct verify_record verify;
 };
 

@@ -185,8 +185,11 @@ static int check_not_restored(const struct mirror_site *site, struct survey *sur
         survey->past.restored =
             !tracking_matches(tracking, metadata->binding.size, metadata->sequence) &&
             store_file_was_restored(survey->store, metadata->written_at);
-    } else if (tracking && tracking->committed && (tracking->flags & TRACKING_REMOTE_STALE) &&
-               (has_record || !*site->disk)) {
+        return 0;
+    }
+    survey->left_remote_stale =
+        tracking && tracking->committed && (tracking->flags & TRACKING_REMOTE_STALE);
+    if (survey->left_remote_stale && (has_record || !*site->disk)) {
         return cause_set(&survey->refusal, -ESTALE,
                          "the saved state knows of no mirror, but one was last in use with newer "
                          "data than the remote, so %s was lost or restored from a backup",
@@ -219,6 +222,7 @@ void survey_mirror(const struct mirror_site *site, struct survey *ret_survey)
         close_store(survey);
         record->state = RECORD_RETIRED;
         record->exported = true;
+        record->generation = survey->metadata.sequence;
         survey->record_changed = true;
     } else if (survey->store) {
         memcpy(recorded, record->disk, sizeof(recorded));

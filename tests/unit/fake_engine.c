@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/runtime/exchange.h"
@@ -52,6 +53,7 @@ void fake_start(void)
     list_init(&jobs);
     loop_init(&loop, &ops);
     fake.loops.control = &loop;
+    fake.label.state = LABEL_ABSENT;
 }
 
 void fake_run(uint64_t duration)
@@ -146,6 +148,9 @@ void log_event(enum log_event event, const char *volume, const char *path, const
 
 static void write_metadata(void)
 {
+    fake.metadata.sequence =
+        max_u64(max_u64(fake.metadata.sequence, fake.generation) + 1, fake.least_sequence);
+    fake.generation = fake.metadata.sequence;
     assert_int_equal(metadata_write(fake.store, &fake.metadata), 0);
 }
 
@@ -189,6 +194,7 @@ int mirror_open(struct volume *volume, struct copy *local, struct store *store,
 {
     (void)volume, (void)cause;
     fake.local_writes = past ? past->local_writes : OUTSIDE_WRITES_NONE;
+    fake.restored = past && past->restored;
     assert_false(fake.mirrored);
     fake.mirrored = true;
     fake.has_local = local != NULL;
@@ -235,6 +241,7 @@ int mirror_accept(struct volume *volume, enum side side, mirror_done_fn *done, v
 {
     (void)volume, (void)cause;
     fake.metadata.complete = SIDE_BIT(side);
+    fake.conflict = fake.restored = false;
     return later(true, done, context);
 }
 
@@ -268,6 +275,45 @@ int mirror_verify(struct volume *volume, bool repair, enum side source, mirror_d
     return later(false, done, context);
 }
 
+void mirror_note_conflict(struct volume *volume, enum conflict_kind kind)
+{
+    (void)volume;
+    fake.conflict |= fake.mirrored;
+    fake.conflict_kind = kind;
+}
+
+void mirror_note_restored(struct volume *volume)
+{
+    (void)volume;
+    fake.restored = true;
+}
+
+bool mirror_note_superseded(struct volume *volume)
+{
+    fake.superseded = true;
+    if (!(fake.metadata.complete & SIDE_BIT(SIDE_REMOTE)))
+        mirror_note_conflict(volume, CONFLICT_TAKEN);
+    return !fake.conflict;
+}
+
+uint64_t volume_generation(const struct volume *volume)
+{
+    (void)volume;
+    return fake.generation;
+}
+
+void volume_pass_generation(struct volume *volume, uint64_t generation)
+{
+    (void)volume;
+    fake.least_sequence = max_u64(fake.least_sequence, generation + 1);
+}
+
+void volume_fail_requests(struct volume *volume)
+{
+    (void)volume;
+    fake.failing = true;
+}
+
 void mirror_yield(struct volume *volume, bool yielding)
 {
     (void)volume;
@@ -295,6 +341,10 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
         .in_doubt = fake.in_doubt,
         .differs = fake.differs,
         .conflict = fake.conflict,
+        .conflict_kind = fake.conflict_kind,
+        .restored = fake.restored,
+        .recorded = !fake.unrecorded,
+        .closed = !fake.unclean,
         .doubt = "in doubt: the host crashed",
         .demotions = {fake.demotions[0], fake.demotions[1]},
         .rolled_back = fake.metadata.rolled_back,
@@ -339,4 +389,48 @@ void remote_status(struct remote *remote, struct remote_status *ret_status)
 {
     (void)remote;
     *ret_status = (struct remote_status){.usable_paths = 1};
+}
+
+void label_status(struct label *label, struct label_status *ret_status)
+{
+    (void)label;
+    *ret_status = fake.label;
+}
+
+void label_acquire(struct label *label, const struct label_goal *goal, label_done_fn *done,
+                   void *context)
+{
+    struct label_status *status = &fake.label;
+    bool beyond = goal->making == LABEL_MAKE_BEYOND;
+    struct stat remote;
+
+    (void)label;
+    assert_true(status->state == LABEL_ABSENT && !status->busy && goal->erase == beyond);
+    assert_int_equal(stat(FAKE_REMOTE_FILE, &remote), 0);
+    if (beyond || fake.makes_labels)
+        status->planned = label_place_in((uint64_t)remote.st_size);
+    if (status->planned.length && !goal->dry_run) {
+        status->state = LABEL_OWNED;
+        status->offset = status->planned.offset;
+        status->record.kind = LABEL_KIND_OWNED;
+        status->record.data_size = beyond ? goal->data_size : status->offset;
+        status->mirror_is_ours = true;
+        fake.label_settled();
+    }
+    later(false, done, context);
+}
+
+void label_set_mirror(struct label *label, const struct label_mirror *mirror)
+{
+    (void)label;
+    assert_true(mirror->generation >= fake.label.record.mirror.generation);
+    fake.label.record.mirror = *mirror;
+    fake.label.mirror_is_ours = true;
+}
+
+void label_set_data_size(struct label *label, uint64_t size)
+{
+    (void)label;
+    assert_in_range(size, 1, fake.label.offset);
+    fake.label.record.data_size = size;
 }

@@ -1,5 +1,5 @@
 /*
- * Stands in for the volume, the remote and the log under a mirror manager and a latency monitor, on
+ * Stands in for the volume, the remote, its label and the log under a mirror manager and a latency monitor, on
  * one loop with a virtual clock. Files and disks are real, and live in a temporary working
  * directory.
  */
@@ -15,6 +15,7 @@
 #include "agent/mirror/mirror.h"
 #include "agent/monitor/latency/monitor.h"
 #include "agent/runtime/log.h"
+#include "fabric/label/label.h"
 
 #define FAKE_REMOTE_FILE "remote"
 
@@ -34,6 +35,17 @@ struct fake_engine {
     bool in_doubt;
     bool differs;
     bool conflict;
+    enum conflict_kind conflict_kind;
+    bool restored;
+    bool superseded;
+    bool unrecorded; /* the engine has yet to write its conclusions */
+    bool unclean;    /* its stop was */
+    bool failing;
+    uint64_t generation;
+    uint64_t least_sequence;
+    bool makes_labels; /* otherwise, the namespace's end is not blank */
+    struct label_status label; /* the namespace's, so a test carries it over a restart */
+    void (*label_settled)(void);
     char last_logged[CAUSE_TEXT_MAX];
     unsigned logged[LOG_EVENTS];
     unsigned crash_countdown; /* if set, the process exits after this many blocking jobs */

@@ -87,7 +87,7 @@ static void begin_anew(uint64_t disk_size, uint32_t remote_block_size)
     unlink(DISK);
     write_file(FAKE_REMOTE_FILE, "", REMOTE_SIZE);
     write_file(DISK, "", disk_size);
-    config = (struct volume_config){.name = "test", .mirror = DISK};
+    config = (struct volume_config){.name = "test", .no_label = true, .mirror = DISK};
     remote =
         (struct remote_disk){.id.uuid = {1}, .size = REMOTE_SIZE, .block_size = remote_block_size};
     use = DEVICE_ABSENT;

@@ -87,7 +87,7 @@ static int setup(void **state)
 {
     int r = fake_setup(state);
 
-    config = (struct volume_config){.name = "test"};
+    config = (struct volume_config){.name = "test", .no_label = true};
     namespace_number = 1;
     remote_block_size = 512;
     write_file(FAKE_REMOTE_FILE, "", REMOTE_SIZE);

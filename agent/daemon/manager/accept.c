@@ -14,22 +14,31 @@ static bool changes_data(const struct mirror_status *status, enum side side)
     return status->in_doubt && side != first_side(status->complete);
 }
 
+static struct phrase describe_conflict(const struct mirror_status *status, enum side side)
+{
+    static const char *const causes[] = {
+        [CONFLICT_RESERVED] = "Another host has reserved the namespace. Whatever it wrote there",
+        [CONFLICT_TAKEN] = "Another host has had the volume. Whatever it wrote to the namespace",
+        [CONFLICT_RESTORED] = "The metadata was restored, so either copy may be the newer. "
+                              "Whatever only the namespace has",
+    };
+
+    if (side == SIDE_REMOTE)
+        return phrase("%s becomes the volume's data, and whatever differs on the local copy is lost",
+                      causes[status->conflict_kind]);
+    return phrase("%s is lost when the remote is overwritten%s", causes[status->conflict_kind],
+                  status->complete & SIDE_BIT(side)
+                      ? ""
+                      : ", and so are the writes that the incomplete local copy lacks");
+}
+
 static struct phrase describe_loss(const struct mirror_status *status, enum side side)
 {
     const char *chosen = side_name(side);
     const char *other = side_name(other_side(side));
 
-    if (status->conflict && side == SIDE_LOCAL)
-        return phrase(
-            "Another host has reserved the namespace. Whatever it wrote there is lost when "
-            "the remote is overwritten%s",
-            status->complete & SIDE_BIT(side)
-                ? ""
-                : ", and so are the writes that the incomplete local copy lacks");
     if (status->conflict)
-        return phrase(
-            "Another host has reserved the namespace. Whatever it wrote there becomes the "
-            "volume's data, and whatever differs on the local copy is lost");
+        return describe_conflict(status, side);
     if (!(status->complete & SIDE_BIT(side)) && status->in_doubt)
         return phrase(
             "The %s copy is incomplete, and how much it lacks is not known. Whatever only "
@@ -105,7 +114,8 @@ void manager_call_accept(struct mirror_manager *manager, struct call *call)
     struct cause cause;
     enum side side;
 
-    if (!manager_admit(manager, call, manager_call_accept) || !call_side(call, "side", &side))
+    if (!manager_admit(manager, call, manager_call_accept) || !call_side(call, "side", &side) ||
+        !ownership_allows(manager, call))
         return;
     if (manager->state != MANAGER_MIRRORED || !mirror_status(manager->volume, &status)) {
         init_recover(manager, call, side);

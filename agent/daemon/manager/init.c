@@ -1,6 +1,6 @@
 /*
- * mirror init. The steps are ordered so that a crash after any of them is understood: an old
- * mirror is retired, on record; the metadata is blanked; the record says "starting"; the engine
+ * mirror init. The steps are ordered so that a crash after any of them is understood: a new
+ * volume gets its label, and still waits; an old mirror is retired, on record; the metadata is blanked; the record says "starting"; the engine
  * writes the metadata, and only then copies; the record says "mirrored".
  */
 #include "agent/daemon/manager/init.h"
@@ -87,6 +87,8 @@ static void take_step(struct init *init, const struct step *step)
         finish(init);
     else if (init->manager->stopping)
         fail(init, &stopping);
+    else if (init->manager->state == MANAGER_REFUSED && !init->recovering)
+        fail(init, &init->manager->refusal); /* the label has been read meanwhile */
     else if (step->blocking)
         loop_offload(init->manager->control, &init->job, blocking_work, blocking_done);
     else
@@ -101,6 +103,11 @@ void init_step_done(void *context, const struct cause *cause)
         fail(init, cause);
     else
         take_step(init, init->step + 1);
+}
+
+void init_repeat_step(struct init *init)
+{
+    take_step(init, init->step);
 }
 
 static void confirm(struct init *init)
@@ -180,6 +187,7 @@ static void record_start(struct init *init)
 
     record->state = init->recovering ? RECORD_RECOVERING : RECORD_STARTING;
     record->exported = init->manager->record.exported;
+    record->generation = init->manager->record.generation;
     record->size = plan->size;
     record->block_size = plan->block_size;
     record->source = plan->source;
@@ -222,6 +230,7 @@ static void engine_started(void *context, const struct cause *cause)
     manager->record.state = RECORD_MIRRORED;
     manager_require_size(manager);
     manager_set_state(manager, MANAGER_MIRRORED);
+    ownership_judge(manager);
     manager->served = init->plan.source == SIDE_REMOTE;
     saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION,
                     mirrored_saved, init);
@@ -237,6 +246,7 @@ static void start_engine(struct init *init)
     };
 
     memcpy(binding.local_id, init->record.disk_id, sizeof(binding.local_id));
+    ownership_overrule(init->manager);
     if (mirror_init(init->manager->volume, disk_copy(plan->disk), plan->store, &binding,
                     plan->source, engine_started, init, &init->cause) < 0)
         init_step_done(init, &init->cause);
@@ -250,6 +260,7 @@ static void abandoned(void *context, const struct cause *cause)
         init->manager->record = init->record;
         manager_require_size(init->manager);
         manager_mark_retired(init->manager);
+        ownership_judge(init->manager);
     }
     init_step_done(init, cause);
 }
@@ -263,9 +274,11 @@ static void record_abandoned(struct init *init)
     *record = init->lost;
     record->state = RECORD_RETIRED;
     record->exported = true;
+    record->generation = ownership_overrule(init->manager);
     record->verify = (struct verify_record){0};
     /* A volume with the namespace's own size keeps following it. */
-    if (plan->size != plan->remote_size || plan->block_size != plan->remote_block_size) {
+    if (record->size || plan->size != plan->remote_size ||
+        plan->block_size != plan->remote_block_size) {
         record->size = plan->size;
         record->block_size = plan->block_size;
     }
@@ -275,7 +288,10 @@ static void record_abandoned(struct init *init)
 }
 
 static const struct step steps[] = {
+    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL | KEEP_REMOTE, .start = init_measure_remote},
+    {FROM_REMOTE, .start = init_place_label_in_blank},
     {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_inspect},
+    {FROM_LOCAL, .start = init_place_label_beyond},
     {KEEP_REMOTE, .blocking = plan_inspect_abandoned},
     {FROM_LOCAL | KEEP_REMOTE, .start = init_peek_head, .needs_disk = true},
     {FROM_LOCAL | KEEP_REMOTE, .start = init_peek_tail, .needs_disk = true},
@@ -287,6 +303,7 @@ static const struct step steps[] = {
     /* The record comes first here: damaged metadata may be all that says the remote is in doubt. */
     {KEEP_LOCAL, .start = record_start},
     {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_create_store},
+    {FROM_REMOTE | FROM_LOCAL, .start = init_make_label},
     {FROM_REMOTE | FROM_LOCAL, .start = retire_old},
     {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_blank_store},
     {FROM_REMOTE | FROM_LOCAL, .start = record_start},
@@ -299,9 +316,7 @@ static const struct step steps[] = {
 void init_start(struct mirror_manager *manager, struct call *call, enum side source,
                 bool recovering)
 {
-    const struct remote_disk *seen = remote_disk(manager->remote);
     struct init *init = calloc(1, sizeof(*init));
-    struct offer offer;
 
     if (!init) {
         call_fail(call, "out of memory");
@@ -316,13 +331,10 @@ void init_start(struct mirror_manager *manager, struct call *call, enum side sou
     memcpy(init->plan.name, manager->name, sizeof(init->plan.name));
     init->plan.site = manager->site;
     init->plan.source = source;
-    init->plan.remote_size = max_u64(manager->remote_disk.size, seen ? seen->size : 0);
-    init->plan.remote_block_size = manager->remote_disk.block_size;
     init->plan.current_disk = manager->disk;
     init->plan.current_store = manager->store;
-    manager_offer(manager, &offer);
-    init->plan.size = offer.size;
-    init->plan.block_size = offer.block_size;
+    init->wants_label = !recovering && !manager->no_label && manager_waits_for_init(manager) &&
+                        manager_device_use(manager) == DEVICE_ABSENT;
     if (recovering)
         init->kind = source == SIDE_LOCAL ? KEEP_LOCAL : KEEP_REMOTE;
     else

@@ -20,6 +20,10 @@ struct init {
     bool recovering; /* it is `mirror accept` */
     bool declined;   /* for lack of --force */
     bool recorded;   /* the file may say that this init has begun */
+    bool wants_label;     /* the volume has waited for this, and may have one */
+    uint64_t label_place; /* where it gets one; 0 if it does not */
+    struct timer label_timer;
+    uint64_t label_deadline;
     struct init_plan plan;
     struct mirror_record lost;
     struct mirror_record record;
@@ -34,9 +38,18 @@ struct init {
 void init_start(struct mirror_manager *manager, struct call *call, enum side source,
                 bool recovering);
 void init_step_done(void *context, const struct cause *cause);
+void init_repeat_step(struct init *init);
 
 /* init_command.c: `mirror accept` while the engine has no mirror. The call is admitted. */
 void init_recover(struct mirror_manager *manager, struct call *call, enum side side);
+
+bool manager_waits_for_init(const struct mirror_manager *manager);
+
+/* init_label.c: the steps that concern the label, in this order. */
+void init_measure_remote(struct init *init);
+void init_place_label_in_blank(struct init *init);
+void init_place_label_beyond(struct init *init);
+void init_make_label(struct init *init);
 
 /* init_look.c: the steps that fill in what the remote holds. */
 void init_peek_head(struct init *init);

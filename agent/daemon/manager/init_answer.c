@@ -1,4 +1,6 @@
 /* What `mirror init`, and `mirror accept` in place of lost state, tell the operator. */
+#include <inttypes.h>
+
 #include "agent/base/fields.h"
 #include "agent/base/phrase.h"
 #include "agent/base/text.h"
@@ -67,6 +69,28 @@ static void warn(const struct init *init, const char *verb, char *text)
                     plan->name, side_name(other_side(plan->source)));
 }
 
+/* 0 unless the volume goes without a label for lack of room. */
+static uint64_t room_needed(const struct init *init)
+{
+    return init->wants_label && !init->label_place && init->plan.source == SIDE_LOCAL
+               ? label_needs_namespace(init->plan.size)
+               : 0;
+}
+
+static void describe_label(const struct init *init, char *text)
+{
+    if (init->label_place)
+        text_append(text, SUMMARY_MAX, ". The namespace %s a label at byte %" PRIu64,
+                    init->dry_run ? "would get" : "has got", init->label_place);
+    else if (room_needed(init))
+        text_append(text, SUMMARY_MAX,
+                    ". The namespace has no room for a label, with which no write would wait after "
+                    "a failover, and no other host would export the volume or a stale copy of it. "
+                    "For that, grow it by %s to %" PRIu64 " bytes%s",
+                    size_phrase(room_needed(init) - init->plan.remote_size).text, room_needed(init),
+                    init->dry_run ? " first" : ", and run `nvpathctl label`");
+}
+
 static void describe_recovery(const struct init *init, char *text)
 {
     const struct init_plan *plan = &init->plan;
@@ -114,6 +138,8 @@ static json_object *describe(const struct init *init)
     field_add_text(fields, "overwrites", destination_holds(init));
     field_add_text(fields, "mirror_of", plan->owner.name);
     field_add_flag(fields, "needs_force", init_needs_force(init));
+    field_add_flag(fields, "label", init->label_place || plan->label_offset);
+    field_add_optional(fields, "label_needs_bytes", room_needed(init) != 0, room_needed(init));
     return fields;
 }
 
@@ -139,6 +165,7 @@ void init_answer(const struct init *init)
         answer_declined(init);
     } else if (init->dry_run) {
         warn(init, "This would overwrite", summary);
+        describe_label(init, summary);
         call_succeed(init->call, describe(init), "%s.%s%s Nothing was changed", summary,
                      init->plan.current_store ? " The present mirror would be retired first." : "",
                      init_needs_force(init) ? " That needs --force." : "");
@@ -150,6 +177,7 @@ void init_answer(const struct init *init)
                      manager->name);
     } else {
         summarise(init, "Overwriting", summary);
+        describe_label(init, summary);
         log_event(LOG_EVENT_NOTE, manager->name, NULL, "%s", summary);
         call_succeed(init->call, describe(init),
                      "%s. The volume can be used meanwhile; `nvpathctl wait %s in-sync` waits for "

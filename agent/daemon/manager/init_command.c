@@ -9,7 +9,7 @@ static bool remote_is_complete(const struct mirror_manager *manager)
            (status.complete & ~status.changed & SIDE_BIT(SIDE_REMOTE));
 }
 
-static bool waits_for_init(const struct mirror_manager *manager)
+bool manager_waits_for_init(const struct mirror_manager *manager)
 {
     struct offer offer;
 
@@ -39,7 +39,7 @@ static bool may_init(struct mirror_manager *manager, struct call *call, enum sid
                   "back, and run `nvpathctl wait %s in-sync`; if the local disk is gone for good, "
                   "see `mirror accept %s remote`",
                   name, name, name);
-    else if (waits_for_init(manager) && manager_device_use(manager) == DEVICE_IN_USE)
+    else if (manager_waits_for_init(manager) && manager_device_use(manager) == DEVICE_IN_USE)
         call_fail(call,
                   "%s has a device in use, but no state that says which copy served it. Run "
                   "`nvpathctl detach %s --force`, then `nvpathctl mirror accept %s local|remote`",
@@ -59,13 +59,13 @@ void manager_call_init(struct mirror_manager *manager, struct call *call)
     enum side source;
 
     if (manager_admit(manager, call, manager_call_init) && call_side(call, "from", &source) &&
-        may_init(manager, call, source))
+        ownership_allows(manager, call) && may_init(manager, call, source))
         init_start(manager, call, source, false);
 }
 
 static bool may_recover(struct mirror_manager *manager, struct call *call, enum side side)
 {
-    bool serves_remote = manager->state == MANAGER_UNMIRRORED && !waits_for_init(manager);
+    bool serves_remote = manager->state == MANAGER_UNMIRRORED && !manager_waits_for_init(manager);
     enum device_use use = manager_device_use(manager);
     const char *name = manager->name;
 

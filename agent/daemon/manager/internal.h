@@ -37,7 +37,8 @@ struct mirror_manager {
     void *context;
     char name[VOLUME_NAME_SIZE];
     struct mirror_site site;
-    struct remote_disk remote_disk;
+    struct remote_disk remote_disk; /* its size leaves out any label */
+    bool no_label;
 
     enum manager_state state;
     enum manager_activity activity;
@@ -54,6 +55,18 @@ struct mirror_manager {
     bool disk_was_taken;                /* someone else has had it open since */
     uint64_t held_until; /* how long a disk that is in use at the start is waited for */
     bool served;         /* the engine's mirror has been ready */
+
+    struct {
+        bool judged;    /* the state has been held against the label's note of the mirror */
+        bool told;      /* and the note is this host's from then on */
+        bool disowned;  /* another host has the namespace */
+        bool failing;   /* requests are failed, until the volume is started again */
+        bool resumed;   /* the engine's mirror comes from metadata that the label has yet to vouch for */
+        uint64_t sequence; /* of that metadata */
+        bool initialising;
+        bool left_remote_stale; /* see struct survey */
+        struct timer timer;
+    } owner;
 
     struct timer look_timer;
     struct {
@@ -102,6 +115,20 @@ void manager_host_mirror(struct mirror_manager *manager, const char *directory);
 /* Whether there is a refusal to reconsider or a disk to find, and the activity that does so. */
 bool manager_has_cause_to_look(const struct mirror_manager *manager);
 void manager_look(struct mirror_manager *manager);
+
+/* ownership.c */
+void ownership_init(struct mirror_manager *manager);
+/* Before the engine gets what a survey has found. A cause means that the volume is refused. */
+int ownership_check_survey(struct mirror_manager *manager, struct survey *survey,
+                           struct cause *cause);
+/* After the engine has got a mirror, or the state has become MANAGER_UNMIRRORED. */
+void ownership_judge(struct mirror_manager *manager);
+/* The operator's word replaces whatever the label says. Returns the generation of that decision. */
+uint64_t ownership_overrule(struct mirror_manager *manager);
+/* Cheap, and it only ever asks for a write. */
+void ownership_tell_label(struct mirror_manager *manager);
+/* Fails the call if no copy may be chosen or made now. */
+bool ownership_allows(const struct mirror_manager *manager, struct call *call);
 
 /* Fails the call unless its argument `name` is a side. */
 bool call_side(struct call *call, const char *name, enum side *ret_side);

@@ -13,8 +13,10 @@
 
 void manager_announce(struct mirror_manager *manager)
 {
-    if (!manager->stopping)
-        loop_defer(manager->control, manager->changed);
+    if (manager->stopping)
+        return;
+    ownership_tell_label(manager);
+    loop_defer(manager->control, manager->changed);
 }
 
 void manager_set_state(struct mirror_manager *manager, enum manager_state state)
@@ -49,7 +51,11 @@ enum device_use manager_device_use(const struct mirror_manager *manager)
 
 void manager_require_size(struct mirror_manager *manager)
 {
-    if (manager->record.size <= manager->remote_disk.size || manager->stopping)
+    struct label_status label;
+
+    /* A namespace that still has its label is large enough. */
+    label_status(manager->label, &label);
+    if (manager->record.size <= manager->remote_disk.size || manager->stopping || label.record.kind)
         return;
     manager->remote_disk.size = manager->record.size;
     remote_bind(manager->remote, &manager->remote_disk);
@@ -80,6 +86,8 @@ void manager_mark_retired(struct mirror_manager *manager)
 {
     manager->record.state = RECORD_RETIRED;
     manager->record.exported = true;
+    manager->record.generation =
+        max_u64(manager->record.generation, volume_generation(manager->volume));
     boot_file_unmap(&manager->tracking);
     (void)unlink(manager->tracking.path);
     manager_set_state(manager, MANAGER_UNMIRRORED);
@@ -262,6 +270,7 @@ void manager_configure(struct mirror_manager *manager, const struct volume_confi
     snprintf(site->disk, sizeof(site->disk), "%s", config->mirror ? config->mirror : "");
     snprintf(site->metadata, sizeof(site->metadata), "%s",
              config->metadata ? config->metadata : "");
+    manager->no_label = config->no_label;
     if (manager->state == MANAGER_UNBOUND)
         return;
     manager_announce(manager);
@@ -285,6 +294,7 @@ int manager_create(const struct manager_params *params, struct mirror_manager **
     manager->context = params->context;
     timer_init(&manager->look_timer, look_timer_fired);
     timer_init(&manager->waiting.deadline, waited_too_long);
+    ownership_init(manager);
     task_init(&manager->saver_closed, free_manager);
     manager_configure(manager, params->config);
     *ret_manager = manager;
@@ -310,6 +320,7 @@ void manager_stop(struct mirror_manager *manager)
 {
     manager->stopping = true;
     timer_stop(&manager->look_timer);
+    timer_stop(&manager->owner.timer);
     if (manager->waiting.call)
         call_fail(take_waiting(manager), "the volume is stopping");
 }

@@ -78,8 +78,11 @@ void manager_label_settled(struct mirror_manager *manager, uint64_t data_size);
 void manager_note_disowned(struct mirror_manager *manager);
 /* 0 if the namespace has every acknowledged write; otherwise a clause that says why it may not. */
 int manager_check_remote(const struct mirror_manager *manager, struct cause *cause);
-/* The same after the volume's `stopped`, which must also have been a clean stop of any mirror. */
-int manager_check_release(const struct mirror_manager *manager, struct cause *cause);
+/*
+ * The same after the volume's `stopped`, which must also have been a clean stop of any mirror. It
+ * brings the label's note of the mirror up to date, so call it before label_stop().
+ */
+int manager_check_release(struct mirror_manager *manager, struct cause *cause);
 /* A block device has appeared: look for a missing disk now rather than at the next timer. */
 void manager_look_again(struct mirror_manager *manager);
 

@@ -182,7 +182,12 @@ static int check_fit(const struct init_plan *plan, struct cause *cause)
                          path, info->block_size, plan->block_size);
     if (plan->source == SIDE_REMOTE)
         return 0;
-    if (plan->size > plan->remote_size)
+    if (plan->label_offset && plan->size > plan->label_offset)
+        return cause_set(cause, -ENOSPC,
+                         "the remote is smaller (%" PRIu64 " bytes before its label) than %s (%" PRIu64
+                         "); grow the namespace if need be, and run `nvpathctl label %s --remove`",
+                         plan->label_offset, path, plan->size, plan->name);
+    if (!plan->label_offset && plan->size > plan->remote_size)
         return cause_set(cause, -ENOSPC,
                          "the remote is smaller (%" PRIu64 " bytes) than %s (%" PRIu64
                          "); grow the namespace",
@@ -291,17 +296,25 @@ int plan_blank_store(struct init_plan *plan, struct cause *cause)
     return 0;
 }
 
+/* A label knows the size of the remote's data better than anything here. */
+static int follow_label(struct init_plan *plan)
+{
+    if (plan->label_offset && plan->size != plan->remote_size)
+        take_geometry(plan, plan->remote_size, plan->remote_block_size);
+    return 0;
+}
+
 int plan_inspect_abandoned(struct init_plan *plan, struct cause *cause)
 {
     int r;
 
     find_left(plan);
     if (plan->lost->size)
-        return 0;
+        return follow_label(plan);
     take_geometry(plan, plan->remote_size, plan->remote_block_size);
     if (plan->left.complete) {
         take_geometry(plan, plan->left.binding.size, plan->left.binding.block_size);
-        return 0;
+        return follow_label(plan);
     }
     r = *plan->site.disk ? open_disk(plan, cause) : -ENOENT;
     /* A disk that is broken or gone must not keep the remote from being used. */
@@ -327,7 +340,7 @@ int plan_compare_copies(struct init_plan *plan, struct cause *cause)
     /* A disk that never was this volume's mirror must not cut it short. */
     if (!*remote->text || strcmp(local->uuid, remote->uuid) != 0)
         take_geometry(plan, plan->remote_size, plan->remote_block_size);
-    return 0;
+    return follow_label(plan);
 }
 
 int plan_retire_left(struct init_plan *plan, struct cause *cause)

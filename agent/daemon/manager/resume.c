@@ -109,6 +109,7 @@ static void open_mirror(struct look *look)
     survey->disk = NULL;
     survey->store = NULL;
     manager_set_state(manager, MANAGER_MIRRORED);
+    ownership_judge(manager);
     note_ignored_settings(manager);
     if (!manager->disk)
         note_disk_problem(manager, &survey->disk_problem);
@@ -117,10 +118,10 @@ static void open_mirror(struct look *look)
 static void follow_survey(struct look *look)
 {
     struct mirror_manager *manager = look->manager;
-    const struct survey *survey = &look->survey;
+    struct survey *survey = &look->survey;
 
     manager->record = survey->record;
-    if (survey->refusal.error) {
+    if (survey->refusal.error || ownership_check_survey(manager, survey, &survey->refusal) < 0) {
         manager_refuse(manager, &survey->refusal);
         return;
     }
@@ -128,10 +129,12 @@ static void follow_survey(struct look *look)
     if (survey->record_changed)
         manager_save(manager);
     manager_require_size(manager);
-    if (survey->store)
+    if (survey->store) {
         open_mirror(look);
-    else
-        manager_set_state(manager, MANAGER_UNMIRRORED);
+        return;
+    }
+    manager_set_state(manager, MANAGER_UNMIRRORED);
+    ownership_judge(manager);
 }
 
 static void attach_disk(struct look *look)
@@ -219,6 +222,7 @@ static void tick(struct mirror_host *host)
 
     if (manager->disk)
         disk_update_count(manager->disk);
+    ownership_tell_label(manager); /* not every change of the record has an event */
 }
 
 void manager_host_mirror(struct mirror_manager *manager, const char *directory)

@@ -15,7 +15,12 @@ static void offer_mirrored(const struct mirror_manager *manager, struct offer *o
 {
     struct mirror_status status;
 
-    if (!mirror_status(manager->volume, &status) || status.ready || manager->served) {
+    if (!mirror_status(manager->volume, &status)) {
+        offer->state = OFFER_READY;
+    } else if (status.conflict && status.conflict_kind != CONFLICT_RESERVED &&
+               manager_device_use(manager) == DEVICE_ABSENT) {
+        explain(offer, OFFER_REFUSED, status.reason);
+    } else if (status.ready || manager->served) {
         offer->state = OFFER_READY;
     } else if (!manager->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
         offer->state = OFFER_REFUSED;
