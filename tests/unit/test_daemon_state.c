@@ -15,6 +15,7 @@
 #include "agent/state/binding.h"
 #include "agent/state/fence_file.h"
 #include "agent/state/overrides.h"
+#include "agent/state/owner_file.h"
 #include "tests/unit/remove_tree.h"
 
 #define NQN "nqn.2025-09.example.lab:a/b"
@@ -153,7 +154,7 @@ static void test_binding_with_an_impossible_shape_is_damaged(void **state)
 static void test_unreadable_binding_stops_only_what_it_may_belong_to(void **state)
 {
     static const char *const contents[] = {"", "{\"version\":1", "{\"version\":1,\"nsid\":1}",
-                                           "{\"version\":2}"};
+                                           "{\"version\":2}", "{\"version\":3}"};
     struct binding damaged = bind_disk(1, 1);
     struct binding other = bind_disk(2, 2);
     struct remote_disk stranger = disk_numbered(3);
@@ -303,6 +304,113 @@ static void test_one_daemon_a_directory(void **state)
     assert_false(other_process_is_kept_out(deep));
 }
 
+static void test_binding_keeps_what_it_knows_of_the_label(void **state)
+{
+    struct binding binding = bind_disk(1, 1);
+
+    (void)state;
+    for (int flag = 0; flag < 2; flag++) {
+        binding.label = (struct bound_label){
+            .token = {0xfe, [15] = 1},
+            .fresh = flag,
+            .offset = 7 * GIB,
+            .data_size = 6 * GIB,
+            .search_from = 5 * GIB,
+            .released = !flag,
+        };
+        assert_int_equal(binding_write(&binding, &cause), 0);
+        assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), 0);
+        assert_memory_equal(found.label.token, binding.label.token, LABEL_ID_SIZE);
+        assert_true(found.label.offset == 7 * GIB && found.label.data_size == 6 * GIB);
+        assert_int_equal(found.label.search_from, 5 * GIB);
+        assert_true(found.label.fresh == flag && found.label.released == !flag);
+    }
+}
+
+static void test_binding_with_an_impossible_label_is_damaged(void **state)
+{
+    static const struct bound_label labels[] = {
+        {.offset = GIB},
+        {.data_size = GIB},
+        {.offset = GIB, .data_size = 2 * GIB},
+        {.offset = GIB + 512, .data_size = GIB},
+        {.offset = GIB, .data_size = 512},
+        {.offset = UINT64_C(1) << 63, .data_size = GIB},
+    };
+    struct binding binding = bind_disk(1, 1);
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(labels); i++) {
+        binding.label = labels[i];
+        binding.label.fresh = true;
+        assert_int_equal(binding_write(&binding, &cause), 0);
+        assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), -ENOENT);
+        /* It gets no new label, and all of it is searched for the old one. */
+        assert_int_equal(binding_find_by_identity(root, &binding.disk, &found, &cause), 0);
+        assert_true(!found.label.fresh && !found.label.offset && !found.label.search_from);
+    }
+}
+
+static struct owner_file *reopen_owner(struct boot_file *file, const char *nqn, uint32_t nsid)
+{
+    boot_file_unmap(file);
+    assert_int_equal(owner_file_open(file, root, nqn, nsid, &cause), 0);
+    return file->memory;
+}
+
+static void test_a_session_outlives_the_process(void **state)
+{
+    static struct boot_file file;
+    struct owner_file *owner = reopen_owner(&file, NQN, 1);
+    struct owner_file kept;
+
+    (void)state;
+    owner->session = (struct label_session){{1}, 42};
+    owner->token[0] = 2;
+    owner->attached = 1;
+    kept = *owner;
+    assert_int_equal(reopen_owner(&file, NQN, 2)->session.sequence, 0);
+    assert_int_equal(reopen_owner(&file, "nqn.other", 1)->session.sequence, 0);
+    assert_memory_equal(reopen_owner(&file, NQN, 1), &kept, sizeof(kept));
+    boot_file_unmap(&file);
+    assert_int_equal(owner_file_open(&file, "/dev/null", NQN, 1, &cause), -ENOTDIR);
+}
+
+static void test_an_unreadable_owner_file_is_begun_anew(void **state)
+{
+    static const struct owner_file fresh = {.magic = "NVPOWNER", .version = 1};
+    static const struct owner_file files[] = {
+        {"NVPOWNEr", 1, {{1}, 42}, {2}, 1},
+        {"NVPOWNER", 2, {{1}, 42}, {2}, 1},
+        {"NVPOWNER", 1, {{1}, LABEL_COUNT_MOST}, {2}, 1},
+    };
+    static struct boot_file file;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
+        *reopen_owner(&file, NQN, 1) = files[i];
+        assert_memory_equal(reopen_owner(&file, NQN, 1), &fresh, sizeof(fresh));
+    }
+    assert_int_equal(truncate(file.path, 3), 0);
+    assert_memory_equal(reopen_owner(&file, NQN, 1), &fresh, sizeof(fresh));
+    boot_file_unmap(&file);
+}
+
+static void test_a_host_is_the_same_every_time(void **state)
+{
+    const struct host_identity nvme = {.id = {9}};
+    struct label_host first, second;
+
+    (void)state;
+    owner_identify_host(&nvme, &first);
+    owner_identify_host(&nvme, &second);
+    assert_memory_equal(&first, &second, sizeof(first));
+    assert_memory_equal(first.hostid, nvme.id, sizeof(nvme.id));
+    assert_false(label_is_blank(first.machine, LABEL_ID_SIZE));
+    assert_false(label_is_blank(first.boot, LABEL_ID_SIZE));
+    assert_int_equal(first.name[LABEL_NAME_SIZE - 1], 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -318,6 +426,14 @@ int main(void)
         cmocka_unit_test_setup_teardown(test_fences_are_replaced_only_when_published, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(test_a_loss_outlives_the_process, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_binding_keeps_what_it_knows_of_the_label, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(test_binding_with_an_impossible_label_is_damaged, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(test_a_session_outlives_the_process, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_an_unreadable_owner_file_is_begun_anew, set_up,
+                                        tear_down),
+        cmocka_unit_test(test_a_host_is_the_same_every_time),
         cmocka_unit_test_setup_teardown(test_one_daemon_a_directory, set_up, tear_down),
     };
 

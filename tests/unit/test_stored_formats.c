@@ -9,11 +9,16 @@
 
 #include <cmocka.h>
 
+#include "agent/base/phrase.h"
+#include "agent/config/config.h"
 #include "agent/mirror/dirty_map.h"
 #include "agent/monitor/latency/baseline_file.h"
 #include "agent/monitor/latency/history_file.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/state/binding.h"
 #include "agent/state/mirror_record.h"
+#include "agent/state/overrides.h"
+#include "fabric/label/format.h"
 #include "fabric/multipath/fence.h"
 
 #define V1 SOURCE_DIR "/tests/unit/samples/v1/"
@@ -161,6 +166,120 @@ static void test_baseline_1(void **state)
     expect_about(histogram_quantile(&learner.samples[IO_SMALL_WRITE], 0.5), 250 * USEC);
 }
 
+static void test_binding_1(void **state)
+{
+    static struct binding binding;
+    const struct remote_disk *disk = &binding.disk;
+
+    (void)state;
+    assert_int_equal(binding_find_by_address(V1, "nqn.2025-09.example:disk", 3, &binding, &cause),
+                     0);
+    assert_true(disk->id.uuid[0] == 1 && disk->id.nguid[0] == 17 && disk->id.eui64[7] == 40);
+    assert_true(disk->size == 256 * MIB && disk->block_size == 512);
+    assert_true(disk->max_transfer == 128 * KIB && disk->max_zero == MIB);
+    assert_true(disk->max_discard == 4 * MIB && !disk->read_only && binding.known_quiet);
+    /* It has served, so it gets no label by itself; but another host may have added one. */
+    assert_false(binding.label.fresh || binding.label.released);
+    assert_true(binding.label.offset == 0 && binding.label.data_size == 0);
+    assert_int_equal(binding.label.search_from, 192 * MIB);
+    assert_true(label_is_blank(binding.label.token, LABEL_ID_SIZE));
+}
+
+static void test_paths_1(void **state)
+{
+    struct endpoint endpoint = {
+        .transport = TRANSPORT_TCP, .traddr = "192.0.2.6", .trsvcid = "4420"};
+    static struct overrides overrides;
+    const uint64_t end = 1750000000 * SEC;
+
+    (void)state;
+    assert_int_equal(overrides_read(V1, &overrides, &cause), 0);
+    assert_true(override_drains(overrides_find(&overrides, &endpoint), NEVER - 1));
+    endpoint.transport = TRANSPORT_RDMA;
+    assert_false(override_drains(overrides_find(&overrides, &endpoint), 0));
+    assert_int_equal(override_priority(overrides_find(&overrides, &endpoint), 1, end - 1), 2);
+    assert_int_equal(override_priority(overrides_find(&overrides, &endpoint), 1, end), 1);
+}
+
+/* The sample has no machine's mark, so none replaces it. */
+static void test_host_1(void **state)
+{
+    struct host_identity host;
+
+    (void)state;
+    assert_int_equal(config_host_identity(&(struct host_identity){0}, V1, V1, &host, &cause), 0);
+    assert_string_equal(host.nqn,
+                        "nqn.2014-08.org.nvmexpress:uuid:588a0c50-c938-414c-a959-5696c9ec46b1");
+}
+
+/* Each file is named after its offset in the label, and the rest is zeroes. */
+static void load_label(const char *directory, char *bytes, size_t size)
+{
+    for (size_t at = 0; at < size; at += LABEL_PAGE) {
+        int error = file_read(phrase("%s/%zu", directory, at).text, LABEL_PAGE, &sample,
+                              &sample_size, &cause);
+
+        if (error == -ENOENT)
+            continue;
+        assert_int_equal(error, 0);
+        memcpy(bytes + at, sample, sample_size);
+        unload(NULL);
+    }
+}
+
+static void expect_journalled(const char *bytes, const struct journal_entry *entry,
+                              struct extent extent, char filling)
+{
+    const char *data = bytes + LABEL_JOURNAL + entry->position;
+
+    assert_memory_equal(&entry->extent, &extent, sizeof(extent));
+    assert_true(data[0] == filling && data[extent.length - 1] == filling);
+    assert_int_equal(label_checksum(data, extent.length), entry->checksum);
+}
+
+static void test_label_1(void **state)
+{
+    static char bytes[LABEL_JOURNAL + 2 * LABEL_PAGE];
+    static struct label_contents label;
+    const struct label_record *record = &label.record;
+    const struct label_host *owner = &record->owner;
+    const struct journal_entry *entries = label.journal.entries;
+
+    (void)state;
+    load_label(V1 "label", bytes, sizeof(bytes));
+    assert_int_equal(label_parse(bytes, &(struct label_source){64 * MIB, 66 * MIB, 512}, &label),
+                     LABEL_IS_VALID);
+    assert_true(label.head.claim.kind == LABEL_KIND_CLAIM && label.head.claim.nonce == 0x1235);
+    assert_true(label.head.confirmation.epoch == 1 && label.pair == 2);
+    assert_true(record->kind == LABEL_KIND_OWNED && record->epoch == 1 && record->sequence == 3);
+    assert_true(record->place.length == 2 * MIB && record->data_size == 63 * MIB);
+    assert_true(record->id[15] == 0x1d && record->namespace.eui64[7] == 40);
+    assert_true(owner->token[0] == 0xa1 && owner->machine[0] == 0xa2 && owner->boot[0] == 0xa3);
+    assert_true(owner->session[0] == 0xa4 && owner->hostid[0] == 0xa5);
+    assert_string_equal(owner->name, "alpha");
+    assert_true(record->lease == 4 * SEC && record->hold == 8 * SEC);
+    assert_true(record->mirror.present && record->mirror.remote_stale);
+    assert_true(record->mirror.generation == 17 && record->mirror_token[0] == 0xa1);
+    assert_false(record->mirror_superseded);
+    assert_string_equal(record->mirror.where, "/dev/disk/by-id/example");
+    assert_int_equal(label.journal.count, 3);
+    expect_journalled(bytes, &entries[0], (struct extent){4 * KIB, 512}, 'a');
+    assert_true(entries[1].position == JOURNAL_ZEROES && entries[1].extent.length == 64 * KIB);
+    expect_journalled(bytes, &entries[2], (struct extent){63 * MIB - KIB, KIB}, 'b');
+}
+
+static void test_places_of_labels_1(void **state)
+{
+    static const uint64_t places[][3] = {{32, 31, 1},      {65, 64, 1},     {128, 126, 2},
+                                         {1024, 1008, 16}, {1025, 1024, 1}, {4096, 4064, 16}};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+        assert_int_equal(label_place_in(places[i][0] * MIB).offset, places[i][1] * MIB);
+        assert_int_equal(label_place_in(places[i][0] * MIB).length, places[i][2] * MIB);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +289,11 @@ int main(void)
         cmocka_unit_test_teardown(test_history_1, unload),
         cmocka_unit_test(test_mirror_record_1),
         cmocka_unit_test(test_baseline_1),
+        cmocka_unit_test(test_binding_1),
+        cmocka_unit_test(test_paths_1),
+        cmocka_unit_test(test_host_1),
+        cmocka_unit_test(test_label_1),
+        cmocka_unit_test(test_places_of_labels_1),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
