@@ -6,6 +6,8 @@
 #define BENCH_BLOCK 4096U
 #define BENCH_BLOCKS (1U << 18)
 #define BENCH_SIZE ((uint64_t)BENCH_BLOCK * BENCH_BLOCKS)
+/* The namespace has this much after the data. */
+#define BENCH_LABEL_SIZE MIB
 #define BENCH_NQN "nqn.2025-09.example:null"
 /* The default of `queue-depth`. */
 #define BENCH_DEPTH_MAX 64U
@@ -18,6 +20,7 @@ struct options {
     unsigned paths;
     unsigned ios; /* of each worker */
     unsigned mirror;
+    unsigned label;
     unsigned cpu_clock; /* for counting instructions: natively that clock is a system call */
 };
 

@@ -10,7 +10,7 @@
 #include "agent/mirror/mirror.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/thread.h"
-#include "fabric/multipath/remote.h"
+#include "fabric/label/label.h"
 #include "tests/bench/engine/allocations.h"
 #include "tests/bench/engine/load.h"
 #include "tests/bench/engine/null_devices.h"
@@ -21,11 +21,12 @@
 #define TIMEOUT (5 * MINUTE)
 
 static struct options options = {
-    .read_percent = 70, .depth = 16, .workers = 1, .paths = 4, .ios = 1000000};
+    .read_percent = 70, .depth = 16, .workers = 1, .paths = 4, .label = 1, .ios = 1000000};
 static struct runtime *runtime;
 static struct loops loops;
 static struct buffer_arena *arena;
 static struct remote *remote;
+static struct label *label;
 static struct volume *volume;
 
 void bench_fail(const char *format, ...)
@@ -52,6 +53,7 @@ static void parse_option(const char *word)
         {"workers=", &options.workers, 1, BENCH_WORKERS_MAX},
         {"paths=", &options.paths, 1, REMOTE_PATHS_MAX},
         {"mirror=", &options.mirror, 0, 1},
+        {"label=", &options.label, 0, 1},
         {"cpu-clock=", &options.cpu_clock, 0, 1},
         {"ios=", &options.ios, 1, 1000000000},
     };
@@ -70,7 +72,7 @@ static void parse_option(const char *word)
         return;
     }
     bench_fail("usage: null-engine [reads=PERCENT] [depth=N] [workers=N] [paths=N] [mirror=0|1] "
-               "[cpu-clock=0|1] [ios=N]");
+               "[label=0|1] [cpu-clock=0|1] [ios=N]");
 }
 
 static void quit(struct timer *timer)
@@ -147,6 +149,56 @@ static void create_remote(void)
     }
 }
 
+static void on_label_note(void *context, const char *text)
+{
+    (void)context;
+    bench_fail("%s", text);
+}
+
+static void create_label(void)
+{
+    static const struct label_events events = {on_changed, on_changed, on_label_note};
+    const struct label_params params = {
+        .loops = &loops, .arena = arena, .remote = remote, .events = &events};
+
+    REQUIRE(label_create(&params, &label) == 0);
+    label_configure(label, TIMEOUT);
+}
+
+static bool label_is_settled(void)
+{
+    struct label_status status;
+
+    label_status(label, &status);
+    if (status.busy)
+        return false;
+    REQUIRE(status.state == (options.label ? LABEL_OWNED : LABEL_ABSENT));
+    REQUIRE(!status.trouble.error && status.journal_writes == 0);
+    return true;
+}
+
+/* As in nvpathd, the layer is there even if the namespace gets no label. */
+static void acquire_label(void)
+{
+    static struct label_session session;
+    const struct label_binding binding = {
+        .disk = *remote_disk(remote),
+        .host = {.token = {1}, .machine = {1}, .boot = {1}, .hostid = {1}, .name = "bench"},
+        .session = &session,
+        .search_from = BENCH_SIZE,
+        .reserve = true,
+    };
+    const struct label_goal goal = {
+        .claim = true,
+        .making = options.label ? LABEL_MAKE_BEYOND : LABEL_MAKE_NONE,
+        .data_size = BENCH_SIZE,
+    };
+
+    label_open(label, &binding);
+    label_acquire(label, &goal, NULL, NULL);
+    run_control_until(label_is_settled, "the label");
+}
+
 static void create_volume(void)
 {
     static atomic_bool writes_lost;
@@ -211,6 +263,7 @@ static void report(void)
     REQUIRE(stats.bytes_read + stats.bytes_written >= result.ios * BENCH_BLOCK);
     REQUIRE(status.commands >= result.ios);
     REQUIRE(!options.mirror || mirror_is_in_sync());
+    REQUIRE(label_is_settled());
     REQUIRE(allocations_so_far() > 0);
     printf("{\"read_percent\": %u, \"depth\": %u, \"workers\": %u, \"paths\": %u, \"mirror\": %s, "
            "\"ios\": %" PRIu64 ", \"allocations\": %" PRIu64 ", \"clock_reads_per_io\": %.2f, "
@@ -234,8 +287,10 @@ int main(int argc, char **argv)
     REQUIRE(buffer_arena_create(&loops, BENCH_DEPTH_MAX, credits_for(BENCH_DEPTH_MAX), 128 * KIB,
                                 &arena) == 0);
     create_remote();
+    create_label();
     create_volume();
     run_control_until(all_paths_serve, "the paths");
+    acquire_label();
     if (options.mirror)
         add_mirror();
     load_start(volume, arena);

@@ -1,4 +1,4 @@
-/* A target and a disk that move no data, and answer everything at the loop's next turn. */
+/* A target and a disk that move no data but the label's, and answer at the loop's next turn. */
 #pragma once
 
 #include "agent/mirror/metadata.h"

@@ -55,7 +55,7 @@ static void identify(const struct connection *connection, uint8_t selector, void
         };
     else if (selector == NVME_IDENTIFY_CNS_NS)
         *(struct nvme_id_ns *)data = (struct nvme_id_ns){
-            .nsze = htole64(BENCH_BLOCKS),
+            .nsze = htole64(BENCH_BLOCKS + BENCH_LABEL_SIZE / BENCH_BLOCK),
             .nmic = 1,
             .nguid = {1},
             .lbaf = {{.ds = (uint8_t)__builtin_ctz(BENCH_BLOCK)}},
@@ -73,6 +73,21 @@ static uint64_t run_admin(const struct connection *connection, const struct comm
     else if (selector == NVME_FEAT_FID_NUM_QUEUES)
         return (BENCH_WORKERS_MAX - 1) << 16 | (BENCH_WORKERS_MAX - 1);
     return selector == NVME_FEAT_FID_VOLATILE_WC;
+}
+
+/* Only worker 0 comes here. */
+__attribute__((cold, noinline)) static void access_label(const struct command *command)
+{
+    static char label[BENCH_LABEL_SIZE];
+    size_t offset = (size_t)(le32toh(command->sqe.cdw10) - BENCH_BLOCKS) * BENCH_BLOCK;
+
+    REQUIRE(offset + command->length <= sizeof(label));
+    if (command->sqe.opcode == nvme_cmd_read) {
+        memcpy(command->data, label + offset, command->length);
+    } else {
+        REQUIRE(command->sqe.opcode == nvme_cmd_write);
+        memcpy(label + offset, command->data, command->length);
+    }
 }
 
 /* Each answer is matched to its command by identifier, as a real transport's must be. */
@@ -93,6 +108,8 @@ static ALWAYS_INLINE void answer(struct task *task, bool admin)
             cqe.result = htole64(run_fabrics(connection, &command->sqe));
         else if (admin)
             cqe.result = htole64(run_admin(connection, command));
+        else if (le32toh(command->sqe.cdw10) >= BENCH_BLOCKS)
+            access_label(command);
         queue_complete(queue, command, &cqe, COMMAND_ANSWERED);
     }
 }
