@@ -1,7 +1,7 @@
 /*
  * Runs around nvpathd's own main(). It prints the target's ports and one for the metrics, and
  * starts the daemon once a line on standard input says that the configuration is written.
- * Later lines steer the target: "rough", "calm", or a delay in milliseconds.
+ * Later lines steer the target: "rough", "calm", "drop", or a delay in milliseconds.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "tests/threads/journal.h"
+#include "tests/threads/labels.h"
 #include "tests/threads/load.h"
 #include "tests/threads/target.h"
 
@@ -19,6 +20,8 @@ static void *steer_target(void *context)
     char line[32];
 
     while (fgets(line, sizeof(line), stdin)) {
+        if (strcmp(line, "drop\n") == 0)
+            target_drop_write();
         target_set_rough(strcmp(line, "rough\n") == 0);
         target_set_delay(strtoull(line, NULL, 10) * MSEC);
     }
@@ -38,6 +41,7 @@ int __wrap_main(int argc, char **argv)
     int status;
 
     target_start();
+    rig_write_label(RIG_LABEL_NEW);
     for (unsigned port = 0; port < RIG_PORTS; port++) {
         target_set_traits(port, &traits[port]);
         printf("%u ", target_port_number(port));

@@ -28,7 +28,10 @@ static void report_started(struct each_worker *call)
 
 int export_start(const struct export_params *params, struct export **ret_export)
 {
-    REQUIRE(!only.params.volume && params->geometry.size == RIG_SIZE);
+    REQUIRE(!only.params.volume);
+    /* Only a test without a load takes the label away. */
+    REQUIRE(params->geometry.size == RIG_SIZE ||
+            (device_user != USED_BY_LOAD && params->geometry.size == RIG_NAMESPACE_SIZE));
     only.params = *params;
     only.info = (struct export_info){
         .queues = params->loops->worker_count,

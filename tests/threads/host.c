@@ -22,6 +22,9 @@ struct host host;
 static struct host_plan plan;
 static struct runtime *runtime;
 static struct buffer_arena *arena;
+static struct label *label;
+static bool label_opened;
+static bool farewell_made;
 static struct disk *disk;
 static struct store *store;
 static void *fences;
@@ -50,10 +53,48 @@ static void on_path_event(void *context, struct path *path, enum path_event even
         rig_fail("path %s: %s", status.name, status.reason);
 }
 
+static void claim_label(void)
+{
+    static struct label_session session;
+    const struct label_binding binding = {
+        .disk = *remote_disk(host.remote),
+        .host = {.token = {1}, .machine = {1}, .boot = {1}, .hostid = {1}, .name = "rig"},
+        .session = &session,
+        .reserve = true,
+    };
+    const struct label_goal goal = {
+        .claim = true, .making = LABEL_MAKE_BEYOND, .data_size = RIG_SIZE};
+
+    label_opened = true;
+    label_open(label, &binding);
+    label_acquire(label, &goal, NULL, NULL);
+}
+
 static void on_changed(void *context)
 {
     (void)context;
     remote_status(host.remote, &host.remote_status);
+}
+
+static void on_label_changed(void *context)
+{
+    (void)context;
+    label_status(label, &host.label);
+    if (host.label.state > LABEL_CLAIMING && host.label.state != LABEL_OWNED)
+        rig_fail("the label is in state %d: %s", host.label.state, host.label.trouble.text);
+}
+
+static void on_label_note(void *context, const char *text)
+{
+    (void)context;
+    rig_fail("%s", text);
+}
+
+static void on_label_stopped(void *context, const struct cause *cause)
+{
+    (void)context;
+    farewell_made = !cause;
+    stopped = true;
 }
 
 static void on_stopped(void *context)
@@ -102,6 +143,10 @@ static void read_status(void)
         path_status(host.paths[port], &status);
         path_latency(host.paths[port], &reads, &writes);
     }
+    if (label && !label_opened && remote_disk(host.remote))
+        claim_label();
+    if (label)
+        on_label_changed(NULL);
     host.mirror = (struct mirror_status){0};
     host.has_mirror = mirror_status(host.volume, &host.mirror);
     REQUIRE(host.mirror.verify.differing_bytes == 0);
@@ -156,6 +201,13 @@ static struct remote_settings remote_settings(bool hasty)
     };
 }
 
+static void configure_remote(const struct remote_settings *settings)
+{
+    remote_configure(host.remote, settings);
+    if (label)
+        label_configure(label, settings->keep_alive);
+}
+
 static struct volume_settings volume_settings(uint64_t timeout, bool behind)
 {
     return (struct volume_settings){
@@ -175,7 +227,7 @@ void host_configure_paths(uint64_t keep_alive, uint64_t connect_timeout)
 
     settings.keep_alive = keep_alive;
     settings.connect_timeout = connect_timeout;
-    remote_configure(host.remote, &settings);
+    configure_remote(&settings);
 }
 
 struct endpoint host_endpoint(unsigned port)
@@ -220,6 +272,17 @@ static void create_remote(void)
     free(fences);
     fences = params.fence_memory;
     fences_size = size;
+}
+
+static void create_label(void)
+{
+    static const struct label_events events = {on_label_changed, on_label_changed, on_label_note};
+    const struct label_params params = {
+        .loops = host.loops, .arena = arena, .remote = host.remote, .events = &events};
+
+    REQUIRE(label_create(&params, &label) == 0);
+    label_configure(label, remote_settings(plan.hasty).keep_alive);
+    label_opened = false;
 }
 
 static void create_volume(void)
@@ -273,7 +336,8 @@ int host_init_mirror(mirror_done_fn *done, void *context, struct cause *cause)
 
 static bool can_serve(void)
 {
-    return remote_disk(host.remote) && (!host.has_mirror || host.mirror.ready);
+    return remote_disk(host.remote) && (!label || host.label.state == LABEL_OWNED) &&
+           (!host.has_mirror || host.mirror.ready);
 }
 
 void host_start(const struct host_plan *wanted)
@@ -291,6 +355,8 @@ void host_start(const struct host_plan *wanted)
     REQUIRE(buffer_arena_create(host.loops, LOAD_DEPTH, credits_for(LOAD_DEPTH), 128 * KIB,
                                 &arena) == 0);
     create_remote();
+    if (plan.labelled)
+        create_label();
     create_volume();
     if (plan.mirrored)
         resume_mirror();
@@ -300,7 +366,7 @@ void host_start(const struct host_plan *wanted)
     read_status();
     AWAIT(can_serve() || monotonic_now() > haste_ends);
     if (!can_serve())
-        remote_configure(host.remote, &patient);
+        configure_remote(&patient);
     AWAIT(can_serve());
     load_start(host.loops, arena, host.volume, plan.write_back);
 }
@@ -330,21 +396,31 @@ unsigned host_halt_load(void)
     return count;
 }
 
-void host_stop(void)
+bool host_stop(void)
 {
     host_halt_load();
     stopped = false;
     volume_stop(host.volume);
     AWAIT(stopped);
+    farewell_made = true;
+    if (label) {
+        stopped = false;
+        label_stop(label, plan.farewell, plan.hasty ? 2 * SEC : RIG_TIMEOUT, on_label_stopped,
+                   NULL);
+        AWAIT(stopped);
+    }
     stopped = false;
     memset(host.paths, 0, sizeof(host.paths));
     remote_stop(host.remote);
     AWAIT(stopped && volume_is_idle(host.volume));
     volume_free(host.volume);
+    label_free(label);
+    label = NULL;
     remote_free(host.remote);
     close_files();
     buffer_arena_free(arena);
     tcp_transport_free(host.tcp);
     runtime_free(runtime);
     load_finish();
+    return farewell_made;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/mirror/mirror.h"
-#include "fabric/multipath/remote.h"
+#include "fabric/label/label.h"
 #include "tests/threads/rig.h"
 
 #define MIRROR_FILE "mirror.img"
@@ -12,7 +12,9 @@ struct host_plan {
     unsigned workers;
     bool write_back;
     bool hasty; /* short fences and timeouts; otherwise they leave room for the slowest machine */
-    bool mirrored;      /* resumes the mirror, if the working directory has one */
+    bool mirrored; /* resumes the mirror, if the working directory has one */
+    bool labelled; /* claims the label, and makes it the first time */
+    enum label_farewell farewell;
     unsigned odd_ports; /* a bit each: they get no path at first, and may fail in any way */
 };
 
@@ -24,6 +26,7 @@ struct host {
     struct path *paths[RIG_PORTS]; /* NULL while removed */
     struct volume_stats stats;     /* as of the last turn, as is the rest */
     struct remote_status remote_status;
+    struct label_status label;   /* zeroed unless labelled */
     struct mirror_status mirror; /* zeroed without one */
     bool has_mirror;
 };
@@ -32,8 +35,8 @@ extern struct host host;
 
 /* Starts the load too. */
 void host_start(const struct host_plan *wanted);
-/* Stops with whatever is under way, and frees everything. */
-void host_stop(void);
+/* Stops with whatever is under way, and frees everything. Returns whether the farewell was made. */
+bool host_stop(void);
 /* Runs the control loop for a moment, then reads every status and statistic. */
 void host_turn(void);
 /* The same, but fails if `what` has been awaited since absurdly long ago. */

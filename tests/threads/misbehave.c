@@ -123,7 +123,7 @@ static void used(const struct trial *trial)
     add_odd_path();
     AWAIT_BOUNDED(status_of(ODD_PORT).commands > 1000);
     REQUIRE(status_of(ODD_PORT).last_failure == FAILURE_NONE);
-    REQUIRE(remote_disk(host.remote)->size == RIG_SIZE);
+    REQUIRE(remote_disk(host.remote)->size == RIG_NAMESPACE_SIZE);
     printf("%s: in use\n", trial->name);
 }
 

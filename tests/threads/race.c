@@ -1,7 +1,8 @@
 /*
  * The I/O path on real threads, for ThreadSanitizer. First come storms: random faults and commands
- * under load, each ended by a stop. Then, in calm, every mirror command must succeed, and the
- * copies must agree with each other and with what the application was told.
+ * under load, each ended by a stop. Then writes must pass fences through the journal, which
+ * outlives a stop, and resume after the lease has run out. Last, in calm, every mirror command must
+ * succeed, and the copies must agree with each other and with what the application was told.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -122,15 +123,19 @@ static void disturb(void)
         mirror_yield(host.volume, luck == 128);
 }
 
-static void stop(const char *phase)
+static bool stop(const char *phase)
 {
+    bool farewell_made;
+
     printf("%s: %" PRIu64 " KiB read, %" PRIu64 " KiB written, %" PRIu64 " early retries, %" PRIu64
-           " failovers\n",
+           " failovers, %" PRIu64 " writes through the journal\n",
            phase, host.stats.bytes_read / KIB, host.stats.bytes_written / KIB,
-           host.remote_status.early_retries, host.remote_status.failovers);
-    host_stop();
+           host.remote_status.early_retries, host.remote_status.failovers,
+           host.label.journal_writes);
+    farewell_made = host_stop();
     for (enum order order = 0; order < ORDERS; order++)
         REQUIRE(tallies[order].pending == 0);
+    return farewell_made;
 }
 
 static void set_all_ana(uint8_t state)
@@ -146,10 +151,13 @@ static void run_storm(unsigned number, uint64_t length)
 
     for (unsigned port = 0; port < RIG_PORTS; port++)
         target_set_traits(port, &variants[(number + port) % ARRAY_SIZE(variants)]);
-    host_start(&(struct host_plan){.workers = RIG_WORKERS_MAX - number % 2,
-                                   .write_back = number % 3 == 1,
-                                   .hasty = true,
-                                   .mirrored = true});
+    host_start(
+        &(struct host_plan){.workers = RIG_WORKERS_MAX - number % 2,
+                            .write_back = number % 3 == 1,
+                            .hasty = true,
+                            .mirrored = true,
+                            .labelled = true,
+                            .farewell = (enum label_farewell)roll(&dice, LABEL_RELEASE + 1)});
     target_set_rough(true);
     for (uint64_t end = monotonic_now() + length; monotonic_now() < end; host_turn())
         disturb();
@@ -170,12 +178,53 @@ static void await_writes(void)
     AWAIT(host.stats.bytes_written >= enough);
 }
 
+static void fill_journal(void)
+{
+    uint64_t enough = host.label.journal_writes + 100;
+    uint64_t since = monotonic_now();
+
+    /* Of so many, every worker has some: all write to the same few blocks. */
+    while (host.label.journal_writes < enough || host.label.journal_bytes == 0) {
+        if (host.remote_status.usable_paths == RIG_PORTS)
+            target_drop_write();
+        host_turn_awaiting("writes to go through the journal", since);
+    }
+}
+
+static void outlast_lease(void)
+{
+    set_all_ana(NVME_ANA_STATE_INACCESSIBLE);
+    AWAIT(host.remote_status.usable_paths == 0);
+    for (uint64_t end = monotonic_now() + host.label.record.lease; monotonic_now() < end;)
+        host_turn();
+    set_all_ana(NVME_ANA_STATE_OPTIMIZED);
+    await_writes();
+}
+
+static void run_fenced(void)
+{
+    const struct host_plan plan = {.workers = RIG_WORKERS_MAX,
+                                   .hasty = true,
+                                   .mirrored = true,
+                                   .labelled = true,
+                                   .farewell = LABEL_KEEP};
+
+    host_start(&plan);
+    if (host.mirror.rolled_back)
+        insist(ORDER_ROLLFORWARD);
+    fill_journal();
+    outlast_lease();
+    fill_journal();
+    REQUIRE(stop("fenced"));
+}
+
 static void run_calm(void)
 {
     static const enum order script[] = {ORDER_VERIFY, ORDER_RETIRE, ORDER_INIT, ORDER_ROLLBACK,
                                         ORDER_ROLLFORWARD};
 
-    host_start(&(struct host_plan){.workers = RIG_WORKERS_MAX, .mirrored = true});
+    host_start(&(struct host_plan){
+        .workers = RIG_WORKERS_MAX, .mirrored = true, .labelled = true, .farewell = LABEL_RELEASE});
     if (!host.has_mirror)
         insist(ORDER_INIT);
     if (host.mirror.rolled_back)
@@ -188,7 +237,7 @@ static void run_calm(void)
     await_writes();
     AWAIT(host_halt_load() == 0);
     AWAIT(host.mirror.in_sync && host.mirror.complete == BOTH_SIDES);
-    stop("calm");
+    REQUIRE(stop("calm"));
 }
 
 static void compare_copies(int mirror_fd)
@@ -221,6 +270,7 @@ int main(int argc, char **argv)
     for (uint64_t now = monotonic_now(), until = now + seconds * SEC, number = 0; now < until;
          now = monotonic_now())
         run_storm((unsigned)number++, min_u64(STORM_MOST >> roll(&dice, 5), until - now));
+    run_fenced();
     run_calm();
     target_stop();
     compare_copies(mirror_fd);

@@ -7,6 +7,9 @@
 #define RIG_BLOCK 4096U
 #define RIG_BLOCKS 1024U
 #define RIG_SIZE ((uint64_t)RIG_BLOCK * RIG_BLOCKS)
+/* The namespace has room for a label after the data. */
+#define RIG_LABEL_SIZE MIB
+#define RIG_NAMESPACE_SIZE (RIG_SIZE + RIG_LABEL_SIZE)
 #define RIG_PORTS 3U
 #define RIG_WORKERS_MAX 3U
 /* Only a hang takes this long. */

@@ -12,7 +12,7 @@
 #define IN_CAPSULE_MAX 8192U
 
 static pthread_mutex_t disk_lock = PTHREAD_MUTEX_INITIALIZER;
-static uint8_t disk[RIG_SIZE];
+static uint8_t disk[RIG_NAMESPACE_SIZE];
 static _Atomic uint8_t ana_states[LISTENERS];
 static atomic_uint controllers;
 
@@ -24,7 +24,21 @@ void target_set_ana(unsigned port, uint8_t state)
 void target_copy_disk(void *data)
 {
     pthread_mutex_lock(&disk_lock);
-    memcpy(data, disk, sizeof(disk));
+    memcpy(data, disk, RIG_SIZE);
+    pthread_mutex_unlock(&disk_lock);
+}
+
+void target_copy_label(void *bytes)
+{
+    pthread_mutex_lock(&disk_lock);
+    memcpy(bytes, disk + RIG_SIZE, RIG_LABEL_SIZE);
+    pthread_mutex_unlock(&disk_lock);
+}
+
+void target_set_label(const void *bytes)
+{
+    pthread_mutex_lock(&disk_lock);
+    memcpy(disk + RIG_SIZE, bytes, RIG_LABEL_SIZE);
     pthread_mutex_unlock(&disk_lock);
 }
 
@@ -82,7 +96,7 @@ static uint16_t identify(const struct session *session, uint8_t selector, void *
         };
     else if (selector == NVME_IDENTIFY_CNS_NS)
         *(struct nvme_id_ns *)data = (struct nvme_id_ns){
-            .nsze = htole64(RIG_BLOCKS),
+            .nsze = htole64(RIG_NAMESPACE_SIZE / RIG_BLOCK),
             .nmic = 1,
             .anagrpid = htole32(traits->no_ana ? 0 : ANA_GROUP),
             .nguid = {1},
@@ -174,7 +188,7 @@ static bool access_disk(const struct session *session, const struct sqe *sqe, ui
     size_t size = ((size_t)(le32toh(sqe->cdw12) & 0xffff) + 1) * RIG_BLOCK;
     bool connected;
 
-    REQUIRE(offset + size <= RIG_SIZE);
+    REQUIRE(offset + size <= RIG_NAMESPACE_SIZE);
     REQUIRE(sqe->opcode == nvme_cmd_write_zeroes || size == length);
     pthread_mutex_lock(&disk_lock);
     connected = poll(&host, 1, 0) == 0;

@@ -19,6 +19,7 @@ static atomic_uint accepted[LISTENERS];
 static pthread_t acceptor;
 static atomic_bool stopping;
 static atomic_bool is_rough;
+static atomic_bool drops_write;
 static _Atomic uint64_t io_delay;
 static atomic_uint connections;
 
@@ -53,7 +54,8 @@ static bool execute(struct connection *connection, const struct sqe *sqe, const 
         memcpy(connection->data, sent, length);
     else
         memset(connection->data, 0, length);
-    if (!be_rough(connection))
+    if (!be_rough(connection) || (connection->session.qid && sqe->opcode == nvme_cmd_write &&
+                                  drops_write && atomic_exchange(&drops_write, false)))
         return false;
     verdict = session_execute(&connection->session, sqe, connection->data, length, &cqe);
     if (verdict != VERDICT_ANSWER)
@@ -224,6 +226,11 @@ void target_set_traits(unsigned port, const struct traits *traits)
 void target_set_rough(bool rough)
 {
     is_rough = rough;
+}
+
+void target_drop_write(void)
+{
+    drops_write = true;
 }
 
 void target_set_delay(uint64_t delay)

@@ -63,7 +63,13 @@ unsigned target_accepted(unsigned port);
 void target_set_traits(unsigned port, const struct traits *traits);
 /* While rough, it delays commands and drops connections at random. */
 void target_set_rough(bool rough);
+/* Ends the connection of the next write, which stays unanswered and so is fenced. */
+void target_drop_write(void);
 /* Holds up one command in eight, and those behind it. */
 void target_set_delay(uint64_t delay);
 void target_set_ana(unsigned port, uint8_t state);
+/* The first RIG_SIZE bytes. */
 void target_copy_disk(void *data);
+/* The RIG_LABEL_SIZE bytes after those. */
+void target_copy_label(void *bytes);
+void target_set_label(const void *bytes);
