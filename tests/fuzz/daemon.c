@@ -21,7 +21,8 @@
 enum set_up {
     DEVICE_IS_OPEN = 1,
     STILL_STARTING = 2,
-    SLOW_LOOKUPS = 4
+    SLOW_LOOKUPS = 4,
+    OTHER_LABEL = 8, /* the bits above say which */
 };
 
 static const char *const commands[] = {
@@ -48,6 +49,15 @@ static const char *const commands[] = {
     "\"baseline-learn\"",
     "\"report\"",
     "\"rebind\", \"force\": true",
+    "\"attach\"",
+    "\"takeover\"",
+    "\"takeover\", \"force\": true",
+    "\"label\"",
+    "\"label\", \"dry_run\": true",
+    "\"label\", \"force\": true",
+    "\"label\", \"remove\": true",
+    "\"label\", \"remove\": true, \"dry_run\": true",
+    "\"label\", \"remove\": true, \"force\": true",
 };
 
 enum step {
@@ -131,11 +141,15 @@ static void require_answer_on(int fd)
 void fuzz(struct input *input)
 {
     unsigned set_up = take_u8(input);
+    enum device_user user = set_up & DEVICE_IS_OPEN ? USED_WITHOUT_IO : USED_BY_NOBODY;
 
     atomic_store(&slow_lookups, (set_up & SLOW_LOOKUPS) != 0);
-    live_start(set_up & DEVICE_IS_OPEN ? USED_WITHOUT_IO : USED_BY_NOBODY);
+    if (set_up & OTHER_LABEL)
+        live_start_with_label(user, set_up / (2 * OTHER_LABEL) % (RIG_LABEL_NONE + 1));
+    else
+        live_start(user);
     if (!(set_up & STILL_STARTING))
-        live_await_ready();
+        (set_up & OTHER_LABEL ? live_await_label : live_await_ready)();
     for (unsigned i = 0; i < STEPS_MAX && input->left; i++)
         take_step(input);
     live_stop();
@@ -143,8 +157,36 @@ void fuzz(struct input *input)
         require_answer_on(connections[--connection_count]);
 }
 
+static uint8_t step_of(const char *command)
+{
+    uint8_t step = 0;
+
+    while (strcmp(commands[step], command) != 0)
+        REQUIRE(++step < ARRAY_SIZE(commands));
+    return step;
+}
+
+static void write_label_seeds(uint8_t set_up)
+{
+    static const char *const scripts[][3] = {
+        {"\"takeover\"", "\"takeover\", \"force\": true", "\"detach\""},
+        {"\"label\", \"remove\": true, \"force\": true", "\"label\"", "\"detach\""},
+        {"\"detach\"", "\"attach\"", "\"label\", \"remove\": true"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(scripts); i++) {
+        SEED_BYTES(set_up);
+        for (size_t j = 0; j < ARRAY_SIZE(scripts[i]); j++)
+            SEED_BYTES(step_of(scripts[i][j]), STEP_AWAIT_ANSWERS, STEP_PAUSE);
+        seed_end();
+    }
+}
+
 void write_seeds(void)
 {
+    write_label_seeds(0);
+    for (unsigned label = 0; label <= RIG_LABEL_NONE; label++)
+        write_label_seeds((uint8_t)(OTHER_LABEL + label * 2 * OTHER_LABEL));
     for (uint8_t i = 0; i < (uint8_t)STEP_LINE; i++) {
         SEED_BYTES(i % 8, STEP_LINE);
         seed_text(request_for(commands[i % STEP_RELOAD]).text);

@@ -32,6 +32,7 @@ static struct kept {
 } kept[32];
 static size_t kept_count;
 static struct stat kept_mirror;
+static char kept_label[RIG_LABEL_SIZE];
 
 void live_configure(enum live_config config)
 {
@@ -91,7 +92,20 @@ static bool is_connected(json_object *volume)
 static bool is_ready(json_object *volume)
 {
     return member_is(volume, "state", "ready") &&
+           member_is(json_object_object_get(volume, "label"), "state", "owned") &&
            member_is(json_object_object_get(volume, "mirror"), "state", "in-sync");
+}
+
+static bool has_read_label(json_object *volume)
+{
+    json_object *label = json_object_object_get(volume, "label");
+
+    return label && !member_is(label, "state", "unknown") && !member_is(label, "state", "claiming");
+}
+
+void live_await_label(void)
+{
+    await_status(has_read_label);
 }
 
 void live_await_ready(void)
@@ -143,12 +157,14 @@ static void keep_state(void)
                        cause.text);
     }
     fts_close(tree);
+    target_copy_label(kept_label);
 }
 
 static void restore_state(void)
 {
     struct cause cause;
 
+    target_set_label(kept_label);
     /* Or the last daemon's writes would count as someone else's. */
     REQUIRE(utimensat(AT_FDCWD, scratch_path("mirror.img"),
                       (struct timespec[]){kept_mirror.st_atim, kept_mirror.st_mtim}, 0) == 0);
@@ -179,6 +195,7 @@ static void create_mirror(void)
     unsetenv("NOTIFY_SOCKET");
     unsetenv("JOURNAL_STREAM");
     target_start();
+    rig_write_label(RIG_LABEL_NEW);
 
     device_user = USED_BY_NOBODY;
     launch();
@@ -190,11 +207,23 @@ static void create_mirror(void)
     keep_state();
 }
 
-void live_start(enum device_user user)
+static void prepare(enum device_user user)
 {
     if (!kept_count)
         create_mirror();
     restore_state();
     device_user = user;
+}
+
+void live_start(enum device_user user)
+{
+    prepare(user);
+    launch();
+}
+
+void live_start_with_label(enum device_user user, enum rig_label label)
+{
+    prepare(user);
+    rig_write_label(label);
     launch();
 }

@@ -1,12 +1,13 @@
 /*
  * All of nvpathd but ublk, on a thread of this process, against the mock target. Every start finds
- * the same state: a volume `data` whose mirror is in sync.
+ * the same state: a volume `data` that this host owns, whose mirror is in sync.
  */
 #pragma once
 
 #include <stddef.h>
 
 #include "tests/threads/device.h"
+#include "tests/threads/labels.h"
 
 enum live_config {
     CONFIG_FIRST,
@@ -19,6 +20,9 @@ enum live_config {
 };
 
 void live_start(enum device_user user);
+/* The same, but the label has been replaced since the last daemon stopped. */
+void live_start_with_label(enum device_user user, enum rig_label label);
+void live_await_label(void);
 void live_await_ready(void);
 /* Only rewrites the file. */
 void live_configure(enum live_config config);

@@ -44,6 +44,7 @@ static void read_binding(void)
         .id.eui64 = {1}, .size = MIB, .block_size = 512, .max_transfer = 4096};
     struct binding binding, again;
     const struct remote_disk *disk = &binding.disk;
+    const struct bound_label *label = &binding.label;
     struct cause cause = {0};
     int result = binding_find_by_identity(directory, &wanted, &binding, &cause);
 
@@ -55,11 +56,18 @@ static void read_binding(void)
     REQUIRE(disk->block_size <= 4096 && disk->size <= INT64_MAX);
     REQUIRE(disk->max_transfer > 0 && disk->max_transfer % disk->block_size == 0);
     REQUIRE(disk->max_zero % disk->block_size == 0 && disk->max_discard % disk->block_size == 0);
+    REQUIRE(label->offset <= INT64_MAX && label->offset % disk->block_size == 0);
+    REQUIRE(label->data_size <= label->offset && label->data_size % disk->block_size == 0);
+    REQUIRE((label->data_size > 0) == (label->offset > 0));
     REQUIRE_OF(binding_write(&binding, &cause) == 0, cause.text);
     REQUIRE_OF(binding_find_by_address(directory, binding.nqn, binding.nsid, &again, &cause) == 0,
                cause.text);
     REQUIRE(again.disk.size == disk->size && again.known_quiet == binding.known_quiet);
     REQUIRE(memcmp(&again.disk.id, &disk->id, sizeof(disk->id)) == 0);
+    REQUIRE(memcmp(again.label.token, label->token, sizeof(label->token)) == 0);
+    REQUIRE(again.label.offset == label->offset && again.label.data_size == label->data_size);
+    REQUIRE(again.label.search_from == label->search_from);
+    REQUIRE(again.label.fresh == label->fresh && again.label.released == label->released);
 }
 
 static void read_overrides(void)
@@ -132,6 +140,15 @@ static const struct {
      "\"00000000000000000000000000000000\", "
      "\"size\": 1048576, \"block_size\": 512, \"max_transfer\": 131072, \"max_zero\": 0, "
      "\"max_discard\": 4096, \"read_only\": false, \"known_quiet\": true}"},
+    {BINDING, read_binding,
+     "{\"version\": 2, \"nqn\": \"" NQN "\", \"nsid\": 1, \"eui64\": \"0100000000000000\", "
+     "\"uuid\": \"6c1f5a0e8f0b4f6e9d532b7a1c9e4d10\", \"nguid\": "
+     "\"00000000000000000000000000000000\", "
+     "\"size\": 33554432, \"block_size\": 4096, \"max_transfer\": 131072, \"max_zero\": 0, "
+     "\"max_discard\": 4096, \"read_only\": false, \"known_quiet\": true, "
+     "\"token\": \"0123456789abcdef0123456789abcdef\", \"fresh\": false, "
+     "\"label_offset\": 32505856, \"data_size\": 16777216, \"search_from\": 4096, "
+     "\"released\": true}"},
     {OVERRIDES_FILE, read_overrides,
      "{\"version\": 1, \"paths\": [{\"path\": \"tcp:192.0.2.6:4420\", \"drained_from\": 0, "
      "\"drained_until\": 18446744073709551615, \"priority\": 2, \"priority_until\": "
