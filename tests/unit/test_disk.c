@@ -88,7 +88,12 @@ static void submit(struct task *unused)
 
 static int perform(enum io_op op, unsigned flags, uint64_t offset, uint32_t length)
 {
-    io = (struct copy_io){op, flags, offset, length, &slot, .done = on_done};
+    io = (struct copy_io){.op = op,
+                          .flags = flags,
+                          .offset = offset,
+                          .length = length,
+                          .buffer = &slot,
+                          .done = on_done};
     task_init(&task, submit);
     task_init(&finished, quit);
     loop_post(runtime_loops(runtime)->workers[0], &task);
