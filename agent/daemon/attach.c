@@ -5,6 +5,7 @@
 #include "agent/base/fields.h"
 #include "agent/daemon/owner_status.h"
 #include "agent/daemon/status.h"
+#include "agent/mirror/mirror.h"
 
 #define POLL (20 * MSEC)
 #define PATH_WAIT (15 * SEC)
@@ -43,9 +44,10 @@ static bool fail_as_status_says(struct attach *attach, const struct service *ser
     return true;
 }
 
-static bool is_within_reach(const struct service *service, const struct label_status *status)
+static bool is_progressing(const struct service *service, const struct label_status *status)
 {
-    return path_set_has_usable(&service->paths, NULL) && !status->trouble.error;
+    return !service_label_is_away(service) && !service->problem.error &&
+           (status->busy || service->state != SERVICE_WAITING);
 }
 
 static bool await_device(struct attach *attach, struct service *service,
@@ -56,7 +58,9 @@ static bool await_device(struct attach *attach, struct service *service,
 
     if (service->state == SERVICE_WAITING)
         manager_offer(service->manager, &offer);
-    if (service->state == SERVICE_READY && status->state < LABEL_UNCLAIMED) {
+    if (service->state == SERVICE_READY &&
+        (claimed ? label_state_serves(status->state)
+                 : service_label_is_away(service) && local_copy_serves(service->volume))) {
         call_succeed(attach->call, NULL, "%s/%s is ready.", EXPORT_LINK_DIRECTORY, attach->name);
         return true;
     }
@@ -101,7 +105,7 @@ static bool give_up(struct attach *attach, struct service *service,
 {
     bool force = attach->takeover && call_flag(attach->call, "force");
 
-    if (status->busy && service->goal.force)
+    if (status->busy && service->goal.force && !service->label_task)
         service_acquire(service, false);
     if (!force || service->state != SERVICE_CLAIMING || !service->config.mirror ||
         !service->binding.label.released)
@@ -120,7 +124,7 @@ static bool advance(struct attach *attach, struct service *service)
     struct label_status status;
 
     service_label_state(service, &status);
-    if (is_within_reach(service, &status) && service->state != SERVICE_WAITING)
+    if (is_progressing(service, &status))
         attach->progressed = now;
     if (attach->step == ATTACH_BEGIN && !attach->takeover) {
         service_attach(service);

@@ -126,18 +126,29 @@ static void fail_not_running(const struct service *service, struct call *call)
                   service_state_name(service->state));
 }
 
+/* The mirror manager waits for the first claim by itself, but not for one after a detach. */
+static bool awaits_claim(const struct service *service)
+{
+    struct label_status status;
+
+    service_label_state(service, &status);
+    return service->state == SERVICE_WAITING && !service_label_is_away(service) &&
+           (service->claim_due || (status.busy && service->needs_namespace));
+}
+
 static void run_in_manager(struct service *service, const struct volume_command *command,
                            struct call *call)
 {
     struct label_status status;
+    bool refused = service_label_state(service, &status) >= LABEL_FOREIGN;
 
-    if (service_label_state(service, &status) >= LABEL_FOREIGN &&
-        service->state < SERVICE_WAITING) {
+    if (refused && service->state < SERVICE_WAITING)
         call_fail(call, "%s: %s", service->config.name, owner_explain(service, &status).text);
-        return;
-    }
-    service_need_namespace(service);
-    command->manager(service->manager, call);
+    else if (awaits_claim(service))
+        call_fail(call, "%s is not this host's yet; see 'nvpathctl status', and try again.",
+                  service->config.name);
+    else
+        command->manager(service->manager, call);
 }
 
 static void run(struct service *service, const struct volume_command *command, struct call *call)
@@ -246,6 +257,9 @@ static void call_for_volume(struct daemon *daemon, const struct volume_command *
         command->daemon(daemon, call);
         return;
     }
+    if (service && command->manager && service_is_running(service) &&
+        service->detachment != NOT_DETACHED)
+        service_need_namespace(service);
     if (!service || put_off(daemon, service, call, deadline))
         return;
     if (!command->asks_device_use)

@@ -6,23 +6,55 @@
 #include "agent/daemon/owner_status.h"
 #include "agent/daemon/service_private.h"
 
+/* For the path to come back, and the fences to end. */
+#define ANSWER_WITHIN (90 * SEC)
+
 static struct call *take_call(struct service *service)
 {
     struct call *call = service->label_call;
 
+    timer_stop(&service->label_deadline);
     service->label_call = NULL;
-    service->removing_label = false;
-    service_poke(service);
     return call;
+}
+
+static void on_deadline(struct timer *timer)
+{
+    struct service *service = container_of(timer, struct service, label_deadline);
+
+    call_fail(take_call(service),
+              "The label of %s is not done yet, and the work goes on; see "
+              "'nvpathctl status'.",
+              service->config.name);
+}
+
+static void begin_task(struct service *service, enum label_task task, struct call *call)
+{
+    struct loop *loop = service_loop(service);
+
+    service->label_task = task;
+    service->label_call = call;
+    timer_init(&service->label_deadline, on_deadline);
+    loop_timer_set(loop, &service->label_deadline, loop_now(loop) + ANSWER_WITHIN);
+}
+
+/* Returns the call, unless it has been answered. */
+static struct call *end_task(struct service *service)
+{
+    service->label_task = LABEL_TASK_NONE;
+    service_poke(service);
+    return take_call(service);
 }
 
 static void on_added(void *context, const struct cause *cause)
 {
     struct service *service = context;
-    struct call *call = take_call(service);
+    struct call *call = end_task(service);
     const char *name = service->config.name;
     struct label_status status;
 
+    if (!call)
+        return;
     service_label_state(service, &status);
     if (cause)
         call_fail(call, "%s has no label: %s.%s", name, cause->text,
@@ -70,7 +102,7 @@ static void add(struct service *service, struct call *call, const struct label_s
             .dry_run = call_flag(call, "dry_run"),
         };
 
-        service->label_call = call;
+        begin_task(service, LABEL_TASK_ADD, call);
         label_acquire(service->label, &goal, on_added, service);
     }
 }
@@ -78,18 +110,19 @@ static void add(struct service *service, struct call *call, const struct label_s
 static void on_removed(void *context, const struct cause *cause)
 {
     struct service *service = context;
-    struct call *call = take_call(service);
+    struct call *call = end_task(service);
 
-    if (cause) {
-        call_fail(call, "%s may still have its label: %s.", service->config.name, cause->text);
-        return;
+    if (!cause) {
+        service->claim_due = service->goal.claim;
+        service->goal.claim = false;
     }
-    service->claim_due = service->goal.claim;
-    service->goal.claim = false;
-    call_succeed(call, NULL,
-                 "%s is a plain namespace now. Unless it has had a mirror, its device takes the "
-                 "namespace's whole size from the next attach on.",
-                 service->config.name);
+    if (call && cause)
+        call_fail(call, "%s may still have its label: %s.", service->config.name, cause->text);
+    else if (call)
+        call_succeed(call, NULL,
+                     "%s is a plain namespace now. Unless it has had a mirror, its device takes "
+                     "the namespace's whole size from the next attach on.",
+                     service->config.name);
 }
 
 static int save_binding(struct service *service, struct cause *cause)
@@ -105,15 +138,18 @@ static bool can_be_removed(enum label_state state)
 static void on_forgotten(struct service *service, const struct cause *cause)
 {
     struct label_status status;
+    struct call *call;
 
     service->saving_binding = false;
-    if (cause)
-        call_fail(take_call(service), "Nothing was changed: %s", cause->text);
-    else if (!service_is_running(service) ||
-             !can_be_removed(service_label_state(service, &status)) || status.busy)
-        call_fail(take_call(service), "Nothing was changed: the volume's state has, meanwhile.");
-    else
+    if (!cause && service_is_running(service) &&
+        can_be_removed(service_label_state(service, &status)) && !status.busy) {
         label_remove(service->label, on_removed, service);
+        return;
+    }
+    call = end_task(service);
+    if (call)
+        call_fail(call, "Nothing was changed: %s",
+                  cause ? cause->text : "the volume's state has, meanwhile.");
 }
 
 /* First, so that a crash leaves a label that is found again, and not one that is missed. */
@@ -125,8 +161,7 @@ static void forget(struct service *service, struct call *call, const struct labe
         status->state == LABEL_MISSING ? 0 : min_u64(known->search_from, status->offset);
     known->offset = known->data_size = 0;
     known->fresh = known->released = false;
-    service->label_call = call;
-    service->removing_label = true;
+    begin_task(service, LABEL_TASK_REMOVE, call);
     service->saving_binding = true;
     service_offload(service, save_binding, on_forgotten);
 }
@@ -166,9 +201,11 @@ void label_call(struct service *service, struct call *call)
     if (service->state < SERVICE_CLAIMING || !path_set_has_usable(&service->paths, NULL))
         call_fail(call, "No path to %s is usable; 'nvpathctl status' says why.",
                   service->config.name);
-    else if (status.busy || service->label_call || service->saving_binding)
+    else if (status.busy || service->label_task || service->saving_binding)
         call_fail(call, "The label of %s is being read or written. Try again in a moment.",
                   service->config.name);
+    else if (service->binding_unsaved)
+        call_fail(call, "The state directory cannot be written; see the journal.");
     else if (call_flag(call, "remove"))
         remove_label(service, call, &status);
     else

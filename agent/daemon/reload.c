@@ -60,7 +60,7 @@ static void on_stopped(const struct service *service, void *context, const struc
         reload->incomplete = true;
         report(reload, " A device could not be removed: %s", cause->text);
     } else if (service->kept.error) {
-        report(reload, " This host still owns %s: %s.", service->config.name, service->kept.text);
+        report(reload, " %s is not released: %s.", service->config.name, service->kept.text);
     }
     step_done(reload);
 }

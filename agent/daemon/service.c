@@ -205,7 +205,7 @@ static bool may_go_ahead(const struct service *service, const struct label_statu
         return false;
     if (status->state == LABEL_ABSENT)
         return !status->busy && !service->goal.claim;
-    return status->state == LABEL_UNKNOWN && !path_set_has_usable(&service->paths, NULL) &&
+    return status->state == LABEL_UNKNOWN && service_label_is_away(service) &&
            (service->goal.claim || !known->offset);
 }
 
@@ -240,6 +240,7 @@ static void on_bound(struct service *service, const struct cause *cause)
     if (!cause && !work->found) {
         service->binding = work->binding;
         service->bound = true;
+        service->binding_unsaved = false;
     }
     if (service->state != SERVICE_BINDING)
         return;
@@ -279,7 +280,8 @@ static void bind_disk(struct service *service, const struct remote_disk *shown)
     disk.max_zero = (uint32_t)min_u64(disk.max_zero, VOLUME_ZERO_MAX);
     disk.max_discard = (uint32_t)min_u64(disk.max_discard, VOLUME_ZERO_MAX);
     on_record = service->bound && service->problem.error == 0 && !binding->known_quiet &&
-                same_shape(&disk, &binding->disk);
+                same_shape(&disk, &binding->disk) &&
+                (service->has_device || !service->binding_unsaved);
     binding->disk = disk;
     binding->known_quiet = false;
     binding->label.fresh |= !service->bound;
@@ -328,10 +330,11 @@ static bool can_serve(const struct service *service)
 
     if (service->has_device)
         return true;
-    if (path_set_has_usable(&service->paths, NULL))
+    if (!service_label_is_away(service))
         return service_owns_namespace(service);
-    return local_copy_serves(service->volume) &&
-           service_label_state(service, &status) < LABEL_UNCLAIMED;
+    return local_copy_serves(service->volume) && service->goal.claim &&
+           service_label_state(service, &status) < LABEL_UNCLAIMED &&
+           status.reservation != RESERVATION_THEIRS;
 }
 
 static void await_offer(struct service *service)
@@ -425,7 +428,8 @@ void service_detach(struct service *service, enum device_fate fate, service_done
 
 void service_rebind(struct service *service, service_done_fn *done, void *context)
 {
-    service_set_detachment(service, NOT_DETACHED);
+    if (!service->config.manual_start)
+        service_set_detachment(service, NOT_DETACHED);
     service->rebinding = true;
     service_stop(service, DEVICE_REMOVE, done, context);
 }

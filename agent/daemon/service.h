@@ -40,6 +40,13 @@ enum detachment {
     DETACHED_UNTIL_RENEWED,
 };
 
+/* What the `label` command has the label do. */
+enum label_task {
+    LABEL_TASK_NONE,
+    LABEL_TASK_ADD,
+    LABEL_TASK_REMOVE,
+};
+
 enum device_fate {
     DEVICE_REMOVE,
     DEVICE_FORCE_OUT, /* also one that is known only by its link, as when the binding is damaged */
@@ -99,6 +106,7 @@ struct service {
     bool bound;           /* `binding` is on disk */
     bool binding_unsaved; /* but for what it says of the label */
     bool saving_binding;
+    uint64_t save_at; /* after a failure */
     struct export_info device;
     bool has_device;
     uint64_t unused_until; /* how long to believe the last check that found the device unused */
@@ -112,8 +120,9 @@ struct service {
     bool needs_namespace;   /* for a command, although it is detached */
     enum label_state told_state;
     uint64_t look_at;
-    struct call *label_call;
-    bool removing_label;
+    enum label_task label_task;
+    struct call *label_call; /* until it is answered, which may be before that task ends */
+    struct timer label_deadline;
 
     struct buffer_arena *arena;
     struct job lock_job;
@@ -173,6 +182,10 @@ enum label_state service_label_state(const struct service *service,
 uint64_t service_data_size(const struct service *service);
 /* A command is about to use it, so it is claimed although it is detached. */
 void service_need_namespace(struct service *service);
+/* Whether its claim has ended well, and that is on record. */
+bool service_owns_namespace(const struct service *service);
+/* Whether the label is out of reach, for lack of a path or because the target fails its I/O. */
+bool service_label_is_away(const struct service *service);
 /* From claiming on, unless the label is owned, lost, or busy for a command. */
 void service_acquire(struct service *service, bool force);
 void service_look_at_owner(struct service *service);

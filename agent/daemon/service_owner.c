@@ -10,6 +10,7 @@
 
 /* How often a volume that is not this host's looks whose it is, for status. */
 #define LOOK_INTERVAL (10 * SEC)
+#define SAVE_RETRY (5 * SEC)
 /* Within the daemon's own limit for a stop. */
 #define FAREWELL_AT_EXIT (15 * SEC)
 
@@ -58,10 +59,27 @@ static int save_binding(struct service *service, struct cause *cause)
 static void on_saved(struct service *service, const struct cause *cause)
 {
     service->saving_binding = false;
-    if (cause)
+    if (cause && !service->save_at)
         log_event(LOG_EVENT_STATE_UNWRITABLE, service->config.name, NULL,
-                  "What the label says is not on record, so the next start needs a path: %s",
+                  "Who owns the volume is not on record here, and it is tried again: %s",
                   cause->text);
+    service->binding_unsaved |= cause != NULL;
+    service->save_at = cause ? loop_now(service_loop(service)) + SAVE_RETRY : 0;
+}
+
+static void save_if_due(struct service *service)
+{
+    struct loop *loop = service_loop(service);
+
+    if (!service->binding_unsaved || service->saving_binding)
+        return;
+    if (loop_now(loop) < service->save_at) {
+        loop_timer_by(loop, &service->timer, service->save_at);
+        return;
+    }
+    service->binding_unsaved = false;
+    service->saving_binding = true;
+    service_offload(service, save_binding, on_saved);
 }
 
 static void note_label(struct service *service, const struct bound_label *label)
@@ -85,7 +103,7 @@ static void follow_label(struct service *service, const struct label_status *sta
         label.data_size = status->record.data_size;
         label.fresh = false;
     }
-    if (status->state == LABEL_OWNED && !service->removing_label) {
+    if (status->state == LABEL_OWNED && service->label_task != LABEL_TASK_REMOVE) {
         label.released = false;
     } else if (status->state == LABEL_FOREIGN || status->state == LABEL_LOST) {
         label.released = label.offset != 0;
@@ -97,8 +115,13 @@ static void follow_label(struct service *service, const struct label_status *sta
         if (!service->goal.in_use)
             label.search_from = binding_search_floor(service->binding.disk.size);
     }
-    if (!service->removing_label)
+    if (service->label_task != LABEL_TASK_REMOVE)
         note_label(service, &label);
+}
+
+static bool is_in_use(const struct service *service)
+{
+    return service->has_device || service->export_running;
 }
 
 void service_acquire(struct service *service, bool force)
@@ -108,7 +131,7 @@ void service_acquire(struct service *service, bool force)
     service->goal = (struct label_goal){
         .claim = service->detachment == NOT_DETACHED || service->needs_namespace,
         .force = force,
-        .in_use = service->has_device,
+        .in_use = is_in_use(service),
     };
     /* With `mirror =`, the data may be the disk's, so `mirror init` decides. */
     if (service->goal.claim && first_use && !service->config.no_label && !service->config.mirror)
@@ -159,7 +182,7 @@ static void tell_refusal(struct service *service, const struct label_status *sta
 static bool must_start_again(const struct service *service, enum label_state state)
 {
     return (state == LABEL_LOST || (state == LABEL_FOREIGN && service->state > SERVICE_CLAIMING)) &&
-           !service->has_device && !service->export_running;
+           !is_in_use(service);
 }
 
 static void react(struct service *service, const struct label_status *status)
@@ -187,18 +210,18 @@ bool service_tend_owner(struct service *service)
 
     follow_label(service, &status);
     react(service, &status);
-    if (service->binding_unsaved && !service->saving_binding) {
-        service->binding_unsaved = false;
-        service->saving_binding = true;
-        service_offload(service, save_binding, on_saved);
-    }
+    save_if_due(service);
     if (must_start_again(service, state)) {
         service_stop(service, DEVICE_LEAVE, NULL, NULL);
         return false;
     }
+    /* The mirror has begun to serve, so the claim under way may no longer follow another owner. */
+    service->claim_due |=
+        is_in_use(service) && !service->goal.in_use && status.busy && !label_state_serves(state);
+    service->goal.force &= status.busy;
     if (service->claim_due && !(status.busy && label_state_serves(state))) {
         service->claim_due = false;
-        if (state != LABEL_OWNED && state != LABEL_LOST && !service->label_call)
+        if (state != LABEL_OWNED && state != LABEL_LOST && !service->label_task)
             service_acquire(service, false);
     } else if (!status.busy && (state == LABEL_FOREIGN || state == LABEL_UNCLAIMED) &&
                service->state == SERVICE_CLAIMING) {
@@ -211,7 +234,7 @@ bool service_tend_owner(struct service *service)
 
 void service_look_at_owner(struct service *service)
 {
-    service->goal = (struct label_goal){.in_use = service->has_device};
+    service->goal = (struct label_goal){.in_use = is_in_use(service)};
     service->look_at = loop_now(service_loop(service)) + LOOK_INTERVAL;
     label_acquire(service->label, &service->goal, NULL, NULL);
 }
@@ -232,6 +255,14 @@ bool service_owns_namespace(const struct service *service)
            (service->goal.claim || status.state == LABEL_OWNED);
 }
 
+bool service_label_is_away(const struct service *service)
+{
+    struct label_status status;
+
+    service_label_state(service, &status);
+    return !path_set_has_usable(&service->paths, NULL) || (status.busy && status.trouble.error);
+}
+
 /* Stopping */
 
 static bool keeps_device(const struct service *service)
@@ -243,14 +274,17 @@ static bool keeps_device(const struct service *service)
 /* Returns whether the namespace has all of the volume's data; if not, says why. */
 static bool may_release(struct service *service, const struct label_status *status)
 {
+    const struct bound_label *known = &service->binding.label;
     struct cause *why = &service->kept;
 
     if (status->state == LABEL_UNCLAIMED && status->record.kind == LABEL_KIND_OWNED)
         cause_set(why, -EBUSY, "it was not stopped cleanly; attach it, and detach it again");
-    else if (status->state == LABEL_UNKNOWN || status->state == LABEL_CLAIMING)
-        cause_set(why,
-                  service->binding.label.offset && !service->binding.label.released ? -EBUSY : 0,
-                  "its label could not be reached");
+    else if (status->state == LABEL_CLAIMING)
+        cause_set(why, -EBUSY, "it was being claimed; attach it, and detach it again");
+    else if (status->state == LABEL_UNKNOWN && known->offset && !known->released)
+        cause_set(why, -EBUSY, "its label could not be reached");
+    else if (status->state >= LABEL_DAMAGED && status->state != LABEL_LOST)
+        cause_set(why, -EBUSY, "its label is unreadable");
     else if (status->state == LABEL_OWNED || status->reservation == RESERVATION_OURS)
         manager_check_release(service->manager, why);
     return why->error == 0;
@@ -290,8 +324,8 @@ static void on_label_stopped(void *context, const struct cause *cause)
     if (service_label_state(service, &status) == LABEL_LOST)
         service->kept.error = 0;
     if (service->kept.error)
-        log_event(LOG_EVENT_NOTE, service->config.name, NULL,
-                  "This host still owns the volume: %s.", service->kept.text);
+        log_event(LOG_EVENT_NOTE, service->config.name, NULL, "The volume is not released: %s.",
+                  service->kept.text);
     else if (service->farewell == LABEL_RELEASE && status.state == LABEL_OWNED)
         log_event(LOG_EVENT_NOTE, service->config.name, NULL, "Released the volume.");
     /* Unless the release was sent, in which case it may yet land. */

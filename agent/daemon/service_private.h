@@ -35,7 +35,6 @@ void service_recall_owner(struct service *service);
 void service_open_label(struct service *service);
 /* At each step from claiming to ready. Returns false if it has stopped the service. */
 bool service_tend_owner(struct service *service);
-bool service_owns_namespace(const struct service *service);
 /* Two steps of stopping. */
 void service_plan_farewell(struct service *service);
 void service_stop_label(struct service *service);

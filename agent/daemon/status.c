@@ -283,6 +283,7 @@ json_object *service_status(const struct service *service)
     field_add_text(object, "nqn", service->config.nqn);
     field_add_number(object, "nsid", service->config.nsid);
     field_add_text(object, "state", detached ? "detached" : service_state_name(service->state));
+    field_add_text(object, "start", service->config.manual_start ? "manual" : "auto");
     field_add_flag(object, "ready", service->state == SERVICE_READY);
     put_device(object, service);
     field_add_text(object, "serving",
