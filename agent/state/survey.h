@@ -24,7 +24,7 @@ struct survey {
     struct store *store;  /* NULL without a mirror */
     struct metadata metadata;
     struct mirror_past past; /* the caller frees its `tracking` */
-    bool left_remote_stale; /* the last mirror of this boot did, whatever is left of its state */
+    bool left_remote_stale;  /* the last mirror of this boot did, whatever is left of its state */
     struct disk *disk;
     struct cause disk_problem; /* why a mirror has no `disk` */
 };

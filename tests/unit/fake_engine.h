@@ -1,7 +1,7 @@
 /*
- * Stands in for the volume, the remote, its label and the log under a mirror manager and a latency monitor, on
- * one loop with a virtual clock. Files and disks are real, and live in a temporary working
- * directory.
+ * Stands in for the volume, the remote, its label and the log under a mirror manager and a latency
+ * monitor, on one loop with a virtual clock. Files and disks are real, and live in a temporary
+ * working directory.
  */
 #pragma once
 
@@ -43,7 +43,7 @@ struct fake_engine {
     bool failing;
     uint64_t generation;
     uint64_t least_sequence;
-    bool makes_labels; /* otherwise, the namespace's end is not blank */
+    bool makes_labels;         /* otherwise, the namespace's end is not blank */
     struct label_status label; /* the namespace's, so a test carries it over a restart */
     void (*label_settled)(void);
     char last_logged[CAUSE_TEXT_MAX];

@@ -24,6 +24,9 @@ static bool withheld;
 static uint8_t namespace_number;
 static uint32_t remote_block_size;
 
+static struct label_status label; /* as the next start finds it */
+static bool label_is_late;
+
 static struct task announcement;
 
 static void changed(struct task *task)
@@ -41,6 +44,17 @@ static enum device_use device_use(void *context)
     return use;
 }
 
+static void label_settled(void)
+{
+    manager_label_settled(manager, fake.label.record.data_size);
+}
+
+static void settle_label(void)
+{
+    fake.label = label;
+    label_settled();
+}
+
 static void start(char *mirror)
 {
     struct manager_params params = {.loops = &fake.loops,
@@ -56,6 +70,13 @@ static void start(char *mirror)
     use = DEVICE_ABSENT;
     task_init(&announcement, changed);
     assert_int_equal(manager_create(&params, &manager), 0);
+    fake.label_settled = label_settled;
+    if (label.record.kind) {
+        disk.size = label.record.data_size;
+        fake.label.state = LABEL_UNKNOWN;
+        if (!label_is_late)
+            settle_label();
+    }
     manager_open(manager, ".", &disk);
     fake_run(0);
 }
@@ -70,6 +91,8 @@ static void stop(void)
 {
     struct task task;
 
+    if (fake.label.state == LABEL_OWNED)
+        label = fake.label;
     task_init(&task, closed);
     manager_close(manager, &task);
     loop_cancel(fake.loops.control, &announcement);
@@ -88,6 +111,8 @@ static int setup(void **state)
     int r = fake_setup(state);
 
     config = (struct volume_config){.name = "test", .no_label = true};
+    label = (struct label_status){0};
+    label_is_late = false;
     namespace_number = 1;
     remote_block_size = 512;
     write_file(FAKE_REMOTE_FILE, "", REMOTE_SIZE);
@@ -460,6 +485,264 @@ static void test_a_crash_in_recovery_never_exposes_the_remote(void **state)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
 
+static const struct label_mirror *note(void)
+{
+    return &fake.label.record.mirror;
+}
+
+static void adopt_with_label(void)
+{
+    config.no_label = false;
+    adopt();
+    assert_int_equal(fake.label.state, LABEL_OWNED);
+}
+
+static void set_complete(unsigned sides)
+{
+    fake_set_complete(sides);
+    manager_volume_event(manager, VOLUME_IN_SYNC, "");
+}
+
+static void lose_state(void)
+{
+    stop();
+    assert_int_equal(unlink("mirror.json") | unlink("mirror.meta"), 0);
+}
+
+static void expect_kept(const char *text)
+{
+    struct cause cause;
+
+    assert_true(manager_check_release(manager, &cause) < 0);
+    if (!strstr(cause.text, text))
+        fail_msg("expected \"%s\", got \"%s\"", text, cause.text);
+}
+
+static void expect_released(void)
+{
+    struct cause cause;
+
+    assert_int_equal(manager_check_release(manager, &cause), 0);
+    assert_false(note()->remote_stale);
+}
+
+static void test_a_blank_namespace_gets_its_label_from_init(void **state)
+{
+    (void)state;
+    config.no_label = false;
+    write_file("enough", "", REMOTE_SIZE - MIB);
+    start("enough");
+    call(manager_call_init, FROM_REMOTE, false, "smaller");
+    fake.makes_labels = true;
+    call(manager_call_init, FROM_REMOTE ",\"dry_run\":true", true, "would get a label");
+    assert_int_equal(fake.label.state, LABEL_ABSENT);
+    fake.label.busy = true;
+    manager_call_init(manager, fake_call(FROM_REMOTE));
+    fake_run(SEC);
+    fake.label.busy = false;
+    fake_run(SEC);
+    fake_expect(true, "Overwriting 15 MiB");
+    assert_int_equal(offer().size, REMOTE_SIZE - MIB);
+    assert_true(note()->present && !note()->remote_stale);
+    assert_string_equal(note()->where, "enough");
+}
+
+static void test_an_exported_volume_gets_no_label_from_init(void **state)
+{
+    (void)state;
+    config.no_label = false;
+    start(NULL);
+    manager_note_exported(manager);
+    restart("large");
+    fake.makes_labels = true;
+    call(manager_call_init, FROM_REMOTE, true, "Overwriting 16 MiB");
+    assert_int_equal(fake.label.state, LABEL_ABSENT);
+}
+
+static void test_an_adoption_without_room_goes_without_a_label(void **state)
+{
+    (void)state;
+    config.no_label = false;
+    write_file("exact", "", REMOTE_SIZE);
+    start("exact");
+    call(manager_call_init, FROM_LOCAL ",\"dry_run\":true", true, "by 1 MiB to 17825792 bytes");
+    call(manager_call_init, FROM_LOCAL, true, "no room for a label");
+    assert_int_equal(offer().size, REMOTE_SIZE);
+    assert_int_equal(fake.label.state, LABEL_ABSENT);
+}
+
+static void test_a_disk_fits_up_to_the_label_which_follows_its_size(void **state)
+{
+    (void)state;
+    write_file("exact", "", REMOTE_SIZE);
+    write_file("enough", "", REMOTE_SIZE - MIB);
+    adopt_with_label();
+    assert_int_equal(fake.label.record.data_size, REMOTE_SIZE / 2);
+    set_complete(BOTH_SIDES);
+    call(manager_call_retire, "", true, "retired");
+    restart("exact");
+    call(manager_call_init, FROM_LOCAL FORCE, false, "before its label");
+    restart("enough");
+    call(manager_call_init, FROM_LOCAL FORCE, true, "Overwriting 15 MiB");
+    assert_int_equal(fake.label.record.data_size, REMOTE_SIZE - MIB);
+}
+
+static void test_the_generation_only_grows(void **state)
+{
+    uint64_t last;
+
+    (void)state;
+    adopt_with_label();
+    assert_true(note()->present && note()->remote_stale);
+    last = note()->generation;
+    set_complete(BOTH_SIDES);
+    assert_true(!note()->remote_stale && note()->generation > last);
+    last = note()->generation;
+    call(manager_call_retire, "", true, "retired");
+    assert_true(!note()->present && note()->generation > last);
+    last = note()->generation;
+    restart("large");
+    call(manager_call_init, FROM_REMOTE, true, "Overwriting");
+    assert_true(note()->present && note()->generation > last);
+    restart("large");
+    assert_false(fake.restored);
+}
+
+static void test_metadata_behind_the_label_is_taken_for_restored(void **state)
+{
+    (void)state;
+    adopt_with_label();
+    set_complete(BOTH_SIDES);
+    stop();
+    label.record.mirror.generation++;
+    start("small");
+    assert_true(fake.restored);
+    expect_kept("restored");
+    label_is_late = true;
+    restart("small");
+    assert_false(fake.restored);
+    set_complete(BOTH_SIDES);
+    set_complete(BOTH_SIDES);
+    settle_label();
+    assert_true(fake.restored);
+}
+
+static void test_lost_state_is_refused_if_the_remote_may_be_stale(void **state)
+{
+    (void)state;
+    adopt_with_label();
+    lose_state();
+    start(NULL);
+    expect_refusal("by the label");
+    expect_kept("nothing says");
+    assert_true(note()->present);
+    label_is_late = true;
+    restart(NULL);
+    use = DEVICE_IN_USE;
+    settle_label();
+    expect_refusal("by the label");
+    assert_true(fake.failing);
+    label_is_late = false;
+    restart(NULL);
+    call(manager_call_accept, REMOTE FORCE, true, "has no mirror");
+    assert_false(note()->present);
+    fake.label = label; /* as if a crash had come before it was written */
+    restart(NULL);
+    assert_int_equal(offer().state, OFFER_READY);
+    assert_int_equal(offer().size, REMOTE_SIZE / 2);
+}
+
+static void test_lost_state_after_a_release_serves_the_remote(void **state)
+{
+    (void)state;
+    adopt_with_label();
+    fake_set_complete(BOTH_SIDES);
+    expect_released();
+    lose_state();
+    start(NULL);
+    assert_int_equal(offer().state, OFFER_READY);
+    assert_int_equal(offer().size, REMOTE_SIZE / 2);
+}
+
+static void test_another_hosts_time_is_on_record_before_the_label_forgets_it(void **state)
+{
+    (void)state;
+    adopt_with_label();
+    label_is_late = true;
+    restart("small");
+    label.mirror_is_ours = false;
+    fake.unrecorded = true;
+    settle_label();
+    fake_run(SEC);
+    assert_true(fake.superseded && !fake.label.mirror_is_ours);
+    assert_int_equal(offer().state, OFFER_REFUSED);
+    fake.unrecorded = false;
+    fake_run(SEC);
+    assert_true(fake.label.mirror_is_ours && note()->remote_stale);
+    expect_kept("conflict");
+    call(manager_call_accept, LOCAL, false, "Another host has had the volume");
+    call(manager_call_accept, LOCAL FORCE, true, "now serves");
+    assert_int_equal(offer().state, OFFER_READY);
+}
+
+static void test_a_volume_that_overlaps_the_label_is_never_written(void **state)
+{
+    (void)state;
+    start("large");
+    call(manager_call_init, FROM_REMOTE, true, "Overwriting 16 MiB");
+    label = (struct label_status){.state = LABEL_OWNED,
+                                  .offset = REMOTE_SIZE - MIB,
+                                  .record = {LABEL_KIND_OWNED, .data_size = REMOTE_SIZE / 2}};
+    label_is_late = true;
+    restart("large");
+    settle_label();
+    assert_true(fake.failing && fake.conflict);
+    call(manager_call_accept, LOCAL FORCE, false, "detach");
+    label_is_late = false;
+    restart("large");
+    expect_refusal("got a label");
+    assert_false(fake.mirrored);
+    call(manager_call_accept, LOCAL FORCE, false, "before its label");
+    call(manager_call_accept, REMOTE FORCE, true, "has no mirror");
+    restart("large");
+    assert_int_equal(offer().state, OFFER_READY);
+    assert_int_equal(offer().size, REMOTE_SIZE / 2);
+}
+
+static void test_a_mirror_that_opens_after_the_volume_was_taken_is_in_conflict(void **state)
+{
+    (void)state;
+    adopt_with_label();
+    stop();
+    assert_int_equal(rename("mirror.meta", "away"), 0);
+    start("small");
+    fake.label.state = LABEL_FOREIGN;
+    manager_note_disowned(manager);
+    assert_int_equal(rename("away", "mirror.meta"), 0);
+    fake_run(10 * SEC);
+    assert_true(fake.conflict);
+    assert_int_equal(fake.conflict_kind, CONFLICT_TAKEN);
+    call(manager_call_accept, LOCAL FORCE, false, "another host has taken");
+}
+
+static void test_only_a_remote_that_is_known_complete_is_released(void **state)
+{
+    (void)state;
+    adopt_with_label();
+    expect_kept("caught up");
+    set_complete(BOTH_SIDES);
+    fake.differs = true;
+    expect_kept("differ");
+    fake.differs = false;
+    fake.unclean = true;
+    expect_kept("cleanly");
+    fake.unclean = false;
+    expect_released();
+    fake.metadata.rolled_back = true;
+    expect_kept("rolled back");
+    assert_true(note()->remote_stale);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -479,6 +762,18 @@ int main(void)
         TEST(test_a_crash_at_each_step_of_init),
         TEST(test_a_crash_at_each_step_of_replace_and_retire),
         TEST(test_a_crash_in_recovery_never_exposes_the_remote),
+        TEST(test_a_blank_namespace_gets_its_label_from_init),
+        TEST(test_an_exported_volume_gets_no_label_from_init),
+        TEST(test_an_adoption_without_room_goes_without_a_label),
+        TEST(test_a_disk_fits_up_to_the_label_which_follows_its_size),
+        TEST(test_the_generation_only_grows),
+        TEST(test_metadata_behind_the_label_is_taken_for_restored),
+        TEST(test_lost_state_is_refused_if_the_remote_may_be_stale),
+        TEST(test_lost_state_after_a_release_serves_the_remote),
+        TEST(test_another_hosts_time_is_on_record_before_the_label_forgets_it),
+        TEST(test_a_volume_that_overlaps_the_label_is_never_written),
+        TEST(test_a_mirror_that_opens_after_the_volume_was_taken_is_in_conflict),
+        TEST(test_only_a_remote_that_is_known_complete_is_released),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

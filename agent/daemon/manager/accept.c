@@ -24,8 +24,9 @@ static struct phrase describe_conflict(const struct mirror_status *status, enum 
     };
 
     if (side == SIDE_REMOTE)
-        return phrase("%s becomes the volume's data, and whatever differs on the local copy is lost",
-                      causes[status->conflict_kind]);
+        return phrase(
+            "%s becomes the volume's data, and whatever differs on the local copy is lost",
+            causes[status->conflict_kind]);
     return phrase("%s is lost when the remote is overwritten%s", causes[status->conflict_kind],
                   status->complete & SIDE_BIT(side)
                       ? ""

@@ -1,7 +1,8 @@
 /*
  * mirror init. The steps are ordered so that a crash after any of them is understood: a new
- * volume gets its label, and still waits; an old mirror is retired, on record; the metadata is blanked; the record says "starting"; the engine
- * writes the metadata, and only then copies; the record says "mirrored".
+ * volume gets its label, and still waits; an old mirror is retired, on record; the metadata is
+ * blanked; the record says "starting"; the engine writes the metadata, and only then copies; the
+ * record says "mirrored".
  */
 #include "agent/daemon/manager/init.h"
 

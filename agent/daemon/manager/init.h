@@ -17,9 +17,9 @@ struct init {
     enum init_kind kind;
     const struct step *step; /* the one under way */
     bool dry_run;
-    bool recovering; /* it is `mirror accept` */
-    bool declined;   /* for lack of --force */
-    bool recorded;   /* the file may say that this init has begun */
+    bool recovering;      /* it is `mirror accept` */
+    bool declined;        /* for lack of --force */
+    bool recorded;        /* the file may say that this init has begun */
     bool wants_label;     /* the volume has waited for this, and may have one */
     uint64_t label_place; /* where it gets one; 0 if it does not */
     struct timer label_timer;

@@ -57,11 +57,12 @@ struct mirror_manager {
     bool served;         /* the engine's mirror has been ready */
 
     struct {
-        bool judged;    /* the state has been held against the label's note of the mirror */
-        bool told;      /* and the note is this host's from then on */
-        bool disowned;  /* another host has the namespace */
-        bool failing;   /* requests are failed, until the volume is started again */
-        bool resumed;   /* the engine's mirror comes from metadata that the label has yet to vouch for */
+        bool judged;   /* the state has been held against the label's note of the mirror */
+        bool told;     /* and the note is this host's from then on */
+        bool disowned; /* another host has the namespace */
+        bool failing;  /* requests are failed, until the volume is started again */
+        bool resumed; /* the engine's mirror comes from metadata that the label has yet to vouch for
+                       */
         uint64_t sequence; /* of that metadata */
         bool initialising;
         bool left_remote_stale; /* see struct survey */

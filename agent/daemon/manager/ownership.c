@@ -106,7 +106,8 @@ static void judge_mirror(struct mirror_manager *manager, const struct label_stat
 
     if (check_size(label, size, &cause) < 0) {
         log_event(LOG_EVENT_VOLUME_FAILED, manager->name, NULL,
-                  "I/O fails: %s. Detach the volume, and see `nvpathctl mirror accept`", cause.text);
+                  "I/O fails: %s. Detach the volume, and see `nvpathctl mirror accept`",
+                  cause.text);
         mirror_note_conflict(manager->volume, CONFLICT_TAKEN);
         fail_requests(manager);
     } else if (metadata_is_behind(manager, label)) {

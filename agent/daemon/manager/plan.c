@@ -184,7 +184,8 @@ static int check_fit(const struct init_plan *plan, struct cause *cause)
         return 0;
     if (plan->label_offset && plan->size > plan->label_offset)
         return cause_set(cause, -ENOSPC,
-                         "the remote is smaller (%" PRIu64 " bytes before its label) than %s (%" PRIu64
+                         "the remote is smaller (%" PRIu64
+                         " bytes before its label) than %s (%" PRIu64
                          "); grow the namespace if need be, and run `nvpathctl label %s --remove`",
                          plan->label_offset, path, plan->size, plan->name);
     if (!plan->label_offset && plan->size > plan->remote_size)

@@ -17,7 +17,7 @@ struct init_plan {
     char name[VOLUME_NAME_SIZE];
     struct mirror_site site;
     enum side source;
-    uint64_t remote_size; /* with a label, of the data before it */
+    uint64_t remote_size;  /* with a label, of the data before it */
     uint64_t label_offset; /* of the one that it has; 0 for none */
     uint32_t remote_block_size;
     const struct mirror_record *lost; /* for `mirror accept`: what is on record; else NULL */

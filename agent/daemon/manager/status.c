@@ -14,13 +14,12 @@ static void explain(struct offer *offer, enum offer_state state, const char *rea
 static void offer_mirrored(const struct mirror_manager *manager, struct offer *offer)
 {
     struct mirror_status status;
+    bool present = mirror_status(manager->volume, &status);
 
-    if (!mirror_status(manager->volume, &status)) {
-        offer->state = OFFER_READY;
-    } else if (status.conflict && status.conflict_kind != CONFLICT_RESERVED &&
-               manager_device_use(manager) == DEVICE_ABSENT) {
+    if (present && status.conflict && status.conflict_kind != CONFLICT_RESERVED &&
+        manager_device_use(manager) == DEVICE_ABSENT) {
         explain(offer, OFFER_REFUSED, status.reason);
-    } else if (status.ready || manager->served) {
+    } else if (!present || status.ready || manager->served) {
         offer->state = OFFER_READY;
     } else if (!manager->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
         offer->state = OFFER_REFUSED;
