@@ -124,8 +124,8 @@ void commit_step(struct mirror *mirror)
         return;
     if (mirror->commit_error && !mirror_reached(mirror, mirror->commit_at))
         return;
-    mirror->wanted.sequence = max_u64(max_u64(mirror->wanted.sequence, volume->generation) + 1,
-                                      volume->least_sequence);
+    mirror->wanted.sequence =
+        max_u64(max_u64(mirror->wanted.sequence, volume->generation) + 1, volume->least_sequence);
     mirror->staged = mirror->wanted;
     mirror->link.tracking->attempted = mirror->staged.sequence;
     /* Beforehand, or a crash would leave it claiming a mirror that has ended. */

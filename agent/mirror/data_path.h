@@ -23,6 +23,9 @@ enum mode_flag {
     MODE_FOLLOW = 1 << 3,    /* changes also go to the incomplete copy... */
     MODE_AWAIT = 1 << 4,     /* ...and wait for it, up to mirror-timeout */
     MODE_PROMOTING = 1 << 5, /* the record that calls it complete is being written */
+    /* See stand_in.c. */
+    MODE_STANDING_IN = 1 << 6,
+    MODE_WRITE_THROUGH = 1 << 7,
 };
 
 /* What a worker has against a copy. */
@@ -62,8 +65,9 @@ struct mirror_link {
     const char *_Atomic postponed; /* why, for the latest such fault */
     atomic_bool conflict;          /* the remote is reserved against this host */
     atomic_bool differs; /* the copies are known to, so a read takes only the first complete one */
-    atomic_bool cheap_zeroes; /* both copies can zero without writing the blocks */
-    struct task attention;    /* on the control loop */
+    atomic_bool cheap_zeroes;       /* both copies can zero without writing the blocks */
+    _Atomic uint64_t local_flushed; /* 1 + the channels' cached_changes that a flush has covered */
+    struct task attention;          /* on the control loop */
 };
 
 struct leg {
@@ -102,6 +106,8 @@ struct transfer {
     unsigned commit_failures;
     unsigned losses; /* cache_loss.count, when it was sent */
     uint64_t due;
+    uint64_t retry_at; /* of the local leg; 0 unless that has failed */
+    uint64_t flushes;  /* a flush: what it makes of `local_flushed` */
 
     /* A background I/O's. */
     enum bg_io_step step;
@@ -142,6 +148,7 @@ struct volume_channel {
     _Atomic uint64_t transfers_in_use;
     _Atomic uint64_t mirror_users;
     _Atomic uint64_t trailers;
+    _Atomic uint64_t cached_changes; /* that have ended on the local copy, and need a flush */
     _Atomic uint64_t bytes_read;
     _Atomic uint64_t bytes_written;
     _Atomic uint64_t errors;
@@ -307,6 +314,13 @@ void leg_send(struct transfer *transfer, enum side side, enum io_op op, unsigned
               struct extent extent, struct buffer **buffer, uint64_t now);
 /* It stays pending until the copy has let go. */
 void leg_cancel(struct transfer *transfer, enum side side);
+
+/* stand_in.c, on a worker */
+/* Whether the local leg has failed, and is worth sending again at `retry_at`. */
+bool stand_in_retries(struct transfer *transfer, unsigned mode, uint64_t now);
+/* Before a flush is sent: whether it can do without. */
+bool stand_in_is_flushed(struct transfer *transfer, unsigned mode);
+void stand_in_note_leg(struct transfer *transfer);
 
 /* request.c */
 void request_start(struct volume_channel *channel, struct request *request, uint64_t now);

@@ -88,7 +88,7 @@ void mirror_publish(struct mirror *mirror)
                                 zeroes_cheaply(volume->copies[SIDE_LOCAL]);
     mirror->link.differs = doubt_has_differences(mirror);
     if (!mirror->saved.retired)
-        mode |= MODE_MIRRORED;
+        mode |= MODE_MIRRORED | stand_in_mode(mirror);
     if (resync_is_following(mirror))
         mode |= MODE_FOLLOW | (resync_wants_promotion(mirror) ? MODE_AWAIT : 0U) |
                 (mirror->resync.state == SYNC_COMMITTING ? MODE_PROMOTING : 0U);

@@ -195,7 +195,8 @@ struct mirror {
     unsigned good_local_probes;
     bool local_failing;
     bool remote_faulted;
-    struct cause trouble; /* why the incomplete copy is so */
+    uint64_t write_through_until; /* 0 unless the local copy stands in */
+    struct cause trouble;         /* why the incomplete copy is so */
     struct cause local_trouble;
 
     enum closing_step closing;
@@ -264,6 +265,9 @@ void mirror_blame(struct mirror *mirror, enum side side, int error);
 void demotion_step(struct mirror *mirror);
 /* Words to follow "the local copy". */
 struct phrase mirror_describe_error(const struct mirror *mirror, int error);
+
+/* stand_in.c: its flags of the mode. */
+unsigned stand_in_mode(struct mirror *mirror);
 
 /* local_watch.c */
 void local_watch_distrust(struct mirror *mirror, int error);

@@ -107,6 +107,15 @@ static void send_read(struct transfer *transfer, enum side side, uint64_t now)
     leg_send(transfer, side, IO_READ, 0, transfer->range.extent, &transfer->request->buffer, now);
 }
 
+/* Returns whether the failed local leg is to be sent again now. */
+static bool retry_is_due(struct transfer *transfer, uint64_t now)
+{
+    if (!reached(transfer, transfer->retry_at, now))
+        return false;
+    transfer->retry_at = 0;
+    return true;
+}
+
 static void blame_for_read(struct transfer *transfer, enum side side, uint64_t now)
 {
     const struct leg *leg = &transfer->legs[side];
@@ -155,7 +164,10 @@ static void advance_read(struct transfer *transfer, uint64_t now)
         untried &= ~transfer->sent | drop_answers(transfer);
     else
         start_clock(transfer, now);
-    if (readable != (mode & BOTH_SIDES) && !copies_disagree(transfer)) {
+    if (unlikely(stand_in_retries(transfer, mode, now))) {
+        if (retry_is_due(transfer, now))
+            untried |= SIDE_BIT(SIDE_LOCAL);
+    } else if (readable != (mode & BOTH_SIDES) && !copies_disagree(transfer)) {
         reached(transfer, now + DOUBT_RETRY, now);
     } else if (!untried && !(transfer->pending & readable)) {
         transfer_answer(transfer, transfer_error(transfer));
@@ -181,9 +193,13 @@ static void send_change(struct transfer *transfer, unsigned sides, uint64_t now)
         op = IO_ZERO;
         flags |= IO_MAY_UNMAP;
     }
-    for (enum side side = 0; side < SIDES; side++)
+    for (enum side side = 0; side < SIDES; side++) {
+        if (side == SIDE_LOCAL && op != IO_FLUSH &&
+            unlikely(transfer->channel->volume->mode & MODE_WRITE_THROUGH))
+            flags |= IO_FUA;
         if (sides & SIDE_BIT(side))
             leg_send(transfer, side, op, flags, transfer->range.extent, &request->buffer, now);
+    }
 }
 
 /* Returns whether every region of the change is durably marked; if not, asks for that. */
@@ -233,6 +249,14 @@ static bool take_turn_to_zero(struct transfer *transfer)
     return channel->zeroing == transfer;
 }
 
+static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
+{
+    if ((mode & MODE_MIRRORED) && cache_loss_is_open(transfer, mode))
+        wait_for_commit(transfer, now);
+    else
+        transfer_answer(transfer, cache_loss_fails_flush(transfer, now) ? -EIO : 0);
+}
+
 static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
 {
     unsigned sides = mode & BOTH_SIDES;
@@ -256,18 +280,14 @@ static void begin_change(struct transfer *transfer, unsigned mode, uint64_t now)
         if ((mode & MODE_FOLLOW) && !transfer->range.trailed)
             sides = BOTH_SIDES;
     }
+    if (transfer->request->op == IO_FLUSH && stand_in_is_flushed(transfer, mode)) {
+        finish_flush(transfer, mode, now);
+        return;
+    }
     cache_loss_begin_change(transfer);
     start_clock(transfer, now);
     send_change(transfer, sides, now);
     keep_waiting(transfer, now);
-}
-
-static void finish_flush(struct transfer *transfer, unsigned mode, uint64_t now)
-{
-    if ((mode & MODE_MIRRORED) && cache_loss_is_open(transfer, mode))
-        wait_for_commit(transfer, now);
-    else
-        transfer_answer(transfer, cache_loss_fails_flush(transfer, now) ? -EIO : 0);
 }
 
 static void note_lag(struct transfer *transfer)
@@ -331,6 +351,10 @@ static void advance_change(struct transfer *transfer, uint64_t now)
     } else if (transfer->succeeded & required) {
         await_demotion(transfer, first_side(required & ~transfer->succeeded), now);
     } else if (transfer->pending & required) {
+        keep_waiting(transfer, now);
+    } else if (stand_in_retries(transfer, mode, now)) {
+        if (retry_is_due(transfer, now))
+            send_change(transfer, SIDE_BIT(SIDE_LOCAL), now);
         keep_waiting(transfer, now);
     } else {
         transfer_answer(transfer, transfer_error(transfer));

@@ -28,6 +28,8 @@ struct transfer *transfer_take(struct volume_channel *channel, struct extent ext
     transfer->sent = 0;
     transfer->succeeded = 0;
     transfer->owed = 0;
+    transfer->retry_at = 0;
+    transfer->flushes = 0;
     return transfer;
 }
 
@@ -96,6 +98,9 @@ void transfer_leave_table(struct transfer *transfer)
     struct volume *volume = transfer->channel->volume;
     unsigned missed = transfer->owed & ~transfer->succeeded;
 
+    /* A change that has failed may be in the cache all the same. */
+    if (missed & transfer->sent & SIDE_BIT(SIDE_LOCAL))
+        counter_add(&transfer->channel->cached_changes, 1);
     if (missed) {
         dirty_mark(&transfer->mirror->dirty, transfer->range.extent);
         for (enum side side = 0; side < SIDES; side++)
@@ -217,6 +222,8 @@ void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
     int error = transfer->legs[side].error;
 
     transfer->pending &= ~SIDE_BIT(side);
+    if (side == SIDE_LOCAL)
+        stand_in_note_leg(transfer);
     if (error == 0)
         transfer->succeeded |= SIDE_BIT(side);
     else if (error == -EBADE)
