@@ -16,6 +16,7 @@ struct association {
     struct link link;
     unsigned port;
     uint16_t cntlid;
+    uint8_t hostid[16];
     unsigned host_queues; /* that the host has not stopped */
     bool ended;
     uint32_t configuration; /* CC */
@@ -24,6 +25,7 @@ struct association {
     bool heard; /* since the keep-alive timer last looked */
     struct event keep_alive_timer;
     struct event hold_timer;
+    struct event drain_timer;
 
     uint32_t notices; /* enabled */
     bool ana_pending;
@@ -47,3 +49,8 @@ static inline uint64_t target_keep_alive(uint64_t asked)
 void admin_execute(struct association *association, struct exchange *exchange);
 void admin_property(struct association *association, struct exchange *exchange);
 void admin_ana_changed(struct association *association);
+
+bool is_reservation_command(const struct exchange *exchange);
+/* These return a status. */
+uint16_t reservation_execute(const struct association *association, struct exchange *exchange);
+uint16_t reservation_check(const struct association *association, const struct exchange *exchange);

@@ -27,6 +27,8 @@ static struct {
     size_t tracking_size;
     enum outside_writes local_writes;
     bool device_waits;
+    bool had_device; /* at this start */
+    bool wants_label;
     bool quiet;
     bool bound;
     bool has_local;
@@ -45,7 +47,7 @@ static void begin_serving(void)
     trace("daemon: serving");
     agent.state = DAEMON_SERVING;
     process.device_waits = true;
-    workload_attach(agent.loops, process.arena, agent.volume);
+    workload_attach(0, agent.loops, process.arena, agent.volume);
     if (agent.on_serving)
         agent.on_serving();
 }
@@ -114,6 +116,34 @@ static void learn_limits(void)
         begin_serving();
 }
 
+static void label_changed(struct owner *owner)
+{
+    if (owner->status.state >= LABEL_UNCLAIMED && !agent.tampered_label)
+        sim_fail("the only host has lost its volume: label state %d", owner->status.state);
+}
+
+static void label_settled(struct owner *owner)
+{
+    process.wants_label &= owner->status.state != LABEL_OWNED;
+}
+
+/* The volume does not wait for this, as with a device that exists already. */
+static void open_label(void)
+{
+    if (!setup.label)
+        return;
+    owner_open(&agent.owner, &process.disk);
+    owner_acquire(&agent.owner,
+                  (struct label_goal){
+                      .claim = true,
+                      .in_use = process.had_device,
+                      .making = process.wants_label ? LABEL_MAKE_BEYOND : LABEL_MAKE_NONE,
+                      .data_size = setup.size,
+                      .erase = true,
+                  },
+                  NULL);
+}
+
 static void remote_changed(void *context)
 {
     const struct remote_disk *disk = remote_disk(agent.remote);
@@ -121,12 +151,13 @@ static void remote_changed(void *context)
     (void)context;
     if (process.bound || !disk || agent.state == DAEMON_STOPPING)
         return;
-    if (disk->size != setup.size || disk->block_size != setup.block_size ||
+    if (disk->size != target.size || disk->block_size != setup.block_size ||
         disk->max_transfer < setup_max_transfer())
         sim_fail("the remote misreports its disk");
     process.bound = true;
     process.disk = *disk;
     remote_bind(agent.remote, &process.disk);
+    open_label();
     learn_limits();
 }
 
@@ -214,10 +245,20 @@ static void volume_event(void *context, enum volume_event event, const char *tex
         begin_serving();
 }
 
+static void label_stopped(void *context, const struct cause *cause)
+{
+    (void)context;
+    trace("daemon: label stopped: %s", cause ? cause->text : "as asked");
+    remote_stop(agent.remote);
+}
+
 static void volume_stopped(void *context)
 {
     (void)context;
-    remote_stop(agent.remote);
+    if (setup.label)
+        owner_stop(&agent.owner, agent.farewell, label_stopped);
+    else
+        remote_stop(agent.remote);
 }
 
 void daemon_add_path(unsigned port)
@@ -247,7 +288,7 @@ static void create_remote(void)
         .loops = agent.loops,
         .transports = {process.transport, process.transport},
         .arena = process.arena,
-        .host = {.nqn = "nqn.2025-01.example.sim:host", .id = {1}},
+        .host = owner_nvme_identity(&agent.owner),
         .subsystem = SIM_SUBSYSTEM,
         .nsid = 1,
         .write_back = setup.write_back,
@@ -265,8 +306,12 @@ static void create_remote(void)
     process.fences = params.fence_memory;
     process.fences_size = size;
     process.quiet = false;
-    if (process.bound)
+    if (setup.label)
+        owner_create(&agent.owner, agent.loops, process.arena, agent.remote);
+    if (process.bound) {
         remote_bind(agent.remote, &process.disk);
+        open_label();
+    }
 }
 
 static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory,
@@ -306,6 +351,7 @@ void daemon_forget_boot(void)
     process.fences = process.tracking = NULL;
     process.writes_lost = false;
     process.tracking_size = 0;
+    owner_forget_session(&agent.owner);
     daemon_note_local_writes(OUTSIDE_WRITES_UNKNOWN);
 }
 
@@ -356,9 +402,10 @@ void daemon_start(void)
     trace("daemon: starting%s", agent.local_missing ? " without the local disk" : "");
     event_cancel(&process.restart);
     agent.state = DAEMON_STARTING;
-    agent.loops = threads_start(setup.workers);
+    agent.loops = threads_start(0, setup.workers);
     process.init_again = (struct event){.loop = agent.loops->control, .fire = adopt};
     process.has_local = true;
+    process.had_device = process.device_waits;
     local_disk_attach(agent.loops);
     store_reopen();
     thread_enter(agent.loops->control);
@@ -409,7 +456,7 @@ void daemon_stop(void)
         return;
     trace("daemon: stopping");
     agent.state = DAEMON_STOPPING;
-    workload_pause();
+    workload_pause(0);
     thread_enter(agent.loops->control);
     volume_stop(agent.volume);
     thread_leave();
@@ -428,7 +475,7 @@ static void end_process(void)
 {
     event_cancel(&process.exit);
     event_cancel(&process.death);
-    heap_reclaim();
+    heap_reclaim(0);
     history_daemon_gone();
     agent.state = DAEMON_DOWN;
     agent.remote = NULL;
@@ -444,12 +491,13 @@ static void kill_process(void)
     if (agent.on_end)
         agent.on_end(false);
     count_remote_work();
-    workload_detach(false);
-    network_host_gone();
+    owner_end(&agent.owner, false);
+    workload_detach(0, false);
+    network_host_gone(0);
     if (!local_disk_is_idle())
         daemon_note_local_writes(OUTSIDE_WRITES_UNKNOWN);
     local_disk_detach();
-    threads_end();
+    threads_end(0);
     end_process();
 }
 
@@ -478,12 +526,13 @@ static void exit_process(struct event *event)
     }
     if (!local_disk_is_idle())
         sim_fail("the volume is said to be idle while the local disk has its I/O");
-    threads_join();
+    threads_join(0);
     if (agent.on_end)
         agent.on_end(true);
     count_remote_work();
-    all_answered = workload_detach(true);
+    all_answered = workload_detach(0, true);
     volume_free(agent.volume);
+    owner_end(&agent.owner, true);
     remote_free(agent.remote);
     if (all_answered)
         check_pools();
@@ -492,7 +541,7 @@ static void exit_process(struct event *event)
     if (heap_usage().blocks)
         sim_fail("leak: %zu bytes in %zu blocks after an orderly stop", heap_usage().bytes,
                  heap_usage().blocks);
-    if (threads_end())
+    if (threads_end(0))
         sim_fail("a task, timer or job is left after an orderly stop");
     tallies[TALLY_CLEAN_STOP]++;
     if (process.quiet && one_in(2)) {
@@ -521,7 +570,9 @@ void daemon_die(enum death death)
     if (death != DEATH_POWER_LOSS)
         return;
     process.device_waits = false;
-    workload_abandon();
+    if (setup.label)
+        owner_reboot(&agent.owner);
+    workload_abandon(0);
     local_disk_lose_power();
     if (store_complete_sides() & SIDE_BIT(SIDE_LOCAL))
         history_cache_lost();
@@ -559,6 +610,10 @@ void daemon_init(struct transport *transport)
     memset(&process, 0, sizeof(process));
     process.transport = transport;
     process.quiet = true;
+    process.wants_label = setup.label == FIRST_LABEL_MADE;
+    owner_init(&agent.owner, 0);
+    agent.owner.settled = label_settled;
+    agent.owner.changed = label_changed;
     process.host = (struct mirror_host){
         map_tracking, remote_is_usable, local_writes_recorded, heap_host_ignores, {1}};
     process.restart.fire = restart;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/mirror/mirror.h"
-#include "tests/sim/setup.h"
+#include "tests/sim/owner.h"
 
 enum daemon_state {
     DAEMON_DOWN,
@@ -31,14 +31,17 @@ struct sim_daemon {
     struct remote *remote;
     struct volume *volume;
     struct path *paths[PORTS_MAX];
-    bool mirror_busy; /* an init or retire is under way */
+    struct owner owner;           /* unless setup.label says that it is unused */
+    enum label_farewell farewell; /* at the next orderly stop */
+    bool mirror_busy;             /* an init or retire is under way */
 
     struct path_config config[PORTS_MAX];
-    bool local_missing;     /* at the next start; see daemon_find_local() */
-    bool awaits_adoption;   /* the data is on the local disk, and no record says so yet */
-    bool lost_track;        /* a daemon has died without knowing all that it had written */
-    bool needs_verify;      /* a block has rotted, which only a verify would find */
-    bool tampered;          /* the scenario has changed a copy or the metadata */
+    bool local_missing;   /* at the next start; see daemon_find_local() */
+    bool awaits_adoption; /* the data is on the local disk, and no record says so yet */
+    bool lost_track;      /* a daemon has died without knowing all that it had written */
+    bool needs_verify;    /* a block has rotted, which only a verify would find */
+    bool tampered;        /* the scenario has changed a copy or the metadata */
+    bool tampered_label;
     bool metadata_restored; /* as the next start finds */
     uint64_t restart_delay; /* after it ends; NEVER to stay down */
     /* For whatever else should live and die with each daemon. */

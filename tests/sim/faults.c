@@ -165,7 +165,7 @@ static void straggle_and_break(unsigned port)
 
 static void land_late(uint64_t offset)
 {
-    if (agent.state != DAEMON_SERVING)
+    if (agent.state != DAEMON_SERVING || offset >= setup.size)
         return;
     tallies[TALLY_LATE_WRITE]++;
     world_spoil_block(SIDE_REMOTE, offset / setup.block_size);
@@ -314,6 +314,7 @@ WHOLE_FAULT(die_in_store_write)
 WHOLE_FAULT(restart)
 {
     agent.restart_delay = random_downtime();
+    agent.farewell = random_below(LABEL_RELEASE + 1);
     daemon_stop();
 }
 
@@ -361,6 +362,54 @@ WHOLE_FAULT(change_mode)
     operator_set_mode(!setup.volume.behind);
 }
 
+static void spring(struct event *event)
+{
+    (void)event;
+    if (one_in(8))
+        target.trap.countdown = 1 + random_below(12);
+    if (one_in(6)) {
+        world_crash_target();
+        target.down = false;
+    } else if (one_in(3)) {
+        network_break_queue(target.trap.port, 1);
+    } else {
+        die(0);
+    }
+}
+
+static void set_trap(void)
+{
+    target.trap.countdown = 1 + random_below(40);
+    target.trap.straggle = one_in(2) ? 0 : random_scale(MSEC, 2 * target_hold());
+    target.trap.event.fire = spring;
+}
+
+static void trap_the_journal(unsigned port)
+{
+    straggle_and_break(port);
+    set_trap();
+}
+
+WHOLE_FAULT(trap_the_claim)
+{
+    if (one_in(2))
+        die(0);
+    else
+        restart(0);
+    set_trap();
+}
+
+WHOLE_FAULT(add_or_remove_label)
+{
+    if (setup.label && (operator_add_label() || operator_remove_label()) && one_in(2))
+        set_trap();
+}
+
+WHOLE_FAULT(forget_reservation)
+{
+    target_forget_reservation();
+}
+
 static const struct fault faults[] = {
     {"silence", ON_PORTS, silence, end_silence},
     {"closed port", ON_PORTS, close_port, open_port},
@@ -397,6 +446,10 @@ static const struct fault faults[] = {
     {"rollback", ON_WHOLE, rollback, rollforward},
     {"retire", ON_WHOLE, retire, NULL},
     {"mode change", ON_WHOLE, change_mode, NULL},
+    {"trap in the journal", ON_PORT, trap_the_journal, NULL},
+    {"trap in the claim", ON_WHOLE, trap_the_claim, NULL},
+    {"label add or remove", ON_WHOLE, add_or_remove_label, NULL},
+    {"forgotten reservation", ON_WHOLE, forget_reservation, NULL},
 };
 
 static struct episode episodes[ARRAY_SIZE(faults)][PORTS_MAX];
@@ -457,6 +510,8 @@ void faults_inject(void)
 void faults_end(void)
 {
     store.writes_to_live = 0;
+    target.trap.countdown = 0;
+    event_cancel(&target.trap.event);
     for (size_t kind = 0; kind < ARRAY_SIZE(faults); kind++)
         for (unsigned port = 0; port < PORTS_MAX; port++)
             if (episodes[kind][port].event.position)

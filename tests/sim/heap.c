@@ -1,12 +1,22 @@
 #include "tests/sim/heap.h"
 
+#include <malloc.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "tests/sim/report.h"
+#include "tests/sim/scheduler.h"
 
 #define BLOCKS_MAX 4096
+#define PAGE 4096
+/* Fresh pages cost a seed half of its time. Under ASan they stay, so that a stale pointer faults.
+ */
+#ifdef __SANITIZE_ADDRESS__
+#define REUSED_MOST 0
+#else
+#define REUSED_MOST (4 * MIB)
+#endif
 
 /* Assembler names spare the C code the linker's reserved identifiers. */
 void *real_malloc(size_t size) __asm__("__real_malloc");
@@ -32,6 +42,7 @@ static struct block {
     void *memory;
     size_t size;
     bool mapped;
+    unsigned host;
 } blocks[BLOCKS_MAX];
 
 static struct heap_usage usage;
@@ -40,7 +51,7 @@ static void *track(void *memory, size_t size, bool mapped)
 {
     if (!memory || usage.blocks == BLOCKS_MAX)
         sim_fail("the daemon's memory grows without bound");
-    blocks[usage.blocks++] = (struct block){memory, size, mapped};
+    blocks[usage.blocks++] = (struct block){memory, size, mapped, running_host()};
     usage.bytes += size;
     usage.allocations++;
     return memory;
@@ -93,16 +104,30 @@ void wrap_free(void *memory)
 
 void *wrap_mmap(void *at, size_t size, int access, int flags, int fd, off_t offset)
 {
-    void *memory = real_mmap(at, size, access, flags, fd, offset);
+    void *memory;
 
     /* Memory shared between the simulator's processes is not the daemon's. */
-    return memory == MAP_FAILED || (flags & MAP_SHARED) ? memory : track(memory, size, true);
+    if (flags & MAP_SHARED)
+        return real_mmap(at, size, access, flags, fd, offset);
+    if (size <= REUSED_MOST)
+        return memset(wrap_aligned_alloc(PAGE, size), 0, size);
+    memory = real_mmap(at, size, access, flags, fd, offset);
+    return memory == MAP_FAILED ? memory : track(memory, size, true);
 }
 
 int wrap_munmap(void *memory, size_t size)
 {
     forget(memory);
-    return real_munmap(memory, size);
+    if (size > REUSED_MOST)
+        return real_munmap(memory, size);
+    real_free(memory);
+    return 0;
+}
+
+void heap_keep_pages(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 256 * MIB);
 }
 
 struct heap_usage heap_usage(void)
@@ -110,16 +135,19 @@ struct heap_usage heap_usage(void)
     return usage;
 }
 
-void heap_reclaim(void)
+size_t heap_reclaim(unsigned host)
 {
-    while (usage.blocks > 0) {
-        struct block last = blocks[usage.blocks - 1];
+    size_t before = usage.bytes;
 
-        if (last.mapped)
-            wrap_munmap(last.memory, last.size);
-        else
-            wrap_free(last.memory);
+    for (size_t i = usage.blocks; i-- > 0;) {
+        struct block block = blocks[i];
+
+        if (block.host == host && block.mapped)
+            wrap_munmap(block.memory, block.size);
+        else if (block.host == host)
+            wrap_free(block.memory);
     }
+    return before - usage.bytes;
 }
 
 void *sim_alloc(size_t size)

@@ -13,8 +13,11 @@ struct heap_usage {
     uint64_t allocations; /* ever made */
 };
 
+/* For many runs in one process: freed memory is not given back to the kernel. */
+void heap_keep_pages(void);
 struct heap_usage heap_usage(void);
-void heap_reclaim(void);
+/* Returns how many bytes that host had left. */
+size_t heap_reclaim(unsigned host);
 
 /* The simulator's own memory, which outlives daemons: zeroed, and never NULL. */
 void *sim_alloc(size_t size);

@@ -257,6 +257,7 @@ struct copy_check {
     const struct medium *medium;
     const char *name;
     bool current;
+    uint32_t (*overlay)(uint64_t block, uint32_t stamp, bool durable);
 };
 
 static void check_block(void *item, uint64_t index, void *context)
@@ -272,6 +273,11 @@ static void check_block(void *item, uint64_t index, void *context)
         return;
     durable = medium_read_durable(check->medium, index);
     current = medium_read(check->medium, index);
+    if (check->overlay) {
+        tallies[TALLY_JOURNAL_NEEDED] += check->overlay(index, current, false) != current;
+        durable = check->overlay(index, durable, true);
+        current = check->overlay(index, current, false);
+    }
     each_version (version, block) {
         has_durable |= !version->gone && version->stamp == durable;
         has_current |= version->replaced == NEVER && version->stamp == current;
@@ -284,9 +290,10 @@ static void check_block(void *item, uint64_t index, void *context)
              check->name, index, has_current ? "a flushed" : "an acknowledged", current, durable);
 }
 
-void history_check_copy(const struct medium *medium, const char *name, bool current)
+void history_check_copy(const struct medium *medium, const char *name, bool current,
+                        uint32_t (*overlay)(uint64_t block, uint32_t stamp, bool durable))
 {
-    struct copy_check check = {medium, name, current};
+    struct copy_check check = {medium, name, current, overlay};
 
     tallies[TALLY_COPY_CHECK]++;
     sparse_each(&history.blocks, check_block, &check);

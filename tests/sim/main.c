@@ -12,15 +12,16 @@
 #include <unistd.h>
 
 #include "policy/units.h"
+#include "tests/sim/heap.h"
 #include "tests/sim/random_run.h"
 #include "tests/sim/report.h"
 #include "tests/sim/sabotage.h"
 
 #define JOBS_MAX 64
-#define DEFAULT_SEEDS 5000
+#define DEFAULT_SEEDS 8000
 /* With fewer seeds, a rare fault may be missing by chance. */
-#define SEEDS_FOR_COVERAGE 1000
-#define REPLAY_EVERY 100
+#define SEEDS_FOR_COVERAGE 2000
+#define REPLAY_EVERY 99
 #define SEED_TIME_LIMIT 120
 
 static const char usage[] =
@@ -28,9 +29,10 @@ static const char usage[] =
     "Runs nvpath's engine against random faults on a virtual clock.\n\n"
     "  --seed N          run this seed only\n"
     "  --first N         start at this seed (1)\n"
-    "  --count N         run so many seeds (5000; with --seconds, no limit)\n"
+    "  --count N         run so many seeds (8000; with --seconds, no limit)\n"
     "  --seconds N       start no seed after this long\n"
     "  --jobs N          processes (2)\n"
+    "  --hosts one|many  only runs with one host and a mirror, or with several (both, by seed)\n"
     "  --keep-going      do not stop at the first failure\n"
     "  --trace           print everything that happens; use with --seed\n"
     "  --sabotage WHAT   break the engine's \"fence\" or \"buffer\" rule, which must fail\n";
@@ -40,6 +42,7 @@ static struct {
     uint64_t count;
     uint64_t seconds;
     uint64_t jobs;
+    const char *hosts;
     bool keep_going;
 } options = {.first = 1, .jobs = 2};
 
@@ -76,6 +79,9 @@ static bool parse_option(int option)
         return parse_number(optarg, &options.seconds) && options.seconds > 0;
     case 'j':
         return parse_number(optarg, &options.jobs) && options.jobs > 0 && options.jobs <= JOBS_MAX;
+    case 'H':
+        options.hosts = optarg;
+        return strcmp(optarg, "one") == 0 || strcmp(optarg, "many") == 0;
     case 'k':
         options.keep_going = true;
         return true;
@@ -93,11 +99,17 @@ static bool parse_option(int option)
 static void parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"seed", required_argument, NULL, 's'},  {"first", required_argument, NULL, 'f'},
-        {"count", required_argument, NULL, 'c'}, {"seconds", required_argument, NULL, 'S'},
-        {"jobs", required_argument, NULL, 'j'},  {"keep-going", no_argument, NULL, 'k'},
-        {"trace", no_argument, NULL, 't'},       {"sabotage", required_argument, NULL, 'b'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        {"seed", required_argument, NULL, 's'},
+        {"first", required_argument, NULL, 'f'},
+        {"count", required_argument, NULL, 'c'},
+        {"seconds", required_argument, NULL, 'S'},
+        {"jobs", required_argument, NULL, 'j'},
+        {"keep-going", no_argument, NULL, 'k'},
+        {"trace", no_argument, NULL, 't'},
+        {"sabotage", required_argument, NULL, 'b'},
+        {"hosts", required_argument, NULL, 'H'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
     bool valid = true;
     int option;
@@ -117,16 +129,22 @@ static void parse_options(int argc, char **argv)
         options.count = options.seconds ? NEVER : DEFAULT_SEEDS;
 }
 
+static bool has_one_host(uint64_t seed)
+{
+    return options.hosts ? strcmp(options.hosts, "one") == 0 : seed % 2;
+}
+
 static void run_seed(uint64_t seed)
 {
+    uint64_t (*run)(uint64_t seed) = has_one_host(seed) ? random_run : ownership_run;
     uint64_t digest;
 
     alarm(SEED_TIME_LIMIT); /* for a loop that never returns to the scheduler */
     memset(tallies, 0, sizeof(tallies));
-    digest = random_run(seed);
+    digest = run(seed);
     for (unsigned i = 0; i < TALLY_COUNT; i++)
         shared->tallies[i] += tallies[i];
-    if (seed % REPLAY_EVERY == 0 && !sim_tracing && random_run(seed) != digest)
+    if (seed % REPLAY_EVERY == 0 && !sim_tracing && run(seed) != digest)
         sim_fail("the same seed ran differently a second time");
     shared->passed++;
 }
@@ -170,8 +188,10 @@ static unsigned run_jobs(const char *program)
             if (children[job] != child || status == 0)
                 continue;
             failures++;
-            printf("Seed %" PRIu64 " failed. Replay it: %s --seed %" PRIu64 " --trace%s\n",
-                   shared->running[job], program, shared->running[job], flags[sabotage]);
+            printf("Seed %" PRIu64 " failed. Replay it: %s --seed %" PRIu64
+                   " --hosts %s --trace%s\n",
+                   shared->running[job], program, shared->running[job],
+                   has_one_host(shared->running[job]) ? "one" : "many", flags[sabotage]);
             if (options.keep_going && shared->taken < options.count)
                 children[job] = start_job(job);
             else
@@ -205,11 +225,12 @@ int main(int argc, char **argv)
         perror("mmap");
         return 1;
     }
+    heap_keep_pages();
     started = time(NULL);
     failures = run_jobs(argv[0]);
     if (shared->passed >= SEEDS_FOR_COVERAGE)
         missing = print_tallies();
     printf("%" PRIu64 " seeds passed and %u failed in %ld s.\n", (uint64_t)shared->passed, failures,
            (long)(time(NULL) - started));
-    return failures || missing;
+    return failures || (missing && !options.hosts);
 }

@@ -11,26 +11,26 @@ struct stored_block {
     uint64_t flushes; /* the medium's when last written; 0 if never */
 };
 
-struct label {
+struct mark {
     uint64_t block;
     uint64_t stamp;
 };
 
 void stamp_encode(void *data, uint64_t block, uint32_t stamp)
 {
-    struct label *first = data;
+    struct mark *first = data;
 
     memset(data, 0, setup.block_size);
     if (stamp == STAMP_ZERO)
         return;
-    *first = (struct label){block, stamp};
+    *first = (struct mark){block, stamp};
     first[setup.block_size / sizeof(*first) - 1] = *first;
 }
 
 uint32_t stamp_decode(const void *data, uint64_t block)
 {
-    const struct label *first = data;
-    const struct label *last = &first[setup.block_size / sizeof(*first) - 1];
+    const struct mark *first = data;
+    const struct mark *last = &first[setup.block_size / sizeof(*first) - 1];
 
     if (first->stamp != last->stamp || first->block != last->block ||
         first->block != (first->stamp == STAMP_ZERO ? 0 : block))
@@ -40,10 +40,10 @@ uint32_t stamp_decode(const void *data, uint64_t block)
 
 void stamp_scribble(void *data, uint32_t length)
 {
-    struct label *labels = data;
+    struct mark *marks = data;
 
     for (uint32_t at = 0; at + setup.block_size <= length; at += setup.block_size)
-        labels[at / sizeof(*labels)] = (struct label){UINT64_MAX, STAMP_GARBAGE};
+        marks[at / sizeof(*marks)] = (struct mark){UINT64_MAX, STAMP_GARBAGE};
 }
 
 void medium_init(struct medium *medium, uint32_t blank, bool cached)

@@ -8,6 +8,7 @@
 #include "tests/sim/heap.h"
 #include "tests/sim/medium.h"
 #include "tests/sim/report.h"
+#include "tests/sim/tail.h"
 #include "tests/sim/target.h"
 
 struct port ports[PORTS_MAX];
@@ -108,8 +109,12 @@ static void fetch(struct exchange *exchange)
         memcpy(exchange->payload, data, exchange->length);
         return;
     }
-    for (size_t i = 0; i < exchange->length / setup.block_size; i++)
-        stamps[i] = stamp_decode(data + i * setup.block_size, sqe_first_block(&exchange->sqe) + i);
+    for (size_t i = 0; i < exchange->length / setup.block_size; i++) {
+        uint64_t block = sqe_first_block(&exchange->sqe) + i;
+        const char *from = data + i * setup.block_size;
+
+        stamps[i] = is_in_tail(block) ? tail_decode(from) : stamp_decode(from, block);
+    }
 }
 
 static void place_data(const struct exchange *exchange)
@@ -121,8 +126,14 @@ static void place_data(const struct exchange *exchange)
         memcpy(data, exchange->payload, exchange->length);
         return;
     }
-    for (size_t i = 0; i < exchange->length / setup.block_size; i++)
-        stamp_encode(data + i * setup.block_size, sqe_first_block(&exchange->sqe) + i, stamps[i]);
+    for (size_t i = 0; i < exchange->length / setup.block_size; i++) {
+        uint64_t block = sqe_first_block(&exchange->sqe) + i;
+
+        if (is_in_tail(block))
+            tail_encode(data + i * setup.block_size, stamps[i]);
+        else
+            stamp_encode(data + i * setup.block_size, block, stamps[i]);
+    }
 }
 
 static void reach_target(struct event *event)
@@ -253,6 +264,7 @@ static int open_queue(struct queue *queue, struct cause *cause)
     thread_expect(control, "queue_open");
     *connection = (struct connection){
         .queue = queue,
+        .host = running_host(),
         .port = (unsigned)(queue->endpoint.trsvcid[strlen(queue->endpoint.trsvcid) - 1] - '0'),
         .qid = queue->params.qid,
         .handshake = {.loop = control, .fire = shake_hands},
@@ -306,6 +318,7 @@ static void send_command(struct queue *queue, struct command *command)
     exchange->connection = connection;
     exchange->event.fire = reach_target;
     exchange->sqe = command->sqe;
+    exchange->sent = connection->last_sent = sim_now();
     exchange->direction = command->direction;
     exchange->host_data = length ? command->data : NULL;
     exchange->length = length;
@@ -453,10 +466,10 @@ void network_revive_queues(unsigned port)
     }
 }
 
-void network_host_gone(void)
+void network_host_gone(unsigned host)
 {
     list_each_safe (struct connection, connection, &connections)
-        if (connection->queue)
+        if (connection->queue && connection->host == host)
             let_go(connection);
 }
 
@@ -477,6 +490,24 @@ unsigned network_open_queues(void)
     list_each_safe (struct connection, connection, &connections)
         count += connection->queue != NULL;
     return count;
+}
+
+bool network_has_queues(unsigned host)
+{
+    list_each (const struct connection, connection, &connections)
+        if (connection->queue && connection->host == host)
+            return true;
+    return false;
+}
+
+uint64_t network_last_sent(const struct association *association)
+{
+    uint64_t last = 0;
+
+    list_each (const struct connection, connection, &connections)
+        if (connection->association == association)
+            last = max_u64(last, connection->last_sent);
+    return last;
 }
 
 void network_disconnect(const struct association *association, bool announce)

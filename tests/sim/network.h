@@ -35,8 +35,10 @@ struct connection {
     struct link link;
     struct queue *queue; /* NULL once the host has let go */
     struct association *association;
+    unsigned host;
     unsigned port;
     uint16_t qid;
+    uint64_t last_sent;
     bool established;
     bool stopping;
     bool quiesced;
@@ -63,6 +65,7 @@ struct exchange {
     enum exchange_stage stage;
     struct event event;
     struct sqe sqe;
+    uint64_t sent;
     enum data_direction direction;
     void *host_data; /* NULL once the queue has quiesced */
     uint32_t length;
@@ -85,10 +88,13 @@ bool network_kill_queue(unsigned port, uint16_t qid);
 /* Dead queues deliver what they held. */
 void network_revive_queues(unsigned port);
 /* The daemon died: its queues go at once, but what they had sent may still arrive. */
-void network_host_gone(void);
+void network_host_gone(unsigned host);
 
 bool network_can_touch(const void *data);
 unsigned network_open_queues(void);
+bool network_has_queues(unsigned host);
+/* When the host last sent anything on it. */
+uint64_t network_last_sent(const struct association *association);
 
 /* For the target. */
 void exchange_answer(struct exchange *exchange, uint16_t status, uint64_t result);

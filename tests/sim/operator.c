@@ -194,6 +194,50 @@ bool operator_retire(void)
     return end(error, &cause);
 }
 
+static bool begin_on_label(const char *command, enum label_state state)
+{
+    return agent.owner.status.state == state && !agent.owner.status.busy && begin(command);
+}
+
+static void label_added(void *context, const struct cause *cause)
+{
+    (void)context;
+    finished("label add", cause);
+    tallies[TALLY_LABEL_ADDED] += !cause;
+}
+
+bool operator_add_label(void)
+{
+    if (!begin_on_label("label add", LABEL_ABSENT))
+        return false;
+    owner_acquire(&agent.owner,
+                  (struct label_goal){.claim = true,
+                                      .in_use = true,
+                                      .making = LABEL_MAKE_BEYOND,
+                                      .data_size = setup.size,
+                                      .erase = true},
+                  label_added);
+    return end(0, NULL);
+}
+
+static void label_removed(void *context, const struct cause *cause)
+{
+    (void)context;
+    finished("label remove", cause);
+    agent.owner.removing = cause != NULL;
+    tallies[TALLY_LABEL_REMOVED] += !cause;
+}
+
+bool operator_remove_label(void)
+{
+    if (!begin_on_label("label remove", LABEL_OWNED))
+        return false;
+    agent.owner.removing = agent.owner.status.busy = true;
+    agent.owner.known_offset = 0;
+    label_remove(agent.owner.label, label_removed, NULL);
+    return end(0, NULL);
+}
+
 bool operator_set_mode(bool behind)
 {
     if (!begin(behind ? "mirror-mode = behind" : "mirror-mode = sync"))

@@ -19,6 +19,8 @@ bool operator_accept(enum side side);
 /* Keeps the copy that serves. Fails the run if nvpath could have known that by itself. */
 bool operator_answer(void);
 bool operator_retire(void);
+bool operator_add_label(void);
+bool operator_remove_label(void);
 bool operator_set_mode(bool behind);
 /* Plugs the local disk back in; this works whatever the daemon's state. */
 void operator_return_local(void);

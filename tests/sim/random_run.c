@@ -7,9 +7,10 @@
 
 #define DEEP_SCALE 16
 
-static void vary_target(struct target_setup *variant)
+void random_target(struct target_setup *variant)
 {
     variant->ana = !one_in(6);
+    variant->reservations = one_in(2);
     variant->hides_namespace = one_in(2);
     variant->retry_delays = one_in(3);
     variant->volatile_cache = !one_in(6);
@@ -54,7 +55,8 @@ static struct setup random_setup(uint64_t seed)
     made.write_back = one_in(4);
     made.local_cache = !one_in(6);
     made.mirror = one_in(3) ? MIRROR_NONE : 1 + random_below(3);
-    vary_target(&made.target);
+    made.label = one_in(4) ? FIRST_LABEL_ABSENT : FIRST_LABEL_MADE;
+    random_target(&made.target);
     if (made.target.mdts == 5 && made.block_size == 4096) /* for 128 KiB to be the limit */
         made.buffer_size = 256 * KIB;
     made.remote.keep_alive = random_between(2, 4) * SEC / 2;
@@ -77,11 +79,16 @@ static void trace_setup(void)
 {
     trace("seed %" PRIu64 ": %" PRIu64 " blocks of %" PRIu32
           ", %u workers, depth %u, %u ports, write-%s, "
-          "first mirror %d, %s, mirror timeout %" PRIu64 " ms, hold %" PRIu64 " ms",
+          "first mirror %d, first label %d, %s, mirror timeout %" PRIu64 " ms, hold %" PRIu64 " ms",
           setup.seed, setup.size / setup.block_size, setup.block_size, setup.workers, setup.depth,
-          setup.ports, setup.write_back ? "back" : "through", setup.mirror,
+          setup.ports, setup.write_back ? "back" : "through", setup.mirror, setup.label,
           setup.volume.behind ? "behind" : "sync", setup.volume.mirror_timeout / MSEC,
           target_hold() / MSEC);
+}
+
+static bool is_settled(void)
+{
+    return world_is_serving() && world_label_is_settled();
 }
 
 static uint64_t flushes_seen;
@@ -120,7 +127,7 @@ uint64_t random_run(uint64_t seed)
     faults_begin();
     daemon_start();
     if (!one_in(4))
-        world_run_until(world_is_serving, SEC);
+        world_run_until(is_settled, SEC);
     for (unsigned steps = 8 + random_below(16); steps > 0; steps--) {
         if (made.mirror == MIRROR_FROM_REMOTE && operator_init_mirror())
             made.mirror = MIRROR_NONE;

@@ -77,6 +77,29 @@
     X(REPAIR, "repairs written")                                                                   \
     X(DOUBT_SETTLED, "doubts settled")                                                             \
     X(QUESTION, "differences left to the operator")                                                \
+    X(LABEL_GHOST, "label and journal writes executed after their queue stopped")                  \
+    X(LABEL_LOSS, "label blocks lost from the target's cache")                                     \
+    X(TRAP, "faults at a step of the label or the journal")                                        \
+    X(JOURNAL_WRITE, "writes journalled")                                                          \
+    X(JOURNAL_WAIT, "writes that waited for the journal")                                          \
+    X(JOURNAL_NEEDED, "blocks found right only in the journal")                                    \
+    X(JOURNAL_INHERITED, "journals found with data")                                               \
+    X(JOURNAL_TAKEN_OVER, "journals taken over from another host")                                 \
+    X(LABEL_ADDED, "labels added")                                                                 \
+    X(LABEL_REMOVED, "labels removed")                                                             \
+    X(RELEASE, "volumes released")                                                                 \
+    X(HANDOVER, "released volumes claimed by another host")                                        \
+    X(TAKEOVER, "takeovers")                                                                       \
+    X(TAKEOVER_OF_RUNNING, "takeovers of a running owner")                                         \
+    X(RIVAL_CLAIM, "claims at the same time")                                                      \
+    X(TURNED_AWAY, "hosts turned away")                                                            \
+    X(DEPOSED, "owners deposed")                                                                   \
+    X(TWIN, "perfect clones turned away")                                                          \
+    X(PAUSE, "hosts paused")                                                                       \
+    X(CLOCK_STOPPED, "clocks stopped")                                                             \
+    X(PREEMPTION, "reservations preempted")                                                        \
+    X(CONFLICT, "reservation conflicts")                                                           \
+    X(RESERVATION_FORGOTTEN, "reservations forgotten")                                             \
     X(DEMOTION, "demotions")                                                                       \
     X(RESYNC, "resyncs started")                                                                   \
     X(IN_SYNC, "resyncs finished")

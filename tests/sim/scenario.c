@@ -62,6 +62,13 @@ void scenario_expect_timely_errors(uint64_t limit)
     assert_in_range(workload.longest, 1, limit);
 }
 
+void scenario_warm_up(void)
+{
+    workload_run(3000);
+    world_await(workload_is_idle, MINUTE, "the load to end");
+    world_run(SEC);
+}
+
 void scenario_rest(void)
 {
     workload_run(0);

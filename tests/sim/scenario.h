@@ -23,6 +23,8 @@ void scenario_start(struct setup made);
 void scenario_load(unsigned per_second);
 /* For a copy that is stuck for good: under load, every request must still fail in time. */
 void scenario_expect_timely_errors(uint64_t limit);
+/* Enough requests of every size for a late one to be retried early. */
+void scenario_warm_up(void);
 /* Stops the load, and waits for the last answer. */
 void scenario_rest(void);
 /* Writes the whole range, then rests. */

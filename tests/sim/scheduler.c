@@ -15,12 +15,22 @@ struct thread {
     struct event turn;
     uint64_t stalled_until;
     unsigned busy_turns;
+    unsigned host;
+};
+
+struct machine {
+    struct thread threads[1 + SIM_WORKERS_MAX];
+    struct loops loops;
+    bool running;
+    uint64_t clock_lag;
+    uint64_t clock_resumes;
 };
 
 struct pending_job {
     struct link link;
     struct event event;
     struct job *job;
+    unsigned host;
     bool worked;
 };
 
@@ -33,10 +43,8 @@ static struct {
     size_t count;
     struct event *heap[EVENTS_MAX]; /* from 1 */
 
-    struct thread threads[1 + SIM_WORKERS_MAX];
-    struct loops loops;
+    struct machine machines[HOSTS_MAX];
     struct loop *current;
-    bool running;
     struct link jobs;
     uint64_t job_delay;
 } sim;
@@ -138,9 +146,21 @@ void event_after(struct event *event, uint64_t delay)
     settle(event, event->position ? event->position : ++sim.count);
 }
 
-static struct thread *thread_of(struct loop *loop)
+static struct thread *thread_of(const struct loop *loop)
 {
     return container_of(loop, struct thread, loop);
+}
+
+uint64_t host_now(unsigned host)
+{
+    const struct machine *machine = &sim.machines[host];
+
+    return max_u64(sim.now, machine->clock_resumes) - machine->clock_lag;
+}
+
+unsigned running_host(void)
+{
+    return sim.current ? thread_of(sim.current)->host : 0;
 }
 
 static void turn_within(struct thread *thread, uint64_t delay)
@@ -153,12 +173,13 @@ static void take_turn(struct event *event)
 {
     struct thread *thread = container_of(event, struct thread, turn);
     uint64_t due = loop_turn(&thread->loop);
+    uint64_t now = host_now(thread->host);
 
-    thread->busy_turns = due <= sim.now ? thread->busy_turns + 1 : 0;
+    thread->busy_turns = due <= now ? thread->busy_turns + 1 : 0;
     if (thread->busy_turns > BUSY_TURNS_MAX)
-        sim_fail("thread %td spins", thread - sim.threads);
+        sim_fail("thread %td spins", thread - sim.machines[thread->host].threads);
     if (due != NEVER)
-        turn_within(thread, max_u64(due, sim.now) - sim.now + random_between(1, 5 * USEC));
+        turn_within(thread, max_u64(due, now) - now + random_between(1, 5 * USEC));
 }
 
 void thread_enter(struct loop *loop)
@@ -174,7 +195,7 @@ void thread_leave(void)
 
 void thread_expect(const struct loop *loop, const char *what)
 {
-    if (sim.current != loop && sim.running)
+    if (sim.current != loop && sim.machines[thread_of(loop)->host].running)
         sim_fail("%s ran on the wrong thread", what);
 }
 
@@ -230,8 +251,7 @@ bool sim_step(uint64_t limit)
 
 static uint64_t thread_now(struct loop *loop)
 {
-    (void)loop;
-    return sim.now;
+    return host_now(thread_of(loop)->host);
 }
 
 static uint64_t thread_random(struct loop *loop)
@@ -285,44 +305,53 @@ static void thread_offload(struct loop *loop, struct job *job)
 
     thread_expect(loop, "loop_offload");
     pending->job = job;
+    pending->host = thread_of(loop)->host;
     pending->event.fire = advance_job;
     list_append(&sim.jobs, &pending->link);
     event_after(&pending->event, job_delay());
 }
 
-const struct loops *threads_start(unsigned workers)
+const struct loops *threads_start(unsigned host, unsigned workers)
 {
     static const struct loop_ops ops = {thread_now, thread_random, thread_wake, thread_watch,
                                         thread_offload};
+    struct machine *machine = &sim.machines[host];
 
-    sim.running = true;
-    sim.loops = (struct loops){.control = &sim.threads[0].loop, .worker_count = workers};
+    machine->running = true;
+    machine->loops = (struct loops){.control = &machine->threads[0].loop, .worker_count = workers};
     for (unsigned i = 0; i <= workers; i++) {
-        struct thread *thread = &sim.threads[i];
+        struct thread *thread = &machine->threads[i];
 
-        *thread = (struct thread){.turn = {.loop = &thread->loop, .fire = take_turn}};
+        *thread = (struct thread){.turn = {.loop = &thread->loop, .fire = take_turn}, .host = host};
         loop_init(&thread->loop, &ops);
         if (i > 0)
-            sim.loops.workers[i - 1] = &thread->loop;
+            machine->loops.workers[i - 1] = &thread->loop;
     }
-    return &sim.loops;
+    return &machine->loops;
 }
 
-void threads_join(void)
+void threads_join(unsigned host)
 {
-    sim.running = false;
+    sim.machines[host].running = false;
 }
 
-unsigned threads_end(void)
+unsigned threads_end(unsigned host)
 {
+    struct machine *machine = &sim.machines[host];
     unsigned left = 0;
 
     list_each_safe (struct pending_job, job, &sim.jobs) {
-        drop_job(job);
-        left++;
+        if (job->host == host) {
+            drop_job(job);
+            left++;
+        }
     }
-    for (unsigned i = 0; i <= sim.loops.worker_count; i++) {
-        struct thread *thread = &sim.threads[i];
+    if (machine->clock_resumes > sim.now) {
+        machine->clock_lag -= machine->clock_resumes - sim.now;
+        machine->clock_resumes = sim.now;
+    }
+    for (unsigned i = 0; i <= machine->loops.worker_count; i++) {
+        struct thread *thread = &machine->threads[i];
 
         left += !list_empty(&thread->loop.inbox);
         left += !list_empty(&thread->loop.deferred);
@@ -330,7 +359,7 @@ unsigned threads_end(void)
         loop_done(&thread->loop);
     }
     for (size_t i = sim.count; i > 0; i--) {
-        if (sim.heap[i]->loop) {
+        if (sim.heap[i]->loop && thread_of(sim.heap[i]->loop)->host == host) {
             event_cancel(sim.heap[i]);
             i = sim.count + 1;
         }
@@ -344,6 +373,18 @@ void thread_stall(struct loop *loop, uint64_t duration)
 
     thread->stalled_until = max_u64(thread->stalled_until, sim.now + duration);
     sim.stalls_end = max_u64(sim.stalls_end, thread->stalled_until);
+}
+
+void threads_pause(unsigned host, uint64_t duration, bool clock_stops)
+{
+    struct machine *machine = &sim.machines[host];
+
+    for (unsigned i = 0; i <= machine->loops.worker_count; i++)
+        thread_stall(&machine->threads[i].loop, duration);
+    if (clock_stops) {
+        machine->clock_lag += duration;
+        machine->clock_resumes = sim.now + duration;
+    }
 }
 
 uint64_t thread_stalls_end(void)

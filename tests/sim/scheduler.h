@@ -1,5 +1,5 @@
 /*
- * Virtual time, seeded chance and the daemon's threads, all on one real thread. Nothing else in
+ * Virtual time, seeded chance and each host's threads, all on one real thread. Nothing else in
  * the simulator has a source of time or chance, so a seed replays exactly.
  */
 #pragma once
@@ -7,6 +7,7 @@
 #include "fabric/base/loop.h"
 
 #define SIM_WORKERS_MAX 3
+#define HOSTS_MAX 3
 
 struct event {
     uint64_t due;
@@ -32,11 +33,17 @@ uint64_t random_scale(uint64_t low, uint64_t high);
 unsigned random_below(unsigned limit);
 bool one_in(unsigned odds);
 
-const struct loops *threads_start(unsigned workers);
+const struct loops *threads_start(unsigned host, unsigned workers);
 /* From now on their loops may be touched from anywhere, to free things. */
-void threads_join(void);
+void threads_join(unsigned host);
 /* Drops their events and jobs. Returns nonzero if jobs, tasks or timers were left. */
-unsigned threads_end(void);
+unsigned threads_end(unsigned host);
+/* All of them, as in a virtual machine that is suspended. Not while they are paused already. */
+void threads_pause(unsigned host, uint64_t duration, bool clock_stops);
+/* What that host's clock shows. */
+uint64_t host_now(unsigned host);
+/* Whose thread is running; 0 if none is. */
+unsigned running_host(void);
 void thread_stall(struct loop *loop, uint64_t duration);
 /* When the last one ends or has ended; 0 if there was none. */
 uint64_t thread_stalls_end(void);

@@ -1,5 +1,8 @@
 #include "tests/sim/setup.h"
 
+#include "fabric/label/place.h"
+#include "tests/sim/scheduler.h"
+
 struct setup setup;
 
 struct setup setup_default(void)
@@ -48,6 +51,16 @@ struct setup setup_written_back(uint64_t size)
 
     made.write_back = true;
     made.target.volatile_cache = true;
+    return made;
+}
+
+struct setup setup_shared(void)
+{
+    struct setup made = setup_default();
+
+    made.hosts = HOSTS_MAX;
+    made.label = FIRST_LABEL_MADE;
+    made.size = label_place_in(LABEL_NAMESPACE_LEAST).offset;
     return made;
 }
 

@@ -4,7 +4,7 @@
 #include "agent/mirror/volume.h"
 #include "fabric/multipath/remote.h"
 
-#define PORTS_MAX 4
+#define PORTS_MAX 6
 #define SIM_DEPTH_MAX 64
 #define SIM_SUBSYSTEM "nqn.2025-01.example.sim:disk"
 
@@ -13,6 +13,12 @@ enum first_mirror {
     MIRROR_FROM_REMOTE,
     MIRROR_FROM_LOCAL,
     MIRROR_ESTABLISHED, /* both copies are equal and on record, which spares a large first copy */
+};
+
+enum first_label {
+    FIRST_LABEL_UNUSED, /* the engine runs without that layer, and the namespace has no room */
+    FIRST_LABEL_ABSENT,
+    FIRST_LABEL_MADE,
 };
 
 struct target_setup {
@@ -28,11 +34,13 @@ struct target_setup {
     bool retry_delays;    /* CRD */
     bool volatile_cache;
     bool traffic_keeps_alive; /* TBKAS */
+    bool reservations;
 };
 
 struct setup {
     uint64_t seed;
-    uint64_t size;
+    uint64_t size;  /* of the volume */
+    unsigned hosts; /* those of host.h, each with `ports` of its own; 0 for daemon.h's one */
     uint32_t block_size;
     uint32_t buffer_size;
     unsigned workers;
@@ -44,6 +52,7 @@ struct setup {
     bool write_back;
     bool local_cache;
     enum first_mirror mirror;
+    enum first_label label;
     struct target_setup target;
     struct remote_settings remote;
     struct volume_settings volume;
@@ -59,6 +68,9 @@ struct setup setup_default(void);
 struct setup setup_mirrored(uint64_t size);
 /* Mirrored, with write-cache = back. */
 struct setup setup_written_back(uint64_t size);
+/* Three hosts, and a blank namespace of which the first to claim it makes a labelled volume. */
+struct setup setup_shared(void);
+
 static inline enum side setup_disk_side(void)
 {
     return setup.swapped ? SIDE_REMOTE : SIDE_LOCAL;

@@ -4,6 +4,7 @@
 #include "tests/sim/association.h"
 #include "tests/sim/heap.h"
 #include "tests/sim/report.h"
+#include "tests/sim/tail.h"
 
 struct target target;
 const struct namespace_id target_namespace = {.uuid = {0x51, 0x4d, 1, 2, 3, 4, 5, 6, 7, 8}};
@@ -25,7 +26,9 @@ static struct link held_by_pause;
 
 void target_init(uint32_t blank)
 {
-    target = (struct target){0};
+    target = (struct target){.size = setup.label ? label_needs_namespace(setup.size) : setup.size};
+    tail_init();
+    medium_init(&target.tail, STAMP_ZERO, setup.target.volatile_cache);
     medium_init(&target.medium, blank, setup.target.volatile_cache);
     for (unsigned port = 0; port < PORTS_MAX; port++)
         target.ana[port] = ANA_OPTIMIZED;
@@ -56,6 +59,7 @@ static void association_free(struct association *association)
         continue;
     event_cancel(&association->keep_alive_timer);
     event_cancel(&association->hold_timer);
+    event_cancel(&association->drain_timer);
     list_remove(&association->link);
     sim_free(association);
 }
@@ -64,7 +68,10 @@ void target_done(void)
 {
     list_each_safe (struct association, association, &associations)
         association_free(association);
+    event_cancel(&target.trap.event);
     medium_done(&target.medium);
+    medium_done(&target.tail);
+    tail_done();
 }
 
 uint64_t target_hold(void)
@@ -82,7 +89,7 @@ static struct blocks extent_of(const struct exchange *exchange)
 {
     const struct nvme_dsm_range *range = exchange->payload;
 
-    if (exchange->sqe.opcode == nvme_cmd_flush)
+    if (exchange->sqe.opcode == nvme_cmd_flush || is_reservation_command(exchange))
         return (struct blocks){0};
     if (exchange->sqe.opcode == nvme_cmd_dsm)
         return (struct blocks){le64toh(range->slba), le32toh(range->nlb)};
@@ -92,7 +99,8 @@ static struct blocks extent_of(const struct exchange *exchange)
 
 static bool changes_data(const struct exchange *exchange)
 {
-    return exchange->sqe.opcode != nvme_cmd_read && exchange->sqe.opcode != nvme_cmd_flush;
+    return exchange->sqe.opcode != nvme_cmd_read && exchange->sqe.opcode != nvme_cmd_flush &&
+           !is_reservation_command(exchange);
 }
 
 static bool asks_to_deallocate(const struct exchange *exchange)
@@ -106,6 +114,37 @@ static void leave_backend(struct exchange *exchange)
     event_cancel(&exchange->event);
     list_remove(&exchange->at_target);
     backlog--;
+}
+
+static bool springs_trap(const struct exchange *exchange)
+{
+    struct trap *trap = &target.trap;
+
+    if (!trap->countdown ||
+        !(is_in_tail(extent_of(exchange).first) || is_reservation_command(exchange)) ||
+        --trap->countdown)
+        return false;
+    tallies[TALLY_TRAP]++;
+    trap->host = exchange->connection->host;
+    trap->port = exchange->connection->port;
+    event_after(&trap->event, 0);
+    return true;
+}
+
+static struct medium *medium_of(uint64_t block)
+{
+    return is_in_tail(block) ? &target.tail : &target.medium;
+}
+
+static void note_change(const struct exchange *exchange, struct blocks extent)
+{
+    bool in_tail = is_in_tail(extent.first);
+
+    target.tail_changes += in_tail;
+    tallies[TALLY_LABEL_GHOST] += in_tail && exchange->connection->quiesced;
+    if (target.on_change)
+        target.on_change(exchange, (struct extent){extent.first * setup.block_size,
+                                                   extent.count * setup.block_size});
 }
 
 static void execute(struct exchange *exchange)
@@ -122,7 +161,10 @@ static void execute(struct exchange *exchange)
     tallies[TALLY_REORDERED] += backend.next != &exchange->at_target;
     tallies[TALLY_GHOST] += ghost;
     leave_backend(exchange);
-    if (target.media_errors) {
+    springs_trap(exchange);
+    if (is_reservation_command(exchange)) {
+        status = reservation_execute(exchange->connection->association, exchange);
+    } else if (target.media_errors) {
         target.media_errors--;
         target.last_error = sim_now();
         tallies[TALLY_MEDIA_ERROR]++;
@@ -133,16 +175,21 @@ static void execute(struct exchange *exchange)
         status = NVME_SC_INTERNAL | STATUS_DO_NOT_RETRY;
     } else if (opcode == nvme_cmd_flush) {
         medium_flush(&target.medium);
+        medium_flush(&target.tail);
         target.flushes++;
     }
     trace("target: %sopcode %#x from port %u, blocks %" PRIu64 "+%" PRIu64 ", status %#x",
           ghost ? "abandoned " : "", opcode, exchange->connection->port, extent.first, extent.count,
           status);
+    if (changes_data(exchange) && extent.count)
+        note_change(exchange, extent);
     for (uint64_t i = 0; i < extent.count; i++) {
+        struct medium *medium = medium_of(extent.first + i);
+
         if (opcode == nvme_cmd_read)
-            stamps[i] = medium_read(&target.medium, extent.first + i);
-        else
-            medium_write(&target.medium, extent.first + i,
+            stamps[i] = medium_read(medium, extent.first + i);
+        else if (!status || !one_in(4)) /* one that fails is torn anywhere */
+            medium_write(medium, extent.first + i,
                          opcode == nvme_cmd_write ? stamps[i] : STAMP_ZERO, durable);
     }
     target.deallocations += opcode == nvme_cmd_dsm || asks_to_deallocate(exchange);
@@ -172,6 +219,8 @@ static void check_io(const struct exchange *exchange)
     struct blocks extent;
     uint64_t length = 0;
 
+    if (is_reservation_command(exchange))
+        return;
     if (opcode == nvme_cmd_dsm && (exchange->length != sizeof(struct nvme_dsm_range) ||
                                    exchange->sqe.cdw10 || le32toh(exchange->sqe.cdw11) != 4))
         sim_fail("the host sent a malformed discard");
@@ -186,7 +235,7 @@ static void check_io(const struct exchange *exchange)
         sim_fail("the host set DEAC although DLFEAT does not allow it");
     if (le32toh(exchange->sqe.nsid) != SIM_NSID || length != exchange->length ||
         length > setup_max_transfer() ||
-        extent.first + extent.count > setup.size / setup.block_size)
+        extent.first + extent.count > target.size / setup.block_size)
         sim_fail("the host sent opcode %#x for blocks %" PRIu64 "+%" PRIu64 " with %" PRIu32
                  " bytes",
                  opcode, extent.first, extent.count, exchange->length);
@@ -236,8 +285,10 @@ static void receive_io(const struct association *association, struct exchange *e
 {
     uint16_t status = refusal(association);
     uint64_t latency = backend_latency();
+    bool in_tail;
 
     check_io(exchange);
+    in_tail = is_in_tail(extent_of(exchange).first);
     if (status) {
         tallies[TALLY_ANA_STATUS]++;
     } else if (is_reserved_against(exchange)) {
@@ -253,17 +304,21 @@ static void receive_io(const struct association *association, struct exchange *e
         tallies[TALLY_RETRY_STATUS]++;
         status = (uint16_t)(NVME_SC_NS_NOT_READY |
                             (setup.target.retry_delays ? random_below(4) << 11 : 0));
-    } else {
+    } else if (!(status = reservation_check(association, exchange))) {
         status = lack_of_support(exchange);
     }
     if (status) {
         exchange_answer(exchange, status, 0);
         return;
     }
-    if (target.stragglers && changes_data(exchange)) {
+    if (in_tail && changes_data(exchange))
+        latency += target.tail_delay;
+    if (target.stragglers && changes_data(exchange) && !(in_tail && target.spares_tail)) {
         target.stragglers--;
         latency += random_between(target.straggle / 2, target.straggle);
     }
+    if (springs_trap(exchange) && changes_data(exchange))
+        latency += target.trap.straggle;
     target.commands++;
     if (++backlog > target.backlog_peak)
         target.backlog_peak = backlog;
@@ -291,19 +346,34 @@ static void check_keep_alive(struct event *event)
     trace("target: keep-alive expired on port %u", association->port);
     tallies[TALLY_KEEP_ALIVE_EXPIRY]++;
     end_association(association, true);
+    /* Another host relies on the hold even if this one is paused, and so never disconnects. */
+    if (setup.hosts)
+        event_after(&association->drain_timer,
+                    max_u64(network_last_sent(association) + target_hold() - USEC, sim_now()) -
+                        sim_now());
 }
 
 /* The worst that the host has to allow for: whatever is left lands at the last moment. */
-static void hold_ends(struct event *event)
+static void drain(const struct association *association)
 {
-    struct association *association = container_of(event, struct association, hold_timer);
-
     each_in_backend (at) {
         if (queued_at(at)->connection->association == association) {
             tallies[TALLY_LAST_MOMENT_GHOST] += changes_data(queued_at(at));
             execute(queued_at(at));
         }
     }
+}
+
+static void drain_ends(struct event *event)
+{
+    drain(container_of(event, struct association, drain_timer));
+}
+
+static void hold_ends(struct event *event)
+{
+    struct association *association = container_of(event, struct association, hold_timer);
+
+    drain(association);
     association_free(association);
 }
 
@@ -329,12 +399,15 @@ static struct association *associate(const struct exchange *exchange)
     struct association *association = sim_alloc(sizeof(*association));
 
     association->port = exchange->connection->port;
+    memcpy(association->hostid, ((const struct nvmf_connect_data *)exchange->payload)->hostid,
+           sizeof(association->hostid));
     association->cntlid = 1;
     while (find_association(association->port, association->cntlid))
         association->cntlid++;
     association->keep_alive = target_keep_alive(le32toh(exchange->sqe.cdw12) * MSEC);
     association->keep_alive_timer.fire = check_keep_alive;
     association->hold_timer.fire = hold_ends;
+    association->drain_timer.fire = drain_ends;
     list_init(&association->event_requests);
     list_append(&associations, &association->link);
     if (!association->keep_alive)
@@ -442,4 +515,6 @@ void target_crash(void)
     list_each (struct association, association, &associations)
         end_association(association, one_in(2));
     tallies[TALLY_TARGET_LOSS] += medium_lose_cache(&target.medium);
+    tallies[TALLY_LABEL_LOSS] += medium_lose_cache(&target.tail);
+    target_forget_reservation();
 }

@@ -45,19 +45,43 @@ enum reservation {
     RESERVATION_EXCLUSIVE_ACCESS,
 };
 
+struct registrant {
+    uint8_t hostid[16];
+    uint64_t key; /* 0 if unused */
+};
+
+/* Springs as a command for the label, the journal or the reservation arrives or is executed. */
+struct trap {
+    unsigned countdown; /* of those moments; 0 if it is not set */
+    uint64_t straggle;  /* added to that command, if it is a change that has just arrived */
+    struct event event; /* follows at once */
+    unsigned host;      /* whose command it was */
+    unsigned port;
+};
+
 /* Change `frozen`, `paused` and `ana` through the calls below. */
 struct target {
-    struct medium medium;
+    uint64_t size;
+    struct medium medium; /* the volume's data */
+    struct medium tail;   /* and what lies beyond */
     struct dialect dialect;
     uint64_t delay;      /* added to each I/O */
     unsigned stragglers; /* writes to come that take up to `straggle` longer */
     uint64_t straggle;
+    bool spares_tail;      /* those are all writes of the volume's data */
+    uint64_t tail_delay;   /* added to each change of the label or the journal */
     unsigned busy_answers; /* I/Os to come that are told to try again */
     unsigned media_errors; /* I/Os to come that fail for good */
     bool flushes_fail;
     enum reservation reservation;
+    struct registrant registrants[HOSTS_MAX]; /* the simulated hosts' own reservation */
+    struct registrant *holder;
+    uint32_t generation;
+    struct trap trap;
+    void (*on_change)(const struct exchange *exchange, struct extent extent); /* as it lands */
     bool unexported; /* Connect says do-not-retry */
     bool rotten;     /* the scenario changed the medium behind the host's back */
+    bool cloned;     /* the namespace has another UUID */
     bool frozen;
     bool paused;
     bool down;
@@ -71,6 +95,7 @@ struct target {
     uint64_t flushes;
     uint64_t deallocations; /* discards, and zeroes with DEAC */
     uint64_t bytes_written;
+    uint64_t tail_changes;
     unsigned backlog_peak;
 };
 
@@ -88,6 +113,8 @@ void target_freeze(bool frozen);
 void target_pause(bool paused);
 /* Loses every association and the cache, and refuses connections until `down` is cleared. */
 void target_crash(void);
+/* As a namespace that is disabled and enabled again does, with no connection lost. */
+void target_forget_reservation(void);
 /* The longest that a write may outlast its connection. */
 uint64_t target_hold(void);
 

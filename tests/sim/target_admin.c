@@ -78,7 +78,8 @@ static void identify_controller(const struct association *association, struct nv
     id->maxcmd = htole16(setup.target.queue_entries);
     id->nn = htole32(NAMESPACES_MAX);
     id->mnan = htole32(NAMESPACES_MAX);
-    id->oncs = htole16((target.dialect.discards == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_DSM) |
+    id->oncs = htole16(NVME_CTRL_ONCS_RESERVATIONS |
+                       (target.dialect.discards == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_DSM) |
                        (target.dialect.zeroes == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_WRITE_ZEROES));
     id->vwc = setup.target.volatile_cache;
     id->sgls = htole32(1U << 0 | 1U << 2 | 1U << 20);
@@ -106,8 +107,9 @@ static void identify_namespace(const struct association *association, struct nvm
 
     if (setup.target.hides_namespace && (ana == ANA_INACCESSIBLE || ana == ANA_PERSISTENT_LOSS))
         return;
-    id->nsze = htole64(setup.size / setup.block_size);
+    id->nsze = htole64(target.size / setup.block_size);
     id->ncap = id->nsze;
+    id->rescap = setup.target.reservations ? NVME_NS_RESCAP_WE : 0;
     id->nmic = !target.quirks[association->port].unshared;
     id->anagrpid = htole32(setup.target.ana ? our_ana_group() : 0);
     id->dlfeat =
@@ -135,6 +137,7 @@ static uint16_t identify(const struct association *association, struct exchange 
         data[0] = NVME_NIDT_UUID;
         data[1] = sizeof(target_namespace.uuid);
         memcpy(data + 4, target_namespace.uuid, sizeof(target_namespace.uuid));
+        data[4] ^= target.cloned;
         return 0;
     case NVME_IDENTIFY_CNS_CSI_CTRL:
         *(struct nvme_id_ctrl_nvm *)exchange->payload = (struct nvme_id_ctrl_nvm){

@@ -49,7 +49,7 @@ static void a_dead_daemons_zero_is_not_copied_from_the_targets_cache(void **stat
     world_run(5 * MSEC);
     target.delay = 0;
     daemon_die(DEATH_CRASH);
-    workload_abandon();
+    workload_abandon(0);
     world_await(world_is_in_sync, MINUTE, "the block to be copied");
     assert_int_equal(medium_read(&local_disk.medium, MIB / 4096), STAMP_ZERO);
     world_crash_target();

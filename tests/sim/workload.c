@@ -26,6 +26,7 @@ struct slot {
     struct request wanted;
     struct request request;
     struct event issue;
+    unsigned host;
     unsigned worker;
     uint32_t stamp;
     uint64_t began; /* in the history's ticks */
@@ -36,27 +37,34 @@ struct slot {
 struct workload workload;
 
 static struct {
-    struct slot slots[SIM_WORKERS_MAX * SIM_DEPTH_MAX];
-    struct volume *volume; /* NULL while nothing may be submitted */
-    struct buffer_arena *arena;
+    struct slot slots[SIM_WORKERS_MAX * SIM_DEPTH_MAX]; /* one host's after another's */
+    struct slot *end;
+    struct volume *volumes[HOSTS_MAX]; /* NULL while nothing may be submitted */
+    struct buffer_arena *arenas[HOSTS_MAX];
     uint64_t budget;
     uint32_t next_stamp;
 } load;
 
-#define each_slot(at)                                                                              \
-    for (struct slot * (at) = load.slots; (at) < load.slots + setup.workers * setup.depth; (at)++)
+#define each_slot(at) for (struct slot * (at) = load.slots; (at) < load.end; (at)++)
+#define each_slot_of(at, host)                                                                     \
+    for (struct slot * (at) = first_slot(host); (at) < first_slot((host) + 1); (at)++)
 #define each_block(block, request)                                                                 \
     for (uint64_t block = (request)->offset / setup.block_size;                                    \
          (block) < ((request)->offset + (request)->length) / setup.block_size; (block)++)
 
 static const char *const op_names[] = {"read", "write", "flush", "discard", "zero"};
 
+static struct slot *first_slot(unsigned host)
+{
+    return load.slots + (size_t)host * setup.workers * setup.depth;
+}
+
 static void trace_slot(const struct slot *slot, const char *what)
 {
-    trace("worker %u: %s%s of blocks %" PRIu64 "+%" PRIu32 ", stamp %" PRIu32 ": %s", slot->worker,
-          slot->wanted.flags & IO_FUA ? "FUA " : "", op_names[slot->wanted.op],
-          slot->wanted.offset / setup.block_size, slot->wanted.length / setup.block_size,
-          slot->stamp, what);
+    trace("host %u worker %u: %s%s of blocks %" PRIu64 "+%" PRIu32 ", stamp %" PRIu32 ": %s",
+          slot->host, slot->worker, slot->wanted.flags & IO_FUA ? "FUA " : "",
+          op_names[slot->wanted.op], slot->wanted.offset / setup.block_size,
+          slot->wanted.length / setup.block_size, slot->stamp, what);
 }
 
 static void *block_data(const struct slot *slot, uint64_t block)
@@ -132,7 +140,7 @@ static struct request random_request(void)
 
 static void schedule(struct slot *slot)
 {
-    if (!load.volume || slot->issue.position)
+    if (!load.volumes[slot->host] || slot->issue.position)
         return;
     if (slot->state == SLOT_CHOSEN)
         event_after(&slot->issue, random_between(0, 20 * USEC));
@@ -174,7 +182,7 @@ static void check_buffer(const struct slot *slot)
         if (other != slot && other->state != SLOT_SUBMITTED &&
             other->request.buffer == slot->request.buffer)
             sim_fail("buffer reused: two requests have the same one");
-    if (slot->request.buffer->pool != &load.arena->pools[slot->worker])
+    if (slot->request.buffer->pool != &load.arenas[slot->host]->pools[slot->worker])
         sim_fail("a request came back with another worker's buffer");
 }
 
@@ -210,6 +218,8 @@ static void record(const struct slot *slot, bool succeeded)
     tallies[TALLY_FUA] += succeeded && (slot->wanted.flags & IO_FUA);
     if (io_changes_data(slot->wanted.op)) {
         record_change(slot, succeeded);
+    } else if (workload.is_superseded && workload.is_superseded(slot->host)) {
+        return; /* its reads and flushes say nothing of the next owner's writes */
     } else if (slot->wanted.op == IO_FLUSH) {
         if (succeeded)
             history_flushed(slot->began);
@@ -229,7 +239,7 @@ static void finish(struct request *request, int error)
         sim_fail("a request was completed twice, or from inside volume_submit()");
     thread_expect(slot->issue.loop, "a request's completion");
     trace_slot(slot, error ? strerror(-error) : "done");
-    if (error && !has_excuse(slot))
+    if (error && !has_excuse(slot) && !(workload.may_fail && workload.may_fail(slot->host, error)))
         sim_fail("a %s failed for no good reason: %s", op_names[slot->wanted.op], strerror(-error));
     check_buffer(slot);
     check_latency(slot);
@@ -248,6 +258,7 @@ static void issue(struct event *event)
 {
     struct slot *slot = container_of(event, struct slot, issue);
     struct buffer *buffer = slot->request.buffer;
+    struct volume *volume = load.volumes[slot->host];
     struct mirror_status mirror;
 
     if (slot->state == SLOT_IDLE) {
@@ -260,21 +271,26 @@ static void issue(struct event *event)
     slot->request.buffer = buffer;
     slot->request.done = finish;
     slot->submitted = sim_now();
-    slot->complete = mirror_status(load.volume, &mirror) ? mirror.complete : SIDE_BIT(SIDE_REMOTE);
+    slot->complete = mirror_status(volume, &mirror) ? mirror.complete : SIDE_BIT(SIDE_REMOTE);
     if (slot->wanted.op == IO_WRITE) {
         each_block (block, &slot->wanted)
             stamp_encode(block_data(slot, block), block, slot->stamp);
     }
     trace_slot(slot, "submitted");
-    volume_submit(load.volume, slot->worker, &slot->request);
+    volume_submit(volume, slot->worker, &slot->request);
     slot->state = SLOT_SUBMITTED;
 }
 
 void workload_init(void)
 {
-    if (setup.workers > SIM_WORKERS_MAX || setup.depth > SIM_DEPTH_MAX)
+    unsigned hosts = setup.hosts ? setup.hosts : 1;
+
+    if (setup.workers > SIM_WORKERS_MAX || hosts * setup.depth > SIM_DEPTH_MAX)
         sim_fail("the setup has more workers or a deeper queue than the workload has room for");
     memset(&load, 0, sizeof(load));
+    load.end = first_slot(hosts);
+    each_slot (slot)
+        slot->host = (unsigned)(slot - load.slots) / (setup.workers * setup.depth);
     load.next_stamp = STAMP_FIRST_WRITE;
     workload = (struct workload){
         .weights =
@@ -287,11 +303,12 @@ void workload_init(void)
     };
 }
 
-void workload_attach(const struct loops *loops, struct buffer_arena *arena, struct volume *volume)
+void workload_attach(unsigned host, const struct loops *loops, struct buffer_arena *arena,
+                     struct volume *volume)
 {
-    load.volume = volume;
-    load.arena = arena;
-    each_slot (slot) {
+    load.volumes[host] = volume;
+    load.arenas[host] = arena;
+    each_slot_of (slot, host) {
         slot->worker = (unsigned)(slot - load.slots) % setup.workers;
         slot->issue = (struct event){.loop = loops->workers[slot->worker], .fire = issue};
         slot->request.buffer = buffer_take(&arena->pools[slot->worker]);
@@ -299,19 +316,19 @@ void workload_attach(const struct loops *loops, struct buffer_arena *arena, stru
     }
 }
 
-void workload_pause(void)
+void workload_pause(unsigned host)
 {
-    load.volume = NULL;
-    each_slot (slot)
+    load.volumes[host] = NULL;
+    each_slot_of (slot, host)
         event_cancel(&slot->issue);
 }
 
-bool workload_detach(bool orderly)
+bool workload_detach(unsigned host, bool orderly)
 {
     bool all_back = true;
 
-    workload_pause();
-    each_slot (slot) {
+    workload_pause(host);
+    each_slot_of (slot, host) {
         if (slot->state == SLOT_SUBMITTED) {
             tallies[TALLY_REISSUE]++;
             slot->state = SLOT_CHOSEN;
@@ -324,9 +341,9 @@ bool workload_detach(bool orderly)
     return all_back;
 }
 
-void workload_abandon(void)
+void workload_abandon(unsigned host)
 {
-    each_slot (slot) {
+    each_slot_of (slot, host) {
         if (slot->state != SLOT_IDLE && io_changes_data(slot->wanted.op))
             record_change(slot, false);
         slot->state = SLOT_IDLE;
@@ -342,7 +359,13 @@ void workload_run(uint64_t requests)
 
 bool workload_issue(enum io_op op, unsigned flags, uint64_t offset, uint32_t length)
 {
-    each_slot (slot) {
+    return workload_issue_on(0, op, flags, offset, length);
+}
+
+bool workload_issue_on(unsigned host, enum io_op op, unsigned flags, uint64_t offset,
+                       uint32_t length)
+{
+    each_slot_of (slot, host) {
         if (slot->state != SLOT_IDLE)
             continue;
         choose(slot,

@@ -16,6 +16,10 @@ struct workload {
     bool flush_may_fail;     /* a cache with unflushed writes may have been lost */
     uint64_t troubled_until; /* the host itself is slow or failing, so time limits do not apply */
 
+    /* With several hosts: whether this one may have lost the volume, and whether it has. */
+    bool (*may_fail)(unsigned host, int error);
+    bool (*is_superseded)(unsigned host);
+
     uint64_t completed;
     uint64_t errors;
     uint64_t longest; /* latency */
@@ -25,17 +29,20 @@ extern struct workload workload;
 
 void workload_init(void);
 /* Starts feeding a volume, first with the requests that the last daemon left unanswered. */
-void workload_attach(const struct loops *loops, struct buffer_arena *arena, struct volume *volume);
-void workload_pause(void);
+void workload_attach(unsigned host, const struct loops *loops, struct buffer_arena *arena,
+                     struct volume *volume);
+void workload_pause(unsigned host);
 /* The daemon is gone. If `orderly`, buffers go back to their pools; returns whether all did. */
-bool workload_detach(bool orderly);
+bool workload_detach(unsigned host, bool orderly);
 /* The application is gone too, and nothing is reissued. */
-void workload_abandon(void);
+void workload_abandon(unsigned host);
 
 /* Issues so many more random requests; NEVER for no end, 0 to stop. */
 void workload_run(uint64_t requests);
 /* Issues this one request. Returns false if every slot is taken. */
 bool workload_issue(enum io_op op, unsigned flags, uint64_t offset, uint32_t length);
+bool workload_issue_on(unsigned host, enum io_op op, unsigned flags, uint64_t offset,
+                       uint32_t length);
 uint32_t workload_new_stamp(void);
 bool workload_is_idle(void);
 void workload_trace_stuck(void);

@@ -3,12 +3,23 @@
 #include <inttypes.h>
 
 #include "tests/sim/history.h"
+#include "tests/sim/host.h"
+#include "tests/sim/tail.h"
 
 /* Enough for the longest back-off, hold-down and fence, one after another. */
 #define RECOVERY_LIMIT (10 * MINUTE)
 #define STOP_LIMIT (30 * SEC)
 
 static bool exists;
+
+void world_check_remote(void)
+{
+    bool journalled =
+        setup.label && tail_label(false)->journal.count + tail_label(true)->journal.count > 0;
+
+    history_check_copy(&target.medium, "remote", !setup.write_back,
+                       journalled ? tail_overlay : NULL);
+}
 
 void world_check_copies(void)
 {
@@ -19,22 +30,27 @@ void world_check_copies(void)
     /* A late write that a scenario has landed is no fault while the record doubts the remote. */
     if ((complete & ~SIDE_BIT(setup_disk_side())) &&
         !(target.rotten && store.record.doubt.rechecks[0].length))
-        history_check_copy(&target.medium, "remote", !setup.write_back);
+        world_check_remote();
     if (complete & SIDE_BIT(setup_disk_side()))
-        history_check_copy(&local_disk.medium, "local", true);
+        history_check_copy(&local_disk.medium, "local", true, NULL);
 }
 
 void world_create(const struct setup *wanted)
 {
+    uint32_t blank = wanted->hosts ? STAMP_ZERO : STAMP_OLD_REMOTE;
+    struct transport *transport;
+
     exists = true;
     setup = *wanted;
     scheduler_reset(setup.seed);
-    target_init(STAMP_OLD_REMOTE);
+    target_init(blank);
     local_disk_init(setup.mirror == MIRROR_ESTABLISHED ? STAMP_OLD_REMOTE : STAMP_OLD_LOCAL);
-    history_init(setup.mirror == MIRROR_FROM_LOCAL ? STAMP_OLD_LOCAL : STAMP_OLD_REMOTE);
+    history_init(setup.mirror == MIRROR_FROM_LOCAL ? STAMP_OLD_LOCAL : blank);
     store_init();
     workload_init();
-    daemon_init(network_init());
+    transport = network_init();
+    daemon_init(transport);
+    hosts_init(transport);
     workload.flush_may_fail = setup.write_back;
     if (setup.mirror == MIRROR_ESTABLISHED) {
         struct metadata metadata = {
@@ -53,6 +69,7 @@ void world_destroy(void)
         return;
     exists = false;
     daemon_done();
+    hosts_done();
     network_done();
     target_done();
     local_disk_done();
@@ -86,6 +103,10 @@ static void trace_state(void)
     for (unsigned port = 0; port < setup.ports; port++)
         if (agent.paths[port])
             trace("path %u: %s", port, world_path(port).reason);
+    if (setup.label)
+        trace("label: state %d%s, %" PRIu64 " bytes in the journal: %s", agent.owner.status.state,
+              agent.owner.status.busy ? ", busy" : "", agent.owner.status.journal_bytes,
+              agent.owner.status.trouble.text);
     if (agent.volume && mirror_status(agent.volume, &mirror))
         trace("mirror: %s complete, %" PRIu64 " bytes dirty: %s", sides_name(mirror.complete),
               mirror.dirty_bytes, mirror.reason);
@@ -164,10 +185,19 @@ bool world_is_in_sync(void)
            (!mirror_status(agent.volume, &status) || status.in_sync);
 }
 
+bool world_label_is_settled(void)
+{
+    const struct label_status *status = &agent.owner.status;
+
+    return !setup.label ||
+           (label_state_serves(status->state) && !status->busy && status->journal_bytes == 0);
+}
+
 void world_start(void)
 {
     daemon_start();
     world_await(world_is_serving, MINUTE, "the first start");
+    world_await(world_label_is_settled, MINUTE, "the label");
     if (setup.mirror == MIRROR_FROM_REMOTE)
         operator_init_mirror();
     world_await(world_paths_are_back, MINUTE, "the paths to come up");
@@ -232,7 +262,7 @@ static bool is_repaired(void)
 
 static bool nothing_is_fenced(void)
 {
-    return world_remote().fenced_bytes == 0;
+    return world_remote().fenced_bytes == 0 && world_label_is_settled();
 }
 
 static void check_equal(void)
@@ -271,8 +301,17 @@ static void outlast_stalls(void)
         world_run(known - sim_now());
 }
 
+static void check_released(bool labelled)
+{
+    if (target.holder || (labelled && tail_label(true)->record.kind != LABEL_KIND_RELEASED))
+        sim_fail("the volume is not released after a healthy stop");
+    tallies[TALLY_RELEASE] += labelled;
+}
+
 void world_finish(void)
 {
+    bool labelled;
+
     trace("the faults have stopped");
     workload_run(0);
     world_await(serves_once_answered, RECOVERY_LIMIT, "the daemon to serve");
@@ -302,9 +341,12 @@ void world_finish(void)
     world_check_copies();
 
     agent.restart_delay = NEVER;
+    agent.farewell = LABEL_RELEASE;
+    labelled = agent.owner.status.state == LABEL_OWNED;
     daemon_stop();
     world_await(world_is_down, STOP_LIMIT, "the daemon to stop");
     world_check_copies();
+    check_released(labelled);
     if (store_has_mirror() && !store.record.clean)
         sim_fail("the metadata is not marked clean after a healthy stop");
 }

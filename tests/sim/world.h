@@ -30,6 +30,8 @@ bool world_is_down(void);
 bool world_paths_are_back(void);
 bool world_is_rolled_back(void);
 bool world_is_in_sync(void);
+/* And its journal is empty. */
+bool world_label_is_settled(void);
 struct path_status world_path(unsigned port);
 struct remote_status world_remote(void);
 struct mirror_status world_mirror(void);
@@ -38,6 +40,8 @@ struct mirror_status world_mirror(void);
 void world_crash_target(void);
 /* One block of one copy changes, and nvpath is not told. */
 void world_spoil_block(enum side side, uint64_t block);
+/* Fails unless the namespace, with its journal, has what was written. */
+void world_check_remote(void);
 /* Fails unless each copy that is on record as complete really is. */
 void world_check_copies(void);
 /*

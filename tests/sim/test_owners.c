@@ -1,0 +1,399 @@
+/* Several hosts: who gets the volume, and when. */
+#include <string.h>
+
+#include "tests/sim/host.h"
+#include "tests/sim/scenario.h"
+#include "tests/sim/tail.h"
+
+#define BLOCK 4096
+#define QUICK (50 * MSEC)
+
+static struct host *const a = &hosts[0];
+static struct host *const b = &hosts[1];
+static struct host *const c = &hosts[2];
+
+static bool is_at_rest(void)
+{
+    each_host (host)
+        if (host_is_claiming(host) || host->state == DAEMON_STOPPING || host->restart.position)
+            return false;
+    return true;
+}
+
+/* Returns how long it took. */
+static uint64_t rest(void)
+{
+    uint64_t began = sim_now();
+
+    assert_true(world_run_until(is_at_rest, 2 * MINUTE));
+    world_run(MSEC);
+    return sim_now() - began;
+}
+
+static void expect_state(const struct host *host, enum label_state state)
+{
+    assert_int_equal(host->owner.status.state, state);
+}
+
+static uint64_t claim(struct host *host, bool force, enum label_state outcome)
+{
+    uint64_t took;
+
+    host_claim(host, force);
+    took = rest();
+    expect_state(host, outcome);
+    return took;
+}
+
+static void quickly(const struct host *host, enum io_op op)
+{
+    uint64_t errors = workload.errors;
+
+    assert_true(workload_issue_on(host->number, op, 0, 0, BLOCK));
+    assert_true(world_run_until(workload_is_idle, QUICK));
+    assert_int_equal(workload.errors, errors);
+}
+
+static struct setup reserving(enum first_label label)
+{
+    struct setup made = setup_shared();
+
+    made.target.reservations = true;
+    made.label = label;
+    return made;
+}
+
+static void start(struct setup made)
+{
+    world_create(&made);
+    a->quiet = true;
+    claim(a, false, made.label == FIRST_LABEL_MADE ? LABEL_OWNED : LABEL_ABSENT);
+    scenario_warm_up();
+    quickly(a, IO_WRITE);
+}
+
+static void release(struct host *host)
+{
+    host_stop(host, LABEL_RELEASE);
+    rest();
+}
+
+/* The write's first attempt stays in the backend for as long as it may. */
+static void leave_ghost(const struct host *host)
+{
+    target.stragglers = 1;
+    target.straggle = HOUR;
+    quickly(host, IO_WRITE);
+}
+
+static void fill_journal(const struct host *host)
+{
+    leave_ghost(host);
+    quickly(host, IO_WRITE);
+    assert_int_equal(tail_label(true)->journal.count, 1);
+}
+
+static void expect_sole_owner(const struct host *host)
+{
+    quickly(host, IO_READ);
+    quickly(host, IO_WRITE);
+    world_run(MINUTE);
+    assert_true(host_owns(host));
+    assert_int_equal(hosts_owning(), 1);
+    quickly(host, IO_READ);
+    world_check_remote();
+}
+
+static void a_taker_replays_the_journal_of_a_host_that_never_returns(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    fill_journal(a);
+    host_die(a, DEATH_POWER_LOSS);
+    claim(b, false, LABEL_FOREIGN);
+    claim(b, true, LABEL_OWNED);
+    assert_int_equal(tallies[TALLY_GHOST], 1);
+    assert_int_equal(tallies[TALLY_JOURNAL_TAKEN_OVER], 1);
+    expect_sole_owner(b);
+}
+
+static void an_owner_that_wakes_does_not_replay_over_the_next(void **state)
+{
+    (void)state;
+    for (unsigned clock_stops = 0; clock_stops < 2; clock_stops++) {
+        start(setup_shared());
+        fill_journal(a);
+        host_pause(a, 30 * SEC, clock_stops);
+        claim(b, true, LABEL_OWNED);
+        expect_sole_owner(b);
+        expect_state(a, LABEL_LOST);
+        world_destroy();
+    }
+}
+
+static void an_owner_that_restarts_does_not_replay_over_the_next(void **state)
+{
+    (void)state;
+    for (enum death death = 0; death < DEATHS; death++) {
+        start(setup_shared());
+        fill_journal(a);
+        host_die(a, death);
+        claim(b, true, LABEL_OWNED);
+        quickly(b, IO_WRITE);
+        claim(a, false, death == DEATH_POWER_LOSS ? LABEL_FOREIGN : LABEL_LOST);
+        expect_sole_owner(b);
+        world_destroy();
+    }
+}
+
+static void an_owner_that_is_still_writing_stops(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    leave_ghost(a);
+    scenario_load(500);
+    claim(b, true, LABEL_OWNED);
+    expect_state(a, LABEL_LOST);
+    assert_int_equal(tallies[TALLY_GHOST], 1);
+    scenario_rest();
+    expect_sole_owner(b);
+}
+
+static void an_owner_with_a_stuck_worker_disconnects(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    leave_ghost(a);
+    thread_stall(a->loops->workers[0], 40 * SEC);
+    claim(b, true, LABEL_OWNED);
+    expect_sole_owner(b);
+}
+
+static void a_released_volume_needs_no_hold(void **state)
+{
+    (void)state;
+    start(reserving(FIRST_LABEL_MADE));
+    release(a);
+    assert_null(target.holder);
+    assert_in_range(claim(b, false, LABEL_OWNED), 1, QUICK);
+    expect_sole_owner(b);
+}
+
+static void a_power_cut_needs_no_hold_once_the_host_has_been_up_for_one(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    fill_journal(a);
+    host_die(a, DEATH_POWER_LOSS);
+    world_run(target_hold());
+    assert_in_range(claim(a, false, LABEL_OWNED), 1, SEC + QUICK);
+    expect_sole_owner(a);
+}
+
+static void a_quick_boot_waits_for_the_rest_of_the_hold(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    fill_journal(a);
+    host_die(a, DEATH_POWER_LOSS);
+    world_run(target_hold() / 2);
+    assert_in_range(claim(a, false, LABEL_OWNED), target_hold() / 2,
+                    target_hold() / 2 + SEC + QUICK);
+    expect_sole_owner(a);
+}
+
+static void a_label_is_found_after_growth_by_a_host_that_knows_nothing(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    release(a);
+    target.size = 5 * GIB + 3 * (uint64_t)BLOCK;
+    claim(b, false, LABEL_OWNED);
+    assert_int_equal(b->owner.known_offset, a->owner.known_offset);
+    expect_sole_owner(b);
+}
+
+static void expect_never_written(const char head[LABEL_HEAD_SIZE], enum label_state outcome)
+{
+    uint64_t changes = target.tail_changes;
+
+    agent.tampered_label = true;
+    tail_write(tail_label_offset(), head, LABEL_HEAD_SIZE);
+    claim(a, false, outcome);
+    claim(b, false, outcome);
+    claim(b, true, outcome);
+    release(a);
+    release(b);
+    assert_int_equal(target.tail_changes, changes);
+}
+
+static void a_damaged_label_is_never_written(void **state)
+{
+    char head[LABEL_HEAD_SIZE];
+
+    (void)state;
+    start(setup_shared());
+    release(a);
+    tail_read(tail_label_offset(), head, sizeof(head));
+    head[LABEL_CLAIM + 100] ^= 1;
+    head[LABEL_CONFIRMATION + 100] ^= 1;
+    expect_never_written(head, LABEL_DAMAGED);
+}
+
+static void a_newer_label_is_never_written(void **state)
+{
+    uint32_t fields[] = {htole32(LABEL_VERSION + 1), 0}; /* and the checksum */
+    char head[LABEL_HEAD_SIZE];
+
+    (void)state;
+    start(setup_shared());
+    release(a);
+    tail_read(tail_label_offset(), head, sizeof(head));
+    memcpy(head + 8, fields, sizeof(fields));
+    fields[1] = htole32(label_checksum(head, 512));
+    memcpy(head + 8, fields, sizeof(fields));
+    expect_never_written(head, LABEL_NEWER);
+}
+
+static void a_copy_of_the_state_directory_is_another_host(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    memcpy(b->owner.identity.token, a->owner.identity.token, LABEL_ID_SIZE);
+    claim(b, false, LABEL_FOREIGN);
+    expect_sole_owner(a);
+}
+
+static void clone_a_as_b(void)
+{
+    b->owner.identity = a->owner.identity;
+    owner_reboot(&b->owner);
+    world_run(target_hold());
+}
+
+static void a_perfect_clone_is_turned_away_by_its_twin(void **state)
+{
+    (void)state;
+    start(reserving(FIRST_LABEL_MADE));
+    clone_a_as_b();
+    claim(b, false, LABEL_FOREIGN);
+    assert_true(b->owner.status.twin);
+    expect_sole_owner(a);
+}
+
+static void a_cloned_namespace_becomes_a_volume_of_its_own(void **state)
+{
+    uint8_t id[LABEL_ID_SIZE];
+
+    (void)state;
+    start(setup_shared());
+    memcpy(id, tail_label(true)->record.id, sizeof(id));
+    fill_journal(a);
+    host_die(a, DEATH_POWER_LOSS);
+    target.cloned = true;
+    claim(b, false, LABEL_FOREIGN);
+    assert_true(b->owner.status.clone);
+    claim(b, true, LABEL_OWNED);
+    assert_memory_not_equal(tail_label(true)->record.id, id, sizeof(id));
+    expect_sole_owner(b);
+}
+
+static void a_forgotten_reservation_is_taken_again(void **state)
+{
+    (void)state;
+    for (enum first_label label = FIRST_LABEL_ABSENT; label <= FIRST_LABEL_MADE; label++) {
+        start(reserving(label));
+        target_forget_reservation();
+        world_run(6 * SEC);
+        assert_non_null(target.holder);
+        world_crash_target();
+        target.down = false;
+        world_run(6 * SEC);
+        assert_non_null(target.holder);
+        claim(b, false, LABEL_FOREIGN);
+        expect_sole_owner(a);
+        world_destroy();
+    }
+}
+
+/* The second host begins at each moment of the first one's claim in turn. */
+static void race(struct setup made, void (*prepare)(void), bool force)
+{
+    for (uint64_t lead = 0; lead < 8 * MSEC; lead += 100 * USEC) {
+        made.seed++;
+        world_create(&made);
+        prepare();
+        b->quiet = c->quiet = true;
+        host_claim(b, force);
+        world_run(lead);
+        host_claim(c, force);
+        rest();
+        world_run(SEC);
+        expect_sole_owner(latest_owner);
+        assert_ptr_not_equal(latest_owner, a);
+        world_destroy();
+    }
+}
+
+static void leave_blank(void)
+{
+}
+
+static void leave_owned(void)
+{
+    claim(a, false, LABEL_OWNED);
+}
+
+static void leave_released(void)
+{
+    leave_owned();
+    release(a);
+}
+
+static void one_of_two_hosts_makes_the_label(void **state)
+{
+    (void)state;
+    race(setup_shared(), leave_blank, false);
+    race(reserving(FIRST_LABEL_MADE), leave_blank, false);
+}
+
+static void one_of_two_hosts_gets_a_released_volume(void **state)
+{
+    (void)state;
+    race(setup_shared(), leave_released, false);
+    race(reserving(FIRST_LABEL_MADE), leave_released, false);
+}
+
+static void one_of_two_takers_wins(void **state)
+{
+    (void)state;
+    race(setup_shared(), leave_owned, true);
+    race(reserving(FIRST_LABEL_MADE), leave_owned, true);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scenario(a_taker_replays_the_journal_of_a_host_that_never_returns),
+        scenario(an_owner_that_wakes_does_not_replay_over_the_next),
+        scenario(an_owner_that_restarts_does_not_replay_over_the_next),
+        scenario(an_owner_that_is_still_writing_stops),
+        scenario(an_owner_with_a_stuck_worker_disconnects),
+        scenario(a_released_volume_needs_no_hold),
+        scenario(a_power_cut_needs_no_hold_once_the_host_has_been_up_for_one),
+        scenario(a_quick_boot_waits_for_the_rest_of_the_hold),
+        scenario(a_label_is_found_after_growth_by_a_host_that_knows_nothing),
+        scenario(a_damaged_label_is_never_written),
+        scenario(a_newer_label_is_never_written),
+        scenario(a_copy_of_the_state_directory_is_another_host),
+        scenario(a_perfect_clone_is_turned_away_by_its_twin),
+        scenario(a_cloned_namespace_becomes_a_volume_of_its_own),
+        scenario(a_forgotten_reservation_is_taken_again),
+        scenario(one_of_two_hosts_makes_the_label),
+        scenario(one_of_two_hosts_gets_a_released_volume),
+        scenario(one_of_two_takers_wins),
+    };
+
+    scenario_select();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
