@@ -368,6 +368,16 @@ static bool is_being_taken(const struct label *label)
             !label_is_this_host(label, &head->confirmation.owner));
 }
 
+/*
+ * Another boot's record is a twin's if this boot has had the volume: it has sent a record, and the
+ * confirmation is no longer its own. A mirror may well have served before this boot's first claim.
+ */
+static bool has_lost_to_twin(const struct label *label)
+{
+    return has_rebooted(label) && label->binding.session->sequence > 0 &&
+           !same_id(label->contents.head.confirmation.owner.boot, label->binding.host.boot);
+}
+
 static enum right right_of(const struct label *label)
 {
     const struct label_record *record = &label->contents.record;
@@ -384,7 +394,7 @@ static enum right right_of(const struct label *label)
     if (ours && same_session && !clone &&
         lease_judge(&label->contents.head, record) != HEAD_DEPOSED)
         return RIGHT_RESUME;
-    if (ours && (same_session || !clone) && !(goal->in_use && has_rebooted(label)))
+    if (ours && (same_session || !clone) && !(goal->in_use && has_lost_to_twin(label)))
         return RIGHT_RECLAIM;
     return goal->force ? RIGHT_FORCE : RIGHT_NONE;
 }

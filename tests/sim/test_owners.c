@@ -371,6 +371,29 @@ static void one_of_two_takers_wins(void **state)
     race(reserving(FIRST_LABEL_MADE), leave_owned, true);
 }
 
+/* As when a mirror has served since the boot, and the daemon restarts before any path is up. */
+static void a_device_that_is_older_than_this_boots_claim_keeps_the_volume(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    host_die(a, DEATH_POWER_LOSS);
+    a->has_device = true;
+    claim(a, false, LABEL_OWNED);
+    expect_sole_owner(a);
+}
+
+static void a_device_does_not_go_on_after_a_twin_has_had_the_volume(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    host_die(a, DEATH_CRASH);
+    clone_a_as_b();
+    claim(b, false, LABEL_OWNED);
+    agent.tampered_label = true;
+    host_die(b, DEATH_POWER_LOSS);
+    claim(a, false, LABEL_LOST);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -392,6 +415,8 @@ int main(void)
         scenario(one_of_two_hosts_makes_the_label),
         scenario(one_of_two_hosts_gets_a_released_volume),
         scenario(one_of_two_takers_wins),
+        scenario(a_device_that_is_older_than_this_boots_claim_keeps_the_volume),
+        scenario(a_device_does_not_go_on_after_a_twin_has_had_the_volume),
     };
 
     scenario_select();
