@@ -520,29 +520,46 @@ void claim_read(struct label *label)
 static void serve_unlabelled(struct label *label)
 {
     remote_set_lease(label->params.remote, 0, NEVER);
-    reservation_keep(label,
-                     label->claim.goal.claim || label->reservation.state == RESERVATION_OURS);
+    reservation_keep(
+        label, label->claim.goal.claim ||
+                   (label->reservation.state == RESERVATION_OURS && !label->reservation.pending));
     settle(label, LABEL_ABSENT);
+}
+
+static void reserved_unlabelled(struct label *label);
+
+static void reserve_unlabelled(struct label *label)
+{
+    reservation_seek(label, wish_of(label));
+    procedure_then(label, reserved_unlabelled);
 }
 
 static void reserved_unlabelled(struct label *label)
 {
-    if (label->reservation.state == RESERVATION_THEIRS)
+    struct claim *claim = &label->claim;
+
+    if (label->reservation.state == RESERVATION_THEIRS) {
         refuse(label, LABEL_FOREIGN);
-    else /* what the target had taken from the last holder may still land */
-        pause_then(label, label->reservation.preempted ? label_hold(label) : 0, serve_unlabelled);
+    } else if (label->reservation.pending && !claim->wait) {
+        /* The last holder has yet to notice, and what the target took from it may still land. */
+        claim->landed = loop_now(label->loop);
+        claim->wait = takeover_time(label);
+        pause_then(label, claim->wait, reserve_unlabelled);
+    } else {
+        serve_unlabelled(label);
+    }
 }
 
 void claim_unlabelled(struct label *label)
 {
     label->contents.record = (struct label_record){0};
     label->contents.head = (struct label_head){0};
-    if (!label->claim.goal.claim || !lacks_reservation(label)) {
+    if (!label->claim.goal.claim)
         serve_unlabelled(label);
-        return;
-    }
-    reservation_seek(label, wish_of(label));
-    procedure_then(label, reserved_unlabelled);
+    else if (lacks_reservation(label))
+        reserve_unlabelled(label);
+    else
+        reserved_unlabelled(label);
 }
 
 /* The start */

@@ -181,6 +181,7 @@ struct reservation {
     bool taken;     /* by the claim under way */
     bool preempted; /* likewise */
     bool won;       /* likewise; so if it is another's again, that is a later taker's */
+    bool pending;   /* it is held under the key of a takeover that has yet to be waited out */
     bool refused;
     struct io_reason last_refusal;
     bool busy;

@@ -129,6 +129,15 @@ static bool has_farewell(const struct label *label)
            (label->state == LABEL_ABSENT || label->reservation.taken);
 }
 
+/* Without a label, the next host would find it free and not wait for the last holder's writes. */
+static bool must_keep_reservation(const struct label *label)
+{
+    const struct reservation *reservation = &label->reservation;
+
+    return (reservation->pending || reservation->preempted) && !reservation->kept &&
+           !label->offset && reservation->state != RESERVATION_THEIRS;
+}
+
 static void begin_stop(struct label *label)
 {
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
@@ -136,7 +145,9 @@ static void begin_stop(struct label *label)
     procedure_end(label, &stopping);
     label->stop.step = STOP_FAREWELL;
     label->stop.had_path = loop_now(label->loop);
-    if (has_farewell(label) && label->state != LABEL_LOST && !label->leaving)
+    if (label->stop.farewell == LABEL_RELEASE && must_keep_reservation(label))
+        abandon(label, "its takeover was not finished");
+    else if (has_farewell(label) && label->state != LABEL_LOST && !label->leaving)
         procedure_begin(label, drain, stop_failed, NULL, NULL);
     else if (label->leaving)
         abandon(label, "its label was being removed");

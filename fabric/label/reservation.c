@@ -11,6 +11,8 @@
 
 /* A namespace that is disabled forgets its reservation, and no connection ends over that. */
 #define CHECK_INTERVAL (5 * SEC)
+/* Without a label, a holder that is preempted must disconnect as soon as an owner would. */
+#define CHECK_INTERVAL_UNLABELLED label_lease_for(0)
 #define ACTIONS_MAX 6
 #define REPORT_EXTENDED 1
 #define TYPE_OURS ((uint32_t)NVME_RESERVATION_RTYPE_WE << 8)
@@ -27,6 +29,20 @@ static uint64_t our_key(const struct label *label)
     uint64_t digest = crc64_ecma_refl(0, host->token, sizeof(host->token));
 
     return KEY_MARK | crc64_ecma_refl(digest, host->machine, sizeof(host->machine)) >> 16;
+}
+
+/*
+ * From a preemption until the volume serves. Without a label, only this tells the next process that
+ * the last holder's writes may still land.
+ */
+static uint64_t pending_key(const struct label *label)
+{
+    return our_key(label) ^ 1;
+}
+
+static bool is_our_key(const struct label *label, uint64_t key)
+{
+    return key == our_key(label) || key == pending_key(label);
 }
 
 static void send(struct label *label, struct io_command command, uint32_t length,
@@ -104,7 +120,7 @@ static bool may_preempt(const struct label *label, const struct reservation_repo
     const struct reservation *reservation = &label->reservation;
 
     if (reservation->wish == RESERVATION_TAKE_BACK)
-        return found->holder_key == our_key(label);
+        return is_our_key(label, found->holder_key);
     return reservation->wish == RESERVATION_PREEMPT && !reservation->won;
 }
 
@@ -113,10 +129,12 @@ static bool pursue(struct label *label, const struct reservation_report *found)
 {
     struct reservation *reservation = &label->reservation;
     enum reservation_wish wish = reservation->wish;
-    uint64_t key = our_key(label);
+    bool preempts = reservation->state == RESERVATION_THEIRS && wish == RESERVATION_PREEMPT;
+    uint64_t key = preempts ? pending_key(label) : our_key(label);
 
     if (wish == RESERVATION_RELEASE) {
-        if (!found->registered || found->own_key != key)
+        key = found->own_key;
+        if (!found->registered || !is_our_key(label, key))
             return false;
         if (reservation->state == RESERVATION_OURS)
             act(label, nvme_cmd_resv_release, NVME_RESERVATION_RRELA_RELEASE | TYPE_OURS, key, 0);
@@ -124,12 +142,15 @@ static bool pursue(struct label *label, const struct reservation_report *found)
             act(label, nvme_cmd_resv_register, NVME_RESERVATION_RREGA_UNREGISTER_KEY, key, 0);
         return true;
     }
+    if (reservation->pending && !reservation->for_step) {
+        act(label, nvme_cmd_resv_register, NVME_RESERVATION_RREGA_REPLACE_KEY, found->own_key, key);
+        return true;
+    }
     if (wish == RESERVATION_LOOK || reservation->state == RESERVATION_OURS ||
         (reservation->state == RESERVATION_THEIRS && !may_preempt(label, found)))
         return false;
     reservation->taken = true;
-    reservation->preempted |=
-        reservation->state == RESERVATION_THEIRS && wish == RESERVATION_PREEMPT;
+    reservation->preempted |= preempts;
     if (!found->registered)
         act(label, nvme_cmd_resv_register, NVME_RESERVATION_RREGA_REGISTER_KEY, 0, key);
     else if (found->own_key != key)
@@ -168,10 +189,12 @@ static void reported(struct label_io *io)
     reservation_parse(reservation->bytes, REPORT_SIZE, label->binding.host.hostid, &found);
     reservation->state =
         !found.type ? RESERVATION_FREE
-        : found.holds && found.own_key == our_key(label) && found.type == NVME_RESERVATION_RTYPE_WE
+        : found.holds && is_our_key(label, found.own_key) && found.type == NVME_RESERVATION_RTYPE_WE
             ? RESERVATION_OURS
             : RESERVATION_THEIRS;
     reservation->won |= reservation->state == RESERVATION_OURS;
+    reservation->pending =
+        reservation->state == RESERVATION_OURS && found.own_key == pending_key(label);
     memcpy(reservation->holder, found.holder, sizeof(reservation->holder));
     if (was_taken_away(label, &found)) {
         label_lose(label, "another host has taken its reservation");
@@ -206,7 +229,8 @@ static void start(struct label *label, enum reservation_wish wish, bool for_step
     reservation->for_step = for_step;
     reservation->wish = wish;
     reservation->actions = 0;
-    reservation->due = loop_now(label->loop) + CHECK_INTERVAL;
+    reservation->due =
+        loop_now(label->loop) + (label->offset ? CHECK_INTERVAL : CHECK_INTERVAL_UNLABELLED);
     report(label);
 }
 

@@ -394,6 +394,51 @@ static void a_device_does_not_go_on_after_a_twin_has_had_the_volume(void **state
     claim(a, false, LABEL_LOST);
 }
 
+static bool has_preempted(void)
+{
+    return target.holder && target.holder->hostid[0] == b->owner.identity.hostid[0];
+}
+
+static void preempt_a_holder_with_a_ghost(void)
+{
+    start(reserving(FIRST_LABEL_ABSENT));
+    leave_ghost(a);
+    b->quiet = c->quiet = true;
+    host_claim(b, true);
+    assert_true(world_run_until(has_preempted, SEC));
+}
+
+static void without_a_label_a_taker_outwaits_a_running_holder(void **state)
+{
+    (void)state;
+    preempt_a_holder_with_a_ghost();
+    rest();
+    assert_int_equal(tallies[TALLY_GHOST], 1);
+    expect_sole_owner(b);
+    host_die(b, DEATH_CRASH);
+    assert_in_range(claim(b, false, LABEL_ABSENT), 1, QUICK);
+}
+
+static void without_a_label_a_taker_that_restarts_still_waits(void **state)
+{
+    (void)state;
+    preempt_a_holder_with_a_ghost();
+    host_die(b, DEATH_CRASH);
+    claim(b, false, LABEL_ABSENT);
+    expect_sole_owner(b);
+}
+
+static void without_a_label_a_taker_that_stops_lets_nobody_in(void **state)
+{
+    (void)state;
+    preempt_a_holder_with_a_ghost();
+    world_run(QUICK);
+    release(b);
+    claim(c, false, LABEL_FOREIGN);
+    claim(c, true, LABEL_ABSENT);
+    expect_sole_owner(c);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -417,6 +462,9 @@ int main(void)
         scenario(one_of_two_takers_wins),
         scenario(a_device_that_is_older_than_this_boots_claim_keeps_the_volume),
         scenario(a_device_does_not_go_on_after_a_twin_has_had_the_volume),
+        scenario(without_a_label_a_taker_outwaits_a_running_holder),
+        scenario(without_a_label_a_taker_that_restarts_still_waits),
+        scenario(without_a_label_a_taker_that_stops_lets_nobody_in),
     };
 
     scenario_select();
