@@ -241,6 +241,12 @@ static void inherit(struct label *label)
     wanted->data_size = last->data_size;
 }
 
+/* But a taker that has the reservation has shut its rival out, and nobody would be left. */
+static void give_way(struct label *label)
+{
+    label->claim.goal.force &= label->reservation.state == RESERVATION_OURS;
+}
+
 static void read_back(struct label *label);
 
 static void check(struct label *label)
@@ -258,7 +264,7 @@ static void check(struct label *label)
         claim->yield_until = loop_now(label->loop) + 2 * takeover_time(label);
         /* Of two takers, the later one goes on. */
         if (head->claim.kind == LABEL_KIND_TAKEOVER && head->claim.epoch == label->wanted.epoch)
-            claim->goal.force = false;
+            give_way(label);
         begin(label);
     } else if (head->confirmation.nonce != claim->confirmation) {
         try_again(label);
@@ -473,7 +479,7 @@ static void judge_owner(struct label *label)
 
     /* The operator's word was for the owner of the time, and not for a taker who has won since. */
     if (claim->judged && next_epoch(label) != claim->first_epoch)
-        claim->goal.force = false;
+        give_way(label);
     if (!claim->judged)
         claim->first_epoch = next_epoch(label);
     claim->judged = true;

@@ -439,6 +439,12 @@ static void without_a_label_a_taker_that_stops_lets_nobody_in(void **state)
     expect_sole_owner(c);
 }
 
+static void the_label_and_the_reservation_go_to_the_same_taker(void **state)
+{
+    (void)state;
+    race(reserving(FIRST_LABEL_MADE), leave_released, true);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -465,6 +471,7 @@ int main(void)
         scenario(without_a_label_a_taker_outwaits_a_running_holder),
         scenario(without_a_label_a_taker_that_restarts_still_waits),
         scenario(without_a_label_a_taker_that_stops_lets_nobody_in),
+        scenario(the_label_and_the_reservation_go_to_the_same_taker),
     };
 
     scenario_select();
