@@ -116,7 +116,8 @@ static void on_finish(struct task *task)
     /* What waits here must fail after no-path-timeout, as it would in the remote. */
     if (io->error == -ETIMEDOUT)
         journal_fail_requests(label, io->error, io->reason);
-    if (io->error == -EBADE && label->state == LABEL_OWNED)
+    /* A reservation command also conflicts if it ran twice, or the target has forgotten the key. */
+    if (io->error == -EBADE && io->op != IO_COMMAND && label->state == LABEL_OWNED)
         label_lose(label, "another host has reserved the namespace");
     io->done(io);
     label_poke(label);

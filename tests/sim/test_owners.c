@@ -445,6 +445,24 @@ static void the_label_and_the_reservation_go_to_the_same_taker(void **state)
     race(reserving(FIRST_LABEL_MADE), leave_released, true);
 }
 
+static bool is_registered(void)
+{
+    return target.registrants[0].key != 0;
+}
+
+static void a_key_that_is_forgotten_before_the_acquire_deposes_nobody(void **state)
+{
+    (void)state;
+    start(reserving(FIRST_LABEL_MADE));
+    target_forget_reservation();
+    assert_true(world_run_until(is_registered, 6 * SEC));
+    world_run(200 * USEC); /* the next report has shown it */
+    assert_null(target.holder);
+    target_forget_reservation();
+    expect_sole_owner(a);
+    assert_non_null(target.holder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -472,6 +490,7 @@ int main(void)
         scenario(without_a_label_a_taker_that_restarts_still_waits),
         scenario(without_a_label_a_taker_that_stops_lets_nobody_in),
         scenario(the_label_and_the_reservation_go_to_the_same_taker),
+        scenario(a_key_that_is_forgotten_before_the_acquire_deposes_nobody),
     };
 
     scenario_select();
