@@ -244,7 +244,8 @@ static void inherit(struct label *label)
 /* But a taker that has the reservation has shut its rival out, and nobody would be left. */
 static void give_way(struct label *label)
 {
-    label->claim.goal.force &= label->reservation.state == RESERVATION_OURS;
+    label->claim.goal.force &=
+        label->reservation.state == RESERVATION_OURS && !label->reservation.shared;
 }
 
 static void read_back(struct label *label);
@@ -459,7 +460,7 @@ static void exercise(struct label *label)
         procedure_then(label, reserved);
     } else if (remote_is_fenced(label->params.remote, head)) {
         label->procedure.quiet = head;
-        procedure_then(label, claim_read);
+        procedure_then(label, begin);
     } else if (must_yield(label)) {
         pause_then(label, READING_INTERVAL, claim_read);
     } else if (label->claim.right == RIGHT_RESUME) {

@@ -182,6 +182,7 @@ struct reservation {
     bool preempted; /* likewise */
     bool won;       /* likewise; so if it is another's again, that is a later taker's */
     bool pending;   /* it is held under the key of a takeover that has yet to be waited out */
+    bool shared;    /* it is held under the key of another host with the same host ID */
     bool refused;
     struct io_reason last_refusal;
     bool busy;

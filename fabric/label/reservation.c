@@ -45,6 +45,12 @@ static bool is_our_key(const struct label *label, uint64_t key)
     return key == our_key(label) || key == pending_key(label);
 }
 
+/* The target lets in every host with this one's ID. Where there is a label, only that decides. */
+static bool is_own_registration(const struct label *label, uint64_t key)
+{
+    return is_our_key(label, key) || (label->offset && key >> 48 == KEY_MARK >> 48);
+}
+
 static void send(struct label *label, struct io_command command, uint32_t length,
                  void (*done)(struct label_io *io))
 {
@@ -134,7 +140,7 @@ static bool pursue(struct label *label, const struct reservation_report *found)
 
     if (wish == RESERVATION_RELEASE) {
         key = found->own_key;
-        if (!found->registered || !is_our_key(label, key))
+        if (!found->registered || !is_own_registration(label, key))
             return false;
         if (reservation->state == RESERVATION_OURS)
             act(label, nvme_cmd_resv_release, NVME_RESERVATION_RRELA_RELEASE | TYPE_OURS, key, 0);
@@ -142,7 +148,7 @@ static bool pursue(struct label *label, const struct reservation_report *found)
             act(label, nvme_cmd_resv_register, NVME_RESERVATION_RREGA_UNREGISTER_KEY, key, 0);
         return true;
     }
-    if (reservation->pending && !reservation->for_step) {
+    if (reservation->state == RESERVATION_OURS && found->own_key != key && !reservation->for_step) {
         act(label, nvme_cmd_resv_register, NVME_RESERVATION_RREGA_REPLACE_KEY, found->own_key, key);
         return true;
     }
@@ -187,14 +193,15 @@ static void reported(struct label_io *io)
         return;
     }
     reservation_parse(reservation->bytes, REPORT_SIZE, label->binding.host.hostid, &found);
-    reservation->state =
-        !found.type ? RESERVATION_FREE
-        : found.holds && is_our_key(label, found.own_key) && found.type == NVME_RESERVATION_RTYPE_WE
-            ? RESERVATION_OURS
-            : RESERVATION_THEIRS;
+    reservation->state = !found.type ? RESERVATION_FREE
+                         : found.holds && is_own_registration(label, found.own_key) &&
+                                 found.type == NVME_RESERVATION_RTYPE_WE
+                             ? RESERVATION_OURS
+                             : RESERVATION_THEIRS;
     reservation->won |= reservation->state == RESERVATION_OURS;
     reservation->pending =
         reservation->state == RESERVATION_OURS && found.own_key == pending_key(label);
+    reservation->shared = !is_our_key(label, found.own_key);
     memcpy(reservation->holder, found.holder, sizeof(reservation->holder));
     if (was_taken_away(label, &found)) {
         label_lose(label, "another host has taken its reservation");

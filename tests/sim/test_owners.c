@@ -463,6 +463,18 @@ static void a_key_that_is_forgotten_before_the_acquire_deposes_nobody(void **sta
     assert_non_null(target.holder);
 }
 
+static void share_a_host_id(void)
+{
+    memcpy(c->owner.identity.hostid, b->owner.identity.hostid, LABEL_ID_SIZE);
+    leave_owned();
+}
+
+static void one_of_two_takers_with_the_same_host_id_wins(void **state)
+{
+    (void)state;
+    race(reserving(FIRST_LABEL_MADE), share_a_host_id, true);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -491,6 +503,7 @@ int main(void)
         scenario(without_a_label_a_taker_that_stops_lets_nobody_in),
         scenario(the_label_and_the_reservation_go_to_the_same_taker),
         scenario(a_key_that_is_forgotten_before_the_acquire_deposes_nobody),
+        scenario(one_of_two_takers_with_the_same_host_id_wins),
     };
 
     scenario_select();
