@@ -479,10 +479,9 @@ static void judge_owner(struct label *label)
     struct claim *claim = &label->claim;
 
     /* The operator's word was for the owner of the time, and not for a taker who has won since. */
-    if (claim->judged && next_epoch(label) != claim->first_epoch)
+    if (claim->judged && next_epoch(label) != claim->judged_epoch)
         give_way(label);
-    if (!claim->judged)
-        claim->first_epoch = next_epoch(label);
+    claim->judged_epoch = next_epoch(label);
     claim->judged = true;
     claim->right = right_of(label);
     if (label->binding.disk.read_only && (claim->right || label_is_clone(label)))

@@ -226,7 +226,7 @@ struct claim {
     bool making; /* the place is blank, or has been erased */
     bool judged;
     bool was_clone;
-    uint64_t first_epoch;  /* that was judged */
+    uint64_t judged_epoch;
     uint64_t confirmation; /* its nonce, before this claim */
     uint64_t landed;
     uint64_t wait;
