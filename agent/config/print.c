@@ -5,6 +5,7 @@
 #include "agent/block/disk_queue.h"
 #include "agent/config/keys.h"
 #include "agent/config/value.h"
+#include "fabric/label/label.h"
 
 static void print_keys(enum section section, const void *settings, FILE *out)
 {
@@ -42,14 +43,14 @@ static void print_mirror_stalls(const struct volume_config *volume, FILE *out)
 /* Only the namespace can say whether it has a label, and `label = no` honours one. */
 static void print_starts(const struct remote_settings *remote, uint64_t hold, FILE *out)
 {
-    uint64_t lease = max_u64(2 * remote->keep_alive, 2 * SEC);
+    uint64_t lease = label_lease_for(remote->keep_alive);
 
     fputs("# Wait before the first I/O\n", out);
     print_stall("no label: first start, or a power cut", hold, "", out);
     print_stall("label: start after a clean release", 0, "", out);
     print_stall("label: start after a power cut", hold, " (none once the host is up that long)",
                 out);
-    print_stall("label: takeover from another host", lease + hold + hold / 2,
+    print_stall("label: takeover from another host", label_takeover_time(lease, hold),
                 phrase(" (a lease of %s + 1.5 holds)", duration_text(lease).text).text, out);
 }
 
