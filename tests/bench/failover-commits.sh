@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The commit rows of tests/bench/failover, as guest cases that print samples: a database commits
-# while the path in use turns into a black hole. The SETUP is nvpath, mirror or kernel.
+# while the path in use turns into a black hole. The SETUP is nvpath, mirror, unlabelled or kernel.
+# TARGET is linux or spdk.
 
 # shellcheck source=failover-faults.sh
 . "${BASH_SOURCE[0]%/*}/failover-faults.sh"
@@ -9,18 +10,30 @@
 
 STRIKES_MAX=10
 
+# The label's place is checked at once, and written after the first start's hold. The database is made
+# meanwhile, without the fabric.
+begin_volume() {
+  config_write 1 2 "${DEFAULT_TIMERS[@]}" "$@"
+  daemon_start
+  await_status '.ready or .label.state == "claiming"' 60
+}
+
 mount_over_fabric() {
-  target_start "$TRANSPORT" "$TRANSPORT" "$TRANSPORT" "$TRANSPORT"
-  case $SETUP in
-    nvpath) volume_start 1 2 "${DEFAULT_TIMERS[@]}" ;;
-    mirror) mirror_start 1 2 "${DEFAULT_TIMERS[@]}" >/dev/null ;;
-    kernel)
-      kernel_connect 3 "$TRANSPORT"
-      kernel_connect 4 "$TRANSPORT"
-      mount "$KERNEL_DEVICE" "$MOUNT"
-      return
-      ;;
-  esac
+  if [[ $SETUP == kernel ]]; then
+    kernel_connect 3 "$TRANSPORT"
+    kernel_connect 4 "$TRANSPORT"
+    mount "$KERNEL_DEVICE" "$MOUNT"
+    return
+  fi
+  await_ready
+  if [[ $SETUP == mirror ]]; then
+    disk_add local $(($(</sys/block/remote/size) / 2048))
+    config_write 1 2 "${DEFAULT_TIMERS[@]}" "mirror = /dev/local"
+    ctl reload >/dev/null
+    ctl mirror init "$VOLUME" --from remote >/dev/null
+    await_in_sync
+  fi
+  blockdev --flushbufs "$DEVICE"
   mount "$DEVICE" "$MOUNT"
 }
 
@@ -32,9 +45,10 @@ await_commits() {
   await 60 disk_writes_reach $((REPLY + 20))
 }
 
-# The fault outlasts the load, and the load outlasts the fence, which ends after 10.5 s at most.
+# The fault outlasts the load. The load outlasts the fence of 10.5 s, but not SPDK's of 35 s.
 commit_through_black_hole() {
-  local host=${SETUP/mirror/nvpath}
+  local host=nvpath
+  [[ $SETUP != kernel ]] || host=kernel
   "${DATABASE}_load_start"
   await_commits
   find_link_in_use "$host" 1.5
@@ -57,17 +71,18 @@ expect_kernel_was_hit() {
   fail "Linux did not lose its path over link $IN_USE"
 }
 
-# nvpath uses both paths, so the fault can meet a probe first. Without a mirror a lost flush does not
-# count either: it leaves out the wait for the fence, and would flatter nvpath.
+# nvpath uses both paths, so the fault can meet a probe or a flush first. Only a swallowed write counts,
+# and with a label only one whose blocks were then written again.
 nvpath_was_hit() {
   # shellcheck disable=SC2016 # variables of jq
-  gojq -e --arg struck "$(target_addr "$IN_USE")" --arg setup "$SETUP" '.volumes[0] | .fenced_bytes as $fenced
-    | .paths[] | select(.traddr == $struck)
-    | .state != "live" and ($fenced > 0 or $setup == "mirror" and .failovers > 0)' "$WORK/status.json" >/dev/null
+  gojq -e --arg struck "$(target_addr "$IN_USE")" --argjson before "$JOURNALLED" '.volumes[0]
+    | .fenced_bytes > 0 and (.label == null or .label.journal_writes > $before)
+      and (.paths[] | select(.traddr == $struck) | .state != "live")' "$WORK/status.json" >/dev/null
 }
 
 strike_until_hit() {
   for ((STRIKES = 1; STRIKES <= STRIKES_MAX; STRIKES++)); do
+    [[ $SETUP == kernel ]] || JOURNALLED=$(status_query '.label.journal_writes // 0')
     commit_through_black_hole
     if [[ $SETUP == kernel ]]; then
       expect_kernel_was_hit
@@ -87,10 +102,13 @@ crash_and_mount_remote() {
   xfs_io -x -c shutdown "$MOUNT"
   umount "$MOUNT"
   link_heal "$IN_USE"
-  [[ $SETUP != mirror ]] || await_in_sync
+  if [[ $SETUP == mirror ]]; then
+    await_in_sync
+    sample mirror "${TARGET}_${DATABASE}_demotions" "$(status_query .mirror.remote_demotions)"
+  fi
   if [[ $SETUP == kernel ]]; then kernel_disconnect; else daemon_stop; fi
-  target_reset
-  [[ $SETUP != mirror ]] || expect_copies_equal
+  if [[ $TARGET == spdk ]]; then kill "$SPDK_PID" && await 30 has_exited "$SPDK_PID"; else target_reset; fi
+  [[ $SETUP != mirror ]] || cmp -n "${DISK_MIB[$DATABASE]}M" /dev/remote /dev/local
   mount /dev/remote "$MOUNT"
 }
 
@@ -102,17 +120,22 @@ check_and_print() {
     END { print NR, longest[0] / 1000, longest[1] / 1000 }' "$WORK"/commits.*)
   [[ $1 == "$acknowledged" ]] || fail "$acknowledged commits were acknowledged, but the disk holds $1"
   [[ $healthy != 0 && $longest != 0 ]] || fail "there were not commits both before and after the fault"
-  sample "$SETUP" "${DATABASE}_longest_ms" "$longest"
-  sample "$SETUP" "${DATABASE}_longest_before_ms" "$healthy"
-  sample "$SETUP" "${DATABASE}_commits" "$acknowledged"
-  sample "$SETUP" "${DATABASE}_strikes" "$STRIKES"
+  sample "$SETUP" "${TARGET}_${DATABASE}_longest_ms" "$longest"
+  sample "$SETUP" "${TARGET}_${DATABASE}_longest_before_ms" "$healthy"
+  sample "$SETUP" "${TARGET}_${DATABASE}_commits" "$acknowledged"
+  sample "$SETUP" "${TARGET}_${DATABASE}_strikes" "$STRIKES"
 }
 
 row_commit() {
   local found
   DATABASE=$1 SETUP=$2 TRANSPORT=$3
   arm_faults
-  disk_add remote "${DISK_MIB[$DATABASE]}"
+  disk_add remote $((${DISK_MIB[$DATABASE]} + 12))
+  target_start "$TRANSPORT" "$TRANSPORT" "$TRANSPORT" "$TRANSPORT"
+  case $SETUP in
+    nvpath | mirror) begin_volume ;;
+    unlabelled) begin_volume "label = no" ;;
+  esac
   "${DATABASE}_create" /dev/remote
   umount "$MOUNT"
   mount_over_fabric
@@ -124,7 +147,7 @@ row_commit() {
 }
 
 # Each round is a case of its own, so that it has fresh connections and a fresh database.
-for row in {sqlite,postgres}_{nvpath,mirror,kernel}_{rdma,tcp}; do
+for row in {sqlite,postgres}_{nvpath,mirror,unlabelled,kernel}_{rdma,tcp}; do
   for ((round = 1; round <= ROUNDS; round++)); do
     eval "case_commit_${row}_$round() { row_commit ${row//_/ }; }"
     # shellcheck disable=SC2034 # for the runner

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The databases of the commit rows. Each keeps its data in $MOUNT, and has these functions:
 #
-#   _create DEVICE   makes the filesystem and the database, and leaves them mounted
+#   _create DEVICE   makes the filesystem, of DISK_MIB, and the database, and leaves them mounted
 #   _start           after the mount
 #   _load_start      commits until _load_stop, which waits for the commits under way
 #   _kill            ends it with no chance to write anything
@@ -17,7 +17,9 @@ declare -gA DISK_MIB=([sqlite]=64 [postgres]=300) # mkfs.xfs takes no less
 
 # With the default rollback journal, synchronous = FULL lets a crash undo the last commit on any disk.
 sqlite_create() {
-  ext4_mount "$1"
+  mkfs.ext4 -q -F -b 4096 -E nodiscard,lazy_journal_init=1 "$1" "${DISK_MIB[sqlite]}m"
+  mkdir -p "$MOUNT"
+  mount -t ext4 -o errors=remount-ro "$1" "$MOUNT"
   sqlite3 "$MOUNT/db" 'PRAGMA journal_mode = WAL;
     CREATE TABLE history (note); CREATE TABLE total AS SELECT 0 AS commits' >/dev/null
 }
@@ -94,7 +96,7 @@ postgres_make_seed() (
 )
 
 postgres_create() {
-  mkfs.xfs -q -K "$1"
+  mkfs.xfs -q -K -d "size=${DISK_MIB[postgres]}m" "$1"
   mkdir -p "$MOUNT"
   mount -t xfs "$1" "$MOUNT"
   tar -C "$MOUNT" -xf "$SEEDS/postgres.tar"

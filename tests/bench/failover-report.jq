@@ -31,11 +31,14 @@ def results($transport):
 # The stall depends on which write the fault swallowed, so a median would hide the bad rounds.
 def commits:
   {sqlite: "SQLite on ext4", postgres: "PostgreSQL on XFS"} as $titles
-  | ("sqlite", "postgres") as $database | ("tcp", "rdma") as $transport
-  | (.[$transport] // {} | {nvpath, mirror, kernel}
-     | map_values(.["\($database)_longest_ms"] | if . then {longest_ms: max, best_round_ms: min} else . end))
+  | ("linux", "spdk") as $target | ("sqlite", "postgres") as $database | ("tcp", "rdma") as $transport
+  | (.[$transport] // {} | {nvpath, mirror, unlabelled, kernel}
+     | map_values(.["\($target)_\($database)_longest_ms"] | if . then {longest_ms: max, best_round_ms: min} else . end))
   | select(any(.[]; . != null))
-  | {title: $titles[$database], $transport} + .;
+  | {title: $titles[$database], target: {linux: "Linux", spdk: "SPDK"}[$target], $transport} + .
+  | if .nvpath and .kernel
+    then .ratio = ratio(.kernel.longest_ms; .nvpath.longest_ms) | .verdict = (if .ratio >= 25 then "met" else "missed" end)
+    else . end;
 
 def report:
   reduce (inputs | [splits(" +")] | map(select(. != "")) | select(.[0] == "sample")) as $words
@@ -46,14 +49,16 @@ def report:
 def duration: if . >= 999.5 then (. / 100 | round) as $tenths | "\($tenths / 10 | floor).\($tenths % 10) s" else "\(round) ms" end;
 
 def commit_cells:
-  .title, (.transport | ascii_upcase),
-  (.nvpath, .mirror, .kernel
-   | if . == null then ""
-     else [.longest_ms, .best_round_ms | duration] | if .[0] == .[1] then .[0] else "\(.[0]) (best round: \(.[1]))" end
-     end);
+  def longest:
+    if . == null then ""
+    else [.longest_ms, .best_round_ms | duration] | if .[0] == .[1] then .[0] else "\(.[0]) (best round: \(.[1]))" end
+    end;
+  .title, .target, (.transport | ascii_upcase), (.nvpath, .kernel | longest),
+  (if .ratio then "\(.ratio | floor)x: \(.verdict)" else "" end), (.mirror, .unlabelled | longest);
 
 def commits_markdown:
-  "| Longest commit | Over | nvpath | nvpath with a mirror | Linux |", "|---|---|---|---|---|",
+  "| Longest commit | Target | Over | nvpath | Linux | Shorter by (25x wanted) | With a mirror | Without a label |",
+  "|---|---|---|---|---|---|---|---|",
   (.commits[] | "| \([commit_cells] | join(" | ")) |");
 
 # The input is an array of rows. Without any there is no table.
@@ -69,6 +74,6 @@ def raw_table($heading):
 def tables:
   (.commits | map([commit_cells])
    | table("Synchronous commits, through a black hole on the path in use";
-           ["LONGEST COMMIT", "OVER", "NVPATH", "WITH A MIRROR", "LINUX"])),
+           ["LONGEST COMMIT", "TARGET", "OVER", "NVPATH", "LINUX", "25x WANTED", "WITH A MIRROR", "WITHOUT A LABEL"])),
   (.results | map(select(.rewrites | not)) | raw_table("Raw device, under a load that never rewrites a block")),
   (.results | map(select(.rewrites)) | raw_table("Raw device, rewriting 16 blocks"));
