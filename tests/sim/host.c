@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "tests/sim/heap.h"
 #include "tests/sim/report.h"
@@ -46,7 +47,8 @@ static void settled(struct owner *owner)
     if (setup.label == FIRST_LABEL_MADE && owner->status.state != LABEL_OWNED)
         sim_fail("two writers: host %u serves without the label", host->number);
     /* One that was paused may learn of its success only after it has been deposed. */
-    if (owner->status.record.kind && owner->status.record.epoch < tail_label(false)->record.epoch)
+    if (owner->status.record.kind ? owner->status.record.epoch < tail_label(false)->record.epoch
+                                  : !host_has_reservation(host))
         return;
     if (latest_owner && latest_owner != host) {
         latest_owner->deposed_at = sim_now();
@@ -340,6 +342,12 @@ bool host_owns(const struct host *host)
 bool host_is_claiming(const struct host *host)
 {
     return host->state != DAEMON_DOWN && (!host->bound || host->owner.status.busy);
+}
+
+bool host_has_reservation(const struct host *host)
+{
+    return target.holder &&
+           memcmp(target.holder->hostid, host->owner.identity.hostid, LABEL_ID_SIZE) == 0;
 }
 
 unsigned hosts_owning(void)

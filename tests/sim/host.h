@@ -57,4 +57,5 @@ void host_silence(const struct host *host, unsigned silence);
 /* In its own opinion. */
 bool host_owns(const struct host *host);
 bool host_is_claiming(const struct host *host);
+bool host_has_reservation(const struct host *host);
 unsigned hosts_owning(void);

@@ -60,6 +60,8 @@ static void follow(struct owner *owner)
     }
     if (status->record.kind && !owner->removing)
         owner->known_offset = status->offset;
+    if (status->state == LABEL_ABSENT && !status->busy)
+        owner->known_offset = 0;
 }
 
 static void on_changed(void *context)

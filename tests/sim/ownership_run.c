@@ -128,8 +128,8 @@ static void stall_thread(struct host *host)
     unsigned thread = random_below(setup.workers + 1);
     uint64_t duration = random_duration();
 
-    /* Without a label, nothing disconnects a host whose worker is stuck. */
-    if ((thread && setup.label == FIRST_LABEL_ABSENT && !run.blinds) || !may_pause(host, duration))
+    /* Without a label, nothing stops a host that cannot ask for a report. */
+    if ((thread && setup.label == FIRST_LABEL_ABSENT) || !may_pause(host, duration))
         return;
     trace("host %u: thread %u stalls for %" PRIu64 " ms", host->number, thread, duration / MSEC);
     thread_stall(thread ? host->loops->workers[thread - 1] : host->loops->control, duration);
@@ -378,8 +378,7 @@ static bool owner_is_sure(void)
 
     return is_taken() && label->head.claim.epoch <= label->record.epoch &&
            label->head.confirmation.epoch <= label->record.epoch &&
-           (!target.holder ||
-            memcmp(target.holder->hostid, latest_owner->owner.identity.hostid, 16) == 0);
+           (!target.holder || host_has_reservation(latest_owner));
 }
 
 static void finish(void)
@@ -447,7 +446,9 @@ uint64_t ownership_run(uint64_t seed)
 
     world_create(&made);
     memset(&run, 0, sizeof(run));
-    run.blinds = one_in(3);
+    run.blinds = setup.label == FIRST_LABEL_MADE && one_in(3);
+    if (!run.blinds) /* or such writes could fill the queue */
+        setup.target.queue_entries = setup_default().target.queue_entries;
     run.target.fire = mend_target;
     target.trap.event.fire = spring;
     target_vary_dialect();

@@ -396,7 +396,7 @@ static void a_device_does_not_go_on_after_a_twin_has_had_the_volume(void **state
 
 static bool has_preempted(void)
 {
-    return target.holder && target.holder->hostid[0] == b->owner.identity.hostid[0];
+    return host_has_reservation(b);
 }
 
 static void preempt_a_holder_with_a_ghost(void)
