@@ -264,6 +264,10 @@ void reservation_keep(struct label *label, bool keep)
 {
     label->reservation.kept = keep && is_wanted(label);
     label->reservation.due = 0;
+    /* From the start, and not only from the first check on, which the connection may not outlive.
+     */
+    if (label->reservation.kept && label->reservation.state == RESERVATION_OURS && !label->offset)
+        remote_set_lease(label->params.remote, label->reservation.connects, UNTIL_RECONNECT);
 }
 
 void reservation_step(struct label *label)

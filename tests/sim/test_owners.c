@@ -475,6 +475,30 @@ static void one_of_two_takers_with_the_same_host_id_wins(void **state)
     race(reserving(FIRST_LABEL_MADE), share_a_host_id, true);
 }
 
+static bool a_owns(void)
+{
+    return host_owns(a);
+}
+
+static void without_a_label_a_holder_that_is_cut_off_at_once_asks_before_it_writes(void **state)
+{
+    struct setup made = reserving(FIRST_LABEL_ABSENT);
+
+    (void)state;
+    world_create(&made);
+    a->quiet = true;
+    host_claim(a, false);
+    assert_true(world_run_until(a_owns, SEC));
+    host_silence(a, SILENT_BOTH_WAYS);
+    claim(b, true, LABEL_ABSENT);
+    release(b);
+    assert_true(workload_issue_on(a->number, IO_WRITE, 0, 0, BLOCK));
+    host_silence(a, 0);
+    scenario_rest();
+    assert_int_equal(workload.errors, 1);
+    expect_state(a, LABEL_LOST);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -504,6 +528,7 @@ int main(void)
         scenario(the_label_and_the_reservation_go_to_the_same_taker),
         scenario(a_key_that_is_forgotten_before_the_acquire_deposes_nobody),
         scenario(one_of_two_takers_with_the_same_host_id_wins),
+        scenario(without_a_label_a_holder_that_is_cut_off_at_once_asks_before_it_writes),
     };
 
     scenario_select();
