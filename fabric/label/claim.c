@@ -494,13 +494,27 @@ static void judge_owner(struct label *label)
         exercise(label);
 }
 
+/* The head is read before the records, and another host may have written both in between. */
+static bool is_damaged_twice(struct label *label)
+{
+    struct claim *claim = &label->claim;
+    uint32_t head = label_checksum(label->image, LABEL_HEAD_SIZE);
+    bool again = claim->seemed_damaged && claim->damaged_head == head;
+
+    claim->seemed_damaged = true;
+    claim->damaged_head = head;
+    return again;
+}
+
 static void judge(struct label *label)
 {
     struct label_source source = label_source(label);
     enum label_verdict verdict = label_parse(label->image, &source, &label->contents);
 
     label->trouble.error = 0;
-    if (verdict == LABEL_IS_DAMAGED || verdict == LABEL_IS_NEWER) {
+    if (verdict == LABEL_IS_DAMAGED && !is_damaged_twice(label)) {
+        claim_read(label);
+    } else if (verdict == LABEL_IS_DAMAGED || verdict == LABEL_IS_NEWER) {
         refuse(label, verdict == LABEL_IS_NEWER ? LABEL_NEWER : LABEL_DAMAGED);
     } else if (verdict == LABEL_IS_VALID ||
                (label->claim.making && label_is_blank(label->image, LABEL_JOURNAL))) {

@@ -235,6 +235,8 @@ struct claim {
     uint64_t read_connects;
     bool waits_in_full;
     bool journal_damaged;
+    bool seemed_damaged;
+    uint32_t damaged_head; /* its checksum then */
     enum label_state outcome;
     struct extent probes[STEP_IOS];
     unsigned probe_count;

@@ -499,6 +499,33 @@ static void without_a_label_a_holder_that_is_cut_off_at_once_asks_before_it_writ
     expect_state(a, LABEL_LOST);
 }
 
+static void pause_b(struct event *event)
+{
+    (void)event;
+    host_pause(b, SEC, false);
+    host_claim(a, false);
+}
+
+static void a_label_that_is_made_while_it_is_read_is_not_called_damaged(void **state)
+{
+    struct setup made = setup_shared();
+
+    (void)state;
+    made.buffer_size = 32 * KIB;
+    for (unsigned step = 1;; step++) {
+        world_destroy();
+        world_create(&made);
+        a->quiet = b->quiet = true;
+        target.trap = (struct trap){.countdown = step, .event.fire = pause_b};
+        host_claim(b, false);
+        rest();
+        if (latest_owner == b)
+            break;
+        expect_state(b, LABEL_FOREIGN);
+    }
+    assert_true(tallies[TALLY_TURNED_AWAY] > 64);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -529,6 +556,7 @@ int main(void)
         scenario(a_key_that_is_forgotten_before_the_acquire_deposes_nobody),
         scenario(one_of_two_takers_with_the_same_host_id_wins),
         scenario(without_a_label_a_holder_that_is_cut_off_at_once_asks_before_it_writes),
+        scenario(a_label_that_is_made_while_it_is_read_is_not_called_damaged),
     };
 
     scenario_select();
