@@ -506,6 +506,14 @@ static bool is_damaged_twice(struct label *label)
     return again;
 }
 
+/* The mark of an interrupted removal may land after the next process has found the label. */
+static bool was_removed_here(const struct label *label)
+{
+    const struct label_record *mark = &label->contents.head.confirmation;
+
+    return mark->kind == LABEL_KIND_REMOVED && label_is_this_host(label, &mark->owner);
+}
+
 static void judge(struct label *label)
 {
     struct label_source source = label_source(label);
@@ -519,10 +527,10 @@ static void judge(struct label *label)
     } else if (verdict == LABEL_IS_VALID ||
                (label->claim.making && label_is_blank(label->image, LABEL_JOURNAL))) {
         judge_owner(label);
-    } else if (label->binding.known_offset) {
+    } else if (label->binding.known_offset && !was_removed_here(label)) {
         refuse(label, LABEL_MISSING);
     } else {
-        label->offset = 0;
+        label->offset = label->binding.known_offset = 0;
         claim_unlabelled(label);
     }
 }

@@ -251,6 +251,30 @@ static void a_death_at_any_step_of_the_journal_loses_nothing(void **state)
     }
 }
 
+static bool mark_is_on_its_way(void)
+{
+    return ports[0].writes + ports[1].writes > 0;
+}
+
+static void a_removal_that_lands_after_a_crash_leaves_a_plain_volume(void **state)
+{
+    (void)state;
+    start();
+    ports[0].writes = ports[1].writes = 0;
+    target.tail_delay = 2 * SEC;
+    assert_true(operator_remove_label());
+    assert_true(world_run_until(mark_is_on_its_way, SEC));
+    world_run(100 * USEC);
+    target.tail_delay = 0;
+    daemon_die(DEATH_CRASH);
+    world_run(SEC);
+    assert_int_not_equal(agent.owner.known_offset, 0);
+    world_run(2 * SEC);
+    daemon_die(DEATH_CRASH);
+    world_finish();
+    assert_int_equal(agent.owner.known_offset, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -263,6 +287,7 @@ int main(void)
         scenario(zeroes_and_discards_pass_a_fence),
         scenario(a_dead_path_demotes_no_copy_and_delays_no_write),
         scenario(a_death_at_any_step_of_the_journal_loses_nothing),
+        scenario(a_removal_that_lands_after_a_crash_leaves_a_plain_volume),
     };
 
     scenario_select();
