@@ -137,9 +137,10 @@ case_discovered_paths_join_the_configured_ones() {
 }
 
 # With this keep-alive timeout, only the kernel's news can end a path within the case's patience.
+# Without a label, the device does not wait for the first hold.
 case_lost_carrier_or_address_ends_a_path_at_once() {
   target_start tcp tcp tcp
-  config_write 1 2 3 "keep-alive-tmo = 60s"
+  config_write 1 2 3 "keep-alive-tmo = 60s" "label = no"
   daemon_start
   await_status 'every_path(live) and .ready'
   link_cable 1 down

@@ -12,6 +12,7 @@ case_kernel_initiator_reads_and_writes_the_same_data() {
 
   daemon_start
   await_ready
+  expect_status ".label == null and .size == $((32 << 20))"
   expect_content "$DEVICE" theirs
   copy_to "$DEVICE" ours
   daemon_stop
@@ -37,7 +38,7 @@ case_large_io_crosses_a_healthy_link_in_order() {
 
 # check_block_size BYTES FIO-SIZES
 check_block_size() {
-  disk_add remote 32 blocksize="$1"
+  disk_add remote 33 blocksize="$1"
   target_start
   volume_start 1 2
   expect_equal "$(queue_limit logical_block_size)" "$1"
@@ -91,8 +92,8 @@ case_discard_and_write_zeroes_clear_just_their_range() {
   local sent
   target_start
   random_file expected 16
-  copy_to /dev/remote expected
   volume_start 1
+  copy_to /dev/remote expected
   link_sent 1
   sent=$REPLY
   blkdiscard -f -o 4K -l 1028K "$DEVICE"
@@ -185,7 +186,7 @@ case_several_volumes_keep_their_data_apart() {
   done
   for name in remote second third; do
     expect_equal "$(block_get "/dev/$name" 5)" "$name"
-    VOLUME=$name expect_status ".size == $(($(<"/sys/block/$name/size") * 512))"
+    VOLUME=$name expect_status ".size == $(($(<"/sys/block/$name/size") * 512 - (1 << 20)))"
   done
 
   port_unlink 2 "$other"

@@ -127,10 +127,11 @@ expect_no_stale_data() {
   no_device_left
 }
 
+# Without a label, nothing but the state and the copies themselves can tell.
 case_replaced_and_restored_state_serves_nothing_stale() {
   disk_add remote 8
   target_start tcp
-  mirror_start 1 "$PATIENT"
+  mirror_start 1 "$PATIENT" "label = no"
   daemon_stop
   daemon_start
   ctl wait "$VOLUME" in-sync

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The ghost write. "old" is held in the switch of link 1, the cable is pulled, and "old" completes
 # over link 2. Then "new" is written, and the switch delivers its "old" to the target after all.
+# The volume has no label, and so no journal: "new" has to wait.
 
 has_written_since() {
   disk_count remote writes
@@ -35,9 +36,9 @@ ghost_write() {
 # first start with a short one, stopped cleanly, saves waiting for three of the long ones.
 start_for_ghost() {
   target_start
-  volume_start 1 2
+  volume_start 1 2 "label = no"
   daemon_stop
-  volume_start 1 "2 priority=2" "keep-alive-tmo = 5s" "retry-floor = 500ms"
+  volume_start 1 "2 priority=2" "keep-alive-tmo = 5s" "retry-floor = 500ms" "label = no"
   await_status 'link(1) | in_use'
 }
 

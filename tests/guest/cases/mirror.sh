@@ -40,7 +40,7 @@ refuse_unsafe_adoptions() {
 TIME_LIMIT["full_filesystem_is_adopted_despite_interruptions"]=180
 case_full_filesystem_is_adopted_despite_interruptions() {
   local slow=(1 "mirror = /dev/local" "$PATIENT" "resync-rate = 256KiB") left
-  disk_add remote 16
+  disk_add remote 16 # with no room for a label
   disk_add local 16
   mkfs.ext2 -q -L old /dev/remote
   target_start rdma
@@ -100,7 +100,7 @@ case_mirror_cannot_lie_on_a_volume() {
   expect_mirror_refused "$on_volume" "mirror = /dev/local" "metadata = $place/metadata"
   expect_refusal "has a mounted filesystem" detach "$VOLUME"
   config_reload 1 "mirror = /dev/local"
-  expect_answer "would overwrite 32 MiB of /dev/local" mirror init "$VOLUME" --from remote --dry-run
+  expect_answer "would overwrite 31 MiB of /dev/local" mirror init "$VOLUME" --from remote --dry-run
   losetup --detach /dev/loop5
   await 10 umount --quiet "$place"
 }
@@ -114,13 +114,13 @@ discard_and_zero() {
 TIME_LIMIT["added_verified_replaced_and_retired_while_live"]=180
 case_added_verified_replaced_and_retired_while_live() {
   local round=0
-  disk_add remote 8
+  disk_add remote 9
   disk_add local 8 discard=0
   disk_add second 9
   random_file original 8
-  copy_to /dev/remote original
   target_start rdma
   volume_start 1
+  copy_to /dev/remote original
   load_start raw "$DEVICE" --size=2m --rate=512k
 
   config_reload 1 "mirror = /dev/local" "$PATIENT" "resync-rate = 2MiB"
@@ -148,7 +148,7 @@ case_added_verified_replaced_and_retired_while_live() {
 
 # Together, the zeroes take the target twice mirror-timeout.
 case_mkfs_demotes_nothing() {
-  disk_add remote 64 mbps=16
+  disk_add remote 65 mbps=16
   truncate -s 64M image
   target_start tcp
   mirror_begin remote 1 "mirror = $WORK/image" "$PATIENT"
@@ -195,7 +195,7 @@ expect_progress() {
 TIME_LIMIT["either_copy_may_go_away_under_hot_writes"]=240
 case_either_copy_may_go_away_under_hot_writes() {
   local settings=(1 2 "mirror = /dev/mapper/local" "metadata = /dev/meta") operations
-  faulty_add remote 8
+  faulty_add remote 9
   faulty_add local 8
   disk_add meta 1
   subsystem_add /dev/mapper/remote
@@ -265,9 +265,12 @@ expect_metadata_refused() {
   no_device_left
 }
 
+# Of the volume's bytes: every start writes to the label.
+copies_checksum() { { disk_head /dev/remote 8M && disk_head /dev/local 8M; } | cksum; }
+
 refuse_bad_metadata() {
   local before kind
-  before=$(checksum /dev/remote /dev/local)
+  before=$(copies_checksum)
   for kind in good damaged foreign newer; do cp metadata $kind; done
   head -c 8192 good >truncated
   echo x | patch_file damaged 100
@@ -281,13 +284,13 @@ refuse_bad_metadata() {
   expect_metadata_refused truncated truncated
   expect_metadata_refused foreign "another namespace"
   expect_metadata_refused newer "newer nvpath"
-  expect_equal "$(checksum /dev/remote /dev/local)" "$before"
+  expect_equal "$(copies_checksum)" "$before"
   mv good metadata
 }
 
 TIME_LIMIT["stale_remote_is_never_exposed"]=180
 case_stale_remote_is_never_exposed() {
-  disk_add remote 8
+  disk_add remote 9
   faulty_add local 8
   target_start tcp
   mirror_begin remote 1 "mirror = /dev/mapper/local" "metadata = $WORK/metadata" \
@@ -323,7 +326,8 @@ case_stale_remote_is_never_exposed() {
 }
 
 case_outside_changes_wait_for_the_operator() {
-  disk_add remote 8
+  disk_add remote 9
+  disk_add local 8
   target_start tcp
   mirror_start 1 "$PATIENT"
   daemon_stop
@@ -357,7 +361,7 @@ cached_disks_add() {
   local disk
   modprobe loop
   for disk in "${!CACHED[@]}"; do
-    faulty_add "$disk" 8
+    if [[ $disk == remote ]]; then faulty_add remote 9; else faulty_add "$disk" 8; fi
     losetup "${CACHED[$disk]}" "/dev/mapper/$disk"
     defer losetup --detach "${CACHED[$disk]}"
   done
@@ -369,7 +373,8 @@ cut_power() {
   daemon_kill
   for disk in "${!CACHED[@]}"; do faulty_set "$disk" broken; done
   ctl detach "$VOLUME" --force
-  rm -r "$RUNTIME_DIR"
+  # The boot ID stays, so without its owner file the next daemon would wait as for a takeover.
+  find "$RUNTIME_DIR" ! -type d ! -name '*.owner' -delete
   set_attributes "$namespace" enable=0
   losetup --detach "${CACHED[@]}"
   await 10 no_loop_left

@@ -33,10 +33,12 @@ case_from_nvme_connect_to_a_monitored_mount() {
   follow target
   follow getting-started
   expect_match "$OUTPUT" 'both copies are complete'
+  expect_match "$OUTPUT" "has got a label.*Owner +this host"
   await 60 says_safe
   expect_match "$OUTPUT" 'nvpath: 1 volume'
   expect_match "$OUTPUT" 'nvpath_mirror_in_sync\{volume="data"\} 1'
-  VOLUME=data await_status 'link(1).ana == "optimized" and link(2).use == "standby-ana"'
+  VOLUME=data await_status '.label.state == "owned" and .size == 15728640 and
+    link(1).ana == "optimized" and link(2).use == "standby-ana"'
   expect_match "$(nvpathctl discover -t rdma -a 192.0.2.6)" 'example:data'
   expect_match "$(nvpathctl discover -t rdma -a 192.0.2.6 -q nqn.2025-09.com.example:other)" \
     'no subsystem'
@@ -44,5 +46,5 @@ case_from_nvme_connect_to_a_monitored_mount() {
   umount /srv/data
   VOLUME=data await_in_sync
   expect_equal "$(debugfs -R 'cat hello' /dev/local 2>/dev/null)" hello
-  expect_copies_equal
+  VOLUME=data expect_copies_equal
 }

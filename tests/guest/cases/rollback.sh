@@ -63,7 +63,7 @@ case_manual_rollback_and_roll_forward_under_load() {
   disk_add remote 16
   target_start
   random_file original 16
-  copy_to /dev/remote original
+  copy_to /dev/remote original # so it gets no label
   mirror_start 1 2 "mirror-timeout = 10s" "rollback = off"
   expect_content /dev/local original
   load_start raw "$DEVICE" --size=4m

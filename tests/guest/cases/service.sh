@@ -97,6 +97,7 @@ coldplug() { udevadm trigger --settle --action=add "$1"; }
 case_uuid_names_the_volume_and_never_the_mirror() {
   loop_add 32
   service_install
+  disk_add remote 33
   target_start tcp
   mkfs.ext4 -q -U "$FS_UUID" -L data -E nodiscard,lazy_journal_init=1 "$DISK"
   await 10 links_to "$BY_UUID" "$DISK"
@@ -139,6 +140,7 @@ case_uuid_names_the_volume_and_never_the_mirror() {
 
 # The target's disk would be in another machine, out of LVM's sight.
 distant_target_start() {
+  disk_add remote 33
   target_start tcp
   rm /dev/remote
 }
@@ -307,9 +309,10 @@ revives() {
 }
 
 # No timer can explain any of this: the keep-alive is too slow, and this daemon's back-off is an hour.
+# Without a label, the device does not wait for the first hold.
 case_events_end_paths_and_bring_them_back() {
   target_start tcp tcp rdma
-  config_write 1 "2 host-traddr=$(host_addr 2)" 3 "keep-alive-tmo = 10min"
+  config_write 1 "2 host-traddr=$(host_addr 2)" 3 "keep-alive-tmo = 10min" "label = no"
   DAEMON=nvpathd-untimed daemon_start
   await_status 'every_path(live) and .ready'
 

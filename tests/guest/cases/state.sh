@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Saved state that is lost, and a namespace that returns with another identity.
+# Saved state that is lost, and a namespace that returns with another identity. The mirrored
+# volumes have no label, which would notice both first.
 
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
@@ -10,7 +11,7 @@ case_local_copy_is_kept_after_all_state_is_lost() {
   disk_add remote 8 blocksize=4096
   disk_add local 12
   target_start tcp
-  mirror_start 1 "mirror-timeout = 20s"
+  mirror_start 1 "mirror-timeout = 20s" "label = no"
   block_put "$DEVICE" 1200 older
   cp -a "$STATE_DIR" backup
   ctl rollback "$VOLUME"
@@ -76,7 +77,7 @@ case_write_survives_either_remedy_for_a_new_uuid() {
   local uuid
   disk_add remote 8
   target_start tcp
-  mirror_start 1
+  mirror_start 1 "label = no"
   uuid=$(<"$NVMET/subsystems/$NQN/namespaces/1/device_uuid")
 
   replace_namespace /dev/remote

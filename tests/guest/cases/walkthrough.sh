@@ -46,7 +46,7 @@ systemctl() {
 
 TIME_LIMIT["migration"]=240
 case_migration() {
-  disk_add remote 16
+  disk_add remote 17
   disk_add local 16
   target_start
   : >"$CONFIG"
@@ -57,6 +57,7 @@ case_migration() {
   read_steps /etc/nvpath "$WORK" /srv/match "$MOUNT" /dev/disk/by-id/example /dev/local
 
   migration_until_reboot
+  expect_status '.label.state == "owned" and .size == 16777216'
   step reboot
   migration_until_retirement
   migration_retire

@@ -20,16 +20,22 @@ random_file() { head -c "$2M" /dev/urandom >"$1"; }
 # copy_to DEVICE FILE
 copy_to() { dd if="$2" of="$1" bs=1M oflag=direct conv=notrunc status=none; }
 
-# expect_content DEVICE FILE: the device starts with the file's bytes. No cache is involved.
-expect_content() {
-  dd if="$1" bs=1M count="$(stat -c %s "$2")" iflag=direct,count_bytes status=none | cmp - "$2"
-}
+# disk_head DEVICE BYTES: prints its start. No cache is involved.
+disk_head() { dd if="$1" bs=1M count="$2" iflag=direct,count_bytes status=none; }
+
+# expect_content DEVICE FILE: the device starts with the file's bytes.
+expect_content() { disk_head "$1" "$(stat -c %s "$2")" | cmp - "$2"; }
 
 # expect_copies_equal [DEVICE DEVICE]: by default, the disks behind the target and the mirror.
+# Only the volume's bytes count, since a label may follow them. Without a device to say how many
+# those are, they are all of the second disk's.
 # shellcheck disable=SC2120
 expect_copies_equal() {
-  cmp <(dd if="${1:-/dev/remote}" bs=1M iflag=direct status=none) \
-    <(dd if="${2:-/dev/local}" bs=1M iflag=direct status=none)
+  local disks=("${1:-/dev/remote}" "${2:-/dev/local}") sized=/dev/nvpath/$VOLUME sectors
+  [[ -b $sized && $# == 0 ]] || sized=${disks[1]}
+  sized=$(realpath "$sized")
+  read -r sectors <"/sys/class/block/${sized##*/}/size"
+  cmp <(disk_head "${disks[0]}" $((sectors * 512))) <(disk_head "${disks[1]}" $((sectors * 512)))
 }
 
 # fio_round ROUND FILE [FIO-OPTION]...: writes 8 MiB in random order and sizes, and reads each block

@@ -34,7 +34,8 @@ lab_init() {
 }
 
 # target_start [TRANSPORT]...: namespace 1 on /dev/remote, behind ports 1, 2, ... (default: two of
-# $TRANSPORT). Call disk_add first for anything but a plain 32 MiB disk.
+# $TRANSPORT). Call disk_add first for anything but a plain 32 MiB disk. A blank one of 8 to
+# 65 MiB gives its last MiB to the label.
 target_start() {
   local transport n=0
   (($#)) || set -- "$TRANSPORT" "$TRANSPORT"
