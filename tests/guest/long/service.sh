@@ -18,7 +18,8 @@ case_writeback_progresses_while_memory_runs_out() {
   disk_add remote 64
   disk_add local 64
   # These RAM disks must not have to allocate later: a real target has memory of its own.
-  refute dd if=/dev/urandom of=/dev/remote bs=1M oflag=direct status=none
+  refute dd if=/dev/zero of=/dev/remote bs=1M oflag=direct status=none
+  refute dd if=/dev/zero of=/dev/local bs=1M oflag=direct status=none
   target_start rdma
   service_mirror_start /dev/local 1 "queue-depth = 16"
   ext4_mount "$DEVICE"

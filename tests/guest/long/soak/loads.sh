@@ -15,6 +15,8 @@ HOLDERS=()
 # loads_plan SECONDS: sets the raw volumes' layout, with a ledger that lasts for so long.
 loads_plan() {
   local mib=$(($1 * LEDGER_IOPS / 2048 + 1))
+  # In a larger namespace, a label can start only at a multiple of up to 32 MiB.
+  ((mib + 8 <= 64)) || mib=$(((mib + 8 + 31) / 32 * 32 - 8))
   LEDGER=(--offset=6m --size="${mib}m" --bssplit=512/100 --iodepth=1)
   COLD_AT_MIB=$((6 + mib))
   RAW_MIB=$((COLD_AT_MIB + 2))
@@ -138,7 +140,8 @@ expect_data_on_target() {
   for name in "${RAW[@]}"; do
     tallied "$name" fio_verify "$(<"$WORK/$name.round")" "/dev/remote-$name" "${FIO_LOAD[@]}"
     ledger_verify "$name" "/dev/remote-$name"
-    dd if="/dev/remote-$name" bs=1M skip="$COLD_AT_MIB" iflag=direct status=none | cmp - "$WORK/cold"
+    dd if="/dev/remote-$name" bs=1M skip="$COLD_AT_MIB" count=2 iflag=direct status=none |
+      cmp - "$WORK/cold"
   done
   xfs_repair -n /dev/remote-xfs
   mount -t xfs /dev/remote-xfs "$MOUNT" # fio opens for writing even to verify

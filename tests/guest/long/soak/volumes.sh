@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The soak's target and volumes.
 #
-# Volume NAME is a namespace on /dev/remote-NAME, and its mirror is /dev/mapper/local-NAME.
+# Volume NAME is a namespace on /dev/remote-NAME, and its mirror is /dev/mapper/local-NAME. The raw
+# volumes have a label. The XFS one has none, so a fence makes its writes wait.
 
 VOLUMES=(raw xfs plain)
 MIRRORED=(raw xfs)
@@ -68,10 +69,11 @@ settle() {
 
 volumes_start() {
   local name
-  local -A mib_of=([raw]=$RAW_MIB [plain]=$RAW_MIB [xfs]=$XFS_MIB)
+  local -A mib_of=([raw]=$RAW_MIB [xfs]=$XFS_MIB)
   modprobe xfs
   random_file "$WORK/cold" 2
-  for name in "${VOLUMES[@]}"; do disk_add "remote-$name" "${mib_of[$name]}"; done
+  for name in "${RAW[@]}"; do disk_add "remote-$name" $((RAW_MIB + 1)); done
+  disk_add remote-xfs "$XFS_MIB"
   for name in "${MIRRORED[@]}"; do faulty_add "local-$name" "${mib_of[$name]}"; done
   for name in "${RAW[@]}"; do
     dd if="$WORK/cold" of="/dev/remote-$name" bs=1M seek="$COLD_AT_MIB" oflag=direct status=none
@@ -83,6 +85,8 @@ volumes_start() {
   await_each 'every_path(live)' "${VOLUMES[@]}"
   for name in "${MIRRORED[@]}"; do ctl mirror init "$name" --from remote >/dev/null; done
   settle
+  await_each ".label.state == \"owned\" and .size == $((RAW_MIB << 20))" "${RAW[@]}"
+  VOLUME=xfs expect_status '.label == null'
   mount --mkdir -t xfs -o discard /dev/nvpath/xfs "$MOUNT"
   cp "$WORK/cold" "$MOUNT/cold"
 }
