@@ -12,10 +12,11 @@ HOT_BLOCKS=(--size=64k)
 prepare() {
   TRANSPORT=$1
   arm_faults
-  disk_add remote $((2 * REGION_MIB))
+  disk_add remote $((2 * REGION_MIB + 1)) # and the label
   target_start "$1" "$1" "$1" "$1"
   config_write 1 2 "${DEFAULT_TIMERS[@]}"
   daemon_start
+  await_status '.ready or .label.state == "claiming"' 60 # before Linux writes to the blank namespace
 }
 
 # attach HOST: fresh connections, with no memory of earlier faults. Sets TARGET_DEVICE.

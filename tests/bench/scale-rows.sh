@@ -6,7 +6,7 @@
 TIME_LIMIT["count"]=400
 TIME_LIMIT["neighbour"]=$((90 + 60 * ROUNDS))
 METRICS=http://127.0.0.1:14420/metrics
-DISK_MIB=4
+DISK_MIB=8 # the least that gets a label
 REQUESTS=4
 BATCHES=7
 
@@ -215,7 +215,7 @@ end_alone() { :; }
 begin_stalled() {
   local n
   for n in "${OWN_LINKS[@]}"; do link_fault "$n" loss 100%; done
-  dd if=/dev/zero of=/dev/nvpath/stalled bs="${DISK_MIB}M" count=1 oflag=direct status=none &
+  dd if=/dev/zero of=/dev/nvpath/stalled bs=4M count=1 oflag=direct status=none &
   BESIDE=$!
   POLL_INTERVAL=0.05 await 30 has_in_flight stalled
 }
