@@ -246,7 +246,7 @@ void fuzz(struct input *input)
 
 void write_seeds(void)
 {
-    for (uint8_t set_up = 0; set_up <= SHRUNK; set_up++) {
+    for (uint8_t set_up = 0; set_up <= (uint8_t)SHRUNK; set_up++) {
         SEED_BYTES(set_up);
         seed_end();
     }

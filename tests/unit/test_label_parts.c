@@ -41,7 +41,8 @@ static void check_place(uint64_t size)
     assert_true(place.offset > 0 && extent_fits(place, size));
     assert_int_equal((place.offset | place.length) % MIB, 0);
     assert_in_range(place.length, LABEL_SIZE_LEAST, LABEL_SIZE_MOST);
-    assert_true(size - place.offset < 33 * MIB && size - place.offset <= LABEL_REACH);
+    assert_true(size - place.offset < 33 * MIB);
+    assert_true(size - place.offset <= LABEL_REACH);
 }
 
 static void test_a_place_is_near_the_end(void **state)
