@@ -265,6 +265,12 @@ static bool nothing_is_fenced(void)
     return world_remote().fenced_bytes == 0 && world_label_is_settled();
 }
 
+/* A write of the resync that was lost with its path leaves its fence only once it is answered. */
+static bool is_in_sync_in_place(void)
+{
+    return rolled_forward_and_in_sync() && (!setup.label || nothing_is_fenced());
+}
+
 static void check_equal(void)
 {
     struct mirror_status status;
@@ -325,7 +331,7 @@ void world_finish(void)
     world_await(nothing_is_fenced, RECOVERY_LIMIT, "the fences to end");
     flush(); /* it may report an earlier loss */
     agent.on_fence_expired = NULL;
-    world_await(rolled_forward_and_in_sync, RECOVERY_LIMIT, "the mirror to catch up");
+    world_await(is_in_sync_in_place, RECOVERY_LIMIT, "the mirror to catch up");
     if (agent.needs_verify)
         world_await(is_repaired, RECOVERY_LIMIT, "a repair by hand");
     check_equal();
@@ -336,7 +342,7 @@ void world_finish(void)
     workload.think_time = 50 * USEC;
     serve_requests(30, "healthy I/O");
     flush();
-    world_await(rolled_forward_and_in_sync, RECOVERY_LIMIT, "the mirror to stay in sync");
+    world_await(is_in_sync_in_place, RECOVERY_LIMIT, "the mirror to stay in sync");
     check_equal();
     world_check_copies();
 
