@@ -526,6 +526,43 @@ static void a_label_that_is_made_while_it_is_read_is_not_called_damaged(void **s
     assert_true(tallies[TALLY_TURNED_AWAY] > 64);
 }
 
+static void an_owner_replaces_the_key_that_a_rival_with_its_host_id_has_left(void **state)
+{
+    uint64_t key;
+
+    (void)state;
+    start(reserving(FIRST_LABEL_MADE));
+    key = target.holder->key;
+    target.holder->key ^= 0xff00;
+    expect_sole_owner(a);
+    assert_int_equal(target.holder->key, key);
+}
+
+static bool c_has_lost(void)
+{
+    return c->owner.status.state == LABEL_LOST;
+}
+
+static void a_taker_that_has_deposed_its_rival_goes_on_after_an_error(void **state)
+{
+    struct setup made = reserving(FIRST_LABEL_MADE);
+
+    (void)state;
+    world_create(&made);
+    memcpy(c->owner.identity.hostid, b->owner.identity.hostid, LABEL_ID_SIZE);
+    leave_released();
+    host_claim(b, true);
+    assert_true(world_run_until(has_preempted, SEC));
+    world_run(80 * USEC); /* the next report is on its way */
+    host_pause(b, 500 * MSEC, false);
+    host_claim(c, false);
+    assert_true(world_run_until(c_has_lost, 2 * SEC));
+    world_run(SEC);
+    target.media_errors = 1;
+    rest();
+    expect_sole_owner(b);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -557,6 +594,8 @@ int main(void)
         scenario(one_of_two_takers_with_the_same_host_id_wins),
         scenario(without_a_label_a_holder_that_is_cut_off_at_once_asks_before_it_writes),
         scenario(a_label_that_is_made_while_it_is_read_is_not_called_damaged),
+        scenario(an_owner_replaces_the_key_that_a_rival_with_its_host_id_has_left),
+        scenario(a_taker_that_has_deposed_its_rival_goes_on_after_an_error),
     };
 
     scenario_select();
