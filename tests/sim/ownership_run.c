@@ -239,10 +239,12 @@ static bool none_is_claiming(void)
 /* With a few requests now and then, for an owner that does not know yet. */
 static void pass_time(uint64_t duration, bool (*until)(void))
 {
+    /* Steady I/O keeps an association alive, even with no keep-alive sent. */
+    uint64_t gap = one_in(4) ? setup.remote.keep_alive : duration / 2 + MSEC;
+
     for (uint64_t end = sim_now() + duration; sim_now() < end;) {
         workload_run(random_between(1, 3));
-        if (world_run_until(until,
-                            min_u64(end - sim_now(), random_between(MSEC, duration / 2 + MSEC))))
+        if (world_run_until(until, min_u64(end - sim_now(), random_between(MSEC, gap))))
             return;
     }
 }

@@ -192,6 +192,8 @@ static void execute(struct exchange *exchange)
             medium_write(medium, extent.first + i,
                          opcode == nvme_cmd_write ? stamps[i] : STAMP_ZERO, durable);
     }
+    if (changes_data(exchange) && is_in_tail(extent.first) && target.tail_written)
+        target.tail_written();
     target.deallocations += opcode == nvme_cmd_dsm || asks_to_deallocate(exchange);
     if (opcode == nvme_cmd_write)
         target.bytes_written += exchange->length;

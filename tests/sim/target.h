@@ -78,6 +78,7 @@ struct target {
     struct registrant *holder;
     uint32_t generation;
     struct trap trap;
+    void (*tail_written)(void);
     void (*on_change)(const struct exchange *exchange, struct extent extent); /* as it lands */
     bool unexported; /* Connect says do-not-retry */
     bool rotten;     /* the scenario changed the medium behind the host's back */

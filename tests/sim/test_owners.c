@@ -563,6 +563,17 @@ static void a_taker_that_has_deposed_its_rival_goes_on_after_an_error(void **sta
     expect_sole_owner(b);
 }
 
+static void an_owner_that_cannot_read_its_label_stops_writing(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    scenario_load(500);
+    thread_stall(a->loops->control, 30 * SEC);
+    claim(b, true, LABEL_OWNED);
+    scenario_rest();
+    expect_sole_owner(b);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -596,6 +607,7 @@ int main(void)
         scenario(a_label_that_is_made_while_it_is_read_is_not_called_damaged),
         scenario(an_owner_replaces_the_key_that_a_rival_with_its_host_id_has_left),
         scenario(a_taker_that_has_deposed_its_rival_goes_on_after_an_error),
+        scenario(an_owner_that_cannot_read_its_label_stops_writing),
     };
 
     scenario_select();

@@ -60,7 +60,8 @@ void world_create(const struct setup *wanted)
             sim_fail("the metadata could not be prepared");
         daemon_assume_restart();
     }
-    store.written = world_check_copies;
+    /* As if the power went after each of these. */
+    store.written = target.tail_written = world_check_copies;
 }
 
 void world_destroy(void)
