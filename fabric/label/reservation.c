@@ -140,7 +140,8 @@ static bool pursue(struct label *label, const struct reservation_report *found)
 
     if (wish == RESERVATION_RELEASE) {
         key = found->own_key;
-        if (!found->registered || !is_own_registration(label, key))
+        if (!found->registered || !(label->state == LABEL_OWNED ? is_own_registration(label, key)
+                                                                : is_our_key(label, key)))
             return false;
         if (reservation->state == RESERVATION_OURS)
             act(label, nvme_cmd_resv_release, NVME_RESERVATION_RRELA_RELEASE | TYPE_OURS, key, 0);

@@ -574,6 +574,22 @@ static void an_owner_that_cannot_read_its_label_stops_writing(void **state)
     expect_sole_owner(b);
 }
 
+static void a_loser_with_the_owners_host_id_leaves_its_reservation_alone(void **state)
+{
+    struct setup made = reserving(FIRST_LABEL_MADE);
+
+    (void)state;
+    world_create(&made);
+    memcpy(c->owner.identity.hostid, b->owner.identity.hostid, LABEL_ID_SIZE);
+    leave_released();
+    host_claim(b, false);
+    assert_true(world_run_until(has_preempted, SEC));
+    host_pause(b, 500 * MSEC, false);
+    claim(c, false, LABEL_OWNED);
+    expect_state(b, LABEL_FOREIGN);
+    assert_non_null(target.holder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -608,6 +624,7 @@ int main(void)
         scenario(an_owner_replaces_the_key_that_a_rival_with_its_host_id_has_left),
         scenario(a_taker_that_has_deposed_its_rival_goes_on_after_an_error),
         scenario(an_owner_that_cannot_read_its_label_stops_writing),
+        scenario(a_loser_with_the_owners_host_id_leaves_its_reservation_alone),
     };
 
     scenario_select();
