@@ -17,6 +17,7 @@ struct host *latest_owner;
 static struct transport *network;
 static bool contested; /* some host has used force */
 static bool was_released;
+static struct label_record newest; /* of the latest owner */
 
 static struct host *host_of(struct owner *owner)
 {
@@ -40,6 +41,18 @@ static void check_change(const struct exchange *exchange, struct extent extent)
                  latest_owner ? (int)latest_owner->number : -1);
 }
 
+void hosts_check_label(void)
+{
+    const struct label_record *record = &tail_label(false)->record;
+
+    if (record->kind != LABEL_KIND_OWNED)
+        return;
+    if (record->epoch < newest.epoch ||
+        (record->epoch == newest.epoch && record->nonce != newest.nonce))
+        sim_fail("two writers: the record of %s replaces that of %s in epoch %" PRIu64,
+                 record->owner.name, newest.owner.name, newest.epoch);
+}
+
 static void settled(struct owner *owner)
 {
     struct host *host = host_of(owner);
@@ -59,6 +72,7 @@ static void settled(struct owner *owner)
     }
     was_released = false;
     latest_owner = host;
+    newest = owner->status.record;
 }
 
 static void serve(struct host *host)
@@ -373,6 +387,7 @@ void hosts_init(struct transport *transport)
 {
     network = transport;
     latest_owner = NULL;
+    newest = (struct label_record){0};
     contested = was_released = false;
     each_host (host) {
         *host = (struct host){.number = (unsigned)(host - hosts),

@@ -39,6 +39,8 @@ extern struct host *latest_owner;
 
 void hosts_init(struct transport *transport);
 void hosts_done(void);
+/* Fails if a late write has replaced the latest owner's record. */
+void hosts_check_label(void);
 
 static inline unsigned host_port(const struct host *host, unsigned path)
 {

@@ -191,6 +191,8 @@ static void spring(struct event *event)
 {
     (void)event;
     inflict(&hosts[target.trap.host]);
+    if (one_in(3))
+        host_claim(other_than(&hosts[target.trap.host]), one_in(3));
     if (one_in(4))
         set_trap(16);
 }

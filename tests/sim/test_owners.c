@@ -570,6 +570,7 @@ static void an_owner_that_cannot_read_its_label_stops_writing(void **state)
     scenario_load(500);
     thread_stall(a->loops->control, 30 * SEC);
     claim(b, true, LABEL_OWNED);
+    world_run(SEC);
     scenario_rest();
     expect_sole_owner(b);
 }

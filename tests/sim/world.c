@@ -35,6 +35,13 @@ void world_check_copies(void)
         history_check_copy(&local_disk.medium, "local", true, NULL);
 }
 
+/* As if the power went after each write. */
+static void check_tail(void)
+{
+    world_check_copies();
+    hosts_check_label();
+}
+
 void world_create(const struct setup *wanted)
 {
     uint32_t blank = wanted->hosts ? STAMP_ZERO : STAMP_OLD_REMOTE;
@@ -60,8 +67,8 @@ void world_create(const struct setup *wanted)
             sim_fail("the metadata could not be prepared");
         daemon_assume_restart();
     }
-    /* As if the power went after each of these. */
-    store.written = target.tail_written = world_check_copies;
+    store.written = world_check_copies;
+    target.tail_written = check_tail;
 }
 
 void world_destroy(void)
