@@ -379,7 +379,8 @@ static void spring(struct event *event)
 
 static void set_trap(void)
 {
-    target.trap.countdown = 1 + random_below(40);
+    target.trap.changes_only = one_in(2);
+    target.trap.countdown = 1 + random_below(target.trap.changes_only ? 12 : 40);
     target.trap.straggle = one_in(2) ? 0 : random_scale(MSEC, 2 * target_hold());
     target.trap.event.fire = spring;
 }

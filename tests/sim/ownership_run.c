@@ -183,7 +183,8 @@ static void inflict(struct host *host)
 
 static void set_trap(unsigned within)
 {
-    target.trap.countdown = 1 + random_below(within);
+    target.trap.changes_only = one_in(2);
+    target.trap.countdown = 1 + random_below(target.trap.changes_only ? 10 : within);
     target.trap.straggle = one_in(2) ? 0 : random_scale(MSEC, longest_straggle());
 }
 

@@ -120,7 +120,7 @@ static bool springs_trap(const struct exchange *exchange)
 {
     struct trap *trap = &target.trap;
 
-    if (!trap->countdown ||
+    if (!trap->countdown || (trap->changes_only && !changes_data(exchange)) ||
         !(is_in_tail(extent_of(exchange).first) || is_reservation_command(exchange)) ||
         --trap->countdown)
         return false;

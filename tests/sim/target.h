@@ -53,6 +53,7 @@ struct registrant {
 /* Springs as a command for the label, the journal or the reservation arrives or is executed. */
 struct trap {
     unsigned countdown; /* of those moments; 0 if it is not set */
+    bool changes_only;
     uint64_t straggle;  /* added to that command, if it is a change that has just arrived */
     struct event event; /* follows at once */
     unsigned host;      /* whose command it was */
