@@ -18,6 +18,7 @@ void reservation_parse(const void *bytes, size_t size, const uint8_t hostid[16],
     report.generation = le32toh(status.gen);
     report.type = status.rtype;
     count = status.regctl[0] | (size_t)status.regctl[1] << 8;
+    report.registrants = (unsigned)count;
     for (size_t at = sizeof(status); count > 0 && at + sizeof(entry) <= size;
          at += sizeof(entry), count--) {
         bool holds;

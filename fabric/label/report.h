@@ -8,6 +8,7 @@
 struct reservation_report {
     uint32_t generation;
     uint8_t type; /* 0 if nobody has one */
+    unsigned registrants;
     bool registered;
     bool holds;
     uint64_t own_key;

@@ -136,7 +136,8 @@ static bool pursue(struct label *label, const struct reservation_report *found)
     struct reservation *reservation = &label->reservation;
     enum reservation_wish wish = reservation->wish;
     bool preempts = reservation->state == RESERVATION_THEIRS && wish == RESERVATION_PREEMPT;
-    uint64_t key = preempts ? pending_key(label) : our_key(label);
+    bool midway = wish == RESERVATION_PREEMPT && reservation->preempted && !reservation->won;
+    uint64_t key = preempts || midway ? pending_key(label) : our_key(label);
 
     if (wish == RESERVATION_RELEASE) {
         key = found->own_key;
@@ -164,6 +165,9 @@ static bool pursue(struct label *label, const struct reservation_report *found)
         act(label, nvme_cmd_resv_register, NVME_RESERVATION_RREGA_REPLACE_KEY, found->own_key, key);
     else if (reservation->state == RESERVATION_FREE)
         act(label, nvme_cmd_resv_acquire, NVME_RESERVATION_RACQA_ACQUIRE | TYPE_OURS, key, 0);
+    else if (found->holds && found->registrants == 1) /* SPDK's preemption can keep the type */
+        act(label, nvme_cmd_resv_release,
+            NVME_RESERVATION_RRELA_RELEASE | (uint32_t)found->type << 8, key, 0);
     else
         act(label, nvme_cmd_resv_acquire, NVME_RESERVATION_RACQA_PREEMPT | TYPE_OURS, key,
             found->holder_key);
