@@ -16,8 +16,8 @@ cached_target_start() {
   subsystem_add /dev/loop5
   port_add 1 "$1"
 
-  block_put /dev/loop5 4000 cached
-  expect_equal "$(block_get /dev/medium 4000)" ""
+  block_put /dev/loop5 3000 cached
+  expect_equal "$(block_get /dev/medium 3000)" ""
 }
 
 # expect_durability TRANSPORT [LINE]...

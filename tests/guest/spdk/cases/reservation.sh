@@ -1,27 +1,33 @@
 # shellcheck shell=bash
-# Another host reserves the namespace. It is Linux's initiator, on link 2.
+# SPDK always has reservations. The outsider is Linux's initiator, on link 2.
 
 # shellcheck source=../target.sh
 . "${BASH_SOURCE[0]%/*}/../target.sh"
-# shellcheck source=../../lib/mirror.sh
-. "${BASH_SOURCE[0]%/*}/../../lib/mirror.sh"
 
-WRITE_EXCLUSIVE=1
-EXCLUSIVE_ACCESS=2
+borrow reservation labelled_volume_has_it_until_detached takeover_of_a_labelled_volume \
+  takeover_under_the_same_host_id outsider_that_came_first_keeps_it_until_a_takeover
+# shellcheck disable=SC2034 # the borrowed file's kernel is for its target
+GUEST_OPTIONS=''
+UNRESERVED=("reservation = no" "label = no")
+ALL_REGISTRANTS=5
 
-holder_connect() {
-  local id=5f0c7a1e-2b3d-4c8f-9a60-1d2e3f4a5b6c
-  kernel_connect 2 tcp "hostnqn=nqn.2014-08.org.nvmexpress:uuid:$id,hostid=$id"
-  nvme resv-register "$KERNEL_DEVICE" --nrkey=7
-}
+reserving_target_start() { target_start "$1" tcp; }
 
-# reserve TYPE TEXT: the holder then writes block 1.
+# reserve TYPE TEXT: the outsider then writes block 1.
 reserve() {
-  nvme resv-acquire "$KERNEL_DEVICE" --crkey=7 --rtype="$1"
+  outsider_reserves "$1"
   block_put "$KERNEL_DEVICE" 1 "$2"
 }
 
-release() { nvme resv-release "$KERNEL_DEVICE" --crkey=7 --rtype="$1"; }
+# preempt TEXT: the same, from the first registrant.
+preempt() {
+  local key
+  nvme resv-report "$KERNEL_DEVICE" --eds --numd=31 --output-format=binary >report
+  key=$(od -An -tu8 -j72 -N8 report)
+  nvme resv-register "$KERNEL_DEVICE" --nrkey=7
+  nvme resv-acquire "$KERNEL_DEVICE" --crkey=7 --prkey=$((key)) --racqa=1 --rtype="$WRITE_EXCLUSIVE"
+  block_put "$KERNEL_DEVICE" 1 "$1"
+}
 
 expect_conflict_named() {
   local text
@@ -31,20 +37,54 @@ expect_conflict_named() {
   refute matches "$text" "healthy|safe"
 }
 
-case_without_a_mirror() {
+case_preempted_owner_stops_and_leaves_its_mirror_alone() {
+  disk_add remote 8
   target_start rdma tcp
-  volume_start 1
-  holder_connect
-  reserve $WRITE_EXCLUSIVE theirs
+  mirror_start 1 "mirror-timeout = 20s"
+  expect_status '.reservation.state == "held"'
+  outsider_connect
+  preempt theirs
+  refute block_put "$DEVICE" 1 ours
+  await_status '.label.state == "lost" and .mirror.conflict and .reservation.state != "held"'
+  outsider_releases "$WRITE_EXCLUSIVE"
+  refute block_put "$DEVICE" 1 ours
+
+  daemon_kill
+  daemon_start
+  await_status '.mirror.conflict and every_path(live) and .fenced_bytes == 0'
+  refute block_put "$DEVICE" 1 ours
+  expect_equal "$(block_get /dev/remote 1)" theirs
+  kernel_disconnect
+}
+
+# SPDK leaves the type as it is when this kind is preempted.
+case_takeover_from_all_registrants() {
+  target_start tcp tcp
+  outsider_connect
+  reserve $ALL_REGISTRANTS theirs
+  config_write 1
+  daemon_start
+  await_status '.state == "waiting" and .reservation.state == "foreign"'
+  ctl takeover "$VOLUME" --force
+  expect_status '.reservation.state == "held"'
+  nvme resv-register "$KERNEL_DEVICE" --nrkey=7
+  expect_kept_out
+}
+
+case_turned_off_without_a_mirror() {
+  target_start rdma tcp
+  volume_start 1 "${UNRESERVED[@]}"
+  outsider_connect
+  reserve "$WRITE_EXCLUSIVE" theirs
   refute block_put "$DEVICE" 1 ours
   expect_conflict_named
   expect_equal "$(block_get "$DEVICE" 1)" theirs
-  release $WRITE_EXCLUSIVE
+  outsider_releases "$WRITE_EXCLUSIVE"
 
-  reserve $EXCLUSIVE_ACCESS private
+  reserve "$EXCLUSIVE_ACCESS" private
   refute block_get "$DEVICE" 1
   expect_status 'every_path(live and .reconnects == 0)'
-  release $EXCLUSIVE_ACCESS
+  outsider_releases "$EXCLUSIVE_ACCESS"
   block_put "$DEVICE" 1 ours
   expect_equal "$(block_get /dev/remote 1)" ours
   kernel_disconnect
@@ -58,16 +98,16 @@ expect_standstill() {
   expect_equal "$(block_get /dev/remote 1)" "$1"
 }
 
-TIME_LIMIT["mirror_copies_nothing_until_the_operator_chooses"]=180
-case_mirror_copies_nothing_until_the_operator_chooses() {
+TIME_LIMIT["turned_off_mirror_copies_nothing_until_the_operator_chooses"]=180
+case_turned_off_mirror_copies_nothing_until_the_operator_chooses() {
   disk_add remote 8
   target_start tcp tcp
-  mirror_start 1 "mirror-timeout = 20s"
-  holder_connect
-  reserve $WRITE_EXCLUSIVE theirs
+  mirror_start 1 "mirror-timeout = 20s" "${UNRESERVED[@]}"
+  outsider_connect
+  reserve "$WRITE_EXCLUSIVE" theirs
   refute block_put "$DEVICE" 1 ours
   expect_conflict_named
-  release $WRITE_EXCLUSIVE
+  outsider_releases "$WRITE_EXCLUSIVE"
   expect_standstill theirs
   daemon_kill
   daemon_start
@@ -84,10 +124,10 @@ case_mirror_copies_nothing_until_the_operator_chooses() {
   port_unlink 1
   await_status '.usable_paths == 0'
   block_put "$DEVICE" 1 ahead
-  reserve $EXCLUSIVE_ACCESS again
+  reserve "$EXCLUSIVE_ACCESS" again
   port_link 1
   await_status .mirror.conflict
-  release $EXCLUSIVE_ACCESS
+  outsider_releases "$EXCLUSIVE_ACCESS"
   expect_standstill again
   ctl mirror accept "$VOLUME" local --force
   await_in_sync
