@@ -280,6 +280,9 @@ void reservation_step(struct label *label)
     struct reservation *reservation = &label->reservation;
     uint64_t connects = remote_connects(label->params.remote);
 
+    /* A conflict can end the ownership between two reports, and none follows. */
+    if (label->state == LABEL_LOST && reservation->state == RESERVATION_OURS)
+        reservation->state = RESERVATION_UNKNOWN;
     if (!reservation->kept || reservation->busy || !label_state_serves(label->state) ||
         label->leaving)
         return;
