@@ -15,7 +15,8 @@ struct host hosts[HOSTS_MAX];
 struct host *latest_owner;
 
 static struct transport *network;
-static bool contested; /* some host has used force */
+static bool contested;     /* some host has used force */
+static unsigned claimants; /* a bit a host */
 static bool was_released;
 static struct label_record newest; /* of the latest owner */
 
@@ -83,13 +84,19 @@ static void serve(struct host *host)
     workload_attach(host->number, host->loops, host->arena, host->volume);
 }
 
+/* A claimant that finds the reservation forgotten takes it, though it may then lose the label. */
+static bool may_be_lost(void)
+{
+    return contested || (tallies[TALLY_RESERVATION_FORGOTTEN] && (claimants & (claimants - 1)));
+}
+
 static void label_changed(struct owner *owner)
 {
     enum label_state state = owner->status.state;
 
     if (state > LABEL_FOREIGN && state < LABEL_LOST && !agent.tampered_label)
         sim_fail("host %u cannot use the label: state %d", owner->host, state);
-    if (state == LABEL_LOST && !contested && !agent.tampered_label)
+    if (state == LABEL_LOST && !may_be_lost() && !agent.tampered_label)
         sim_fail("host %u has lost the volume, which nobody took: %s", owner->host,
                  owner->status.trouble.text);
     if (host_of(owner)->state == DAEMON_STARTING && host_owns(host_of(owner)))
@@ -101,6 +108,7 @@ static void acquire(struct host *host)
     bool fresh = setup.label == FIRST_LABEL_MADE && !host->owner.known_offset && !host->has_device;
 
     contested |= host->forces;
+    claimants |= 1U << host->number;
     owner_acquire(&host->owner,
                   (struct label_goal){.claim = true,
                                       .force = host->forces,
@@ -375,7 +383,7 @@ unsigned hosts_owning(void)
 
 static bool may_fail(unsigned host, int error)
 {
-    return (error == -EBADE && contested) || hosts[host].owner.status.state >= LABEL_FOREIGN;
+    return (error == -EBADE && may_be_lost()) || hosts[host].owner.status.state >= LABEL_FOREIGN;
 }
 
 static bool is_superseded(unsigned host)
@@ -387,6 +395,7 @@ void hosts_init(struct transport *transport)
 {
     network = transport;
     latest_owner = NULL;
+    claimants = 0;
     newest = (struct label_record){0};
     contested = was_released = false;
     each_host (host) {

@@ -128,6 +128,9 @@ static void stall_thread(struct host *host)
     unsigned thread = random_below(setup.workers + 1);
     uint64_t duration = random_duration();
 
+    /* The workers may keep the connections alive meanwhile. */
+    if (!thread && !run.blinds)
+        duration = min_u64(duration, label_lease_for(setup.remote.keep_alive));
     /* Without a label, nothing stops a host that cannot ask for a report. */
     if ((thread && setup.label == FIRST_LABEL_ABSENT) || !may_pause(host, duration))
         return;
