@@ -216,11 +216,22 @@ static void removed(struct label *label)
     procedure_end(label, NULL);
 }
 
-static void erase_head(struct label *label)
+static void erase_then(struct label *label, uint64_t at, uint64_t length, label_step_fn *next)
 {
-    procedure_write(label, label_part(label, 0, LABEL_HEAD_SIZE), NULL,
-                    loop_now(label->loop) + IO_TIMEOUT);
-    procedure_then(label, removed);
+    procedure_write(label, label_part(label, at, length), NULL, loop_now(label->loop) + IO_TIMEOUT);
+    procedure_then(label, next);
+}
+
+/* Last and by itself: a claim that outlived the mark would look like a label without its records.
+ */
+static void erase_mark(struct label *label)
+{
+    erase_then(label, LABEL_CONFIRMATION, LABEL_PAGE, removed);
+}
+
+static void erase_claim(struct label *label)
+{
+    erase_then(label, LABEL_CLAIM, LABEL_PAGE, erase_mark);
 }
 
 static void erase_rest(struct label *label)
@@ -228,9 +239,7 @@ static void erase_rest(struct label *label)
     uint64_t size = label->wanted.place.length;
 
     remote_set_lease(label->params.remote, 0, NEVER);
-    procedure_write(label, label_part(label, LABEL_HEAD_SIZE, size - LABEL_HEAD_SIZE), NULL,
-                    loop_now(label->loop) + IO_TIMEOUT);
-    procedure_then(label, erase_head);
+    erase_then(label, LABEL_HEAD_SIZE, size - LABEL_HEAD_SIZE, erase_claim);
 }
 
 /* From this write on there is no label, however much of the rest gets erased. */

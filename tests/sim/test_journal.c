@@ -275,6 +275,39 @@ static void a_removal_that_lands_after_a_crash_leaves_a_plain_volume(void **stat
     assert_int_equal(agent.owner.known_offset, 0);
 }
 
+static void cut_all_power(struct event *event)
+{
+    (void)event;
+    world_crash_target();
+    target.down = false;
+    daemon_die(DEATH_POWER_LOSS);
+}
+
+/* The seed decides which blocks the cache keeps. */
+static void cut_power_at_each_write(enum first_label label, bool (*command)(void))
+{
+    struct setup made = setup_default();
+
+    made.label = label;
+    for (made.seed = 1; made.seed <= 200; made.seed++) {
+        scenario_start(made);
+        target.trap = (struct trap){
+            .countdown = 1 + random_below(10), .changes_only = true, .event.fire = cut_all_power};
+        assert_true(command());
+        world_run(QUICK);
+        target.trap.countdown = 0;
+        world_finish();
+        world_destroy();
+    }
+    assert_int_not_equal(tallies[TALLY_LABEL_LOSS], 0);
+}
+
+static void a_removal_that_is_cut_short_leaves_no_damaged_label(void **state)
+{
+    (void)state;
+    cut_power_at_each_write(FIRST_LABEL_MADE, operator_remove_label);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +321,7 @@ int main(void)
         scenario(a_dead_path_demotes_no_copy_and_delays_no_write),
         scenario(a_death_at_any_step_of_the_journal_loses_nothing),
         scenario(a_removal_that_lands_after_a_crash_leaves_a_plain_volume),
+        scenario(a_removal_that_is_cut_short_leaves_no_damaged_label),
     };
 
     scenario_select();
