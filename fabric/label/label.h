@@ -130,10 +130,13 @@ static inline uint64_t label_lease_for(uint64_t keep_alive)
     return max_u64(2 * keep_alive, 2 * SEC);
 }
 
-/* By then the owner has stopped writing, has noticed any dead link, and its hold is over. */
+/*
+ * By then the owner has stopped writing, has noticed any dead link, and its hold is over. Nor do
+ * its connections outlive a pause of two keep-alive timeouts, which the target may have lengthened.
+ */
 static inline uint64_t label_takeover_time(uint64_t lease, uint64_t hold)
 {
-    return lease + hold + hold / 2;
+    return max_u64(lease + hold / 2, 2 * hold / HOLD_KEEP_ALIVES + SEC) + hold;
 }
 
 /* Before the remote's first I/O. */

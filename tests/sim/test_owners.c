@@ -591,6 +591,27 @@ static void a_loser_with_the_owners_host_id_leaves_its_reservation_alone(void **
     assert_non_null(target.holder);
 }
 
+/* The pause begins at each moment of the target's keep-alive period in turn. */
+static void a_taker_outwaits_a_pause_that_a_long_keep_alive_survives(void **state)
+{
+    struct setup made = setup_shared();
+
+    (void)state;
+    made.target.keep_alive_step = 10 * SEC;
+    made.remote.keep_alive = SEC;
+    made.remote.quiesce_time = SEC / 2;
+    for (uint64_t phase = 0; phase < 10 * SEC; phase += SEC) {
+        start(made);
+        world_run(phase);
+        leave_ghost(a);
+        host_pause(a, 18 * SEC, true);
+        b->quiet = true;
+        claim(b, true, LABEL_OWNED);
+        expect_sole_owner(b);
+        world_destroy();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -626,6 +647,7 @@ int main(void)
         scenario(a_taker_that_has_deposed_its_rival_goes_on_after_an_error),
         scenario(an_owner_that_cannot_read_its_label_stops_writing),
         scenario(a_loser_with_the_owners_host_id_leaves_its_reservation_alone),
+        scenario(a_taker_outwaits_a_pause_that_a_long_keep_alive_survives),
     };
 
     scenario_select();
