@@ -133,8 +133,13 @@ static void recorded(struct label *label)
 
 static void record_written(struct label *label, const struct label_io *failed)
 {
-    if (failed)
-        procedure_fail(label, failed);
+    if (!failed)
+        return;
+    procedure_fail(label, failed);
+    /* Unlike an owner, a claimant is not told of a takeover, after which this must not land. */
+    if (label->state == LABEL_CLAIMING && record_may_still_land(label))
+        remote_disconnect(label->params.remote,
+                          "disconnected, since a write to the label is not answered");
 }
 
 static void write_record(struct label *label)

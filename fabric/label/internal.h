@@ -349,6 +349,8 @@ void lease_step(struct label *label);
 
 /* record.c */
 bool record_is_being_written(const struct label *label);
+/* An abandoned attempt at the last one. */
+bool record_may_still_land(const struct label *label);
 /* Writes `wanted`, and the journal's map. False if every free slot is fenced. */
 bool record_start(struct label *label, uint64_t deadline,
                   void (*done)(struct label *label, const struct label_io *failed));

@@ -121,11 +121,11 @@ static void roll_called(struct each_worker *call)
  * A target that is merely slow is no reason to abandon writes. But a worker that is stuck may be
  * just about to send one, and must not find its connection kept alive.
  */
-static void watch_workers(struct label *label)
+static void watch_workers(struct label *label, uint64_t lease_end)
 {
     struct lease *lease = &label->lease;
 
-    if (!label_reached(label, lease->end) ||
+    if (!label_reached(label, lease_end) ||
         !label_reached(label, time_after(lease->roll_called, READING_INTERVAL)))
         return;
     if (lease->calling_roll)
@@ -142,9 +142,11 @@ void lease_step(struct label *label)
 {
     struct lease *lease = &label->lease;
 
+    if (label->state == LABEL_CLAIMING && record_is_being_written(label))
+        watch_workers(label, label->commit.ios[0].deadline);
     if (!is_watching(label))
         return;
-    watch_workers(label);
+    watch_workers(label, lease->end);
     if (lease->last_connects == remote_connects(label->params.remote) &&
         !label_reached(label, lease->last_started + READING_INTERVAL))
         return;

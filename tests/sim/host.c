@@ -15,8 +15,9 @@ struct host hosts[HOSTS_MAX];
 struct host *latest_owner;
 
 static struct transport *network;
-static bool contested;     /* some host has used force */
-static unsigned claimants; /* a bit a host */
+static bool contested;          /* some host has used force */
+static unsigned claimants;      /* a bit a host */
+static uint64_t latest_claimed; /* the latest owner's `claimed_at` */
 static bool was_released;
 static struct label_record newest; /* of the latest owner */
 
@@ -28,15 +29,18 @@ static struct host *host_of(struct owner *owner)
 /* Anyone may claim, and a release has slots of its own since it may land late. */
 static void check_change(const struct exchange *exchange, struct extent extent)
 {
-    const struct host *host = &hosts[exchange->connection->host];
+    struct host *host = &hosts[exchange->connection->host];
     uint64_t label = tail_label_offset();
 
+    if (extent.offset == label + LABEL_CONFIRMATION)
+        host->claimed_at = exchange->sent;
     if (extent.offset == label + LABEL_CLAIM)
         each_host (other)
             tallies[TALLY_RIVAL_CLAIM] += other != host && other->owner.status.claim_ends > 0;
     if (extent.offset >= label && extent.offset < label + label_slot(LABEL_RELEASE_PAIR + 1, 0))
         return;
-    if (exchange->sent <= host->deposed_at || (extent.offset < label && host != latest_owner))
+    if (exchange->sent <= max_u64(host->deposed_at, host == latest_owner ? 0 : latest_claimed) ||
+        (extent.offset < label && host != latest_owner))
         sim_fail("two writers: host %u's write to block %" PRIu64 " lands in the time of host %d",
                  host->number, extent.offset / setup.block_size,
                  latest_owner ? (int)latest_owner->number : -1);
@@ -74,6 +78,7 @@ static void settled(struct owner *owner)
     was_released = false;
     latest_owner = host;
     newest = owner->status.record;
+    latest_claimed = host->claimed_at;
 }
 
 static void serve(struct host *host)
@@ -396,6 +401,7 @@ void hosts_init(struct transport *transport)
     network = transport;
     latest_owner = NULL;
     claimants = 0;
+    latest_claimed = 0;
     newest = (struct label_record){0};
     contested = was_released = false;
     each_host (host) {

@@ -17,6 +17,7 @@ struct host {
     bool has_device;
     uint64_t restart_delay; /* after it ends; NEVER to stay down */
     bool forces;            /* at its next start */
+    uint64_t claimed_at;    /* when it sent its last confirmation */
     uint64_t deposed_at;    /* when another host last began to serve in its place */
 
     struct buffer_arena *arena;

@@ -612,6 +612,41 @@ static void a_taker_outwaits_a_pause_that_a_long_keep_alive_survives(void **stat
     }
 }
 
+static bool worker_sticks;
+
+static void take_over_from_b(struct event *event)
+{
+    (void)event;
+    if (worker_sticks)
+        thread_stall(b->loops->workers[0], 40 * SEC);
+    c->quiet = true;
+    host_claim(c, true);
+}
+
+/* Its record stays in the backend, on a connection that lives on. */
+static void a_claimants_record_does_not_land_after_a_takeover(void **state)
+{
+    struct setup made = setup_shared();
+
+    (void)state;
+    made.ports = 1;
+    for (unsigned sticks = 0; sticks < 2; sticks++) {
+        worker_sticks = sticks;
+        start(made);
+        release(a);
+        /* The claim and the confirmation each arrive and are executed first. */
+        target.trap = (struct trap){.countdown = 5,
+                                    .changes_only = true,
+                                    .straggle = 55 * SEC,
+                                    .event.fire = take_over_from_b};
+        host_claim(b, false);
+        rest();
+        expect_sole_owner(c);
+        assert_int_equal(tallies[TALLY_TRAP], sticks + 1);
+        world_destroy();
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -648,6 +683,7 @@ int main(void)
         scenario(an_owner_that_cannot_read_its_label_stops_writing),
         scenario(a_loser_with_the_owners_host_id_leaves_its_reservation_alone),
         scenario(a_taker_outwaits_a_pause_that_a_long_keep_alive_survives),
+        scenario(a_claimants_record_does_not_land_after_a_takeover),
     };
 
     scenario_select();
