@@ -534,6 +534,11 @@ static void judge(struct label *label)
         judge_owner(label);
     } else if (label->binding.known_offset && !was_removed_here(label)) {
         refuse(label, LABEL_MISSING);
+    } else if (label->claim.goal.making == LABEL_MAKE_IF_BLANK && !label->claim.searched_again) {
+        /* What was seen may have been a claim that the target has since lost with its cache. */
+        label->claim.searched_again = true;
+        label->offset = label->binding.known_offset = 0;
+        search_begin(label);
     } else {
         label->offset = label->binding.known_offset = 0;
         claim_unlabelled(label);

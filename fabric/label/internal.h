@@ -235,6 +235,7 @@ struct claim {
     uint64_t read_connects;
     bool waits_in_full;
     bool journal_damaged;
+    bool searched_again;
     bool seemed_damaged;
     uint32_t damaged_head; /* its checksum then */
     enum label_state outcome;

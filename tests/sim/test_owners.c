@@ -647,6 +647,29 @@ static void a_claimants_record_does_not_land_after_a_takeover(void **state)
     }
 }
 
+static void lose_the_claim(struct event *event)
+{
+    static const char blank[LABEL_PAGE];
+
+    (void)event;
+    tail_write(tail_label_offset(), blank, sizeof(blank));
+}
+
+static void a_claim_that_is_lost_with_the_cache_leaves_no_volume_unlabelled(void **state)
+{
+    struct setup made = setup_shared();
+    struct label_record record = {.kind = LABEL_KIND_CLAIM};
+    char page[LABEL_PAGE];
+
+    (void)state;
+    world_create(&made);
+    record.place = label_place_in(target.size);
+    tail_write(record.place.offset, page, label_encode(&record, NULL, page));
+    target.trap = (struct trap){.countdown = 2, .event.fire = lose_the_claim};
+    claim(a, false, LABEL_OWNED);
+    expect_sole_owner(a);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -684,6 +707,7 @@ int main(void)
         scenario(a_loser_with_the_owners_host_id_leaves_its_reservation_alone),
         scenario(a_taker_outwaits_a_pause_that_a_long_keep_alive_survives),
         scenario(a_claimants_record_does_not_land_after_a_takeover),
+        scenario(a_claim_that_is_lost_with_the_cache_leaves_no_volume_unlabelled),
     };
 
     scenario_select();
