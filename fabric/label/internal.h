@@ -212,6 +212,11 @@ struct procedure {
     void *context;
 };
 
+struct erasure {
+    uint64_t offset;
+    label_step_fn *next;
+};
+
 enum right {
     RIGHT_NONE,
     RIGHT_RESUME, /* this session's already */
@@ -285,6 +290,7 @@ struct label {
     unsigned ios_running;
     struct label_queue queue;
     struct procedure procedure;
+    struct erasure erasure;
     struct claim claim;
     struct lease lease;
     struct commit commit;
@@ -334,6 +340,9 @@ void procedure_write(struct label *label, struct extent extent, void *data, uint
 void procedure_fail(struct label *label, const struct label_io *io);
 void procedure_end(struct label *label, const struct cause *cause);
 void procedure_step(struct label *label);
+
+/* erase.c: several steps of the procedure, and then `next`. */
+void label_erase(struct label *label, struct extent place, label_step_fn *next);
 
 /* search.c: sets `offset`, or leaves it 0, and goes on with claim_read() or claim_unlabelled(). */
 void search_begin(struct label *label);

@@ -216,30 +216,9 @@ static void removed(struct label *label)
     procedure_end(label, NULL);
 }
 
-static void erase_then(struct label *label, uint64_t at, uint64_t length, label_step_fn *next)
+static void erase_all(struct label *label)
 {
-    procedure_write(label, label_part(label, at, length), NULL, loop_now(label->loop) + IO_TIMEOUT);
-    procedure_then(label, next);
-}
-
-/* Last and by itself: a claim that outlived the mark would look like a label without its records.
- */
-static void erase_mark(struct label *label)
-{
-    erase_then(label, LABEL_CONFIRMATION, LABEL_PAGE, removed);
-}
-
-static void erase_claim(struct label *label)
-{
-    erase_then(label, LABEL_CLAIM, LABEL_PAGE, erase_mark);
-}
-
-static void erase_rest(struct label *label)
-{
-    uint64_t size = label->wanted.place.length;
-
-    remote_set_lease(label->params.remote, 0, NEVER);
-    erase_then(label, LABEL_HEAD_SIZE, size - LABEL_HEAD_SIZE, erase_claim);
+    label_erase(label, label->wanted.place, removed);
 }
 
 /* From this write on there is no label, however much of the rest gets erased. */
@@ -252,7 +231,7 @@ static void mark_removed(struct label *label)
         label,
         label_part(label, LABEL_CONFIRMATION, label_encode(&label->wanted, NULL, label->image)),
         label->image, loop_now(label->loop) + IO_TIMEOUT);
-    procedure_then(label, erase_rest);
+    procedure_then(label, erase_all);
 }
 
 /* Once the mark may have landed, there is no way back. */

@@ -54,9 +54,7 @@ static void begin_making(struct label *label)
 
 static void erase(struct label *label)
 {
-    procedure_write(label, (struct extent){label->planned.offset, LABEL_JOURNAL}, NULL,
-                    loop_now(label->loop) + IO_TIMEOUT);
-    procedure_then(label, begin_making);
+    label_erase(label, (struct extent){label->planned.offset, LABEL_JOURNAL}, begin_making);
 }
 
 static void make(struct label *label, bool blank)

@@ -308,6 +308,26 @@ static void a_removal_that_is_cut_short_leaves_no_damaged_label(void **state)
     cut_power_at_each_write(FIRST_LABEL_MADE, operator_remove_label);
 }
 
+static bool add_over_a_removed_label(void)
+{
+    struct label_record record = {.kind = LABEL_KIND_REMOVED,
+                                  .place = label_place_in(target.size),
+                                  .epoch = 1,
+                                  .data_size = setup.size};
+    char page[LABEL_PAGE];
+
+    tail_write(record.place.offset + LABEL_CONFIRMATION, page, label_encode(&record, NULL, page));
+    record.kind = LABEL_KIND_CLAIM;
+    tail_write(record.place.offset + LABEL_CLAIM, page, label_encode(&record, NULL, page));
+    return operator_add_label();
+}
+
+static void an_addition_that_is_cut_short_leaves_no_damaged_label(void **state)
+{
+    (void)state;
+    cut_power_at_each_write(FIRST_LABEL_ABSENT, add_over_a_removed_label);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -322,6 +342,7 @@ int main(void)
         scenario(a_death_at_any_step_of_the_journal_loses_nothing),
         scenario(a_removal_that_lands_after_a_crash_leaves_a_plain_volume),
         scenario(a_removal_that_is_cut_short_leaves_no_damaged_label),
+        scenario(an_addition_that_is_cut_short_leaves_no_damaged_label),
     };
 
     scenario_select();
