@@ -342,11 +342,24 @@ static bool none_is_stopping(void)
     return true;
 }
 
+/* A claim that was left by a host that has died since deposes the owner at its next reading. */
+static bool owner_is_sure(void)
+{
+    const struct label_contents *label = tail_label(false);
+
+    return is_taken() && label->head.claim.epoch <= label->record.epoch &&
+           label->head.confirmation.epoch <= label->record.epoch &&
+           (!target.holder || host_has_reservation(latest_owner));
+}
+
 /* A copy of the owner's whole machine boots beside it. */
 static void boot_twin(struct host *twin)
 {
     const struct host *owner = latest_owner;
 
+    world_run(target_hold()); /* a dead taker's claim may yet land */
+    if (!owner_is_sure())
+        return;
     twin->restart_delay = NEVER;
     host_die(twin, DEATH_POWER_LOSS);
     twin->has_device = false;
@@ -377,16 +390,6 @@ static void drop_devices_of_the_dead(void)
             workload_abandon(host->number);
         }
     }
-}
-
-/* A claim that was left by a host that has died since deposes the owner at its next reading. */
-static bool owner_is_sure(void)
-{
-    const struct label_contents *label = tail_label(false);
-
-    return is_taken() && label->head.claim.epoch <= label->record.epoch &&
-           label->head.confirmation.epoch <= label->record.epoch &&
-           (!target.holder || host_has_reservation(latest_owner));
 }
 
 static void finish(void)
@@ -475,7 +478,7 @@ uint64_t ownership_run(uint64_t seed)
     for (unsigned steps = 1 + random_below(4); steps > 0; steps--)
         take_step();
     finish();
-    if (setup.label == FIRST_LABEL_MADE && one_in(16) && owner_is_sure())
+    if (setup.label == FIRST_LABEL_MADE && one_in(16))
         boot_twin(other_than(latest_owner));
     if (one_in(4)) {
         each_host (host)
