@@ -100,6 +100,10 @@ static bool has_mirror(const struct service *service)
     struct mirror_status status;
     struct offer offer;
 
+    /* A released volume's state is read only once it is claimed, and its mirror has nothing newer.
+     */
+    if (service->state == SERVICE_CLAIMING && service->binding.label.released)
+        return service->config.mirror != NULL;
     manager_offer(service->manager, &offer);
     return mirror_status(service->volume, &status) || offer.state == OFFER_REFUSED ||
            offer.state == OFFER_PENDING;
