@@ -246,11 +246,10 @@ static void inherit(struct label *label)
     wanted->data_size = last->data_size;
 }
 
-/* But a taker that has the reservation has shut its rival out, and nobody would be left. */
-static void give_way(struct label *label)
+/* A taker that has the reservation must not give way: its rival is shut out. */
+static bool shuts_others_out(const struct label *label)
 {
-    label->claim.goal.force &=
-        label->reservation.state == RESERVATION_OURS && !label->reservation.shared;
+    return label->reservation.state == RESERVATION_OURS && !label->reservation.shared;
 }
 
 static void read_back(struct label *label);
@@ -268,9 +267,8 @@ static void check(struct label *label)
         label->twin =
             claim->right == RIGHT_RECLAIM && head->claim.nonce == label->contents.record.nonce;
         claim->yield_until = loop_now(label->loop) + 2 * takeover_time(label);
-        /* Of two takers, the later one goes on. */
-        if (head->claim.kind == LABEL_KIND_TAKEOVER && head->claim.epoch == label->wanted.epoch)
-            give_way(label);
+        /* Of two takers, the later one goes on, unless it turns out to be gone. */
+        claim->defers = head->claim.kind == LABEL_KIND_TAKEOVER && !shuts_others_out(label);
         begin(label);
     } else if (head->confirmation.nonce != claim->confirmation) {
         try_again(label);
@@ -427,7 +425,8 @@ static bool must_yield(struct label *label)
     const struct label_record *rival = &label->contents.head.claim;
 
     return rival->kind && rival->epoch == next_epoch(label) &&
-           rival->nonce != label->wanted.nonce && label->claim.right != RIGHT_FORCE &&
+           rival->nonce != label->wanted.nonce &&
+           (label->claim.right != RIGHT_FORCE || label->claim.defers) &&
            loop_now(label->loop) < label->claim.yield_until;
 }
 
@@ -485,7 +484,7 @@ static void judge_owner(struct label *label)
 
     /* The operator's word was for the owner of the time, and not for a taker who has won since. */
     if (claim->judged && next_epoch(label) != claim->judged_epoch)
-        give_way(label);
+        claim->goal.force &= shuts_others_out(label);
     claim->judged_epoch = next_epoch(label);
     claim->judged = true;
     claim->right = right_of(label);

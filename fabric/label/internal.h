@@ -238,6 +238,7 @@ struct claim {
     uint64_t yield_until;
     uint64_t read_at;
     uint64_t read_connects;
+    bool defers; /* it yields although it is a taker */
     bool waits_in_full;
     bool journal_damaged;
     bool searched_again;

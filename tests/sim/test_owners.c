@@ -670,6 +670,20 @@ static void a_claim_that_is_lost_with_the_cache_leaves_no_volume_unlabelled(void
     expect_sole_owner(a);
 }
 
+static void a_taker_goes_on_if_a_later_one_dies(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    b->quiet = c->quiet = true;
+    host_claim(b, true);
+    world_run(SEC);
+    host_claim(c, true);
+    world_run(SEC);
+    host_die(c, DEATH_POWER_LOSS);
+    rest();
+    expect_sole_owner(b);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -708,6 +722,7 @@ int main(void)
         scenario(a_taker_outwaits_a_pause_that_a_long_keep_alive_survives),
         scenario(a_claimants_record_does_not_land_after_a_takeover),
         scenario(a_claim_that_is_lost_with_the_cache_leaves_no_volume_unlabelled),
+        scenario(a_taker_goes_on_if_a_later_one_dies),
     };
 
     scenario_select();
