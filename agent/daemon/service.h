@@ -118,6 +118,7 @@ struct service {
     struct label_goal goal; /* the last that the label was given */
     bool claim_due;         /* it has been asked for since */
     bool needs_namespace;   /* for a command, although it is detached */
+    uint64_t needed_until;
     enum label_state told_state;
     uint64_t look_at;
     enum label_task label_task;

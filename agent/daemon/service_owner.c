@@ -10,6 +10,7 @@
 
 /* How often a volume that is not this host's looks whose it is, for status. */
 #define LOOK_INTERVAL (10 * SEC)
+#define NEXT_COMMAND_WAIT (5 * SEC)
 #define SAVE_RETRY (5 * SEC)
 /* Within the daemon's own limit for a stop. */
 #define FAREWELL_AT_EXIT (15 * SEC)
@@ -202,6 +203,20 @@ static void react(struct service *service, const struct label_status *status)
         service_set_detachment(service, DETACHED_UNTIL_SETTLED);
 }
 
+/* A detached volume that was claimed for a command is not to keep other hosts out for good. */
+static bool is_done_with_namespace(struct service *service, const struct label_status *status)
+{
+    struct loop *loop = service_loop(service);
+
+    if (!service->needs_namespace || service->detachment == NOT_DETACHED ||
+        (status->state != LABEL_OWNED && status->reservation != RESERVATION_OURS))
+        return false;
+    if (status->busy || manager_is_busy(service->manager))
+        service->needed_until = loop_now(loop) + NEXT_COMMAND_WAIT;
+    loop_timer_by(loop, &service->timer, service->needed_until);
+    return loop_now(loop) >= service->needed_until;
+}
+
 bool service_tend_owner(struct service *service)
 {
     struct loop *loop = service_loop(service);
@@ -213,6 +228,10 @@ bool service_tend_owner(struct service *service)
     save_if_due(service);
     if (must_start_again(service, state)) {
         service_stop(service, DEVICE_LEAVE, NULL, NULL);
+        return false;
+    }
+    if (is_done_with_namespace(service, &status)) {
+        service_detach(service, DEVICE_REMOVE, NULL, NULL);
         return false;
     }
     /* The mirror has begun to serve, so the claim under way may no longer follow another owner. */
@@ -242,6 +261,7 @@ void service_look_at_owner(struct service *service)
 void service_need_namespace(struct service *service)
 {
     service->needs_namespace = true;
+    service->needed_until = loop_now(service_loop(service)) + NEXT_COMMAND_WAIT;
     service->claim_due = service->state >= SERVICE_CLAIMING && !service->goal.claim;
     service_poke(service);
 }

@@ -111,6 +111,15 @@ void manager_look_again(struct mirror_manager *manager)
         loop_timer_by(manager->control, &manager->look_timer, loop_now(manager->control));
 }
 
+bool manager_is_busy(const struct mirror_manager *manager)
+{
+    struct mirror_status status;
+
+    return manager->activity != ACTIVITY_NONE || manager->waiting.call ||
+           (mirror_status(manager->volume, &status) &&
+            (status.copying || status.comparing || status.verify.running));
+}
+
 static struct call *take_waiting(struct mirror_manager *manager)
 {
     struct call *call = manager->waiting.call;

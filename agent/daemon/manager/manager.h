@@ -83,6 +83,8 @@ int manager_check_remote(const struct mirror_manager *manager, struct cause *cau
  * brings the label's note of the mirror up to date, so call it before label_stop().
  */
 int manager_check_release(struct mirror_manager *manager, struct cause *cause);
+/* Whether a command, or the copying or comparing that follows from one, is under way. */
+bool manager_is_busy(const struct mirror_manager *manager);
 /* A block device has appeared: look for a missing disk now rather than at the next timer. */
 void manager_look_again(struct mirror_manager *manager);
 

@@ -138,4 +138,9 @@ case_is_not_made_where_something_could_be_lost() {
   daemon_stop
   daemon_start
   VOLUME=manual await_status '.state == "detached" and .label.state == "released"'
+
+  # A command may claim it, but only for itself.
+  refute ctl mirror verify manual
+  VOLUME=manual expect_status '.state == "detached" and .label.state == "owned"'
+  VOLUME=manual await_status '.state == "detached" and .label.state == "released"'
 }
