@@ -14,10 +14,11 @@ static void half_done(struct label_io *io)
 {
     struct label *label = io->label;
     struct commit *commit = &label->commit;
-    const struct label_io *worse = &commit->ios[commit->ios[0].error == 0];
+    const struct label_io *worse;
 
     if (record_is_being_written(label))
         return;
+    worse = &commit->ios[commit->ios[0].error == 0];
     if (!worse->error) {
         label->contents.record = commit->staged;
         if (commit->pair != LABEL_RELEASE_PAIR)
