@@ -144,7 +144,7 @@ static enum fate decide(struct journal_channel *channel, struct copy_io *io)
         journal_channel_answer(channel, io, journal->gate_error,
                                (struct io_reason){.kind = REASON_NOT_OWNER});
         fate = FATE_TAKEN;
-    } else if (journal->gate == GATE_CLOSED) {
+    } else if (journal->gate == GATE_CLOSED && io->op != IO_FLUSH) {
         fate = FATE_WAIT;
     } else if (io->op == IO_READ) {
         fate = decide_read(channel, io);
