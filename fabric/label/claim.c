@@ -591,7 +591,9 @@ void claim_unlabelled(struct label *label)
 {
     label->contents.record = (struct label_record){0};
     label->contents.head = (struct label_head){0};
-    if (!label->claim.goal.claim)
+    if (!label->claim.goal.claim && label->reservation.state == RESERVATION_THEIRS)
+        refuse(label, LABEL_FOREIGN);
+    else if (!label->claim.goal.claim)
         serve_unlabelled(label);
     else if (lacks_reservation(label))
         reserve_unlabelled(label);
@@ -642,7 +644,7 @@ static void failed(struct label *label)
         label->claim.outcome = LABEL_FOREIGN;
         reservation_seek(label, RESERVATION_LOOK);
         procedure_then(label, give_up);
-    } else if (label->state == LABEL_ABSENT && !label->offset) {
+    } else if (label->state == LABEL_ABSENT && !label->offset && label->procedure.done) {
         procedure_end(label, &cause); /* nothing has been begun that would have to be finished */
     } else {
         try_again(label);
