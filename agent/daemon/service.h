@@ -115,6 +115,7 @@ struct service {
     bool had_path;
 
     struct boot_file owner_file;
+    uint64_t served_size;   /* of a namespace that has served here without a label; else 0 */
     struct label_goal goal; /* the last that the label was given */
     bool claim_due;         /* it has been asked for since */
     bool needs_namespace;   /* for a command, although it is detached */

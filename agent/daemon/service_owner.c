@@ -40,6 +40,8 @@ void service_recall_owner(struct service *service)
     struct owner_file *file = owner_file(service);
     uint8_t *token = service->binding.label.token;
 
+    if (service->bound && !service->binding.label.fresh && !service->binding.label.offset)
+        service->served_size = service->binding.disk.size;
     if (uuid_is_null(file->token))
         uuid_generate_random(file->token);
     if (uuid_is_null(token)) {
@@ -153,6 +155,7 @@ void service_open_label(struct service *service)
         .known_offset = binding->label.offset,
         .search_from = max_u64(binding->label.search_from,
                                service->has_device ? service->device.geometry.size : 0),
+        .served_size = service->served_size,
         .reserve = !service->config.no_reservation,
     };
 

@@ -336,6 +336,8 @@ void procedure_begin(struct label *label, label_step_fn *first, label_step_fn *o
 /* `next` runs once the I/O that this step has started is done, and whatever else it waits for. */
 void procedure_then(struct label *label, label_step_fn *next);
 void procedure_read(struct label *label, struct extent extent, void *data);
+/* The same, but what the target cannot read counts as zeroes. */
+void procedure_try_read(struct label *label, struct extent extent, void *data);
 /* Zeroes, if `data` is NULL. */
 void procedure_write(struct label *label, struct extent extent, void *data, uint64_t deadline);
 void procedure_fail(struct label *label, const struct label_io *io);

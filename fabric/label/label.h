@@ -71,6 +71,7 @@ struct label_binding {
     uint64_t booted;       /* on the loop's clock */
     uint64_t known_offset; /* where this host has seen the label, or 0 */
     uint64_t search_from;  /* without that: there is none before this offset */
+    uint64_t served_size;  /* likewise: a bad sector before this is the volume's, and hides none */
     bool reserve;
 };
 

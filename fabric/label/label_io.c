@@ -66,7 +66,7 @@ static void piece_done(struct copy_io *piece, int error)
     buffer_release(io->buffer);
     io->buffer = NULL;
     queue->buffers_taken--;
-    io->progress += piece->length;
+    io->progress += error ? 0 : piece->length;
     io->reason = piece->reason;
     if (error || io->progress == io->extent.length)
         finish(io, error);

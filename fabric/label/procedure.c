@@ -1,4 +1,6 @@
 /* Runs an acquisition, a removal or a stop: each step names the next, and what that waits for. */
+#include <errno.h>
+
 #include "fabric/label/internal.h"
 
 static void io_done(struct label_io *io)
@@ -7,8 +9,16 @@ static void io_done(struct label_io *io)
         procedure_fail(io->label, io);
 }
 
-static void start_io(struct label *label, enum io_op op, unsigned flags, struct extent extent,
-                     void *data, uint64_t deadline)
+static void tried(struct label_io *io)
+{
+    if (io->error == -EIO && io->reason.kind == REASON_STATUS)
+        memset((char *)io->data + io->progress, 0, io->extent.length - io->progress);
+    else
+        io_done(io);
+}
+
+static struct label_io *start_io(struct label *label, enum io_op op, unsigned flags,
+                                 struct extent extent, void *data, uint64_t deadline)
 {
     struct label_io *io = label->procedure.ios;
 
@@ -22,12 +32,20 @@ static void start_io(struct label *label, enum io_op op, unsigned flags, struct 
                             .deadline = deadline,
                             .done = io_done};
     label_io_start(label, io);
+    return io;
 }
 
 void procedure_read(struct label *label, struct extent extent, void *data)
 {
     start_io(label, IO_READ, IO_UNFENCED | IO_UNLEASED, extent, data,
              loop_now(label->loop) + IO_TIMEOUT);
+}
+
+void procedure_try_read(struct label *label, struct extent extent, void *data)
+{
+    start_io(label, IO_READ, IO_UNFENCED | IO_UNLEASED, extent, data,
+             loop_now(label->loop) + IO_TIMEOUT)
+        ->done = tried;
 }
 
 void procedure_write(struct label *label, struct extent extent, void *data, uint64_t deadline)

@@ -192,7 +192,10 @@ static void probe(struct label *label)
         return;
     }
     for (unsigned i = 0; i < claim->probe_count; i++) {
-        procedure_read(label, claim->probes[i], bytes);
+        if (claim->probes[i].offset < label->binding.served_size)
+            procedure_try_read(label, claim->probes[i], bytes);
+        else
+            procedure_read(label, claim->probes[i], bytes);
         bytes += claim->probes[i].length;
     }
     procedure_then(label, probed);
