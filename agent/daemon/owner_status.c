@@ -29,7 +29,17 @@ static bool has_rival(const struct label_status *status)
     return !uuid_is_null(status->rival.token);
 }
 
-static struct phrase who_has_it(const struct label_status *status)
+static struct phrase holder_phrase(const struct service *service, const struct label_status *status)
+{
+    if (uuid_is_null(status->holder))
+        return phrase("another host");
+    if (uuid_compare(status->holder, service->site->host.hostid) == 0)
+        return phrase("another initiator with this host's ID (%.36s)",
+                      uuid_phrase(status->holder).text);
+    return phrase("the host with ID %.36s", uuid_phrase(status->holder).text);
+}
+
+static struct phrase who_has_it(const struct service *service, const struct label_status *status)
 {
     const struct label_record *record = &status->record;
     struct phrase owner = host_phrase(&record->owner);
@@ -40,9 +50,7 @@ static struct phrase who_has_it(const struct label_status *status)
     if (has_rival(status))
         return phrase("%.200s is taking it over", host_phrase(&status->rival).text);
     if (record->kind != LABEL_KIND_OWNED || (status->ours && !status->clone))
-        return phrase("%s%.36s has reserved the namespace",
-                      uuid_is_null(status->holder) ? "another host" : "the host with ID ",
-                      uuid_phrase(status->holder).text);
+        return phrase("%.200s has reserved the namespace", holder_phrase(service, status).text);
     if (status->clone)
         return phrase("the namespace is a clone of volume %.36s, made while %.200s owned that",
                       uuid_phrase(record->id).text, owner.text);
@@ -84,7 +92,7 @@ struct phrase owner_explain(const struct service *service, const struct label_st
         return phrase(
             "%.500s. Detach it there and run 'nvpathctl attach %s' here, or see 'nvpathctl "
             "takeover %s'.",
-            who_has_it(status).text, name, name);
+            who_has_it(service, status).text, name, name);
     case LABEL_LOST:
         return phrase("this host no longer owns the volume: %.200s%s%.200s. Its I/O fails; stop "
                       "what uses it, and run 'nvpathctl detach %s --force'.",
@@ -151,7 +159,8 @@ struct phrase owner_warn_of_takeover(const struct service *service,
 {
     return phrase("%s: %.400s. %.380s Nothing was changed. If it cannot be detached there, add "
                   "--force.",
-                  service->config.name, who_has_it(status).text, what_could_be_lost(status).text);
+                  service->config.name, who_has_it(service, status).text,
+                  what_could_be_lost(status).text);
 }
 
 static const char *state_name(const struct label_status *status)
@@ -173,6 +182,7 @@ static json_object *describe_label(const struct service *service, const struct l
     const struct label_record *record = &status->record;
     bool lost = status->state == LABEL_LOST;
     const struct label_host *owner = lost ? &status->rival : &record->owner;
+    const uint8_t *hostid = lost && !has_rival(status) ? status->holder : owner->hostid;
     bool owned = record->kind == LABEL_KIND_OWNED;
     bool fine = status->state == LABEL_OWNED || status->state == LABEL_READ_ONLY ||
                 status->state == LABEL_UNCLAIMED;
@@ -184,7 +194,7 @@ static json_object *describe_label(const struct service *service, const struct l
     object = json_object_new_object();
     field_add_text(object, "state", state_name(status));
     field_add_text(object, "owner", owned ? owner->name : NULL);
-    field_add_text(object, "owner_hostid", owned ? uuid_phrase(owner->hostid).text : NULL);
+    field_add_text(object, "owner_hostid", owned ? uuid_phrase(hostid).text : NULL);
     field_add_number(object, "epoch", record->epoch);
     field_add_text(object, "id", uuid_phrase(record->id).text);
     field_add_number(object, "offset", offset);

@@ -193,8 +193,8 @@ static void reported(struct label_io *io)
     bool was_ours = reservation->state == RESERVATION_OURS;
     struct reservation_report found;
 
-    if (io->error || label->state == LABEL_LOST) {
-        end(label, io->error ? io : NULL);
+    if (io->error) {
+        end(label, io);
         return;
     }
     reservation_parse(reservation->bytes, REPORT_SIZE, label->binding.host.hostid, &found);
@@ -208,6 +208,12 @@ static void reported(struct label_io *io)
         reservation->state == RESERVATION_OURS && found.own_key == pending_key(label);
     reservation->shared = !is_our_key(label, found.own_key);
     memcpy(reservation->holder, found.holder, sizeof(reservation->holder));
+    if (label->state == LABEL_LOST) {
+        if (reservation->state == RESERVATION_OURS)
+            reservation->state = RESERVATION_UNKNOWN;
+        end(label, NULL);
+        return;
+    }
     if (was_taken_away(label, &found)) {
         label_lose(label, "another host has taken its reservation");
         end(label, NULL);
@@ -280,9 +286,16 @@ void reservation_step(struct label *label)
     struct reservation *reservation = &label->reservation;
     uint64_t connects = remote_connects(label->params.remote);
 
-    /* A conflict can end the ownership between two reports, and none follows. */
-    if (label->state == LABEL_LOST && reservation->state == RESERVATION_OURS)
+    /* The holder may be gone again by the next report. */
+    if (remote_take_conflict(label->params.remote) && reservation->kept &&
+        reservation->state == RESERVATION_OURS && label_state_serves(label->state))
+        label_lose(label, "another host has taken its reservation");
+    /* So that status can say who has it now. */
+    if (label->state == LABEL_LOST && reservation->state == RESERVATION_OURS &&
+        !reservation->busy) {
         reservation->state = RESERVATION_UNKNOWN;
+        start(label, RESERVATION_LOOK, false);
+    }
     if (!reservation->kept || reservation->busy || !label_state_serves(label->state) ||
         label->leaving)
         return;

@@ -254,6 +254,7 @@ struct remote {
     struct remote_layer *layer;
     atomic_bool intercepted;
     atomic_bool revoked;
+    atomic_bool met_reservation;
     _Atomic uint64_t lease_end;
     _Atomic uint64_t unleased_paths; /* their slots */
 

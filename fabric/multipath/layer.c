@@ -86,6 +86,11 @@ void remote_shorten_hold(struct remote *remote, uint64_t end)
     remote_note_hold(remote, remote->hold);
 }
 
+bool remote_take_conflict(struct remote *remote)
+{
+    return atomic_exchange(&remote->met_reservation, false);
+}
+
 bool remote_is_reservable(const struct remote *remote)
 {
     list_each (const struct path, path, &remote->paths)

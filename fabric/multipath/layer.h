@@ -47,5 +47,7 @@ uint64_t remote_hold(const struct remote *remote);
 void remote_shorten_hold(struct remote *remote, uint64_t end);
 /* Whether any path is up, so that the namespace's size and abilities are current. */
 bool remote_is_connected(const struct remote *remote);
+/* Whether a reservation has turned block I/O away since the last call. */
+bool remote_take_conflict(struct remote *remote);
 /* Whether the namespace takes reservations, as far as the connected paths say. */
 bool remote_is_reservable(const struct remote *remote);

@@ -443,6 +443,10 @@ static void fail(struct attempt *attempt, struct route *route, uint64_t now)
 
     /* It binds the host on every path, whether or not the target says "do not retry". */
     if (command_met_reservation(command)) {
+        if (operation->op != IO_COMMAND) {
+            route->path->remote->met_reservation = true;
+            remote_request_review(route->path->remote);
+        }
         finish_at(operation, command_error(command), reason, now);
         return;
     }
