@@ -277,7 +277,8 @@ struct label {
     uint64_t keep_alive;
     enum label_state state;
     bool twin;
-    bool leaving; /* it is being released or removed, so nothing else writes or reads it */
+    bool removing; /* the mark of that may have landed */
+    bool leaving;  /* it is being released or removed, so nothing else writes or reads it */
     struct cause trouble;
     struct extent planned;
 

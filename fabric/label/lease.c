@@ -78,6 +78,8 @@ static void read_done(struct label_io *io)
     }
     label->lease.last_judged = reading->started;
     label_parse_head(reading->bytes, &source, head);
+    if (label->removing && head->confirmation.nonce == label->wanted.nonce)
+        head->confirmation.kind = LABEL_KIND_CLAIM; /* its own mark */
     switch (lease_judge(head, &label->wanted)) {
     case HEAD_CLEAR:
         label->trouble.error = 0;

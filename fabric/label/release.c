@@ -147,9 +147,9 @@ static void begin_stop(struct label *label)
     label->stop.had_path = loop_now(label->loop);
     if (label->stop.farewell == LABEL_RELEASE && must_keep_reservation(label))
         abandon(label, "its takeover was not finished");
-    else if (has_farewell(label) && label->state != LABEL_LOST && !label->leaving)
+    else if (has_farewell(label) && label->state != LABEL_LOST && !label->removing)
         procedure_begin(label, drain, stop_failed, NULL, NULL);
-    else if (label->leaving)
+    else if (label->removing)
         abandon(label, "its label was being removed");
     else
         close_label(label);
@@ -208,7 +208,7 @@ static void removed(struct label *label)
     label->offset = label->binding.known_offset = 0;
     label->contents.record = (struct label_record){0};
     label->contents.head = (struct label_head){0};
-    label->leaving = false;
+    label->leaving = label->removing = false;
     label->trouble.error = 0;
     (void)journal_adopt(label, (struct extent){0}, NULL);
     reservation_keep(label, true);
@@ -221,17 +221,26 @@ static void erase_all(struct label *label)
     label_erase(label, label->wanted.place, removed);
 }
 
-/* From this write on there is no label, however much of the rest gets erased. */
-static void mark_removed(struct label *label)
+static void marked(struct label *label)
 {
     label->leaving = true;
-    label->wanted.kind = LABEL_KIND_REMOVED;
     remote_set_lease(label->params.remote, 0, NEVER);
-    procedure_write(
-        label,
-        label_part(label, LABEL_CONFIRMATION, label_encode(&label->wanted, NULL, label->image)),
-        label->image, loop_now(label->loop) + IO_TIMEOUT);
     procedure_then(label, erase_all);
+}
+
+/* From this write on there is no label. An owner sends it on its lease, like any other. */
+static void mark_removed(struct label *label)
+{
+    struct label_record mark = label->wanted;
+
+    mark.kind = LABEL_KIND_REMOVED;
+    label->removing = true;
+    if (label->state != LABEL_OWNED)
+        remote_set_lease(label->params.remote, 0, NEVER);
+    procedure_write(label,
+                    label_part(label, LABEL_CONFIRMATION, label_encode(&mark, NULL, label->image)),
+                    label->image, loop_now(label->loop) + IO_TIMEOUT);
+    procedure_then(label, marked);
 }
 
 /* Once the mark may have landed, there is no way back. */
