@@ -52,18 +52,32 @@ bool stand_in_retries(struct transfer *transfer, unsigned mode, uint64_t now)
 
 bool stand_in_is_flushed(struct transfer *transfer, unsigned mode)
 {
-    if (!(mode & MODE_STANDING_IN))
+    if (!transfer->mirror)
         return false;
     transfer->flushes = 1 + VOLUME_COUNT(transfer->channel->volume, cached_changes);
-    return transfer->flushes == transfer->mirror->local_flushed;
+    return (mode & MODE_STANDING_IN) && transfer->flushes == transfer->mirror->local_flushed;
+}
+
+/* A disk may flush for a FUA change, and the retry would hide what that has lost. */
+static bool may_have_lost_cache(const struct transfer *transfer)
+{
+    const struct volume *volume = transfer->channel->volume;
+    const struct leg *leg = &transfer->legs[SIDE_LOCAL];
+
+    return transfer->mirror && (volume->mode & MODE_STANDING_IN) && (leg->io.flags & IO_FUA) &&
+           leg->error != -ECANCELED && leg->error != -ESHUTDOWN &&
+           1 + VOLUME_COUNT(volume, cached_changes) != transfer->mirror->local_flushed;
 }
 
 void stand_in_note_leg(struct transfer *transfer)
 {
     const struct leg *leg = &transfer->legs[SIDE_LOCAL];
 
-    if (leg->error)
+    if (leg->error) {
+        if (may_have_lost_cache(transfer))
+            cache_loss_note_failed_flush(transfer, SIDE_LOCAL);
         return;
+    }
     if (io_changes_data(leg->io.op) && !(leg->io.flags & IO_FUA))
         counter_add(&transfer->channel->cached_changes, 1);
     else if (leg->io.op == IO_FLUSH && transfer->flushes)

@@ -61,14 +61,15 @@ static void lose_cache(void)
 static void fail(const struct disk_io *pending)
 {
     const struct copy_io *io = pending->io;
+    bool flush = io->op == IO_FLUSH || (local_disk.flushes_for_fua && (io->flags & IO_FUA));
 
     tallies[TALLY_LOCAL_ERROR]++;
     local_disk.last_error = sim_now();
     break_off(pending);
     if (io->op == IO_READ)
         stamp_scribble(pending->data, io->length);
-    local_disk.flush_failed |= io->op == IO_FLUSH;
-    if (io->op == IO_FLUSH && local_disk.forgetful && setup.local_cache) {
+    local_disk.flush_failed |= flush;
+    if (flush && local_disk.forgetful && setup.local_cache) {
         trace("local disk: cache lost");
         lose_cache();
         history_cache_lost();

@@ -94,6 +94,31 @@ static void a_flush_that_may_have_lost_writes_still_fails(void **state)
     world_finish();
 }
 
+static void a_retry_does_not_hide_a_cache_that_its_first_try_lost(void **state)
+{
+    (void)state;
+    scenario_start(setup_mirrored(4 * MIB));
+    scenario_write(0, 4 * KIB);
+    close_ports(true);
+    workload.troubled_until = sim_now() + 5 * SEC;
+    assert_true(workload_issue(IO_WRITE, 0, 8 * KIB, 4 * KIB));
+    world_run(2 * SEC);
+    assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
+    local_disk.forgetful = local_disk.flushes_for_fua = true;
+    local_disk.failing_ops = 1U << IO_WRITE;
+    assert_true(workload_issue(IO_WRITE, 0, 16 * KIB, 4 * KIB));
+    world_run(10 * MSEC);
+    local_disk.failing_ops = 0;
+    world_run(SEC);
+    assert_int_equal(workload.errors, 0);
+    workload.errors_expected = true;
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    world_run(SEC);
+    assert_int_equal(workload.errors, 1);
+    close_ports(false);
+    world_finish();
+}
+
 static void a_volume_that_is_rolled_back_fails_as_its_disk_does(void **state)
 {
     (void)state;
@@ -265,6 +290,7 @@ int main(void)
         scenario(so_is_one_while_the_remote_catches_up),
         scenario(a_lasting_failure_ends_in_errors_at_the_deadline),
         scenario(a_flush_that_may_have_lost_writes_still_fails),
+        scenario(a_retry_does_not_hide_a_cache_that_its_first_try_lost),
         scenario(a_volume_that_is_rolled_back_fails_as_its_disk_does),
         scenario(a_local_copy_that_was_left_cleanly_is_copied_anew),
         scenario(one_that_was_left_by_a_crash_is_kept),
