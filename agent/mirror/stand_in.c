@@ -12,6 +12,8 @@
 #define RETRY_AFTER (50 * MSEC)
 /* Longer than a failover and its fences. An outage that lasts gets the disk's full speed. */
 #define WRITE_THROUGH_FOR MINUTE
+/* A request that is being retried keeps a remote that is back from becoming complete. */
+#define RETRY_BESIDE_REMOTE (30 * SEC)
 
 static bool stands_in(const struct mirror *mirror)
 {
@@ -43,7 +45,8 @@ bool stand_in_retries(struct transfer *transfer, unsigned mode, uint64_t now)
     unsigned ended = transfer->sent & ~transfer->pending;
 
     if (!(mode & MODE_STANDING_IN) || !(ended & SIDE_BIT(SIDE_LOCAL)) || leg->io.op == IO_FLUSH ||
-        leg->error == 0 || leg->error == -ENOSPC)
+        leg->error == 0 || leg->error == -ENOSPC ||
+        ((mode & MODE_FOLLOW) && now >= transfer->request->arrived + RETRY_BESIDE_REMOTE))
         return false;
     if (!transfer->retry_at)
         transfer->retry_at = now + RETRY_AFTER;
