@@ -43,7 +43,6 @@ void init_repeat_step(struct init *init);
 /* init_command.c: `mirror accept` while the engine has no mirror. The call is admitted. */
 void init_recover(struct mirror_manager *manager, struct call *call, enum side side);
 
-bool manager_waits_for_init(const struct mirror_manager *manager);
 
 /* init_label.c: the steps that concern the label, in this order. */
 void init_measure_remote(struct init *init);

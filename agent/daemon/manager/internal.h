@@ -110,6 +110,7 @@ void manager_mark_retired(struct mirror_manager *manager);
 /* From now on a remote smaller than the recorded size gets no I/O. */
 void manager_require_size(struct mirror_manager *manager);
 enum device_use manager_device_use(const struct mirror_manager *manager);
+bool manager_waits_for_init(const struct mirror_manager *manager);
 
 /* Lends the engine what it needs of this host. */
 void manager_host_mirror(struct mirror_manager *manager, const char *directory);

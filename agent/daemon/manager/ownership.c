@@ -157,6 +157,10 @@ void ownership_judge(struct mirror_manager *manager)
     if (manager->owner.failing ||
         (manager->state != MANAGER_UNMIRRORED && !engine_has_mirror(manager)))
         return;
+    /* The newest data may be on the disk that `mirror =` names, and no copy has been chosen. */
+    if (manager_waits_for_init(manager) && label.record.mirror.present &&
+        label.record.mirror.remote_stale)
+        return;
     /* Not sooner, or a record could pass the label's generation without the consequences. */
     volume_pass_generation(manager->volume, label.record.mirror.generation);
     manager->owner.judged = true;
@@ -288,7 +292,10 @@ int manager_check_remote(const struct mirror_manager *manager, struct cause *cau
     if (mirror_status(manager->volume, &mirror))
         return check_mirror(&mirror, cause);
     if (is_owned(manager, &label) && label.record.mirror.present && !manager->owner.judged)
-        return cause_set(cause, -ESTALE, "it has a mirror, whose state has not been read yet");
+        return cause_set(cause, -ESTALE,
+                         "its label names a mirror that this host has not accounted for");
+    if (manager->state == MANAGER_SURVEYING && *manager->site.disk)
+        return cause_set(cause, -ESTALE, "its mirror's state has not been read yet");
     return 0;
 }
 
