@@ -97,7 +97,7 @@ struct phrase incident_explain(const struct incident_cause *cause, bool failed)
         [OBSTACLE_CACHE_CHECK] =
             "a copy may have lost its cache, and is not read until that is known",
         [OBSTACLE_LOST_WRITES] = "writes since the last flush may have been lost with a cache",
-        [OBSTACLE_REMOVAL] = "the device is being removed",
+        [OBSTACLE_REMOVAL] = "the device is being removed, or is no longer this host's to serve",
         [OBSTACLE_DAEMON] = "nvpathd itself did not run; check the host's load and swapping",
     };
     struct phrase said;

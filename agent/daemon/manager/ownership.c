@@ -195,8 +195,14 @@ void manager_label_settled(struct mirror_manager *manager, uint64_t data_size)
 
 void manager_note_disowned(struct mirror_manager *manager)
 {
+    struct label_status label;
+
+    label_status(manager->label, &label);
     manager->owner.disowned = true;
     note_disowned(manager);
+    /* The local copy would go on answering reads, with data that the new owner changes. */
+    if (label.offset && engine_has_mirror(manager) && manager_device_use(manager) != DEVICE_ABSENT)
+        volume_fail_requests(manager->volume);
 }
 
 bool ownership_allows(const struct mirror_manager *manager, struct call *call)
