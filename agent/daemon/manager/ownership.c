@@ -8,6 +8,7 @@
 
 #include "agent/daemon/manager/internal.h"
 #include "agent/runtime/log.h"
+#include "agent/runtime/thread.h"
 
 #define RECORD_POLL (20 * MSEC)
 
@@ -176,6 +177,9 @@ uint64_t ownership_overrule(struct mirror_manager *manager)
     if (is_owned(manager, &label)) {
         generation = max_u64(generation, label.record.mirror.generation);
         manager->owner.judged = true;
+    } else if (label.offset) {
+        /* The label cannot be read now, and this choice is later than whatever it says. */
+        generation = max_u64(generation, wall_clock() / USEC);
     }
     manager->owner.resumed = false;
     manager->owner.left_remote_stale = false;
