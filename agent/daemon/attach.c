@@ -107,10 +107,9 @@ static bool give_up(struct attach *attach, struct service *service,
 
     if (status->busy && service->goal.force && !service->label_task)
         service_acquire(service, false);
-    if (!force || service->state != SERVICE_CLAIMING || !service->config.mirror ||
-        !service->binding.label.released)
+    if (!force || service->state != SERVICE_CLAIMING || !service->binding.label.released)
         return fail_as_status_says(attach, service);
-    /* The mirror serves, until the label can say whether it may go on. */
+    /* Any mirror serves, until the label can say whether it may go on. */
     service->binding.label.released = false;
     service_attach(service);
     attach->step = ATTACH_WAITING;

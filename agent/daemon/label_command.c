@@ -187,8 +187,12 @@ static void remove_label(struct service *service, struct call *call,
         call_succeed(call, NULL,
                      "The label at byte %" PRIu64 " would be erased. Nothing was changed.",
                      status->offset);
-    else if (status->state == LABEL_OWNED && manager_check_remote(service->manager, &stale) < 0)
-        call_fail(call, "The label of %s stays, since %s.", name, stale.text);
+    else if (status->state == LABEL_OWNED && !call_flag(call, "force") &&
+             manager_check_remote(service->manager, &stale) < 0)
+        call_fail(call,
+                  "The label of %s keeps other hosts from stale data: %s. Nothing was changed; add "
+                  "--force to go ahead.",
+                  name, stale.text);
     else
         forget(service, call, status);
 }

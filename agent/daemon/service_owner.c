@@ -315,8 +315,10 @@ static bool may_release(struct service *service, const struct label_status *stat
 
 static void on_release_noted(struct service *service, const struct cause *cause)
 {
+    struct mirror_status mirror;
+
     /* The next start could otherwise serve the mirror beside another owner. */
-    if (cause && service->config.mirror) {
+    if (cause && mirror_status(service->volume, &mirror)) {
         service->farewell = LABEL_DRAIN;
         service->kept = *cause;
     }
