@@ -51,7 +51,7 @@ static void print_starts(const struct remote_settings *remote, uint64_t hold, FI
     print_stall("label: start after a power cut", hold, " (none once the host is up that long)",
                 out);
     print_stall("label: takeover from another host", label_takeover_time(lease, hold),
-                phrase(" (a lease of %s + 1.5 holds)", duration_text(lease).text).text, out);
+                phrase(" (with a lease of %s)", duration_text(lease).text).text, out);
 }
 
 static void print_stalls(const struct volume_config *volume, FILE *out)

@@ -170,7 +170,7 @@ static void the_printout_gives_the_stall(void **state)
     assert_contains(printout().text, "no label: first start, or a power cut    11s\n");
     assert_contains(printout().text, "after a clean release       none\n");
     assert_contains(printout().text, "after a power cut           11s (none once the host is up");
-    assert_contains(printout().text, "another host        19.5s (a lease of 3s + 1.5 holds)\n");
+    assert_contains(printout().text, "another host        19.5s (with a lease of 3s)\n");
     assert_contains(printout().text, "write unanswered  611s, then it fails\n");
     assert_contains(printout().text, " 601.875s, then I/O fails\n");
     load(VOLUME_A "path = tcp traddr=192.0.2.2\nmirror = /a\nno-path-timeout = 5s\n");
@@ -181,7 +181,7 @@ static void the_printout_gives_the_stall(void **state)
     load(VOLUME_A "no-path-timeout = forever\n");
     assert_contains(printout().text, "write unanswered  no limit\n");
     load(VOLUME_A "keep-alive-tmo = 100ms\nlabel = no\n");
-    assert_contains(printout().text, " 9.5s (a lease of 2s + 1.5 holds)\n");
+    assert_contains(printout().text, " 9.5s (with a lease of 2s)\n");
 }
 
 static void each_owner_key_sets_its_own_choice(void **state)
