@@ -35,7 +35,11 @@ void service_recall_owner(struct service *service);
 void service_open_label(struct service *service);
 /* At each step from claiming to ready. Returns false if it has stopped the service. */
 bool service_tend_owner(struct service *service);
-/* Two steps of stopping. */
+/* Brings the binding into line with what has been found. */
+void service_follow_label(struct service *service, const struct label_status *status);
+int service_save_binding(struct service *service, struct cause *cause);
+
+/* service_release.c: two steps of stopping. */
 void service_plan_farewell(struct service *service);
 void service_stop_label(struct service *service);
 

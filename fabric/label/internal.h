@@ -336,6 +336,7 @@ void procedure_begin(struct label *label, label_step_fn *first, label_step_fn *o
                      label_done_fn *done, void *context);
 /* `next` runs once the I/O that this step has started is done, and whatever else it waits for. */
 void procedure_then(struct label *label, label_step_fn *next);
+void procedure_pause(struct label *label, uint64_t time, label_step_fn *next);
 void procedure_read(struct label *label, struct extent extent, void *data);
 /* The same, but what the target cannot read counts as zeroes. */
 void procedure_try_read(struct label *label, struct extent extent, void *data);
@@ -348,12 +349,30 @@ void procedure_step(struct label *label);
 /* erase.c: several steps of the procedure, and then `next`. */
 void label_erase(struct label *label, struct extent place, label_step_fn *next);
 
-/* search.c: sets `offset`, or leaves it 0, and goes on with claim_read() or claim_unlabelled(). */
+/* search.c: sets `offset`, or leaves it 0, and goes on with acquire_read() or acquire_unlabelled().
+ */
 void search_begin(struct label *label);
 
-/* claim.c */
-void claim_read(struct label *label);
-void claim_unlabelled(struct label *label);
+/* acquire.c: steps of the procedure, and its ends. */
+void acquire_begin(struct label *label);
+void acquire_again(struct label *label);
+void acquire_read(struct label *label);
+void acquire_unlabelled(struct label *label);
+void acquire_settle(struct label *label, enum label_state state);
+void acquire_refuse(struct label *label, enum label_state state);
+
+/* claim.c: these go by the contents as last read. */
+uint64_t claim_next_epoch(const struct label *label);
+uint64_t claim_takeover_time(const struct label *label);
+bool claim_follows_reboot(const struct label *label);
+bool claim_shuts_others_out(const struct label *label);
+/* Reads the label's first bytes into the image, as the ground for the next write. */
+void claim_read_then(struct label *label, uint64_t size, label_step_fn *next);
+bool claim_reading_is_fresh(const struct label *label);
+/* Fills in `wanted`, for one of the next two. The second is all that a resumed owner needs. */
+void claim_draft(struct label *label);
+void claim_write(struct label *label);
+void claim_load_journal(struct label *label);
 
 /* lease.c */
 enum head_verdict lease_judge(const struct label_head *head, const struct label_record *owned);

@@ -66,6 +66,12 @@ void procedure_then(struct label *label, label_step_fn *next)
     label_poke(label);
 }
 
+void procedure_pause(struct label *label, uint64_t time, label_step_fn *next)
+{
+    label->procedure.not_before = loop_now(label->loop) + time;
+    procedure_then(label, next);
+}
+
 void procedure_end(struct label *label, const struct cause *cause)
 {
     struct procedure *procedure = &label->procedure;

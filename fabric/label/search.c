@@ -49,7 +49,7 @@ static void begin_making(struct label *label)
 {
     label->offset = label->planned.offset;
     label->claim.making = true;
-    claim_read(label);
+    acquire_read(label);
 }
 
 static void erase(struct label *label)
@@ -75,7 +75,7 @@ static void found_data(struct label *label)
         /* It may be a label that another host has only just begun. */
         label->offset = label->planned.offset;
         label->planned = (struct extent){0};
-        claim_read(label);
+        acquire_read(label);
     } else if (label->claim.goal.erase) {
         make(label, false);
     } else {
@@ -132,7 +132,7 @@ static void found_none(struct label *label)
     else if (label->claim.goal.making == LABEL_MAKE_BEYOND)
         refuse(label, -ENOSPC);
     else
-        claim_unlabelled(label);
+        acquire_unlabelled(label);
 }
 
 /* Where one was made unless the namespace has grown, even its last record is enough. */
@@ -172,7 +172,7 @@ static void probed(struct label *label)
 
         if (label_may_be_at(bytes, at.length, at.offset) && !label_is_removed(bytes, at.offset)) {
             label->offset = at.offset;
-            claim_read(label);
+            acquire_read(label);
             return;
         }
         bytes += at.length;
