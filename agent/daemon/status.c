@@ -129,31 +129,38 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
                        container_of(set->sources.next, struct source, link)->problem.text);
 }
 
+static bool is_pathless(const struct service *service)
+{
+    return service->state != SERVICE_EXPORTING && service_is_running(service) &&
+           !path_set_has_usable(&service->paths, NULL);
+}
+
 static void explain_not_ready(const struct service *service, char reason[REASON_SIZE])
 {
     struct offer offer = {.state = OFFER_READY};
     struct label_status label = {.state = LABEL_ABSENT};
+    bool detached = service->detachment != NOT_DETACHED;
     struct phrase owner;
     const char *text = "starting";
 
     if (service->state == SERVICE_CLAIMING || service->state == SERVICE_WAITING)
         service_label_state(service, &label);
-    if (!label_state_serves(label.state))
-        owner = owner_explain(service, &label);
     if (service->state == SERVICE_WAITING)
         manager_offer(service->manager, &offer);
     if (service->state == SERVICE_STOPPING) {
         text = "stopping";
     } else if (service->problem.error < 0) {
         text = service->problem.text;
-    } else if (label.state >= LABEL_FOREIGN && service->detachment == NOT_DETACHED) {
+    } else if (!detached && !label_state_serves(label.state) &&
+               (label.state >= LABEL_FOREIGN ||
+                (offer.state == OFFER_READY && !is_pathless(service)))) {
+        owner = owner_explain(service, &label);
         text = owner.text;
     } else if (offer.state != OFFER_READY) {
         text = offer.reason;
-    } else if (service->detachment != NOT_DETACHED) {
+    } else if (detached) {
         text = "detached; 'nvpathctl attach' exports it";
-    } else if (service->state != SERVICE_EXPORTING && service_is_running(service) &&
-               !path_set_has_usable(&service->paths, NULL)) {
+    } else if (is_pathless(service)) {
         explain_no_path(service, reason);
         if (service->config.mirror && service->binding.label.released)
             text_append(reason, REASON_SIZE,
@@ -161,8 +168,6 @@ static void explain_not_ready(const struct service *service, char reason[REASON_
                         "mirror. If none has, 'nvpathctl takeover %s --force' serves from that.",
                         service->config.name);
         return;
-    } else if (!label_state_serves(label.state)) {
-        text = owner.text;
     }
     (void)snprintf(reason, REASON_SIZE, "%s", text);
 }
