@@ -24,6 +24,7 @@ void lease_grant(struct label *label, uint64_t read_at, uint64_t connects)
     /* As long as the record says, since that is what a taker goes by. */
     lease->end =
         max_u64(lease->end, read_at + min_u64(label->contents.record.lease, label->wanted.lease));
+    lease->last_judged = max_u64(lease->last_judged, read_at);
     lease->granted_connects = max_u64(lease->granted_connects, connects);
     remote_set_lease(label->params.remote, lease->granted_connects, lease->end);
 }
@@ -69,7 +70,8 @@ static void read_done(struct label_io *io)
     struct label_source source = label_source(label);
     struct label_head *head = &label->contents.head;
 
-    /* One that has been overtaken may show a claim that has been objected to since. */
+    /* One that has been overtaken may show a claim that has been objected to, or an earlier label.
+     */
     if (!is_watching(label) || reading->started < label->lease.last_judged)
         return;
     if (io->error) {
