@@ -61,13 +61,14 @@ bool stand_in_is_flushed(struct transfer *transfer, unsigned mode)
     return (mode & MODE_STANDING_IN) && transfer->flushes == transfer->mirror->local_flushed;
 }
 
-/* A disk may flush for a FUA change, and the retry would hide what that has lost. */
+/* A disk may flush for a FUA change. Neither a retry nor the next flush would show what that lost.
+ */
 static bool may_have_lost_cache(const struct transfer *transfer)
 {
     const struct volume *volume = transfer->channel->volume;
     const struct leg *leg = &transfer->legs[SIDE_LOCAL];
 
-    return transfer->mirror && (volume->mode & MODE_STANDING_IN) && (leg->io.flags & IO_FUA) &&
+    return transfer->mirror && !volume->copies[SIDE_LOCAL]->networked && (leg->io.flags & IO_FUA) &&
            leg->error != -ECANCELED && leg->error != -ESHUTDOWN &&
            1 + VOLUME_COUNT(volume, cached_changes) != transfer->mirror->local_flushed;
 }

@@ -61,7 +61,7 @@ static void lose_cache(void)
 static void fail(const struct disk_io *pending)
 {
     const struct copy_io *io = pending->io;
-    bool flush = io->op == IO_FLUSH || (local_disk.flushes_for_fua && (io->flags & IO_FUA));
+    bool flush = io->op == IO_FLUSH || (io->flags & IO_FUA);
 
     tallies[TALLY_LOCAL_ERROR]++;
     local_disk.last_error = sim_now();

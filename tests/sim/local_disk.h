@@ -13,8 +13,7 @@ struct local_disk {
     unsigned error_odds;  /* one I/O in so many fails; 0 for none */
     unsigned failing_ops; /* a bit an io_op that always fails */
     uint64_t bad_block;   /* unless 0, it cannot be read */
-    bool forgetful;       /* a failed flush loses the cache */
-    bool flushes_for_fua; /* so that a failed FUA change is a failed flush too */
+    bool forgetful;       /* a failed flush or FUA change loses the cache */
     bool hung;            /* see local_disk_hang() */
 
     uint64_t zeroing_until;

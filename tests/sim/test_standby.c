@@ -104,7 +104,7 @@ static void a_retry_does_not_hide_a_cache_that_its_first_try_lost(void **state)
     assert_true(workload_issue(IO_WRITE, 0, 8 * KIB, 4 * KIB));
     world_run(2 * SEC);
     assert_int_equal(world_mirror().complete, SIDE_BIT(SIDE_LOCAL));
-    local_disk.forgetful = local_disk.flushes_for_fua = true;
+    local_disk.forgetful = true;
     local_disk.failing_ops = 1U << IO_WRITE;
     assert_true(workload_issue(IO_WRITE, 0, 16 * KIB, 4 * KIB));
     world_run(10 * MSEC);
