@@ -331,13 +331,17 @@ static enum sector_verdict parse_slots(const char *bytes, const struct label_sou
     return worst;
 }
 
-/* Each claim is for the epoch after a record that its writer has seen. */
+/*
+ * Each claim is for the epoch after a record that its writer has seen. That record may have been
+ * only in the target's cache, but not by the time of a confirmation, which follows the claim's
+ * flush.
+ */
 static bool has_lost_records(const struct label_contents *contents)
 {
     const struct label_head *head = &contents->head;
     uint64_t next = contents->record.kind ? contents->record.epoch + 1 : 0;
 
-    return head->claim.epoch > next || head->confirmation.epoch > next;
+    return head->claim.epoch > next + 1 || head->confirmation.epoch > next;
 }
 
 enum label_verdict label_parse(const void *bytes, const struct label_source *source,

@@ -223,14 +223,17 @@ static void test_a_removed_label_is_none(void **state)
 static void test_a_claim_shows_that_records_are_lost(void **state)
 {
     for (uint64_t at = LABEL_CLAIM; at <= LABEL_CONFIRMATION; at += LABEL_PAGE) {
+        /* A claim can outlive one record that was only in the target's cache. */
+        uint64_t most = at == LABEL_CLAIM ? 5 : 4;
+
         set_up(state);
-        put_head(at, LABEL_KIND_TAKEOVER, 4);
+        put_head(at, LABEL_KIND_TAKEOVER, most);
         expect_record(11, 2);
-        put_head(at, LABEL_KIND_TAKEOVER, 5);
+        put_head(at, LABEL_KIND_TAKEOVER, most + 1);
         expect_verdict(LABEL_IS_DAMAGED);
     }
     memset(bytes, 0, sizeof(bytes));
-    put_head(LABEL_CLAIM, LABEL_KIND_CLAIM, 1);
+    put_head(LABEL_CONFIRMATION, LABEL_KIND_CLAIM, 1);
     expect_verdict(LABEL_IS_DAMAGED);
 }
 
