@@ -112,6 +112,31 @@ case_label_catches_restored_and_lost_state() {
   expect_equal "$(block_get "$DEVICE" 1500)" newest
 }
 
+case_only_a_released_volume_needs_a_path_to_start() {
+  disk_add remote 16
+  target_start tcp
+  mirror_start 1 "$PATIENT"
+  block_put "$DEVICE" 1 first
+  daemon_stop
+  port_unlink 1
+  daemon_start
+  await_status '.serving_reason | test("was released.*takeover")'
+  no_device_left
+  ctl takeover "$VOLUME" --force
+  expect_status '.serving == "local"'
+  block_put "$DEVICE" 1 second
+  port_link 1
+  await_in_sync
+  expect_equal "$(block_get /dev/remote 1)" second
+
+  ctl label "$VOLUME" --remove
+  daemon_stop
+  port_unlink 1
+  daemon_start
+  await_status '.ready and .serving == "local" and .size == 15728640'
+  expect_equal "$(block_get "$DEVICE" 1)" second
+}
+
 # commit_to BLOCK: rewrites it and syncs, until the file "stop" exists. Unlike fio's rounds it never
 # pauses, so a dead path always catches a write, and the next one meets its fence.
 commit_to() {
