@@ -3,6 +3,7 @@
 
 #include <json-c/json.h>
 #include <limits.h>
+#include <string.h>
 
 #include "agent/mirror/metadata.h"
 
@@ -10,6 +11,16 @@
 #define RECORD_FILE "mirror.json"
 #define RECORD_VERSION 1
 #define DEFAULT_METADATA_FILE "mirror.meta"
+
+#define COPY_PREFIX "copy:"
+
+/* Of a `mirror =` or a record's `disk`: the NAME of "copy:NAME", else NULL. */
+static inline const char *mirror_copy_name(const char *mirror)
+{
+    bool is_copy = mirror && strncmp(mirror, COPY_PREFIX, strlen(COPY_PREFIX)) == 0;
+
+    return is_copy ? mirror + strlen(COPY_PREFIX) : NULL;
+}
 
 enum record_state {
     RECORD_UNMIRRORED,

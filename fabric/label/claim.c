@@ -193,7 +193,8 @@ static void inherit(struct label *label)
 
     wanted->sequence = last->sequence;
     wanted->mirror = last->mirror;
-    wanted->mirror.remote_stale |= last->mirror.present && last->kind != LABEL_KIND_RELEASED;
+    wanted->mirror.remote_stale |=
+        last->mirror.present && !last->mirror.role && last->kind != LABEL_KIND_RELEASED;
     memcpy(wanted->mirror_token, last->kind ? last->mirror_token : token, LABEL_ID_SIZE);
     wanted->mirror_superseded = last->kind && (last->mirror_superseded || label_is_clone(label) ||
                                                !label_is_this_host(label, &last->owner));

@@ -15,6 +15,8 @@ enum sector_flag {
     FLAG_MIRROR = 1 << 0,
     FLAG_REMOTE_STALE = 1 << 1,
     FLAG_SUPERSEDED = 1 << 2,
+    FLAG_CLEAN = 1 << 3,
+    FLAG_ROLLED_BACK = 1 << 4,
 };
 
 /* Little-endian. The first four fields keep their places and meaning in every version. */
@@ -40,6 +42,9 @@ struct sector {
     uint64_t generation;
     uint8_t mirror_token[LABEL_ID_SIZE];
     char where[LABEL_WHERE_SIZE];
+    struct namespace_id peer;
+    uint32_t role;
+    uint8_t unused[20];
 };
 static_assert(sizeof(struct sector) == SECTOR, "label sector");
 
@@ -94,7 +99,9 @@ static uint32_t flags_of(const struct label_record *record)
 {
     return (record->mirror.present ? FLAG_MIRROR : 0U) |
            (record->mirror.remote_stale ? FLAG_REMOTE_STALE : 0U) |
-           (record->mirror_superseded ? FLAG_SUPERSEDED : 0U);
+           (record->mirror_superseded ? FLAG_SUPERSEDED : 0U) |
+           (record->mirror.clean ? FLAG_CLEAN : 0U) |
+           (record->mirror.rolled_back ? FLAG_ROLLED_BACK : 0U);
 }
 
 size_t label_encode(const struct label_record *record, const struct journal_map *journal,
@@ -121,6 +128,8 @@ size_t label_encode(const struct label_record *record, const struct journal_map 
         .entry_count = htole32(count),
         .entries_checksum = htole32(label_checksum(entries, used - SECTOR)),
         .generation = htole64(record->mirror.generation),
+        .peer = record->mirror.peer,
+        .role = htole32(record->mirror.role),
     };
 
     memcpy(sector.magic, MAGIC, sizeof(sector.magic));
@@ -159,7 +168,8 @@ static bool is_plausible(const struct label_record *record, const struct label_s
            record->data_size > 0 && record->data_size <= place.offset &&
            record->data_size % source->block_size == 0 && record->epoch < LABEL_COUNT_MOST &&
            record->sequence < LABEL_COUNT_MOST && record->mirror.generation < LABEL_COUNT_MOST &&
-           record->lease <= TIME_PLAUSIBLE && record->hold <= TIME_PLAUSIBLE &&
+           record->mirror.role < LABEL_ROLES && record->lease <= TIME_PLAUSIBLE &&
+           record->hold <= TIME_PLAUSIBLE &&
            memchr(record->owner.name, 0, sizeof(record->owner.name)) &&
            memchr(record->mirror.where, 0, sizeof(record->mirror.where));
 }
@@ -177,7 +187,13 @@ static struct label_record record_of(const struct sector *sector)
         .owner = sector->owner,
         .lease = le64toh(sector->lease),
         .hold = le64toh(sector->hold),
-        .mirror = {flags & FLAG_MIRROR, flags & FLAG_REMOTE_STALE, le64toh(sector->generation), ""},
+        .mirror.present = flags & FLAG_MIRROR,
+        .mirror.remote_stale = flags & FLAG_REMOTE_STALE,
+        .mirror.generation = le64toh(sector->generation),
+        .mirror.role = le32toh(sector->role),
+        .mirror.peer = sector->peer,
+        .mirror.clean = flags & FLAG_CLEAN,
+        .mirror.rolled_back = flags & FLAG_ROLLED_BACK,
         .mirror_superseded = flags & FLAG_SUPERSEDED,
     };
 

@@ -32,7 +32,7 @@
 
 #define LABEL_ID_SIZE 16
 #define LABEL_NAME_SIZE 64
-#define LABEL_WHERE_SIZE 192
+#define LABEL_WHERE_SIZE 128
 
 static inline uint64_t label_slot(unsigned pair, unsigned half)
 {
@@ -62,12 +62,27 @@ struct label_host {
     char name[LABEL_NAME_SIZE];
 };
 
+/* What a namespace is to the other one that holds, or held, the same volume. Stored numbers. */
+enum label_role {
+    LABEL_ROLE_NONE,
+    LABEL_ROLE_ALONE, /* the only complete copy */
+    LABEL_ROLE_BOTH,  /* the other was complete too, and may have served alone since */
+    LABEL_ROLE_STALE,
+    LABEL_ROLE_MOVED_HERE, /* the other is no copy any more */
+    LABEL_ROLES,
+};
+
 /* What one host has said of its mirror. */
 struct label_mirror {
     bool present;
     bool remote_stale;   /* that it is not may be out of date: a mirror serves without the label */
     uint64_t generation; /* of its record of complete copies */
     char where[LABEL_WHERE_SIZE];
+    /* The rest is for a mirror on a second namespace, and zero otherwise. */
+    enum label_role role;
+    struct namespace_id peer;
+    bool clean; /* stopped in order, so complete copies are equal */
+    bool rolled_back;
 };
 
 struct label_record {

@@ -88,6 +88,10 @@ struct commit {
     unsigned pair;           /* that is being written, or was last */
     unsigned good_pair;
     bool wanted; /* for something other than the journal */
+    /* These count the changes that label_note.recorded waits for. */
+    uint64_t notes;
+    uint64_t staged_notes;
+    uint64_t recorded_notes;
     uint64_t retry_at;
     void (*done)(struct label *label, const struct label_io *failed);
 };

@@ -147,21 +147,27 @@ void label_open(struct label *label, const struct label_binding *binding)
     label->binding = *binding;
 }
 
+static bool same_standing(const struct label_mirror *a, const struct label_mirror *b)
+{
+    return a->present == b->present && a->remote_stale == b->remote_stale && a->role == b->role &&
+           a->clean == b->clean && a->rolled_back == b->rolled_back &&
+           memcmp(&a->peer, &b->peer, sizeof(a->peer)) == 0;
+}
+
 void label_set_mirror(struct label *label, const struct label_mirror *mirror)
 {
     struct label_record *wanted = &label->wanted;
     const uint8_t *token = label->binding.host.token;
+    bool stands = same_id(wanted->mirror_token, token) && !wanted->mirror_superseded &&
+                  same_standing(&wanted->mirror, mirror);
 
-    if (label->state != LABEL_OWNED ||
-        (same_id(wanted->mirror_token, token) && !wanted->mirror_superseded &&
-         wanted->mirror.present == mirror->present &&
-         wanted->mirror.remote_stale == mirror->remote_stale &&
-         wanted->mirror.generation == mirror->generation &&
-         strcmp(wanted->mirror.where, mirror->where) == 0))
+    if (label->state != LABEL_OWNED || (stands && wanted->mirror.generation == mirror->generation &&
+                                        strcmp(wanted->mirror.where, mirror->where) == 0))
         return;
     wanted->mirror = *mirror;
     wanted->mirror_superseded = false;
     memcpy(wanted->mirror_token, token, LABEL_ID_SIZE);
+    label->commit.notes += !stands;
     label->commit.wanted = true;
     label_poke(label);
 }
@@ -172,8 +178,27 @@ void label_set_data_size(struct label *label, uint64_t size)
         return;
     assert(size > 0 && size <= label->offset);
     label->wanted.data_size = size;
+    label->commit.notes++;
     label->commit.wanted = true;
     label_poke(label);
+}
+
+static const struct label_record *current_record(const struct label *label)
+{
+    return label->state == LABEL_OWNED ? &label->wanted : &label->contents.record;
+}
+
+struct label_note label_note(const struct label *label)
+{
+    const struct label_record *record = current_record(label);
+
+    return (struct label_note){
+        .state = label->state,
+        .mirror = record->mirror,
+        .data_size = record->data_size,
+        .ours = same_id(record->mirror_token, label->binding.host.token),
+        .recorded = label->commit.recorded_notes == label->commit.notes,
+    };
 }
 
 static struct label_host rival_of(const struct label *label)
@@ -205,8 +230,7 @@ static void describe_journal(struct label *label, struct label_status *status)
 
 void label_status(struct label *label, struct label_status *ret_status)
 {
-    const struct label_record *record =
-        label->state == LABEL_OWNED ? &label->wanted : &label->contents.record;
+    const struct label_record *record = current_record(label);
     const struct label_host *host = &label->binding.host;
     bool waiting = label->state == LABEL_CLAIMING && label->claim.wait;
 

@@ -116,6 +116,15 @@ struct label_status {
     uint64_t journal_waits;
 };
 
+/* The newest record's note of the mirror, or while it is owned the one that is to be written. */
+struct label_note {
+    enum label_state state;
+    struct label_mirror mirror;
+    uint64_t data_size;
+    bool ours;     /* this host wrote it, whoever has claimed the label since */
+    bool recorded; /* it and the size are durable, but for `generation` and `where` */
+};
+
 enum label_farewell {
     LABEL_KEEP,    /* the next process carries on */
     LABEL_DRAIN,   /* the journal is emptied, and this host stays the owner */
@@ -164,6 +173,8 @@ void label_set_mirror(struct label *label, const struct label_mirror *mirror);
 void label_set_data_size(struct label *label, uint64_t size);
 
 void label_status(struct label *label, struct label_status *ret_status);
+/* Cheaper than that. */
+struct label_note label_note(const struct label *label);
 
 /*
  * After the volume's stop, and before the remote's. `done` gets a cause if what was asked could

@@ -21,6 +21,7 @@ static void half_done(struct label_io *io)
     worse = &commit->ios[commit->ios[0].error == 0];
     if (!worse->error) {
         label->contents.record = commit->staged;
+        commit->recorded_notes = commit->staged_notes;
         if (commit->pair != LABEL_RELEASE_PAIR)
             commit->good_pair = commit->pair;
         journal_committed(label, commit->staged_version);
@@ -71,6 +72,7 @@ bool record_start(struct label *label, uint64_t deadline,
     label->wanted.sequence = max_u64(label->wanted.sequence, session->sequence) + 1;
     session->sequence = label->wanted.sequence;
     commit->staged = label->wanted;
+    commit->staged_notes = commit->notes;
     commit->wanted = false;
     commit->done = done;
     size = journal_stage(label, &commit->staged, commit->bytes, &commit->staged_version);
