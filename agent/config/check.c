@@ -23,15 +23,15 @@ static struct origin origin_of(const struct volume_source *source, const char *k
 static int check_target(const struct volume_config *volume, const struct volume_source *source,
                         struct cause *cause)
 {
-    if (!volume->nqn[0])
+    if (!volume->storage.nqn[0])
         return refuse_at(source->section, cause,
                          "volume %s has no nqn; add one (nvpathctl discover lists a target's)",
                          volume->name);
-    if (strcmp(volume->nqn, DISCOVERY_SUBSYSTEM) == 0)
+    if (strcmp(volume->storage.nqn, DISCOVERY_SUBSYSTEM) == 0)
         return refuse_at(origin_of(source, "nqn"), cause,
                          "that NQN is the discovery service, which has no disks; give a "
                          "subsystem's (nvpathctl discover lists them)");
-    if (volume->path_count == 0 && volume->discover_count == 0)
+    if (volume->storage.path_count == 0 && volume->storage.discover_count == 0)
         return refuse_at(source->section, cause,
                          "volume %s has no path; add a line like \"path = transport=rdma "
                          "traddr=192.0.2.6\", or a discover line",
@@ -72,15 +72,15 @@ static int read_secret(const struct volume_source *source, const char *key, cons
 static int read_secrets(struct volume_config *volume, const struct volume_source *source,
                         struct cause *cause)
 {
-    struct credentials *credentials = &volume->remote.credentials;
+    struct credentials *credentials = &volume->storage.remote.credentials;
 
-    if (volume->ctrl_secret_file && !volume->secret_file)
+    if (volume->storage.ctrl_secret_file && !volume->storage.secret_file)
         return refuse_at(origin_of(source, "dhchap-ctrl-secret-file"), cause,
                          "a target proves itself only to a host that does; add dhchap-secret-file");
-    if (read_secret(source, "dhchap-secret-file", volume->secret_file, &credentials->host, cause) <
-        0)
+    if (read_secret(source, "dhchap-secret-file", volume->storage.secret_file, &credentials->host,
+                    cause) < 0)
         return cause->error;
-    return read_secret(source, "dhchap-ctrl-secret-file", volume->ctrl_secret_file,
+    return read_secret(source, "dhchap-ctrl-secret-file", volume->storage.ctrl_secret_file,
                        &credentials->controller, cause);
 }
 
@@ -138,7 +138,8 @@ static int check_namespace(const struct volume_config *volumes, const struct vol
                            size_t last, struct cause *cause)
 {
     for (size_t i = 0; i < last; i++)
-        if (volumes[i].nsid == volumes[last].nsid && strcmp(volumes[i].nqn, volumes[last].nqn) == 0)
+        if (volumes[i].storage.nsid == volumes[last].storage.nsid &&
+            strcmp(volumes[i].storage.nqn, volumes[last].storage.nqn) == 0)
             return refuse_at(origin_of(&sources[last], "nqn"), cause,
                              "volume %s has the nqn and nsid of volume %s (%s:%u), so both would "
                              "write one disk; change nsid, or put all the paths in one volume",
@@ -153,7 +154,7 @@ int volume_finish(struct volume_config *volumes, struct volume_source *sources, 
     size_t last = count - 1;
     struct volume_config *volume = &volumes[last];
 
-    volume->volume.no_path_timeout = volume->remote.no_path_timeout;
+    volume->volume.no_path_timeout = volume->storage.remote.no_path_timeout;
     if (check_target(volume, &sources[last], cause) < 0 ||
         check_rollback(&volume->rollback, &sources[last], cause) < 0 ||
         check_namespace(volumes, sources, last, cause) < 0 ||

@@ -3,6 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void free_storage(struct storage_config *storage)
+{
+    free(storage->paths);
+    free(storage->discover);
+    free(storage->secret_file);
+    free(storage->ctrl_secret_file);
+    free(storage->device);
+}
+
 static void release(struct config *config)
 {
     if (!config || config->holders-- > 0)
@@ -10,13 +19,12 @@ static void release(struct config *config)
     for (size_t i = 0; i < config->volume_count; i++) {
         struct volume_config *volume = &config->volumes[i];
 
-        free(volume->paths);
-        free(volume->discover);
+        free_storage(&volume->storage);
         free(volume->mirror);
         free(volume->metadata);
-        free(volume->secret_file);
-        free(volume->ctrl_secret_file);
     }
+    for (size_t i = 0; i < config->copy_count; i++)
+        free_storage(&config->copies[i]);
     free(config);
 }
 
@@ -24,7 +32,9 @@ void config_free(struct config *config)
 {
     /* At once: whoever still holds it has its own copy of the secrets. */
     for (size_t i = 0; config && i < config->volume_count; i++)
-        explicit_bzero(&config->volumes[i].remote.credentials, sizeof(struct credentials));
+        explicit_bzero(&config->volumes[i].storage.remote.credentials, sizeof(struct credentials));
+    for (size_t i = 0; config && i < config->copy_count; i++)
+        explicit_bzero(&config->copies[i].remote.credentials, sizeof(struct credentials));
     release(config);
 }
 
@@ -36,6 +46,14 @@ const struct volume_config *config_find_volume(const struct config *config, cons
     return NULL;
 }
 
+const struct storage_config *config_find_copy(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->copy_count; i++)
+        if (strcmp(config->copies[i].name, name) == 0)
+            return &config->copies[i];
+    return NULL;
+}
+
 void volume_config_copy(const struct volume_config *volume, struct volume_config *ret_copy)
 {
     volume->whole->holders++;
@@ -43,6 +61,18 @@ void volume_config_copy(const struct volume_config *volume, struct volume_config
 }
 
 void volume_config_done(struct volume_config *copy)
+{
+    release(copy->whole);
+    explicit_bzero(copy, sizeof(*copy));
+}
+
+void storage_config_copy(const struct storage_config *storage, struct storage_config *ret_copy)
+{
+    storage->whole->holders++;
+    *ret_copy = *storage;
+}
+
+void storage_config_done(struct storage_config *copy)
 {
     release(copy->whole);
     explicit_bzero(copy, sizeof(*copy));

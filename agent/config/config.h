@@ -22,6 +22,7 @@
 #define CONFIG_FILE_MAX (4 * MIB)
 #define CONFIG_LINE_MAX 8192
 #define CONFIG_VOLUMES_MAX 256
+#define CONFIG_COPIES_MAX CONFIG_VOLUMES_MAX
 #define CONFIG_DISCOVER_MAX 16 /* a volume; its paths are limited by REMOTE_PATHS_MAX */
 #define VOLUME_NAME_MAX 63
 #define VOLUME_NAME_SIZE (VOLUME_NAME_MAX + 1)
@@ -40,9 +41,10 @@ static inline bool same_connection(const struct endpoint *a, const struct endpoi
            a->data_digest == b->data_digest;
 }
 
-struct volume_config {
+/* Where one copy's data is. */
+struct storage_config {
     struct config *whole;        /* owns what the pointers here lead to */
-    char name[VOLUME_NAME_SIZE]; /* safe as a file name and as a label */
+    char name[VOLUME_NAME_SIZE]; /* of a [copy NAME]; empty for a volume's own */
     char nqn[NQN_SIZE];
     uint32_t nsid;
     struct path_config *paths;
@@ -50,16 +52,23 @@ struct volume_config {
     struct path_config *discover;
     size_t discover_count;
     struct remote_settings remote; /* with the secrets read from their files */
+    bool no_reservation;
+    char *secret_file;
+    char *ctrl_secret_file;
+    char *device; /* an absolute path in place of a namespace, or NULL; only a volume's own */
+};
+
+struct volume_config {
+    struct config *whole;        /* owns what the pointers here lead to */
+    char name[VOLUME_NAME_SIZE]; /* safe as a file name and as a label */
+    struct storage_config storage;
     struct volume_settings volume;
     bool write_back;
     unsigned queue_depth;
     bool no_label; /* none is made; one that exists is honoured all the same */
     bool manual_start;
-    bool no_reservation;
     char *mirror;   /* an absolute path, or NULL */
     char *metadata; /* an absolute path, or NULL for a file in the state directory */
-    char *secret_file;
-    char *ctrl_secret_file;
     struct rollback_settings rollback;
 };
 
@@ -82,6 +91,8 @@ struct config {
     /* All at once: growing the array would leave secrets behind in freed memory. */
     struct volume_config volumes[CONFIG_VOLUMES_MAX];
     size_t volume_count;
+    struct storage_config copies[CONFIG_COPIES_MAX];
+    size_t copy_count;
     unsigned holders; /* besides whoever loaded it */
 };
 
@@ -93,10 +104,14 @@ int config_load(const char *file, struct config **ret_config, struct cause *caus
 /* Wipes the secrets at once, and frees the rest once no copy of a volume is left. Takes NULL. */
 void config_free(struct config *config);
 const struct volume_config *config_find_volume(const struct config *config, const char *name);
+const struct storage_config *config_find_copy(const struct config *config, const char *name);
 
 /* The copy keeps its configuration alive until volume_config_done(). Use one thread for both. */
 void volume_config_copy(const struct volume_config *volume, struct volume_config *ret_copy);
 void volume_config_done(struct volume_config *copy);
+/* The same for a [copy], or for a volume's own storage. */
+void storage_config_copy(const struct storage_config *storage, struct storage_config *ret_copy);
+void storage_config_done(struct storage_config *copy);
 
 /* For --check-config: the effective settings, in a form that loads, and the stalls they imply. */
 void config_print(const struct config *config, FILE *out);

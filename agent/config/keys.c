@@ -28,30 +28,31 @@ const struct config_key config_keys[] = {
     {AGENT("busy-poll", KEY_DURATION, busy_poll), .fallback = "off", RANGE(0, SEC),
      OR_WORD("off", 0)},
 
-    {VOLUME("nqn", KEY_NQN, nqn)},
-    {VOLUME("nsid", KEY_NUMBER, nsid), .fallback = "1", RANGE(1, UINT32_MAX - 1)},
-    {VOLUME("path", KEY_PATH, paths)},
-    {VOLUME("discover", KEY_DISCOVER, discover)},
-    {VOLUME("keep-alive-tmo", KEY_DURATION, remote.keep_alive), .fallback = "2s",
+    {VOLUME("nqn", KEY_NQN, storage.nqn)},
+    {VOLUME("nsid", KEY_NUMBER, storage.nsid), .fallback = "1", RANGE(1, UINT32_MAX - 1)},
+    {VOLUME("path", KEY_PATH, storage.paths)},
+    {VOLUME("discover", KEY_DISCOVER, storage.discover)},
+    {VOLUME("keep-alive-tmo", KEY_DURATION, storage.remote.keep_alive), .fallback = "2s",
      RANGE(100 * MSEC, 10 * MINUTE)},
-    {VOLUME("quiesce-time", KEY_DURATION, remote.quiesce_time), .fallback = "2s", RANGE(0, HOUR)},
-    {VOLUME("no-path-timeout", KEY_DURATION, remote.no_path_timeout), .fallback = "10min",
+    {VOLUME("quiesce-time", KEY_DURATION, storage.remote.quiesce_time), .fallback = "2s",
+     RANGE(0, HOUR)},
+    {VOLUME("no-path-timeout", KEY_DURATION, storage.remote.no_path_timeout), .fallback = "10min",
      RANGE(0, 30 * DAY), OR_WORD("forever", NEVER)},
-    {VOLUME("io-timeout", KEY_DURATION, remote.io_timeout), .fallback = "30s",
+    {VOLUME("io-timeout", KEY_DURATION, storage.remote.io_timeout), .fallback = "30s",
      RANGE(100 * MSEC, HOUR)},
-    {VOLUME("connect-timeout", KEY_DURATION, remote.connect_timeout), .fallback = "3s",
+    {VOLUME("connect-timeout", KEY_DURATION, storage.remote.connect_timeout), .fallback = "3s",
      RANGE(100 * MSEC, 10 * MINUTE)},
-    {VOLUME("retry-floor", KEY_DURATION, remote.retry_floor), .fallback = "2ms",
+    {VOLUME("retry-floor", KEY_DURATION, storage.remote.retry_floor), .fallback = "2ms",
      RANGE(10 * USEC, MINUTE), OR_WORD("off", NEVER)},
     {VOLUME("queue-depth", KEY_NUMBER, queue_depth), .fallback = "64", RANGE(1, 1024)},
     {VOLUME("write-cache", KEY_EITHER, write_back), .fallback = "through",
      .words = {"through", "back"}},
-    {VOLUME("dhchap-secret-file", KEY_FILE, secret_file)},
-    {VOLUME("dhchap-ctrl-secret-file", KEY_FILE, ctrl_secret_file)},
+    {VOLUME("dhchap-secret-file", KEY_FILE, storage.secret_file)},
+    {VOLUME("dhchap-ctrl-secret-file", KEY_FILE, storage.ctrl_secret_file)},
 
     {VOLUME("label", KEY_EITHER, no_label), .fallback = "auto", .words = {"auto", "no"}},
     {VOLUME("start", KEY_EITHER, manual_start), .fallback = "auto", .words = {"auto", "manual"}},
-    {VOLUME("reservation", KEY_EITHER, no_reservation), .fallback = "auto",
+    {VOLUME("reservation", KEY_EITHER, storage.no_reservation), .fallback = "auto",
      .words = {"auto", "no"}},
 
     {VOLUME("mirror", KEY_FILE, mirror)},
@@ -305,10 +306,10 @@ void key_print(const struct config_key *key, const void *settings, FILE *out)
         print_text(key->name, *(char *const *)field, out);
         break;
     case KEY_PATH:
-        print_paths(key->name, volume->paths, volume->path_count, out);
+        print_paths(key->name, volume->storage.paths, volume->storage.path_count, out);
         break;
     case KEY_DISCOVER:
-        print_paths(key->name, volume->discover, volume->discover_count, out);
+        print_paths(key->name, volume->storage.discover, volume->storage.discover_count, out);
         break;
     }
 }

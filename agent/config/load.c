@@ -80,6 +80,7 @@ static int begin_volume(struct loader *loader, const char *name, struct cause *c
     loader->sources[config->volume_count++].section = here;
     loader->section = SECTION_VOLUME;
     current_volume(loader)->whole = config;
+    current_volume(loader)->storage.whole = config;
     text_copy(current_volume(loader)->name, VOLUME_NAME_SIZE, name);
     return keys_set_defaults(SECTION_VOLUME, current_volume(loader), cause);
 }
@@ -119,12 +120,12 @@ static int begin_section(struct loader *loader, char *line, struct cause *cause)
 /* The NQN may come from its own line and from the -n of pasted commands, if they all agree. */
 static int set_nqn(struct volume_config *volume, const char *text, struct cause *cause)
 {
-    if (volume->nqn[0] && strcmp(volume->nqn, text) != 0)
+    if (volume->storage.nqn[0] && strcmp(volume->storage.nqn, text) != 0)
         return cause_set(cause, -EINVAL,
                          "an earlier line gives this volume the NQN %s; make them agree, or start "
                          "another [volume] section",
-                         volume->nqn);
-    return parse_nqn(text, volume->nqn, cause);
+                         volume->storage.nqn);
+    return parse_nqn(text, volume->storage.nqn, cause);
 }
 
 static int take_path_flag(void *context, const struct path_key *key, const char *value,
@@ -147,8 +148,8 @@ static int take_discover_flag(void *context, const struct path_key *key, const c
 static int add_path(struct loader *loader, bool discovery, const char *text, struct cause *cause)
 {
     struct volume_config *volume = current_volume(loader);
-    struct path_config **paths = discovery ? &volume->discover : &volume->paths;
-    size_t *count = discovery ? &volume->discover_count : &volume->path_count;
+    struct path_config **paths = discovery ? &volume->storage.discover : &volume->storage.paths;
+    size_t *count = discovery ? &volume->storage.discover_count : &volume->storage.path_count;
     unsigned *lines = discovery ? loader->discover_lines : loader->path_lines;
     size_t most = discovery ? CONFIG_DISCOVER_MAX : REMOTE_PATHS_MAX;
     struct path_syntax syntax = {discovery, discovery ? take_discover_flag : take_path_flag,

@@ -52,8 +52,8 @@ uint64_t preflight_locked_memory(const struct config *config)
     for (size_t i = 0; i < config->volume_count; i++) {
         const struct volume_config *volume = &config->volumes[i];
 
-        if (any_rdma(volume->paths, volume->path_count) ||
-            any_rdma(volume->discover, volume->discover_count))
+        if (any_rdma(volume->storage.paths, volume->storage.path_count) ||
+            any_rdma(volume->storage.discover, volume->storage.discover_count))
             buffers +=
                 (uint64_t)config->agent.workers *
                     buffers_per_worker(volume->queue_depth, credits_for(volume->queue_depth)) +
@@ -105,7 +105,8 @@ unsigned preflight_workers(const struct config *config, const char *state_dir)
         struct binding binding;
         struct cause cause; /* the volume reports its own trouble when it starts */
 
-        if (binding_find_by_address(state_dir, volume->nqn, volume->nsid, &binding, &cause) < 0 ||
+        if (binding_find_by_address(state_dir, volume->storage.nqn, volume->storage.nsid, &binding,
+                                    &cause) < 0 ||
             export_find(binding_key(&binding), &device, &cause) < 0 || device.queues <= workers ||
             device.queues > WORKERS_MAX)
             continue;

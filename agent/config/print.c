@@ -56,8 +56,8 @@ static void print_starts(const struct remote_settings *remote, uint64_t hold, FI
 
 static void print_stalls(const struct volume_config *volume, FILE *out)
 {
-    const struct remote_settings *remote = &volume->remote;
-    bool multipath = volume->path_count > 1 || volume->discover_count > 0;
+    const struct remote_settings *remote = &volume->storage.remote;
+    bool multipath = volume->storage.path_count > 1 || volume->storage.discover_count > 0;
     /* The next keep-alive is sent up to a quarter of the timeout later, and gets all of it. */
     uint64_t noticed = remote->keep_alive + remote->keep_alive / 4;
     /* Linux targets round the keep-alive timeout up to whole seconds. */

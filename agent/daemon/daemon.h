@@ -50,5 +50,5 @@ json_object *daemon_kernel_devices(const struct service *service);
 
 static inline bool same_address(const struct volume_config *a, const struct volume_config *b)
 {
-    return a->nsid == b->nsid && strcmp(a->nqn, b->nqn) == 0;
+    return a->storage.nsid == b->storage.nsid && strcmp(a->storage.nqn, b->storage.nqn) == 0;
 }

@@ -214,7 +214,7 @@ static struct kernel_device *add_device(struct kernel_guard *guard, const struct
               "This host's kernel has attached the namespace too, as %s. Writes through that would "
               "bypass nvpath, so nvpathd opens it exclusively. Run 'nvme disconnect -n %s', and "
               "take the target out of /etc/nvme/discovery.conf and config.json.",
-              device->path, service->config.nqn);
+              device->path, service->config.storage.nqn);
     return device;
 }
 

@@ -55,8 +55,8 @@ static int add_member(struct path_set *set, const struct path_config *config, bo
 /* A configured path also stands for a discovered one that differs only on this host's side. */
 static bool is_configured(const struct path_set *set, const struct endpoint *found)
 {
-    for (size_t i = 0; i < set->config->path_count; i++) {
-        struct endpoint configured = set->config->paths[i].endpoint;
+    for (size_t i = 0; i < set->config->storage.path_count; i++) {
+        struct endpoint configured = set->config->storage.paths[i].endpoint;
 
         if (!found->host_traddr[0] && !found->host_iface[0]) {
             configured.host_traddr[0] = '\0';
@@ -91,8 +91,8 @@ static int want_all(struct path_set *set, bool may_add)
 {
     int failure = 0;
 
-    for (size_t i = 0; i < set->config->path_count; i++) {
-        int error = want(set, &set->config->paths[i], false, may_add);
+    for (size_t i = 0; i < set->config->storage.path_count; i++) {
+        int error = want(set, &set->config->storage.paths[i], false, may_add);
 
         failure = error < 0 ? error : failure;
     }
@@ -179,7 +179,7 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
 
     source->found_count = 0;
     for (size_t i = 0; i < count && source->found_count < ARRAY_SIZE(source->found); i++) {
-        if (strcmp(entries[i].subsystem, config->nqn) == 0)
+        if (strcmp(entries[i].subsystem, config->storage.nqn) == 0)
             source->found[source->found_count++] = entries[i].endpoint;
     }
     if (complete)
@@ -188,7 +188,7 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
         cause_set(&source->problem, -ENOENT,
                   "The discovery controller does not offer %s. Check the NQN, and that the target "
                   "allows this host, %s.",
-                  config->nqn, source->set->fabric->host.nqn);
+                  config->storage.nqn, source->set->fabric->host.nqn);
         log_event(LOG_EVENT_PROBLEM, config->name, source->config.name, "%s", source->problem.text);
     }
     source_changed(source);
@@ -236,8 +236,8 @@ static void start_source(struct path_set *set, const struct path_config *config)
     struct discovery_params params = {
         .fabric = *set->fabric,
         .endpoint = config->endpoint,
-        .credentials = set->config->remote.credentials,
-        .connect_timeout = set->config->remote.connect_timeout,
+        .credentials = set->config->storage.remote.credentials,
+        .connect_timeout = set->config->storage.remote.connect_timeout,
         .persistent = true,
         .events = &events,
         .context = source,
@@ -279,9 +279,9 @@ void path_set_configure(struct path_set *set)
     struct link old;
 
     list_take_all(&old, &set->sources);
-    for (size_t i = 0; i < set->config->discover_count; i++) {
-        const struct path_config *config = &set->config->discover[i];
-        struct source *source = find_source(&old, config, &set->config->remote.credentials);
+    for (size_t i = 0; i < set->config->storage.discover_count; i++) {
+        const struct path_config *config = &set->config->storage.discover[i];
+        struct source *source = find_source(&old, config, &set->config->storage.remote.credentials);
 
         if (source) {
             source->config = *config;

@@ -87,7 +87,7 @@ static void change_volume(struct reload *reload, struct service *service,
 {
     bool depth = config->queue_depth != service->config.queue_depth;
     bool cache = config->write_back != service->config.write_back;
-    bool reservation = config->no_reservation != service->config.no_reservation;
+    bool reservation = config->storage.no_reservation != service->config.storage.no_reservation;
 
     if (!config->manual_start)
         service_attach(service);

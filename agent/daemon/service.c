@@ -388,8 +388,8 @@ int service_start(struct site *site, const struct volume_config *config, bool de
     service->site = site;
     service->detachment = detached ? DETACHED_UNTIL_SETTLED : NOT_DETACHED;
     service->grace_end = NEVER;
-    memcpy(service->binding.nqn, config->nqn, sizeof(service->binding.nqn));
-    service->binding.nsid = config->nsid;
+    memcpy(service->binding.nqn, config->storage.nqn, sizeof(service->binding.nqn));
+    service->binding.nsid = config->storage.nsid;
     service->work.queue_depth = config->queue_depth;
     task_init(&service->advance, on_advance);
     timer_init_for(&service->timer, &service->advance);
@@ -402,17 +402,17 @@ void service_configure(struct service *service, const struct volume_config *conf
 {
     unsigned queue_depth = service->config.queue_depth;
     bool write_back = service->config.write_back;
-    bool no_reservation = service->config.no_reservation;
+    bool no_reservation = service->config.storage.no_reservation;
 
     volume_config_done(&service->config);
     volume_config_copy(config, &service->config);
     service->config.queue_depth = queue_depth;
     service->config.write_back = write_back;
-    service->config.no_reservation = no_reservation;
+    service->config.storage.no_reservation = no_reservation;
     if (!service_is_running(service))
         return;
-    remote_configure(service->remote, &config->remote);
-    label_configure(service->label, config->remote.keep_alive);
+    remote_configure(service->remote, &config->storage.remote);
+    label_configure(service->label, config->storage.remote.keep_alive);
     volume_configure(service->volume, &config->volume);
     manager_configure(service->manager, &service->config);
     latmon_configure(service->latmon, &service->config);

@@ -47,7 +47,7 @@ static void on_remote_changed(void *context)
         log_event(LOG_EVENT_NO_PATH, service->config.name, NULL,
                   "No path is usable. %s 'nvpathctl status %s' says what is wrong with each.",
                   local_copy_serves(service->volume) ? "The local copy serves."
-                  : service->config.remote.no_path_timeout == NEVER
+                  : service->config.storage.remote.no_path_timeout == NEVER
                       ? "I/O waits until one returns."
                       : "I/O waits for one, and fails after no-path-timeout.",
                   service->config.name);
@@ -102,9 +102,9 @@ static int create_remote(struct service *service)
         .connect_queue = &service->site->connect_queue,
         .arena = service->arena,
         .host = fabric->host,
-        .nsid = service->config.nsid,
+        .nsid = service->config.storage.nsid,
         .write_back = service->config.write_back,
-        .settings = service->config.remote,
+        .settings = service->config.storage.remote,
         .fence_memory = service->fences.draft.memory,
         /* Without a binding, the fences filed under this address may be another disk's. */
         .previous_fences = service->bound ? service->fences.previous : NULL,
@@ -116,7 +116,7 @@ static int create_remote(struct service *service)
     int error;
 
     memcpy(params.transports, fabric->transports, sizeof(params.transports));
-    memcpy(params.subsystem, service->config.nqn, sizeof(params.subsystem));
+    memcpy(params.subsystem, service->config.storage.nqn, sizeof(params.subsystem));
     error = remote_create(&params, &service->remote);
     explicit_bzero(&params.settings.credentials, sizeof(params.settings.credentials));
     return error;

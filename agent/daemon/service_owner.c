@@ -150,7 +150,7 @@ void service_open_label(struct service *service)
         .search_from = max_u64(binding->label.search_from,
                                service->has_device ? service->device.geometry.size : 0),
         .served_size = service->served_size,
-        .reserve = !service->config.no_reservation,
+        .reserve = !service->config.storage.no_reservation,
     };
 
     uuid_copy(params.host.token, binding->label.token);
@@ -315,6 +315,6 @@ int service_create_label(struct service *service)
     int error = label_create(&params, &service->label);
 
     if (!error)
-        label_configure(service->label, service->config.remote.keep_alive);
+        label_configure(service->label, service->config.storage.remote.keep_alive);
     return error;
 }

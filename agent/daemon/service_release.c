@@ -91,7 +91,8 @@ void service_stop_label(struct service *service)
         return;
     remote_status(service->remote, &remote);
     /* Long enough for a path that has only just died, and its fences. */
-    timeout = label_takeover_time(label_lease_for(service->config.remote.keep_alive), remote.hold);
+    timeout = label_takeover_time(label_lease_for(service->config.storage.remote.keep_alive),
+                                  remote.hold);
     service->pending++;
     label_stop(service->label, service->farewell,
                service->stop_done ? timeout : min_u64(timeout, FAREWELL_AT_EXIT), on_label_stopped,

@@ -285,8 +285,8 @@ json_object *service_status(const struct service *service)
     if (running)
         remote_status(service->remote, &remote);
     field_add_text(object, "name", service->config.name);
-    field_add_text(object, "nqn", service->config.nqn);
-    field_add_number(object, "nsid", service->config.nsid);
+    field_add_text(object, "nqn", service->config.storage.nqn);
+    field_add_number(object, "nsid", service->config.storage.nsid);
     field_add_text(object, "state", detached ? "detached" : service_state_name(service->state));
     field_add_text(object, "start", service->config.manual_start ? "manual" : "auto");
     field_add_flag(object, "ready", service->state == SERVICE_READY);

@@ -26,11 +26,11 @@ static struct capture print(const struct config *config)
 
 static void require_usable(const struct volume_config *volume)
 {
-    REQUIRE(is_volume_name(volume->name) && volume->nqn[0] && volume->nsid > 0);
-    REQUIRE(volume->path_count + volume->discover_count > 0);
-    REQUIRE(volume->path_count <= REMOTE_PATHS_MAX &&
-            volume->discover_count <= CONFIG_DISCOVER_MAX);
-    REQUIRE(volume->queue_depth > 0 && volume->remote.keep_alive > 0 &&
+    REQUIRE(is_volume_name(volume->name) && volume->storage.nqn[0] && volume->storage.nsid > 0);
+    REQUIRE(volume->storage.path_count + volume->storage.discover_count > 0);
+    REQUIRE(volume->storage.path_count <= REMOTE_PATHS_MAX &&
+            volume->storage.discover_count <= CONFIG_DISCOVER_MAX);
+    REQUIRE(volume->queue_depth > 0 && volume->storage.remote.keep_alive > 0 &&
             volume->rollback.window > 0);
 }
 

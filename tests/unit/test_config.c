@@ -112,16 +112,16 @@ static void defaults(void **state)
     assert_string_equal(config->agent.metrics.text, "127.0.0.1:14420");
     assert_in_range(config->agent.workers, 1, 2);
     assert_int_equal(config->agent.busy_poll, 0);
-    assert_int_equal(volume->nsid, 1);
+    assert_int_equal(volume->storage.nsid, 1);
     assert_int_equal(volume->queue_depth, 64);
-    assert_string_equal(volume->paths[0].name, "tcp:192.0.2.1:4420");
-    assert_int_equal(volume->paths[0].priority, 1);
-    assert_int_equal(volume->remote.keep_alive, 2 * SEC);
-    assert_int_equal(volume->remote.quiesce_time, 2 * SEC);
-    assert_int_equal(volume->remote.io_timeout, 30 * SEC);
-    assert_int_equal(volume->remote.connect_timeout, 3 * SEC);
-    assert_int_equal(volume->remote.retry_floor, 2 * MSEC);
-    assert_int_equal(volume->remote.no_path_timeout, 10 * MINUTE);
+    assert_string_equal(volume->storage.paths[0].name, "tcp:192.0.2.1:4420");
+    assert_int_equal(volume->storage.paths[0].priority, 1);
+    assert_int_equal(volume->storage.remote.keep_alive, 2 * SEC);
+    assert_int_equal(volume->storage.remote.quiesce_time, 2 * SEC);
+    assert_int_equal(volume->storage.remote.io_timeout, 30 * SEC);
+    assert_int_equal(volume->storage.remote.connect_timeout, 3 * SEC);
+    assert_int_equal(volume->storage.remote.retry_floor, 2 * MSEC);
+    assert_int_equal(volume->storage.remote.no_path_timeout, 10 * MINUTE);
     assert_int_equal(volume->volume.no_path_timeout, 10 * MINUTE);
     assert_int_equal(volume->volume.mirror_timeout, 250 * MSEC);
     assert_int_equal(volume->volume.resync_rate, 200 * MIB);
@@ -152,9 +152,9 @@ static void the_printout_loads_to_the_same_settings(void **state)
     assert_contains(first.text, "workers = 3\ncpus = 1-3,7\nbusy-poll = 50us\n");
     assert_string_equal(copy.mirror, "/srv/my disk #1");
     assert_string_equal(copy.metadata, "/srv/a#b");
-    assert_string_equal(copy.discover[0].endpoint.trsvcid, "8009");
+    assert_string_equal(copy.storage.discover[0].endpoint.trsvcid, "8009");
     assert_true(copy.write_back && copy.volume.behind && copy.volume.resync_rate == 0);
-    assert_true(copy.volume.no_path_timeout == NEVER && copy.remote.retry_floor == NEVER);
+    assert_true(copy.volume.no_path_timeout == NEVER && copy.storage.remote.retry_floor == NEVER);
     assert_int_equal(copy.rollback.mode, ROLLBACK_OBSERVE);
     assert_int_equal(copy.rollback.baseline_write, 1500 * USEC);
     volume_config_done(&copy);
@@ -197,7 +197,7 @@ static void each_owner_key_sets_its_own_choice(void **state)
         load(text);
         assert_int_equal(config->volumes[0].no_label, (i & 1) != 0);
         assert_int_equal(config->volumes[0].manual_start, (i & 2) != 0);
-        assert_int_equal(config->volumes[0].no_reservation, (i & 4) != 0);
+        assert_int_equal(config->volumes[0].storage.no_reservation, (i & 4) != 0);
     }
     assert_refused(VOLUME_A "label = yes\n", "n.conf:4: ", "write auto or no");
     assert_refused(VOLUME_A "start = no\n", "n.conf:4: ", "write auto or manual");
@@ -344,7 +344,7 @@ static void limits_are_exact(void **state)
     (void)state;
     snprintf(text, sizeof(text), "[volume a]\npath=tcp traddr=192.0.2.1\nnqn=%0*d", NQN_MAX, 0);
     load(text);
-    assert_int_equal(strlen(config->volumes[0].nqn), 223);
+    assert_int_equal(strlen(config->volumes[0].storage.nqn), 223);
     text_append(text, sizeof(text), "0");
     assert_refused(text, "n.conf:3: ", "223 bytes");
 
@@ -384,8 +384,8 @@ static void secrets_are_private_and_never_shown(void **state)
     assert_refused(text, "n.conf:4: ", "chmod 600");
     assert_int_equal(chmod("key", 0600), 0);
     load(text);
-    assert_int_equal(config->volumes[0].remote.credentials.host.length, 32);
-    assert_int_equal(config->volumes[0].remote.credentials.host.key[31], 31);
+    assert_int_equal(config->volumes[0].storage.remote.credentials.host.length, 32);
+    assert_int_equal(config->volumes[0].storage.remote.credentials.host.key[31], 31);
     assert_null(strstr(printout().text, SECRET_BASE64));
 
     write_text("key", "DHHC-1:00:" SECRET_BASE64 "A:");

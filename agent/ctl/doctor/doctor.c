@@ -117,8 +117,8 @@ static struct probe_target target_of(const struct examination *exam,
                                      const struct volume_config *volume,
                                      const struct endpoint *endpoint)
 {
-    return (struct probe_target){*endpoint, &exam->identity, &volume->remote, volume->nqn,
-                                 volume->nsid};
+    return (struct probe_target){*endpoint, &exam->identity, &volume->storage.remote,
+                                 volume->storage.nqn, volume->storage.nsid};
 }
 
 static void add_path(struct examination *exam, const struct path_config *config)
@@ -148,7 +148,7 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
     for (size_t i = 0; i < found.count; i++) {
         struct path_config path = {.endpoint = found.entries[i].endpoint};
 
-        if (strcmp(found.entries[i].subsystem, volume->nqn) != 0)
+        if (strcmp(found.entries[i].subsystem, volume->storage.nqn) != 0)
             continue;
         endpoint_name(&path.endpoint, path.name);
         add_path(exam, &path);
@@ -188,14 +188,14 @@ static int examine_volume(struct examination *exam, const struct volume_config *
     struct cause unbound;
 
     exam->expected = (struct expected_disk){0};
-    if (binding_find_by_address(exam->state_dir.text, volume->nqn, volume->nsid, &binding,
-                                &unbound) == 0)
+    if (binding_find_by_address(exam->state_dir.text, volume->storage.nqn, volume->storage.nsid,
+                                &binding, &unbound) == 0)
         exam->expected.id = binding.disk.id;
     exam->path_count = 0;
-    for (size_t i = 0; i < volume->path_count; i++)
-        add_path(exam, &volume->paths[i]);
-    for (size_t i = 0; i < volume->discover_count; i++)
-        examine_discovery(exam, volume, &volume->discover[i]);
+    for (size_t i = 0; i < volume->storage.path_count; i++)
+        add_path(exam, &volume->storage.paths[i]);
+    for (size_t i = 0; i < volume->storage.discover_count; i++)
+        examine_discovery(exam, volume, &volume->storage.discover[i]);
     for (size_t i = 0; i < exam->path_count; i++) {
         examine_path(exam, volume, &exam->paths[i]);
         if (note_adapters(exam, &exam->paths[i]) < 0)

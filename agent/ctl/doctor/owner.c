@@ -13,7 +13,8 @@ json_object *daemon_volume(const struct examination *exam, const struct volume_c
     for (size_t i = 0; i < get_count(exam->request->status, "volumes"); i++) {
         json_object *status = get_item(exam->request->status, "volumes", i);
 
-        if (member_is(status, "nqn", volume->nqn) && get_number(status, "nsid") == volume->nsid)
+        if (member_is(status, "nqn", volume->storage.nqn) &&
+            get_number(status, "nsid") == volume->storage.nsid)
             return status;
     }
     return NULL;
@@ -61,7 +62,7 @@ static void check_reservation(const struct examination *exam, const struct volum
                               json_object *status)
 {
     json_object *reservation = get_member(status, "reservation");
-    bool expected = !volume->no_reservation && get_flag(status, "ready") &&
+    bool expected = !volume->storage.no_reservation && get_flag(status, "ready") &&
                     member_is(get_member(status, "label"), "state", "owned");
 
     if (member_is(reservation, "state", "foreign"))
@@ -73,7 +74,7 @@ static void check_reservation(const struct examination *exam, const struct volum
              "the target has reservations, but this host holds none");
     else if (reservation)
         find(exam, "reservation", RESULT_PASS, NULL, "%s", reservation_phrase(reservation).text);
-    else if (volume->no_reservation)
+    else if (volume->storage.no_reservation)
         find(exam, "reservation", RESULT_PASS, NULL, "none, as configured");
     else if (get_flag(status, "ready"))
         find(exam, "reservation", RESULT_PASS, NULL, "not in use on this target");

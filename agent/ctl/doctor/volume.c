@@ -101,7 +101,7 @@ static bool is_same_namespace(const char *disk, const struct volume_config *volu
         return true;
     read_line(nqn, sizeof(nqn), "%s/device/subsysnqn", disk);
     read_line(nsid, sizeof(nsid), "%s/nsid", disk);
-    return strcmp(nqn, volume->nqn) == 0 && strtoul(nsid, NULL, 10) == volume->nsid;
+    return strcmp(nqn, volume->storage.nqn) == 0 && strtoul(nsid, NULL, 10) == volume->storage.nsid;
 }
 
 static void check_initiator(const struct examination *exam, const struct volume_config *volume)

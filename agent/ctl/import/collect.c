@@ -101,23 +101,24 @@ static int build_path(struct import *import, const struct connection *connection
 static struct imported_volume *volume_for(struct import *import, const char *nqn)
 {
     for (size_t i = 0; i < import->volume_count; i++)
-        if (strcmp(import->volumes[i].config.nqn, nqn) == 0)
+        if (strcmp(import->volumes[i].config.storage.nqn, nqn) == 0)
             return &import->volumes[i];
     if (import->volume_count == CONFIG_VOLUMES_MAX)
         return NULL;
 
     struct imported_volume *volume = &import->volumes[import->volume_count++];
 
-    volume->config = (struct volume_config){.paths = volume->paths, .discover = volume->discover};
-    text_copy(volume->config.nqn, NQN_SIZE, nqn);
+    volume->config =
+        (struct volume_config){.storage = {.paths = volume->paths, .discover = volume->discover}};
+    text_copy(volume->config.storage.nqn, NQN_SIZE, nqn);
     return volume;
 }
 
 static int add_path(struct volume_config *volume, bool discovery, const struct path_config *path,
                     struct cause *cause)
 {
-    struct path_config *paths = discovery ? volume->discover : volume->paths;
-    size_t *count = discovery ? &volume->discover_count : &volume->path_count;
+    struct path_config *paths = discovery ? volume->storage.discover : volume->storage.paths;
+    size_t *count = discovery ? &volume->storage.discover_count : &volume->storage.path_count;
     size_t most = discovery ? CONFIG_DISCOVER_MAX : REMOTE_PATHS_MAX;
 
     for (size_t i = 0; i < *count; i++) {

@@ -19,11 +19,11 @@ static bool name_is_taken(const struct import *import, const struct volume_confi
 /* After the NQN's last part. */
 static void choose_name(const struct import *import, struct volume_config *volume)
 {
-    const char *colon = strrchr(volume->nqn, ':');
+    const char *colon = strrchr(volume->storage.nqn, ':');
     char stem[STEM_MAX + 1] = "";
     size_t length = 0;
 
-    for (const char *at = colon ? colon : volume->nqn; *at && length < STEM_MAX; at++) {
+    for (const char *at = colon ? colon : volume->storage.nqn; *at && length < STEM_MAX; at++) {
         if (isascii(*at) && isalnum((unsigned char)*at))
             stem[length++] = *at;
         else if (length > 0)
@@ -57,18 +57,18 @@ static void print_given(const struct given_keys *given, const void *settings, co
 static void print_volume(const struct imported_volume *volume, FILE *out)
 {
     const struct volume_config *config = &volume->config;
-    const char *lead = config->nqn[0] ? "" : "#";
+    const char *lead = config->storage.nqn[0] ? "" : "#";
 
     fprintf(out, "\n%s[volume %s]\n", lead, config->name);
-    if (config->nqn[0])
+    if (config->storage.nqn[0])
         key_print(key_find("nqn"), config, out);
     else
         fputs("#nqn =\n", out);
     fprintf(out, "%snsid = 1    # each further namespace needs a volume of its own\n", lead);
     key_print(key_find("path"), config, out);
-    for (size_t i = 0; i < config->discover_count; i++) {
+    for (size_t i = 0; i < config->storage.discover_count; i++) {
         fprintf(out, "%sdiscover = ", lead);
-        path_print(&config->discover[i], out);
+        path_print(&config->storage.discover[i], out);
         fputc('\n', out);
     }
     print_given(&volume->given, config, lead, out);

@@ -78,8 +78,9 @@ uint64_t numa_rank(const struct path_config *path)
 
 static const struct path_config *line_of(const struct volume_config *volume, size_t index)
 {
-    return index < volume->path_count ? &volume->paths[index]
-                                      : &volume->discover[index - volume->path_count];
+    return index < volume->storage.path_count
+               ? &volume->storage.paths[index]
+               : &volume->storage.discover[index - volume->storage.path_count];
 }
 
 static void add_way(struct survey *survey, const struct endpoint *endpoint)
@@ -94,7 +95,7 @@ static void add_way(struct survey *survey, const struct endpoint *endpoint)
 
 static void add_preferred_ways(struct survey *survey, const struct volume_config *volume)
 {
-    size_t count = volume->path_count + volume->discover_count;
+    size_t count = volume->storage.path_count + volume->storage.discover_count;
     uint64_t best = UINT64_MAX;
 
     for (size_t i = 0; i < count; i++)
