@@ -33,6 +33,16 @@ struct association {
     struct link event_requests;
 };
 
+static inline struct target *target_of(const struct exchange *exchange)
+{
+    return target_at(exchange->connection->port);
+}
+
+static inline const char *name_of(const struct target *node)
+{
+    return node->number ? "second target" : "target";
+}
+
 static inline bool association_enabled(const struct association *association)
 {
     return (association->configuration & 1) && sim_now() >= association->ready_at &&

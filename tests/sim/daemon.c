@@ -54,7 +54,7 @@ static void begin_serving(void)
 
 struct mirror_binding daemon_binding(void)
 {
-    return (struct mirror_binding){.remote_id = target_namespace,
+    return (struct mirror_binding){.remote_id = target.id,
                                    .local_id = "simulated",
                                    .size = setup.size,
                                    .block_size = setup.block_size};

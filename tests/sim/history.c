@@ -257,7 +257,7 @@ struct copy_check {
     const struct medium *medium;
     const char *name;
     bool current;
-    uint32_t (*overlay)(uint64_t block, uint32_t stamp, bool durable);
+    overlay_fn *overlay;
 };
 
 static void check_block(void *item, uint64_t index, void *context)
@@ -274,9 +274,10 @@ static void check_block(void *item, uint64_t index, void *context)
     durable = medium_read_durable(check->medium, index);
     current = medium_read(check->medium, index);
     if (check->overlay) {
-        tallies[TALLY_JOURNAL_NEEDED] += check->overlay(index, current, false) != current;
-        durable = check->overlay(index, durable, true);
-        current = check->overlay(index, current, false);
+        tallies[TALLY_JOURNAL_NEEDED] +=
+            check->overlay(check->medium, index, current, false) != current;
+        durable = check->overlay(check->medium, index, durable, true);
+        current = check->overlay(check->medium, index, current, false);
     }
     each_version (version, block) {
         has_durable |= !version->gone && version->stamp == durable;
@@ -291,7 +292,7 @@ static void check_block(void *item, uint64_t index, void *context)
 }
 
 void history_check_copy(const struct medium *medium, const char *name, bool current,
-                        uint32_t (*overlay)(uint64_t block, uint32_t stamp, bool durable))
+                        overlay_fn *overlay)
 {
     struct copy_check check = {medium, name, current, overlay};
 

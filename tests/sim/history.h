@@ -38,9 +38,12 @@ void history_flush_failed(void);
 /* The daemon ended, and its successor cannot know which writes were not flushed. */
 void history_daemon_gone(void);
 
+typedef uint32_t overlay_fn(const struct medium *medium, uint64_t block, uint32_t stamp,
+                            bool durable);
+
 /*
  * Fails unless a complete copy has all that was flushed, and if `current`, all acknowledged.
  * `overlay` is NULL, or gives what its journal has in a block's place.
  */
 void history_check_copy(const struct medium *medium, const char *name, bool current,
-                        uint32_t (*overlay)(uint64_t block, uint32_t stamp, bool durable));
+                        overlay_fn *overlay);

@@ -214,7 +214,7 @@ static void shake_hands(struct event *event)
     if (ports[connection->port].silence)
         return;
     connection->established = true;
-    if (ports[connection->port].closed || target.down) {
+    if (ports[connection->port].closed || target_at(connection->port)->down) {
         tallies[TALLY_REFUSED]++;
         queue_fail(connection->queue, -ECONNREFUSED, "nothing listens on that port");
     } else {
@@ -407,6 +407,12 @@ void network_silence(unsigned port, unsigned silence)
     list_each_safe (struct connection, connection, &connections)
         if (connection->port == port && !silence)
             resume(connection);
+}
+
+void network_silence_link(unsigned link, unsigned silence)
+{
+    network_silence(node_port(&target, link), silence);
+    network_silence(node_port(&second_target, link), silence);
 }
 
 static void break_connection(struct connection *connection)

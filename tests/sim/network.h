@@ -80,6 +80,8 @@ struct transport *network_init(void);
 void network_done(void);
 
 void network_silence(unsigned port, unsigned silence);
+/* With two nodes: one of the host's links, which leads to a port of each. */
+void network_silence_link(unsigned link, unsigned silence);
 /* A closed port drops its connections and refuses new ones. */
 void network_close_port(unsigned port, bool closed);
 /* `qid` 0 is the admin queue. These return false if the port has no such queue. */

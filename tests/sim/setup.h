@@ -5,6 +5,7 @@
 #include "fabric/multipath/remote.h"
 
 #define PORTS_MAX 6
+#define NODES_MAX 2
 #define SIM_DEPTH_MAX 64
 #define SIM_SUBSYSTEM "nqn.2025-01.example.sim:disk"
 
@@ -40,6 +41,8 @@ struct target_setup {
 struct setup {
     uint64_t seed;
     uint64_t size;  /* of the volume */
+    uint64_t room;  /* what it can grow to, before the label; 0 if it cannot */
+    bool two_nodes; /* each with `ports` of its own */
     unsigned hosts; /* those of host.h, each with `ports` of its own; 0 for daemon.h's one */
     uint32_t block_size;
     uint32_t buffer_size;
@@ -74,6 +77,11 @@ struct setup setup_shared(void);
 static inline enum side setup_disk_side(void)
 {
     return setup.swapped ? SIDE_REMOTE : SIDE_LOCAL;
+}
+
+static inline uint64_t setup_room(void)
+{
+    return max_u64(setup.size, setup.room);
 }
 
 /* The largest read or write that the device takes. */

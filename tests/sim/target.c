@@ -7,12 +7,7 @@
 #include "tests/sim/tail.h"
 
 struct target target;
-const struct namespace_id target_namespace = {.uuid = {0x51, 0x4d, 1, 2, 3, 4, 5, 6, 7, 8}};
-
-static struct link associations;
-static struct link backend; /* oldest first */
-static unsigned backlog;
-static struct link held_by_pause;
+struct target second_target;
 
 #define CONTROL_FUA (1U << 30)
 #define CONTROL_DEALLOCATE (1U << 25)
@@ -20,27 +15,37 @@ static struct link held_by_pause;
 
 #define queued_at(at) container_of(at, struct exchange, at_target)
 /* The body may remove `at`. */
-#define each_in_backend(at)                                                                        \
-    for (struct link *at = backend.next, *following = at->next; at != &backend;                    \
+#define each_in_backend(at, node)                                                                  \
+    for (struct link *at = (node)->backend.next, *following = at->next; at != &(node)->backend;    \
          at = following, following = at->next)
+
+static void init_node(struct target *node, uint8_t number, uint32_t blank)
+{
+    *node = (struct target){
+        .number = number,
+        .subsystem = number ? SIM_SUBSYSTEM "2" : SIM_SUBSYSTEM,
+        .id.uuid = {0x51, 0x4d, 1, 2, 3, 4, 5, 6, 7, 8, number},
+        .size = setup.label ? label_needs_namespace(setup_room()) : setup_room(),
+    };
+    medium_init(&node->tail, STAMP_ZERO, setup.target.volatile_cache);
+    medium_init(&node->medium, blank, setup.target.volatile_cache);
+    for (unsigned port = 0; port < PORTS_MAX; port++)
+        node->ana[port] = ANA_OPTIMIZED;
+    list_init(&node->associations);
+    list_init(&node->backend);
+    list_init(&node->held_by_pause);
+}
 
 void target_init(uint32_t blank)
 {
-    target = (struct target){.size = setup.label ? label_needs_namespace(setup.size) : setup.size};
     tail_init();
-    medium_init(&target.tail, STAMP_ZERO, setup.target.volatile_cache);
-    medium_init(&target.medium, blank, setup.target.volatile_cache);
-    for (unsigned port = 0; port < PORTS_MAX; port++)
-        target.ana[port] = ANA_OPTIMIZED;
-    list_init(&associations);
-    list_init(&backend);
-    list_init(&held_by_pause);
-    backlog = 0;
+    init_node(&target, 0, blank);
+    init_node(&second_target, 1, STAMP_OLD_LOCAL);
 }
 
-void target_vary_dialect(void)
+void node_vary_dialect(struct target *node)
 {
-    struct dialect *dialect = &target.dialect;
+    struct dialect *dialect = &node->dialect;
 
     dialect->ignores_fua = one_in(3);
     dialect->deallocates = one_in(2);
@@ -64,13 +69,19 @@ static void association_free(struct association *association)
     sim_free(association);
 }
 
+static void end_node(struct target *node)
+{
+    list_each_safe (struct association, association, &node->associations)
+        association_free(association);
+    event_cancel(&node->trap.event);
+    medium_done(&node->medium);
+    medium_done(&node->tail);
+}
+
 void target_done(void)
 {
-    list_each_safe (struct association, association, &associations)
-        association_free(association);
-    event_cancel(&target.trap.event);
-    medium_done(&target.medium);
-    medium_done(&target.tail);
+    end_node(&target);
+    end_node(&second_target);
     tail_done();
 }
 
@@ -113,12 +124,12 @@ static void leave_backend(struct exchange *exchange)
 {
     event_cancel(&exchange->event);
     list_remove(&exchange->at_target);
-    backlog--;
+    target_of(exchange)->backlog--;
 }
 
 static bool springs_trap(const struct exchange *exchange)
 {
-    struct trap *trap = &target.trap;
+    struct trap *trap = &target_of(exchange)->trap;
 
     if (!trap->countdown || (trap->changes_only && !changes_data(exchange)) ||
         !(is_in_tail(extent_of(exchange).first) || is_reservation_command(exchange)) ||
@@ -131,60 +142,62 @@ static bool springs_trap(const struct exchange *exchange)
     return true;
 }
 
-static struct medium *medium_of(uint64_t block)
+static struct medium *medium_of(struct target *node, uint64_t block)
 {
-    return is_in_tail(block) ? &target.tail : &target.medium;
+    return is_in_tail(block) ? &node->tail : &node->medium;
 }
 
 static void note_change(const struct exchange *exchange, struct blocks extent)
 {
+    struct target *node = target_of(exchange);
     bool in_tail = is_in_tail(extent.first);
 
-    target.tail_changes += in_tail;
+    node->tail_changes += in_tail;
     tallies[TALLY_LABEL_GHOST] += in_tail && exchange->connection->quiesced;
-    if (target.on_change)
-        target.on_change(exchange, (struct extent){extent.first * setup.block_size,
-                                                   extent.count * setup.block_size});
+    if (node->on_change)
+        node->on_change(exchange, (struct extent){extent.first * setup.block_size,
+                                                  extent.count * setup.block_size});
 }
 
 static void execute(struct exchange *exchange)
 {
+    struct target *node = target_of(exchange);
     uint8_t opcode = exchange->sqe.opcode;
     struct blocks extent = extent_of(exchange);
     uint32_t *stamps = exchange->payload;
     /* Linux ignores FUA on anything but a write. */
     bool durable = opcode == nvme_cmd_write && (le32toh(exchange->sqe.cdw12) & CONTROL_FUA) &&
-                   !target.dialect.ignores_fua;
+                   !node->dialect.ignores_fua;
     bool ghost = changes_data(exchange) && exchange->connection->quiesced;
     uint16_t status = 0;
 
-    tallies[TALLY_REORDERED] += backend.next != &exchange->at_target;
+    tallies[TALLY_REORDERED] += node->backend.next != &exchange->at_target;
     tallies[TALLY_GHOST] += ghost;
     leave_backend(exchange);
     springs_trap(exchange);
     if (is_reservation_command(exchange)) {
         status = reservation_execute(exchange->connection->association, exchange);
-    } else if (target.media_errors) {
-        target.media_errors--;
-        target.last_error = sim_now();
+    } else if (node->media_errors) {
+        node->media_errors--;
+        node->last_error = sim_now();
         tallies[TALLY_MEDIA_ERROR]++;
         status = NVME_SC_INTERNAL | STATUS_DO_NOT_RETRY;
         extent.count = random_between(0, extent.count);
-    } else if (opcode == nvme_cmd_flush && target.flushes_fail) {
-        target.last_error = sim_now();
+    } else if (opcode == nvme_cmd_flush && node->flushes_fail) {
+        node->last_error = sim_now();
         status = NVME_SC_INTERNAL | STATUS_DO_NOT_RETRY;
     } else if (opcode == nvme_cmd_flush) {
-        medium_flush(&target.medium);
-        medium_flush(&target.tail);
-        target.flushes++;
+        medium_flush(&node->medium);
+        medium_flush(&node->tail);
+        node->flushes++;
     }
-    trace("target: %sopcode %#x from port %u, blocks %" PRIu64 "+%" PRIu64 ", status %#x",
-          ghost ? "abandoned " : "", opcode, exchange->connection->port, extent.first, extent.count,
-          status);
+    trace("%s: %sopcode %#x from port %u, blocks %" PRIu64 "+%" PRIu64 ", status %#x",
+          name_of(node), ghost ? "abandoned " : "", opcode, exchange->connection->port,
+          extent.first, extent.count, status);
     if (changes_data(exchange) && extent.count)
         note_change(exchange, extent);
     for (uint64_t i = 0; i < extent.count; i++) {
-        struct medium *medium = medium_of(extent.first + i);
+        struct medium *medium = medium_of(node, extent.first + i);
 
         if (opcode == nvme_cmd_read)
             stamps[i] = medium_read(medium, extent.first + i);
@@ -192,31 +205,33 @@ static void execute(struct exchange *exchange)
             medium_write(medium, extent.first + i,
                          opcode == nvme_cmd_write ? stamps[i] : STAMP_ZERO, durable);
     }
-    if (changes_data(exchange) && is_in_tail(extent.first) && target.tail_written)
-        target.tail_written();
-    target.deallocations += opcode == nvme_cmd_dsm || asks_to_deallocate(exchange);
+    if (changes_data(exchange) && is_in_tail(extent.first) && node->tail_written)
+        node->tail_written();
+    node->deallocations += opcode == nvme_cmd_dsm || asks_to_deallocate(exchange);
     if (opcode == nvme_cmd_write)
-        target.bytes_written += exchange->length;
+        node->bytes_written += exchange->length;
     exchange_answer(exchange, status, 0);
 }
 
 static void backend_ready(struct event *event)
 {
-    if (target.frozen)
+    struct exchange *exchange = container_of(event, struct exchange, event);
+
+    if (target_of(exchange)->frozen)
         tallies[TALLY_FROZEN]++;
     else
-        execute(container_of(event, struct exchange, event));
+        execute(exchange);
 }
 
-static uint64_t backend_latency(void)
+static uint64_t backend_latency(const struct target *node)
 {
-    return random_between(setup.target.latency * 3 / 4, setup.target.latency * 5 / 4) +
-           target.delay;
+    return random_between(setup.target.latency * 3 / 4, setup.target.latency * 5 / 4) + node->delay;
 }
 
 /* The host is ours, so a command that no target would take is a failure of the run. */
 static void check_io(const struct exchange *exchange)
 {
+    const struct target *node = target_of(exchange);
     uint8_t opcode = exchange->sqe.opcode;
     struct blocks extent;
     uint64_t length = 0;
@@ -233,11 +248,11 @@ static void check_io(const struct exchange *exchange)
         length = sizeof(struct nvme_dsm_range);
     else if (opcode != nvme_cmd_flush && opcode != nvme_cmd_write_zeroes)
         sim_fail("the host sent the unknown I/O opcode %#x", opcode);
-    if (asks_to_deallocate(exchange) && !target.dialect.deallocates)
+    if (asks_to_deallocate(exchange) && !node->dialect.deallocates)
         sim_fail("the host set DEAC although DLFEAT does not allow it");
     if (le32toh(exchange->sqe.nsid) != SIM_NSID || length != exchange->length ||
         length > setup_max_transfer() ||
-        extent.first + extent.count > target.size / setup.block_size)
+        extent.first + extent.count > node->size / setup.block_size)
         sim_fail("the host sent opcode %#x for blocks %" PRIu64 "+%" PRIu64 " with %" PRIu32
                  " bytes",
                  opcode, extent.first, extent.count, exchange->length);
@@ -245,7 +260,7 @@ static void check_io(const struct exchange *exchange)
 
 static uint16_t refusal(const struct association *association)
 {
-    switch (target.ana[association->port]) {
+    switch (target_at(association->port)->ana[association->port]) {
     case ANA_PERSISTENT_LOSS:
         return STATUS_PATH | NVME_SC_ANA_PERSISTENT_LOSS;
     case ANA_INACCESSIBLE:
@@ -266,7 +281,7 @@ static uint16_t check_support(enum support support, uint64_t count, uint64_t lim
 
 static uint16_t lack_of_support(const struct exchange *exchange)
 {
-    const struct dialect *dialect = &target.dialect;
+    const struct dialect *dialect = &target_of(exchange)->dialect;
     uint64_t count = extent_of(exchange).count;
 
     if (exchange->sqe.opcode == nvme_cmd_dsm)
@@ -279,14 +294,17 @@ static uint16_t lack_of_support(const struct exchange *exchange)
 
 static bool is_reserved_against(const struct exchange *exchange)
 {
-    return target.reservation == RESERVATION_EXCLUSIVE_ACCESS ||
-           (target.reservation && exchange->sqe.opcode != nvme_cmd_read);
+    const struct target *node = target_of(exchange);
+
+    return node->reservation == RESERVATION_EXCLUSIVE_ACCESS ||
+           (node->reservation && exchange->sqe.opcode != nvme_cmd_read);
 }
 
 static void receive_io(const struct association *association, struct exchange *exchange)
 {
+    struct target *node = target_of(exchange);
     uint16_t status = refusal(association);
-    uint64_t latency = backend_latency();
+    uint64_t latency = backend_latency(node);
     bool in_tail;
 
     check_io(exchange);
@@ -294,15 +312,15 @@ static void receive_io(const struct association *association, struct exchange *e
     if (status) {
         tallies[TALLY_ANA_STATUS]++;
     } else if (is_reserved_against(exchange)) {
-        target.conflicts++;
-        target.last_error = sim_now();
+        node->conflicts++;
+        node->last_error = sim_now();
         status = NVME_SC_RESERVATION_CONFLICT; /* SPDK does not add "do not retry" */
-    } else if (target.quirks[association->port].always_busy) {
+    } else if (node->quirks[association->port].always_busy) {
         status = NVME_SC_NS_NOT_READY | 3U << 11;
-    } else if (target.quirks[association->port].briefly_busy) {
+    } else if (node->quirks[association->port].briefly_busy) {
         status = NVME_SC_NS_NOT_READY | 2U << 11;
-    } else if (target.busy_answers) {
-        target.busy_answers--;
+    } else if (node->busy_answers) {
+        node->busy_answers--;
         tallies[TALLY_RETRY_STATUS]++;
         status = (uint16_t)(NVME_SC_NS_NOT_READY |
                             (setup.target.retry_delays ? random_below(4) << 11 : 0));
@@ -314,17 +332,17 @@ static void receive_io(const struct association *association, struct exchange *e
         return;
     }
     if (in_tail && changes_data(exchange))
-        latency += target.tail_delay;
-    if (target.stragglers && changes_data(exchange) && !(in_tail && target.spares_tail)) {
-        target.stragglers--;
-        latency += random_between(target.straggle / 2, target.straggle);
+        latency += node->tail_delay;
+    if (node->stragglers && changes_data(exchange) && !(in_tail && node->spares_tail)) {
+        node->stragglers--;
+        latency += random_between(node->straggle / 2, node->straggle);
     }
     if (springs_trap(exchange) && changes_data(exchange))
-        latency += target.trap.straggle;
-    target.commands++;
-    if (++backlog > target.backlog_peak)
-        target.backlog_peak = backlog;
-    list_append(&backend, &exchange->at_target);
+        latency += node->trap.straggle;
+    node->commands++;
+    if (++node->backlog > node->backlog_peak)
+        node->backlog_peak = node->backlog;
+    list_append(&node->backend, &exchange->at_target);
     exchange->event.fire = backend_ready;
     event_after(&exchange->event, latency);
 }
@@ -358,7 +376,9 @@ static void check_keep_alive(struct event *event)
 /* The worst that the host has to allow for: whatever is left lands at the last moment. */
 static void drain(const struct association *association)
 {
-    each_in_backend (at) {
+    struct target *node = target_at(association->port);
+
+    each_in_backend (at, node) {
         if (queued_at(at)->connection->association == association) {
             tallies[TALLY_LAST_MOMENT_GHOST] += changes_data(queued_at(at));
             execute(queued_at(at));
@@ -388,9 +408,11 @@ void target_host_left(struct association *association)
 
 static struct association *find_association(unsigned port, uint16_t cntlid)
 {
-    list_each (struct association, association, &associations) {
+    struct target *node = target_at(port);
+
+    list_each (struct association, association, &node->associations) {
         if (association->cntlid == cntlid && !association->ended &&
-            target.quirks[association->port].own_ids == target.quirks[port].own_ids)
+            node->quirks[association->port].own_ids == node->quirks[port].own_ids)
             return association;
     }
     return NULL;
@@ -411,7 +433,7 @@ static struct association *associate(const struct exchange *exchange)
     association->hold_timer.fire = hold_ends;
     association->drain_timer.fire = drain_ends;
     list_init(&association->event_requests);
-    list_append(&associations, &association->link);
+    list_append(&target_at(association->port)->associations, &association->link);
     if (!association->keep_alive)
         sim_fail("the host connected without a keep-alive timeout");
     event_after(&association->keep_alive_timer, association->keep_alive);
@@ -420,6 +442,7 @@ static struct association *associate(const struct exchange *exchange)
 
 static void receive_connect(struct exchange *exchange)
 {
+    const struct target *node = target_of(exchange);
     const struct nvmf_connect_data *data = exchange->payload;
     struct connection *connection = exchange->connection;
     uint32_t entries = (le32toh(exchange->sqe.cdw11) & 0xffff) + 1;
@@ -433,8 +456,8 @@ static void receive_connect(struct exchange *exchange)
     if (connection->qid && connection->queue &&
         connection->queue->params.in_capsule_max > setup.target.in_capsule)
         sim_fail("the host would put more data into a capsule than the target takes");
-    if (!target.unexported && !target.down && !connection->quiesced &&
-        strcmp(data->subsysnqn, SIM_SUBSYSTEM) == 0)
+    if (!node->unexported && !node->down && !connection->quiesced &&
+        strcmp(data->subsysnqn, node->subsystem) == 0)
         association = connection->qid ? find_association(connection->port, le16toh(data->cntlid))
                                       : associate(exchange);
     if (!association || association->port != connection->port ||
@@ -450,11 +473,12 @@ static void receive_connect(struct exchange *exchange)
 
 void target_receive(struct exchange *exchange)
 {
+    struct target *node = target_of(exchange);
     struct association *association = exchange->connection->association;
     bool fabrics = exchange->sqe.opcode == OPCODE_FABRICS;
 
-    if (target.paused) {
-        list_append(&held_by_pause, &exchange->at_target);
+    if (node->paused) {
+        list_append(&node->held_by_pause, &exchange->at_target);
         return;
     }
     if (fabrics && (le32toh(exchange->sqe.nsid) & 0xff) == nvme_fabrics_type_connect) {
@@ -476,47 +500,49 @@ void target_receive(struct exchange *exchange)
 
 void target_set_ana(unsigned port, enum ana_state state)
 {
-    if (!setup.target.ana || target.ana[port] == state)
+    struct target *node = target_at(port);
+
+    if (!setup.target.ana || node->ana[port] == state)
         return;
     trace("port %u: ANA %s", port, ana_state_name(state));
-    target.ana[port] = state;
-    target.ana_changes++;
-    list_each (struct association, association, &associations)
+    node->ana[port] = state;
+    node->ana_changes++;
+    list_each (struct association, association, &node->associations)
         if (association->port == port && !association->ended)
             admin_ana_changed(association);
 }
 
-void target_freeze(bool frozen)
+void node_freeze(struct target *node, bool frozen)
 {
-    trace("target: %s", frozen ? "frozen" : "thawed");
-    target.frozen = frozen;
-    each_in_backend (at)
+    trace("%s: %s", name_of(node), frozen ? "frozen" : "thawed");
+    node->frozen = frozen;
+    each_in_backend (at, node)
         if (!frozen && !queued_at(at)->event.position)
-            event_after(&queued_at(at)->event, backend_latency());
+            event_after(&queued_at(at)->event, backend_latency(node));
 }
 
-void target_pause(bool paused)
+void node_pause(struct target *node, bool paused)
 {
-    trace("target: %s", paused ? "paused" : "resumed");
-    target.paused = paused;
-    while (!paused && !list_empty(&held_by_pause)) {
-        struct exchange *exchange = queued_at(list_pop(&held_by_pause));
+    trace("%s: %s", name_of(node), paused ? "paused" : "resumed");
+    node->paused = paused;
+    while (!paused && !list_empty(&node->held_by_pause)) {
+        struct exchange *exchange = queued_at(list_pop(&node->held_by_pause));
 
         if (!exchange->connection->target_closed)
             target_receive(exchange);
     }
 }
 
-void target_crash(void)
+void node_crash(struct target *node)
 {
-    trace("target: crashed");
+    trace("%s: crashed", name_of(node));
     tallies[TALLY_TARGET_RESTART]++;
-    target.down = true;
-    each_in_backend (at)
+    node->down = true;
+    each_in_backend (at, node)
         leave_backend(queued_at(at));
-    list_each (struct association, association, &associations)
+    list_each (struct association, association, &node->associations)
         end_association(association, one_in(2));
-    tallies[TALLY_TARGET_LOSS] += medium_lose_cache(&target.medium);
-    tallies[TALLY_LABEL_LOSS] += medium_lose_cache(&target.tail);
-    target_forget_reservation();
+    tallies[TALLY_TARGET_LOSS] += medium_lose_cache(&node->medium);
+    tallies[TALLY_LABEL_LOSS] += medium_lose_cache(&node->tail);
+    node_forget_reservation(node);
 }

@@ -62,6 +62,9 @@ struct trap {
 
 /* Change `frozen`, `paused` and `ana` through the calls below. */
 struct target {
+    unsigned number;
+    const char *subsystem;
+    struct namespace_id id;
     uint64_t size;
     struct medium medium; /* the volume's data */
     struct medium tail;   /* and what lies beyond */
@@ -99,26 +102,50 @@ struct target {
     uint64_t bytes_written;
     uint64_t tail_changes;
     unsigned backlog_peak;
+
+    struct link associations;
+    struct link backend; /* oldest first */
+    unsigned backlog;
+    struct link held_by_pause;
 };
 
 extern struct target target;
-extern const struct namespace_id target_namespace;
+/* Another storage node of the same make. It has ports only with setup.two_nodes. */
+extern struct target second_target;
+
+/* Each node has a port on each of the host's setup.ports links. */
+static inline unsigned node_port(const struct target *node, unsigned link)
+{
+    return node->number * setup.ports + link;
+}
+
+static inline struct target *target_at(unsigned port)
+{
+    return setup.two_nodes && port >= setup.ports ? &second_target : &target;
+}
 
 void target_init(uint32_t blank);
 void target_done(void);
 
 /* For a random run, before the daemon starts. */
-void target_vary_dialect(void);
+void node_vary_dialect(struct target *node);
 void target_set_ana(unsigned port, enum ana_state state);
-void target_freeze(bool frozen);
+void node_freeze(struct target *node, bool frozen);
 /* As SPDK does to change a subsystem: every command is queued, keep-alives included. */
-void target_pause(bool paused);
+void node_pause(struct target *node, bool paused);
 /* Loses every association and the cache, and refuses connections until `down` is cleared. */
-void target_crash(void);
+void node_crash(struct target *node);
 /* As a namespace that is disabled and enabled again does, with no connection lost. */
-void target_forget_reservation(void);
+void node_forget_reservation(struct target *node);
 /* The longest that a write may outlast its connection. */
 uint64_t target_hold(void);
+
+/* Most worlds have one node. */
+#define target_vary_dialect() node_vary_dialect(&target)
+#define target_freeze(frozen) node_freeze(&target, frozen)
+#define target_pause(paused) node_pause(&target, paused)
+#define target_crash() node_crash(&target)
+#define target_forget_reservation() node_forget_reservation(&target)
 
 /* For the network. */
 void target_receive(struct exchange *exchange);

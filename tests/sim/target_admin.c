@@ -12,10 +12,11 @@
 
 void admin_property(struct association *association, struct exchange *exchange)
 {
+    const struct target *node = target_of(exchange);
     uint32_t type = le32toh(exchange->sqe.nsid) & 0xff;
     uint32_t offset = le32toh(exchange->sqe.cdw11);
     bool wide = le32toh(exchange->sqe.cdw10) & 1;
-    const struct port_quirks *quirks = &target.quirks[association->port];
+    const struct port_quirks *quirks = &node->quirks[association->port];
     uint32_t configuration = association->configuration;
     uint64_t value = 0;
 
@@ -44,26 +45,27 @@ static uint32_t supported_notices(void)
     return NOTICE_NAMESPACE | (setup.target.ana ? NOTICE_ANA : 0);
 }
 
-static uint32_t our_ana_group(void)
+static uint32_t our_ana_group(const struct target *node)
 {
-    return target.dialect.neighbours + 1;
+    return node->dialect.neighbours + 1;
 }
 
-static void identify_maker(struct nvme_id_ctrl *id)
+static void identify_maker(const struct target *node, struct nvme_id_ctrl *id)
 {
-    const char *model = target.dialect.ignores_fua ? "SPDK bdev Controller" : "Linux";
+    const char *model = node->dialect.ignores_fua ? "SPDK bdev Controller" : "Linux";
 
-    id->vid = htole16(target.dialect.ignores_fua ? 0x8086 : 0);
+    id->vid = htole16(node->dialect.ignores_fua ? 0x8086 : 0);
     memset(id->mn, ' ', sizeof(id->mn));
     memcpy(id->mn, model, strnlen(model, sizeof(id->mn)));
 }
 
 static void identify_controller(const struct association *association, struct nvme_id_ctrl *id)
 {
+    const struct target *node = target_at(association->port);
     uint16_t quiesce_time = htole16((uint16_t)(setup.target.quiesce_time / MSEC));
-    const struct port_quirks *quirks = &target.quirks[association->port];
+    const struct port_quirks *quirks = &node->quirks[association->port];
 
-    identify_maker(id);
+    identify_maker(node, id);
     id->cmic = (setup.target.ana ? 0x9 : 0x1) | (quirks->alone ? 0 : 0x2);
     id->mdts = setup.target.mdts;
     id->cntlid = htole16(association->cntlid);
@@ -79,14 +81,14 @@ static void identify_controller(const struct association *association, struct nv
     id->nn = htole32(NAMESPACES_MAX);
     id->mnan = htole32(NAMESPACES_MAX);
     id->oncs = htole16(NVME_CTRL_ONCS_RESERVATIONS |
-                       (target.dialect.discards == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_DSM) |
-                       (target.dialect.zeroes == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_WRITE_ZEROES));
+                       (node->dialect.discards == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_DSM) |
+                       (node->dialect.zeroes == SUPPORT_ABSENT ? 0 : NVME_CTRL_ONCS_WRITE_ZEROES));
     id->vwc = setup.target.volatile_cache;
     id->sgls = htole32(1U << 0 | 1U << 2 | 1U << 20);
     id->ioccsz = htole32((64 + setup.target.in_capsule) / 16);
     id->iorcsz = htole32(1);
     id->msdbd = 1;
-    memcpy(id->subnqn, SIM_SUBSYSTEM, sizeof(SIM_SUBSYSTEM));
+    memcpy(id->subnqn, node->subsystem, strlen(node->subsystem) + 1);
     memcpy((char *)id + CQT_OFFSET, &quiesce_time, sizeof(quiesce_time));
     if (setup.target.ana) {
         id->anatt = 10;
@@ -103,22 +105,24 @@ static void identify_controller(const struct association *association, struct nv
 
 static void identify_namespace(const struct association *association, struct nvme_id_ns *id)
 {
-    enum ana_state ana = target.ana[association->port];
+    const struct target *node = target_at(association->port);
+    enum ana_state ana = node->ana[association->port];
 
     if (setup.target.hides_namespace && (ana == ANA_INACCESSIBLE || ana == ANA_PERSISTENT_LOSS))
         return;
-    id->nsze = htole64(target.size / setup.block_size);
+    id->nsze = htole64(node->size / setup.block_size);
     id->ncap = id->nsze;
     id->rescap = setup.target.reservations ? NVME_NS_RESCAP_WE : 0;
-    id->nmic = !target.quirks[association->port].unshared;
-    id->anagrpid = htole32(setup.target.ana ? our_ana_group() : 0);
+    id->nmic = !node->quirks[association->port].unshared;
+    id->anagrpid = htole32(setup.target.ana ? our_ana_group(node) : 0);
     id->dlfeat =
-        target.dialect.deallocates ? NVME_NS_DLFEAT_WRITE_ZEROES | NVME_NS_DLFEAT_RB_ALL_0S : 0;
+        node->dialect.deallocates ? NVME_NS_DLFEAT_WRITE_ZEROES | NVME_NS_DLFEAT_RB_ALL_0S : 0;
     id->lbaf[0].ds = (uint8_t)__builtin_ctz(setup.block_size);
 }
 
 static uint16_t identify(const struct association *association, struct exchange *exchange)
 {
+    const struct target *node = target_of(exchange);
     uint8_t *data = exchange->payload;
 
     if (exchange->length != NVME_IDENTIFY_DATA_SIZE)
@@ -135,13 +139,13 @@ static uint16_t identify(const struct association *association, struct exchange 
         return 0;
     case NVME_IDENTIFY_CNS_NS_DESC_LIST:
         data[0] = NVME_NIDT_UUID;
-        data[1] = sizeof(target_namespace.uuid);
-        memcpy(data + 4, target_namespace.uuid, sizeof(target_namespace.uuid));
-        data[4] ^= target.cloned;
+        data[1] = sizeof(node->id.uuid);
+        memcpy(data + 4, node->id.uuid, sizeof(node->id.uuid));
+        data[4] ^= node->cloned;
         return 0;
     case NVME_IDENTIFY_CNS_CSI_CTRL:
         *(struct nvme_id_ctrl_nvm *)exchange->payload = (struct nvme_id_ctrl_nvm){
-            .wzsl = target.dialect.wzsl, .dmrsl = htole32(target.dialect.dmrsl)};
+            .wzsl = node->dialect.wzsl, .dmrsl = htole32(node->dialect.dmrsl)};
         return 0;
     default:
         return STATUS_INVALID_FIELD;
@@ -180,19 +184,20 @@ static void append(struct exchange *exchange, size_t *at, const void *bytes, siz
 static void write_ana_log(const struct association *association, struct exchange *exchange,
                           bool with_namespaces)
 {
-    struct nvme_ana_log header = {.chgcnt = htole64(target.ana_changes),
-                                  .ngrps = htole16((uint16_t)our_ana_group())};
+    const struct target *node = target_of(exchange);
+    struct nvme_ana_log header = {.chgcnt = htole64(node->ana_changes),
+                                  .ngrps = htole16((uint16_t)our_ana_group(node))};
     size_t at = 0;
 
     append(exchange, &at, &header, sizeof(header));
-    for (uint32_t group = 1; group <= our_ana_group(); group++) {
-        bool ours = group == our_ana_group();
+    for (uint32_t group = 1; group <= our_ana_group(node); group++) {
+        bool ours = group == our_ana_group(node);
         uint32_t nsid = htole32(ours ? SIM_NSID : SIM_NSID + group);
         struct nvme_ana_group_desc descriptor = {
             .grpid = htole32(group),
             .nnsids = htole32(with_namespaces),
             .chgcnt = header.chgcnt,
-            .state = (uint8_t)(ours ? target.ana[association->port] : ANA_INACCESSIBLE),
+            .state = (uint8_t)(ours ? node->ana[association->port] : ANA_INACCESSIBLE),
         };
 
         append(exchange, &at, &descriptor, sizeof(descriptor));
@@ -212,7 +217,7 @@ static uint16_t get_log(struct association *association, struct exchange *exchan
     if ((request & 0xff) != NVME_LOG_LID_ANA || !setup.target.ana)
         return STATUS_INVALID_FIELD;
     write_ana_log(association, exchange,
-                  !(request & GROUPS_ONLY) || target.dialect.lists_namespaces);
+                  !(request & GROUPS_ONLY) || target_of(exchange)->dialect.lists_namespaces);
     if (!(request & RETAIN_EVENT))
         association->ana_masked = false;
     return 0;
