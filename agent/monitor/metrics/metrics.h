@@ -12,6 +12,7 @@
 
 struct path_view {
     const char *name;
+    const char *copy; /* the [copy] that it leads to; NULL for the volume's own storage */
     const struct endpoint *endpoint;
     struct histogram reads;
     struct histogram writes;
@@ -23,7 +24,7 @@ struct volume_view {
     bool running;        /* if not, the rest is unset */
     struct volume_stats stats;
     size_t path_count;
-    struct path_view paths[REMOTE_PATHS_MAX]; /* in the status's order */
+    struct path_view paths[2 * REMOTE_PATHS_MAX]; /* each storage's in the status's order */
 };
 
 struct metrics_source {
