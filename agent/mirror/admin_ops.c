@@ -13,12 +13,14 @@ static int check_open(const struct volume *volume, struct cause *cause)
         return cause_set(cause, -ESHUTDOWN, "the volume is stopping");
     if (!volume->mirror)
         return cause_set(cause, -ENOENT, "the volume has no mirror; see `nvpathctl mirror init`");
+    if (volume->mirror->labels.moved)
+        return cause_set(cause, -EBUSY, "the volume is finishing a move");
     if (volume->mirror->admin_op.kind != ADMIN_OP_NONE)
         return cause_set(cause, -EBUSY, "another mirror command is under way; try again");
     return 0;
 }
 
-static int check_serving(const struct volume *volume, struct cause *cause)
+int admin_ops_check_serving(const struct volume *volume, struct cause *cause)
 {
     struct mirror_status status;
     int error = check_open(volume, cause);
@@ -29,8 +31,8 @@ static int check_serving(const struct volume *volume, struct cause *cause)
     return cause_set(cause, -EAGAIN, "%s", status.reason);
 }
 
-static void place(struct mirror *mirror, enum admin_op_kind kind, enum side side,
-                  mirror_done_fn *done, void *context)
+void admin_ops_place(struct mirror *mirror, enum admin_op_kind kind, enum side side,
+                     mirror_done_fn *done, void *context)
 {
     mirror->admin_op = (struct admin_op){
         .kind = kind,
@@ -74,7 +76,7 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
         return error;
     intent_mark_missed(volume->mirror, (struct extent){0, binding->size});
     recovery_take_local(volume->mirror, OUTSIDE_WRITES_NONE);
-    place(volume->mirror, ADMIN_OP_INIT, source, done, context);
+    admin_ops_place(volume->mirror, ADMIN_OP_INIT, source, done, context);
     volume->mirror->admin_op.staged = true;
     return 0;
 }
@@ -89,8 +91,9 @@ int mirror_accept(struct volume *volume, enum side side, mirror_done_fn *done, v
     if (volume->mirror->saved.retired)
         return cause_set(cause, -ENOENT, "the mirror has been retired");
     if (!mirror_has(volume->mirror, side))
-        return cause_set(cause, -ENODEV, "the local disk is missing; put it back first");
-    place(volume->mirror, ADMIN_OP_ACCEPT, side, done, context);
+        return cause_set(cause, -ENODEV, "the %s is missing; put it back first",
+                         mirror_medium(volume->mirror).text);
+    admin_ops_place(volume->mirror, ADMIN_OP_ACCEPT, side, done, context);
     return 0;
 }
 
@@ -113,7 +116,7 @@ int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, st
     int error = check_open(volume, cause);
 
     if (!error && !mirror->saved.retired)
-        error = check_serving(volume, cause);
+        error = admin_ops_check_serving(volume, cause);
     if (error)
         return error;
     if (!(mirror->saved.complete & mirror->wanted.complete & SIDE_BIT(SIDE_REMOTE)))
@@ -122,20 +125,20 @@ int mirror_retire(struct volume *volume, mirror_done_fn *done, void *context, st
                                                    : "wait until it is in sync");
     if (check_settled(mirror, cause) < 0)
         return cause->error;
-    place(mirror, ADMIN_OP_RETIRE, SIDE_REMOTE, done, context);
+    admin_ops_place(mirror, ADMIN_OP_RETIRE, SIDE_REMOTE, done, context);
     return 0;
 }
 
 int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *context,
                        struct cause *cause)
 {
-    int error = check_serving(volume, cause);
+    int error = admin_ops_check_serving(volume, cause);
 
     if (error)
         return error;
     if (!volume->mirror->saved.rolled_back && !volume->mirror->rollback.done)
         return cause_set(cause, -EALREADY, "the volume is not rolled back");
-    place(volume->mirror, ADMIN_OP_ROLLFORWARD, SIDE_REMOTE, done, context);
+    admin_ops_place(volume->mirror, ADMIN_OP_ROLLFORWARD, SIDE_REMOTE, done, context);
     return 0;
 }
 
@@ -144,7 +147,7 @@ static int check_local_copy(const struct mirror *mirror, struct cause *cause)
     struct cause doubt;
 
     if (!mirror_has(mirror, SIDE_LOCAL))
-        return cause_set(cause, -ENODEV, "the local disk is missing");
+        return cause_set(cause, -ENODEV, "the %s is missing", mirror_medium(mirror).text);
     if (mirror->local_failing)
         return cause_set(cause, -EIO, "%s", mirror->local_trouble.text);
     if (mirror->commit_error)
@@ -158,14 +161,17 @@ static int check_local_copy(const struct mirror *mirror, struct cause *cause)
     if (!mirror->wanted.changed &&
         (doubt_has_differences(mirror) || mirror->wanted.doubt.compare_first)) {
         doubt_explain(mirror, &doubt);
-        return cause_set(cause, -ESTALE, "the local copy is %.400s", doubt.text);
+        return cause_set(cause, -ESTALE, "the %s copy is %.400s",
+                         mirror_side_name(mirror, SIDE_LOCAL), doubt.text);
     }
     if (mirror->wanted.complete == BOTH_SIDES)
         return 0;
     if (mirror->wanted.changed & SIDE_BIT(SIDE_LOCAL))
-        return cause_set(cause, -ESTALE, "the local copy was changed while nvpath was stopped");
+        return cause_set(cause, -ESTALE, "the %s copy was changed while nvpath was stopped",
+                         mirror_side_name(mirror, SIDE_LOCAL));
     if (mirror->wanted.initialising)
-        return cause_set(cause, -EAGAIN, "the first copy to the local disk is not finished");
+        return cause_set(cause, -EAGAIN, "the first copy to the %s is not finished",
+                         mirror_medium(mirror).text);
     if (mirror->resync.needs_probe && mirror->trouble.error)
         return cause_set(cause, -EIO, "%s, and is not catching up", mirror->trouble.text);
     return 0;
@@ -173,7 +179,7 @@ static int check_local_copy(const struct mirror *mirror, struct cause *cause)
 
 int mirror_check_rollback(const struct volume *volume, struct cause *cause)
 {
-    int error = check_serving(volume, cause);
+    int error = admin_ops_check_serving(volume, cause);
 
     if (error)
         return error;
@@ -205,7 +211,8 @@ static void rollback_step(struct mirror *mirror)
     if (mirror->saved.rolled_back) {
         mirror->remote_faulted = false;
         mirror_publish(mirror);
-        volume_tell(mirror->volume, VOLUME_ROLLED_BACK, "the local copy serves alone");
+        volume_tell(mirror->volume, VOLUME_ROLLED_BACK, "the %s copy serves alone",
+                    mirror_side_name(mirror, SIDE_LOCAL));
         completion_run(&mirror->rollback, NULL);
     } else if (mirror->wanted.rolled_back) {
         return;
@@ -291,6 +298,7 @@ static void start_release(struct mirror *mirror)
 {
     mirror->release = RELEASE_ASKING;
     verify_abandon(mirror, "the mirror was retired");
+    grow_abandon(mirror, "the mirror was retired");
     for_each_worker(&mirror->each_worker, mirror->volume->params.loops, tell_workers, workers_told);
 }
 
@@ -367,7 +375,10 @@ static void admin_op_step(struct mirror *mirror)
     struct admin_op *admin_op = &mirror->admin_op;
     struct cause cause = {0};
 
-    if (!admin_op->staged) {
+    if (admin_op->kind == ADMIN_OP_MOVE) {
+        if (move_is_recorded(mirror))
+            finish(mirror, NULL);
+    } else if (!admin_op->staged) {
         admin_op->staged = stage(mirror, &cause);
         if (admin_op->staged)
             return;
@@ -402,5 +413,6 @@ void admin_ops_abandon(struct mirror *mirror)
     cause_set(&cause, -ESHUTDOWN, "the volume is stopping; see its status after the next start");
     completion_run(&mirror->rollback, &cause);
     verify_abandon(mirror, "the volume is stopping");
+    grow_abandon(mirror, "the volume is stopping");
     finish(mirror, &cause);
 }

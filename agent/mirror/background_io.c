@@ -30,7 +30,7 @@ static void restart_clock(struct transfer *transfer, uint64_t now)
 
 static unsigned sides_read(const struct background_io *bg_io)
 {
-    if (bg_io->kind == BG_IO_FLUSH)
+    if (bg_io->kind == BG_IO_FLUSH || bg_io->kind == BG_IO_ZERO)
         return 0;
     return bg_io->kind == BG_IO_COMPARE ? BOTH_SIDES : SIDE_BIT(bg_io->side);
 }
@@ -102,6 +102,10 @@ static void begin(struct transfer *transfer, uint64_t now)
         transfer_answer(transfer, -EBUSY);
     } else if (bg_io->kind == BG_IO_COPY && !dirty) {
         transfer_answer(transfer, 0);
+    } else if (bg_io->kind == BG_IO_ZERO) {
+        enter_step(transfer, BG_STEP_WRITE, now);
+        leg_send(transfer, bg_io->side, IO_ZERO, IO_FUA | IO_MAY_UNMAP | IO_BEYOND_DATA, extent,
+                 NULL, now);
     } else if (bg_io->kind == BG_IO_FLUSH || bg_io->kind == BG_IO_REPAIR) {
         flush(transfer, now);
     } else {
@@ -214,7 +218,7 @@ static void finish_step(struct transfer *transfer, uint64_t now)
         fail(transfer, failed, 0);
     else if (transfer->in_table && is_reserved(transfer))
         transfer_answer(transfer, -ECANCELED);
-    else if (transfer->bg_io->kind == BG_IO_FLUSH)
+    else if (transfer->bg_io->kind == BG_IO_FLUSH || transfer->bg_io->kind == BG_IO_ZERO)
         transfer_answer(transfer, 0);
     else if (transfer->step == BG_STEP_FLUSH && !transfer->in_table)
         transfer_answer(transfer, -EBUSY);
@@ -270,7 +274,7 @@ static void start_on_worker(struct task *task)
     unsigned buffers = (unsigned)__builtin_popcount(sides_read(bg_io));
     struct transfer *transfer;
 
-    if (channel->background_buffers < buffers) {
+    if (channel->background_buffers < buffers || bg_io->volume->suspended) {
         bg_io->error = -EBUSY;
         loop_post(control_of(bg_io->volume), &bg_io->finish);
         return;
@@ -286,7 +290,7 @@ static void start_on_worker(struct task *task)
     transfer->piece_size = bg_io->volume->max_transfer;
     if (bg_io->of_mirror)
         transfer_join_mirror(transfer);
-    if (bg_io->kind != BG_IO_READ && bg_io->kind != BG_IO_FLUSH)
+    if (bg_io->kind != BG_IO_READ && bg_io->kind != BG_IO_FLUSH && bg_io->kind != BG_IO_ZERO)
         transfer_enter(transfer);
     advance(transfer, now);
 }

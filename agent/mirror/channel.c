@@ -25,18 +25,35 @@ void volume_channel_report_fault(struct volume_channel *channel, enum side side,
     loop_post(control_of(volume), &volume->link->attention);
 }
 
+static ALWAYS_INLINE void admit(struct volume_channel *channel, struct request *request,
+                                uint64_t now)
+{
+    if (unlikely(channel->volume->failing)) {
+        incident_note_failure(channel, request, NULL, -EIO);
+        volume_channel_answer(channel, request, -EIO);
+    } else if (unlikely(channel->volume->suspended)) {
+        list_append(&channel->held, &request->link);
+    } else {
+        request_start(channel, request, now);
+    }
+}
+
 void volume_submit(struct volume *volume, unsigned worker, struct request *request)
 {
     struct volume_channel *channel = &volume->channels[worker];
 
     request->arrived = loop_now(channel->loop);
     counter_add(&channel->requests, 1);
-    if (volume->failing) {
-        incident_note_failure(channel, request, NULL, -EIO);
-        volume_channel_answer(channel, request, -EIO);
-    } else {
-        request_start(channel, request, request->arrived);
-    }
+    admit(channel, request, request->arrived);
+}
+
+static void admit_held(struct volume_channel *channel)
+{
+    struct link held;
+
+    list_take_all(&held, &channel->held);
+    list_drain (struct request, request, &held)
+        admit(channel, request, loop_now(channel->loop));
 }
 
 static void record(struct volume_channel *channel, const struct request *request, uint64_t now)
@@ -92,6 +109,7 @@ static void review(struct task *task)
         return;
     visit_transfers(&channel->trailing, transfer_review_trailing);
     visit_transfers(&channel->active, advance);
+    admit_held(channel);
     deliver(channel);
 }
 
@@ -108,6 +126,7 @@ void volume_channel_drop_requests(struct volume_channel *channel)
         if (transfer->request)
             transfer_answer(transfer, -ESHUTDOWN);
     list_init(&channel->finished);
+    list_init(&channel->held);
 }
 
 void volume_channel_close(struct volume_channel *channel)
@@ -155,6 +174,7 @@ int volume_channel_init(struct volume_channel *channel, struct volume *volume, u
     list_init(&channel->active);
     list_init(&channel->trailing);
     list_init(&channel->finished);
+    list_init(&channel->held);
     for (size_t i = 0; i < count; i++)
         transfer_init(&channel->transfers[i], channel);
     timer_init_for(&channel->timer, &channel->wake);

@@ -14,8 +14,8 @@
 #include "fabric/base/each_worker.h"
 #include "fabric/base/speed.h"
 
-#define COPIES_AT_ONCE 4 /* of a resync */
-#define FLUSH_BG_IOS_MOST 8
+#define COPIES_AT_ONCE 4     /* of a resync */
+#define FLUSH_BG_IOS_MOST 10 /* and zeroes: those without a buffer */
 
 /* The mode of a volume: the SIDE_BITs of its complete copies, and these. */
 enum mode_flag {
@@ -64,6 +64,7 @@ struct mirror_link {
     _Atomic uint64_t unreadable_offset;
     const char *_Atomic postponed; /* why, for the latest such fault */
     atomic_bool conflict;          /* the remote is reserved against this host */
+    atomic_uint unclaimed; /* SIDE_BITs of a pair: that these turn I/O away is no conflict */
     atomic_bool differs; /* the copies are known to, so a read takes only the first complete one */
     atomic_bool cheap_zeroes;       /* both copies can zero without writing the blocks */
     _Atomic uint64_t local_flushed; /* 1 + the channels' cached_changes that a flush has covered */
@@ -135,6 +136,7 @@ struct volume_channel {
     struct link active;
     struct link trailing;        /* answered, with a leg under way */
     struct link finished;        /* requests whose `done` is due */
+    struct link held;            /* requests that came during a suspension */
     unsigned background_buffers; /* left for background I/Os */
     struct transfer *zeroing;    /* the one large zero that is on the copies */
     uint64_t zeroed_at;          /* when the last one succeeded */
@@ -161,6 +163,7 @@ enum bg_io_kind {
     BG_IO_READ,    /* `side` into `data`, or else into `checksum` */
     BG_IO_FLUSH,   /* `side` */
     BG_IO_COMPARE, /* it only finds */
+    BG_IO_ZERO,    /* `side`, beyond the volume's end */
     /* The two that write, from `side` to the other. Both are resync's. */
     BG_IO_COPY,   /* dirty chunks */
     BG_IO_REPAIR, /* a piece that differs although it is not dirty */
@@ -202,6 +205,22 @@ enum volume_state {
     VOLUME_CLOSING,
 };
 
+struct suspension {
+    int (*act)(struct volume *volume); /* NULL unless one is under way */
+    void (*ended)(struct volume *volume, int error);
+    uint64_t deadline;
+    struct timer timer;
+    struct each_worker each_worker;
+    bool calling;
+};
+
+struct hand_over {
+    struct copy *copy;
+    atomic_bool *writes_lost;
+    mirror_done_fn *done;
+    void *context;
+};
+
 struct volume {
     struct volume_params params;
     struct volume_channel *channels;
@@ -213,12 +232,16 @@ struct volume {
     _Atomic uint32_t max_transfer;
     atomic_bool can_zero;
     atomic_bool failing;
+    atomic_bool suspended;
     struct cache_loss cache_loss;
     struct copy_user user;
 
     _Alignas(CACHE_LINE) enum volume_state state;
     struct mirror *mirror;
     struct mirror_host *host;
+    const struct pair *pair;
+    struct suspension suspension;
+    struct hand_over hand_over;
     uint64_t generation;
     uint64_t least_sequence; /* of the next record */
     unsigned bg_ios;
@@ -272,6 +295,21 @@ static inline bool is_reserved(const struct transfer *transfer)
 /* volume.c, on the control loop */
 void volume_tell(struct volume *volume, enum volume_event event, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* suspend.c, on the control loop */
+
+/*
+ * Holds new requests, and turns background I/O away. Once nothing is under way, `act` runs, again
+ * and again while it gives -EAGAIN. `ended` follows with its result, or with -EAGAIN after a time.
+ */
+void volume_suspend(struct volume *volume, int (*act)(struct volume *volume),
+                    void (*ended)(struct volume *volume, int error));
+void volume_cancel_suspension(struct volume *volume);
+
+static inline bool volume_is_suspending(const struct volume *volume)
+{
+    return volume->suspension.act || volume->suspension.calling;
+}
 
 /* channel.c */
 /* Only while the mode has MODE_MIRRORED, or one of the channel's transfers has the mirror. */

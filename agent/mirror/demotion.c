@@ -18,7 +18,7 @@ bool mirror_demote(struct mirror *mirror, enum side side, const char *why)
     mirror->wanted.complete = SIDE_BIT(other_side(side));
     mirror->trouble.error = 0;
     if (why)
-        cause_set(&mirror->trouble, -EIO, "the %s copy %s", side_name(side), why);
+        cause_set(&mirror->trouble, -EIO, "the %s copy %s", mirror_side_name(mirror, side), why);
     mirror_poke(mirror);
     return true;
 }
@@ -42,7 +42,8 @@ void mirror_blame(struct mirror *mirror, enum side side, int error)
         return;
     }
     if (following)
-        cause_set(&mirror->trouble, error, "the %s copy %s", side_name(side), why.text);
+        cause_set(&mirror->trouble, error, "the %s copy %s", mirror_side_name(mirror, side),
+                  why.text);
     resync_back_off(mirror);
     if (side == SIDE_LOCAL) {
         local_watch_distrust(mirror, error);

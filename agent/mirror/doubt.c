@@ -43,11 +43,12 @@ void doubt_note_difference(struct mirror *mirror, struct extent extent, uint64_t
     mirror->comparison.differing_bytes += bytes;
 }
 
-static const char *remedy(const struct mirror *mirror)
+static struct phrase remedy(const struct mirror *mirror)
 {
     if (mirror->wanted.doubt.compare_first)
-        return "nothing is copied until `nvpathctl mirror accept` names the copy to keep";
-    return "keep one copy with `nvpathctl mirror verify --repair --from local|remote`";
+        return phrase("nothing is copied until `nvpathctl mirror accept` names the copy to keep");
+    return phrase("keep one copy with `nvpathctl mirror verify --repair --from %s|remote`",
+                  mirror_side_name(mirror, SIDE_LOCAL));
 }
 
 void doubt_ask(struct mirror *mirror, const struct background_io *bg_io)
@@ -56,7 +57,7 @@ void doubt_ask(struct mirror *mirror, const struct background_io *bg_io)
         volume_tell(mirror->volume, VOLUME_MISMATCH,
                     "the copies differ at byte %" PRIu64
                     ", and nvpath is not known to have caused it; %s",
-                    bg_io->first_difference, remedy(mirror));
+                    bg_io->first_difference, remedy(mirror).text);
     doubt_note_difference(mirror, bg_io->extent, bg_io->differing_bytes);
 }
 
@@ -97,7 +98,7 @@ void doubt_explain(const struct mirror *mirror, struct cause *reason)
         return;
     }
     if (doubt_has_differences(mirror)) {
-        cause_set(reason, 0, "in doubt: the copies differ; %s", remedy(mirror));
+        cause_set(reason, 0, "in doubt: the copies differ; %s", remedy(mirror).text);
         return;
     }
     if (mirror->comparison.trouble.error) {
@@ -124,8 +125,8 @@ static void follow_remote(struct mirror *mirror, uint64_t offset)
 {
     volume_tell(mirror->volume, VOLUME_MISMATCH,
                 "the remote copy was written after nvpath crashed, at byte %" PRIu64
-                " and maybe elsewhere; it is kept, and copied to the local one",
-                offset);
+                " and maybe elsewhere; it is kept, and copied to the %s one",
+                offset, mirror_side_name(mirror, SIDE_LOCAL));
     mirror_demote(mirror, SIDE_LOCAL, "lacks what another host wrote");
     for (uint64_t region = 0; region < region_count(mirror); region++)
         if (region_is_set(mirror->wanted.doubt.unchecked, region))
@@ -178,7 +179,7 @@ void doubt_note_failure(struct mirror *mirror, const struct background_io *bg_io
     if (bg_io->error != -ETIMEDOUT)
         cause_set(&mirror->comparison.trouble, bg_io->error,
                   "the %s copy cannot be read at byte %" PRIu64 " to be compared",
-                  side_name(bg_io->culprit), bg_io->extent.offset);
+                  mirror_side_name(mirror, bg_io->culprit), bg_io->extent.offset);
 }
 
 static void piece_compared(struct background_io *bg_io)
@@ -236,7 +237,7 @@ static void tell_of_changes(struct mirror *mirror)
             volume_tell(mirror->volume, VOLUME_COPY_CHANGED,
                         "the %s copy was changed while nvpath was stopped or did not hold it; "
                         "choose the copy to keep with `nvpathctl mirror accept`",
-                        side_name(side));
+                        mirror_side_name(mirror, side));
     mirror->changed_untold = 0;
 }
 

@@ -8,7 +8,7 @@
 
 void local_watch_distrust(struct mirror *mirror, int error)
 {
-    cause_set(&mirror->local_trouble, error, "the local disk %s",
+    cause_set(&mirror->local_trouble, error, "the %s %s", mirror_medium(mirror).text,
               mirror_describe_error(mirror, error).text);
     mirror->good_local_probes = 0;
     if (mirror->local_failing)

@@ -105,6 +105,7 @@ static void step(struct task *task)
     /* Retired, or its first record could not be written. */
     if (mirror->saved.retired || mirror->release != RELEASE_NOT) {
         cache_loss_step(mirror);
+        labels_step(mirror);
         resync_step(mirror);
         mirror_publish(mirror);
         if (!admin_ops_release(mirror))
@@ -113,6 +114,7 @@ static void step(struct task *task)
     }
     conflict_step(mirror);
     demotion_step(mirror);
+    labels_step(mirror);
     opening_step(mirror);
     admin_ops_step(mirror);
     if (mirror->release != RELEASE_NOT)
@@ -121,6 +123,7 @@ static void step(struct task *task)
     verify_step(mirror);
     recheck_step(mirror);
     doubt_step(mirror);
+    grow_step(mirror);
     local_watch_step(mirror);
     intent_step(mirror);
     closing_step(mirror);
@@ -137,23 +140,29 @@ void mirror_set_host(struct volume *volume, struct mirror_host *host)
     volume->host = host;
 }
 
-static int link_init(struct mirror_link *link, const struct volume *volume, uint64_t size,
-                     struct cause *cause)
+int mirror_map_tracking(struct mirror_link *link, const struct volume *volume, uint64_t size,
+                        struct cause *cause)
 {
-    unsigned workers = volume->params.loops->worker_count;
-    size_t slots = (size_t)workers * transfers_per_channel(volume);
+    size_t slots = (size_t)volume->params.loops->worker_count * transfers_per_channel(volume);
     void *memory = NULL;
 
     if (volume->host->map_tracking(volume->host, tracking_size(size, slots), &memory, cause) < 0)
         return cause->error;
     link->tracking = memory;
-    link->recent = calloc_lines(workers, sizeof(*link->recent));
-    if (!link->recent)
-        return cause_set(cause, -ENOMEM, "out of memory for the mirror");
     link->slots = tracking_slots(tracking_init(memory, size, slots));
     link->region_shift = intent_region_shift(size);
     dirty_map_init(&link->dirty, size, tracking_words(link->tracking));
     return 0;
+}
+
+static int link_init(struct mirror_link *link, const struct volume *volume, uint64_t size,
+                     struct cause *cause)
+{
+    if (mirror_map_tracking(link, volume, size, cause) < 0)
+        return cause->error;
+    link->unclaimed = volume->pair ? BOTH_SIDES : 0;
+    link->recent = calloc_lines(volume->params.loops->worker_count, sizeof(*link->recent));
+    return link->recent ? 0 : cause_set(cause, -ENOMEM, "out of memory for the mirror");
 }
 
 int mirror_create(struct volume *volume, struct copy *local, struct store *store,

@@ -1,6 +1,7 @@
-/* Managing a volume's local mirror. Control loop; see volume.h. */
+/* Managing a volume's mirror, on a disk or a second namespace. Control loop; see volume.h. */
 #pragma once
 
+#include "agent/mirror/pair.h"
 #include "agent/mirror/tracking.h"
 #include "agent/mirror/volume.h"
 
@@ -9,7 +10,8 @@ typedef void mirror_done_fn(void *context, const struct cause *cause);
 
 /* What a mirror needs of the host that it runs on. None of the calls may block. */
 struct mirror_host {
-    /* Zeroed memory that outlives the process, in place of the last. It stays the host's. */
+    /* Zeroed memory that outlives the process. It stays the host's, and on success replaces the
+     * last. */
     int (*map_tracking)(struct mirror_host *host, size_t size, void **ret_memory,
                         struct cause *cause);
     bool (*remote_is_usable)(struct mirror_host *host);
@@ -22,6 +24,13 @@ struct mirror_host {
 
 /* Before the first mirror. */
 void mirror_set_host(struct volume *volume, struct mirror_host *host);
+
+/* Before each mirror: NULL for a disk. The pair must last as long as the mirror. */
+void mirror_set_pair(struct volume *volume, const struct pair *pair);
+/* After each event of either label of a pair. */
+void mirror_labels_changed(struct volume *volume);
+/* As commands call it: "remote", "local", or the second namespace's name. */
+const char *volume_copy_name(const struct volume *volume, enum side side);
 
 /* What is known of the time since the metadata was last in use. */
 struct mirror_past {
@@ -75,6 +84,26 @@ int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *contex
                        struct cause *cause);
 
 /*
+ * Zeroes both copies from the volume's end to `size`, for which they and the store have room, and
+ * makes that the mirror's size. Whatever `done` says, mirror_status() has the size that counts.
+ */
+int mirror_grow(struct volume *volume, uint64_t size, mirror_done_fn *done, void *context,
+                struct cause *cause);
+
+/*
+ * For a pair that is rolled back: has the second label say that the volume has moved there, for
+ * good. Nothing but volume_hand_over() may follow.
+ */
+int mirror_move(struct volume *volume, mirror_done_fn *done, void *context, struct cause *cause);
+/*
+ * After that, or in place of opening a mirror whose verdict is PAIR_MOVED: ends any mirror, and
+ * makes `copy` the remote. I/O pauses for that, and if it fails with -EAGAIN, it may be tried
+ * again.
+ */
+int volume_hand_over(struct volume *volume, struct copy *copy, atomic_bool *writes_lost,
+                     mirror_done_fn *done, void *context);
+
+/*
  * Compares the copies online; mirror_status() has progress and result. With `repair`, whatever
  * differs is copied from `source`. `done` gets no cause for mere differences.
  */
@@ -103,10 +132,11 @@ void volume_pass_generation(struct volume *volume, uint64_t generation);
 /* Pauses or resumes resync and verify. A rollback still gets its copying done. */
 void mirror_yield(struct volume *volume, bool yielding);
 
-/* Reads the remote, with or without a mirror, for a look before mirror_init(). Gives up after
- * `timeout`. */
-int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, void *data,
-                       uint64_t timeout, mirror_done_fn *done, void *context);
+/* Reads the remote, or a copy that no mirror has yet, for a look before mirror_init(). */
+int volume_peek(struct volume *volume, struct copy *copy, struct extent extent, void *data,
+                uint64_t timeout, mirror_done_fn *done, void *context);
+/* For a namespace that may become a copy, before its first I/O. */
+void volume_welcome_copy(struct volume *volume, struct copy *copy);
 
 struct verify_status {
     bool running;

@@ -64,6 +64,7 @@ enum admin_op_kind {
     ADMIN_OP_ACCEPT,
     ADMIN_OP_ROLLFORWARD,
     ADMIN_OP_RETIRE,
+    ADMIN_OP_MOVE,
 };
 
 /* An operator's command that ends with one update of the metadata. */
@@ -132,6 +133,34 @@ struct checkpoint {
     bool running;
 };
 
+enum label_wait {
+    LABEL_WAIT_NONE,
+    LABEL_WAIT_BEFORE, /* the metadata is written */
+    LABEL_WAIT_AFTER,
+};
+
+/* What the labels of a pair are to say. */
+struct labelling {
+    unsigned complete; /* SIDE_BITs; none until the first commit */
+    bool clean;
+    bool rolled_back;
+    bool moved;
+    uint64_t generation;
+    bool unsettled;  /* a complete copy's may not say it yet */
+    unsigned vetted; /* SIDE_BITs: what these said before has been taken into account */
+    enum label_wait wait;
+    uint64_t deadline;
+};
+
+struct growth {
+    uint64_t size;
+    uint64_t zeroed[SIDES]; /* up to here */
+    struct background_io zeroes[SIDES];
+    uint64_t progressed;
+    uint64_t retry_at;
+    struct completion completion;
+};
+
 enum closing_step {
     CLOSING_NOT,
     CLOSING_FLUSH,
@@ -176,6 +205,8 @@ struct mirror {
     unsigned changed_untold;
     bool conflict_noted; /* by mirror_note_conflict(), and not in `wanted` yet */
     enum conflict_kind noted_kind;
+    struct labelling labels;
+    struct growth growth;
     struct recovery recovery;
     struct comparison comparison;
     struct fingerprinter fingerprinters[SIDES];
@@ -220,6 +251,18 @@ static inline bool is_networked(const struct mirror *mirror, enum side side)
     return mirror->volume->copies[side]->networked;
 }
 
+/* The mirror's own copy, to follow "the". */
+static inline struct phrase mirror_medium(const struct mirror *mirror)
+{
+    return mirror->volume->pair ? phrase("%s copy", mirror->volume->pair->name)
+                                : phrase("local disk");
+}
+
+static inline const char *mirror_side_name(const struct mirror *mirror, enum side side)
+{
+    return volume_copy_name(mirror->volume, side);
+}
+
 /* What a disk has cannot be called back, so giving up on it would only pile up more. */
 static inline uint64_t mirror_timeout_for(const struct mirror *mirror, enum side side,
                                           uint64_t timeout)
@@ -244,6 +287,9 @@ void volume_set_copy(struct volume *volume, enum side side, struct copy *copy);
 int mirror_create(struct volume *volume, struct copy *local, struct store *store,
                   const struct metadata *metadata, struct cause *cause);
 void mirror_free(struct mirror *mirror);
+/* Gives the link an empty dirty map and slots for a volume of this size. */
+int mirror_map_tracking(struct mirror_link *link, const struct volume *volume, uint64_t size,
+                        struct cause *cause);
 void mirror_poke(struct mirror *mirror);
 /* Returns whether the time has come; if not, the mirror takes a step then. */
 bool mirror_reached(struct mirror *mirror, uint64_t moment);
@@ -256,6 +302,26 @@ void completion_run(struct completion *completion, const struct cause *cause);
 
 /* commit.c */
 void commit_step(struct mirror *mirror);
+
+/* labels.c. Without a pair, they wait for nothing. */
+
+/* These two return whether the commit must now wait, until labels_outcome() is not -EINPROGRESS. */
+bool labels_precede_commit(struct mirror *mirror);
+bool labels_follow_commit(struct mirror *mirror, uint64_t generation);
+/* -ECANCELED if another commit is to take its place, and -ETIMEDOUT at a stop. */
+int labels_outcome(struct mirror *mirror);
+/* The operator's choice must not wait for the label of a copy that is gone. */
+bool labels_yield_to_accept(const struct mirror *mirror);
+bool labels_have_recorded(const struct mirror *mirror, enum side side);
+/* A half-written copy must say that it is stale. */
+bool labels_allow_resync(const struct mirror *mirror);
+void labels_step(struct mirror *mirror);
+
+/* grow.c and move.c */
+
+void grow_step(struct mirror *mirror);
+void grow_abandon(struct mirror *mirror, const char *why);
+bool move_is_recorded(struct mirror *mirror);
 
 /* demotion.c */
 /* Returns false if `side` is not one of two complete copies. `why` follows "the local copy". */
@@ -345,6 +411,9 @@ void mirror_close(struct mirror *mirror, bool drained);
 void closing_step(struct mirror *mirror);
 
 /* admin_ops.c */
+int admin_ops_check_serving(const struct volume *volume, struct cause *cause);
+void admin_ops_place(struct mirror *mirror, enum admin_op_kind kind, enum side side,
+                     mirror_done_fn *done, void *context);
 void admin_ops_step(struct mirror *mirror);
 void admin_ops_end_accept(struct mirror *mirror, bool recorded);
 void admin_ops_abandon(struct mirror *mirror);

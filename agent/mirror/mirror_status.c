@@ -10,13 +10,14 @@ static void explain_waiting(const struct mirror *mirror, struct cause *reason)
 
     if (mirror->wanted.complete == SIDE_BIT(SIDE_LOCAL) && !mirror_has(mirror, SIDE_LOCAL))
         cause_set(reason, 0,
-                  "the local disk is missing, and it holds the only complete copy; put it back, or "
-                  "give up its newer data with `nvpathctl mirror accept`");
+                  "the %s is missing, and it holds the only complete copy; put it back, or "
+                  "give up its newer data with `nvpathctl mirror accept`",
+                  mirror_medium(mirror).text);
     else if (mirror->wanted.doubt.restored)
         doubt_explain(mirror, reason);
     else if (unchecked)
         cause_set(reason, 0, "checking that the %s copy has not changed since the last stop",
-                  side_name(first_side(unchecked)));
+                  mirror_side_name(mirror, first_side(unchecked)));
     else if (mirror->recovery.due)
         cause_set(reason, 0, "waiting a moment for the remote copy after an unclean stop");
     else
@@ -25,14 +26,15 @@ static void explain_waiting(const struct mirror *mirror, struct cause *reason)
 
 static void explain_incomplete(const struct mirror *mirror, struct cause *reason)
 {
-    const char *behind = sides_name(BOTH_SIDES & ~mirror->saved.complete);
+    const char *behind = mirror_side_name(mirror, first_side(BOTH_SIDES & ~mirror->saved.complete));
     const char *now =
         resync_is_following(mirror) ? "it is catching up" : "it catches up once it answers";
 
     if (mirror->saved.rolled_back)
         cause_set(reason, 0, "rolled back; `nvpathctl rollforward` returns to the remote");
     else if (!mirror_has(mirror, SIDE_LOCAL))
-        cause_set(reason, 0, "the local disk is missing; it catches up once it is back");
+        cause_set(reason, 0, "the %s is missing; it catches up once it is back",
+                  mirror_medium(mirror).text);
     else if (mirror->trouble.error)
         cause_set(reason, 0, "%s; %s", mirror->trouble.text, now);
     else if (mirror->saved.initialising)
@@ -59,12 +61,13 @@ static void explain_change(const struct mirror *mirror, struct cause *reason)
     if (changed == BOTH_SIDES && mirror->wanted.doubt.restored)
         doubt_explain(mirror, reason);
     else
-        cause_set(reason, 0,
-                  "%s changed while nvpath was stopped; choose the copy to keep with `nvpathctl "
-                  "mirror accept`",
-                  changed == BOTH_SIDES             ? "both copies were"
-                  : changed == SIDE_BIT(SIDE_LOCAL) ? "the local copy was"
-                                                    : "the remote copy was");
+        cause_set(
+            reason, 0,
+            "%s changed while nvpath was stopped; choose the copy to keep with `nvpathctl "
+            "mirror accept`",
+            changed == BOTH_SIDES
+                ? "both copies were"
+                : phrase("the %s copy was", mirror_side_name(mirror, first_side(changed))).text);
 }
 
 static void explain(const struct mirror *mirror, struct cause *reason)
@@ -78,6 +81,10 @@ static void explain(const struct mirror *mirror, struct cause *reason)
     else if (mirror->commit_error)
         cause_set(reason, 0, "cannot write the mirror's metadata: %s; check the disk that holds it",
                   strerror(-mirror->commit_error));
+    else if (mirror->labels.wait == LABEL_WAIT_AFTER &&
+             loop_now(mirror->loop) >= mirror->labels.deadline)
+        cause_set(reason, 0, "writes wait until the label of the %s copy can be written",
+                  mirror_side_name(mirror, first_side(mirror->labels.complete)));
     else if (!mirror->ready)
         explain_waiting(mirror, reason);
     else if (awaits_comparison(mirror) && !mirror->local_failing)

@@ -84,7 +84,9 @@ void opening_step(struct mirror *mirror)
     recovery_note_serving(mirror);
     mirror_publish(mirror);
     volume_tell(mirror->volume, VOLUME_READY, "the mirror is open; complete copies: %s",
-                sides_name(mirror->saved.complete));
+                mirror->saved.complete == BOTH_SIDES
+                    ? "both"
+                    : mirror_side_name(mirror, first_side(mirror->saved.complete)));
 }
 
 static void load_dirty_map(struct job *job)

@@ -1,4 +1,4 @@
-/* Reading the remote for the agent's own purposes, with or without a mirror. */
+/* Reading a namespace for the agent's own purposes, with or without a mirror. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,9 +19,12 @@ static void finish(struct peek *peek, int error)
     struct completion completion = peek->completion;
     struct cause cause;
 
-    cause_set(&cause, error, "cannot read the remote: %s; see the paths in `nvpathctl status`",
+    cause_set(&cause, error, "cannot read the %s: %s; see the paths in `nvpathctl status`",
+              peek->bg_io.side == SIDE_REMOTE ? "remote" : "second namespace",
               error == -EBUSY ? "it is still fenced" : strerror(-error));
     peek->bg_io.volume->peeks--;
+    if (!peek->bg_io.volume->mirror)
+        volume_set_copy(peek->bg_io.volume, SIDE_LOCAL, NULL);
     free(peek);
     completion_run(&completion, error ? &cause : NULL);
 }
@@ -51,8 +54,8 @@ static void read_done(struct background_io *bg_io)
         finish(peek, bg_io->error);
 }
 
-int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, void *data,
-                       uint64_t timeout, mirror_done_fn *done, void *context)
+int volume_peek(struct volume *volume, struct copy *copy, struct extent extent, void *data,
+                uint64_t timeout, mirror_done_fn *done, void *context)
 {
     struct peek *peek;
 
@@ -61,10 +64,14 @@ int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, vo
     peek = calloc(1, sizeof(*peek));
     if (!peek)
         return -ENOMEM;
+    if (copy != volume->params.remote) {
+        assert(!volume->mirror);
+        volume_set_copy(volume, SIDE_LOCAL, copy);
+    }
     peek->bg_io = (struct background_io){
         .kind = BG_IO_READ,
-        .side = SIDE_REMOTE,
-        .extent = {offset, length},
+        .side = copy == volume->params.remote ? SIDE_REMOTE : SIDE_LOCAL,
+        .extent = extent,
         .timeout = timeout,
         .data = data,
         .done = read_done,

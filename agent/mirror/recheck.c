@@ -77,11 +77,10 @@ static void piece_rechecked(struct background_io *bg_io)
 
     mirror_poke(mirror);
     if (bg_io->differing_bytes && bg_io->repair)
-        volume_tell(
-            mirror->volume, VOLUME_MISMATCH,
-            "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
-            "repaired from the local one; the target ran a write late, so raise quiesce-time",
-            bg_io->first_difference);
+        volume_tell(mirror->volume, VOLUME_MISMATCH,
+                    "the remote copy differed at byte %" PRIu64 " after a fence had ended, and is "
+                    "repaired from the %s one; the target ran a write late, so raise quiesce-time",
+                    bg_io->first_difference, mirror_side_name(mirror, SIDE_LOCAL));
     else if (bg_io->differing_bytes)
         doubt_ask(mirror, bg_io);
     if (bg_io->error) {

@@ -35,8 +35,10 @@ void recovery_take_local(struct mirror *mirror, enum outside_writes writes)
     mirror->recovery.local_unrecorded = true;
     if (writes == OUTSIDE_WRITES_NONE)
         return;
-    /* A fingerprint keeps resync off it until that has been checked. */
-    if (!(mirror->wanted.fingerprinted & SIDE_BIT(SIDE_LOCAL)))
+    /* A fingerprint keeps resync off it until that has been checked. */ if (!(mirror->wanted
+                                                                                   .fingerprinted &
+                                                                               SIDE_BIT(
+                                                                                   SIDE_LOCAL)))
         mirror->recovery.exposed |= SIDE_BIT(SIDE_LOCAL);
     mirror->wanted.doubt.local_may_be_right = true;
     doubt_everything(mirror);
@@ -59,7 +61,7 @@ void recovery_begin(struct mirror *mirror, const struct mirror_past *past)
         past->device_waits && served_at && loop_now(mirror->loop) - served_at < BRIEF_GAP;
     recovery->exact = wanted->clean || ((flags & TRACKING_EXACT) && !write_back);
     /* The application may count on writes that the target has since lost from its cache. */
-    recovery->needs_local = past->device_waits && write_back;
+    recovery->needs_local = past->device_waits && write_back && !mirror->volume->pair;
     wanted->doubt.restored |= past->restored;
     if (wanted->doubt.restored) {
         wanted->fingerprinted = 0;
@@ -107,7 +109,8 @@ static bool choose_winner(struct mirror *mirror)
     const struct recovery *recovery = &mirror->recovery;
     uint64_t grace = recovery->brief ? REMOTE_GRACE_IN_USE : REMOTE_GRACE;
     /* On the remote, the writes that a running application repeats would wait out their fences. */
-    bool would_stall = recovery->brief && recovery->exact && recovery->interrupted;
+    bool would_stall =
+        recovery->brief && recovery->exact && recovery->interrupted && !mirror->volume->pair;
 
     if (!mirror_has(mirror, SIDE_LOCAL)) {
         mirror_demote(mirror, SIDE_LOCAL, "is missing");
@@ -139,15 +142,21 @@ bool recovery_finish(struct mirror *mirror)
     remote_serves = wanted->complete == SIDE_BIT(SIDE_REMOTE);
     wanted->doubt.crashed |= remote_serves || !recovery->brief;
     /* What differs on the remote in a marked region may be another host's: a comparison asks. */
-    if (!recovery->exact && (remote_serves || incomplete_copy_is_forfeit(mirror)))
+    if (!recovery->exact &&
+        (remote_serves || incomplete_copy_is_forfeit(mirror) || mirror->volume->pair)) {
         intent_spoil(mirror);
+        /* What is copied whole needs no comparison afterwards. */
+        for (unsigned i = 0; mirror->volume->pair && i < INTENT_WORDS; i++)
+            wanted->doubt.unchecked[i] &= ~wanted->intent[i] | wanted->doubt.differing[i];
+    }
     recovery->due = false;
     return true;
 }
 
+/* The labels of a pair show any other host, so its second copy is not kept waiting for this. */
 void recovery_protect(struct mirror *mirror)
 {
-    if ((mirror->recovery.exposed & ~mirror->wanted.complete) &&
+    if (!mirror->volume->pair && (mirror->recovery.exposed & ~mirror->wanted.complete) &&
         !incomplete_copy_is_forfeit(mirror) && regions_any(mirror->wanted.doubt.unchecked))
         mirror->wanted.doubt.compare_first = true;
 }

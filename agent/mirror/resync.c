@@ -104,7 +104,7 @@ static void announce(struct mirror *mirror)
         return;
     resync->announced = true;
     volume_tell(mirror->volume, VOLUME_RESYNC_STARTED, "copying %" PRIu64 " bytes to the %s copy",
-                dirty_bytes(&mirror->link.dirty), side_name(resync->behind));
+                dirty_bytes(&mirror->link.dirty), mirror_side_name(mirror, resync->behind));
 }
 
 static void announce_done(struct mirror *mirror)
@@ -116,7 +116,7 @@ static void announce_done(struct mirror *mirror)
         return;
     mirror->resync.announced = false;
     volume_tell(mirror->volume, VOLUME_IN_SYNC, "the %s copy has caught up",
-                side_name(mirror->resync.behind));
+                mirror_side_name(mirror, mirror->resync.behind));
 }
 
 static void start_copying(struct mirror *mirror)
@@ -179,7 +179,7 @@ static void copy_done(struct background_io *bg_io)
     if (bg_io->culprit == bg_io->side)
         cause_set(&mirror->trouble, bg_io->error,
                   "the %s copy cannot be read at byte %" PRIu64 " to be copied",
-                  side_name(bg_io->side), bg_io->extent.offset);
+                  mirror_side_name(mirror, bg_io->side), bg_io->extent.offset);
 }
 
 /* Returns whether the pass has reached the end and every copy of it is done. */
@@ -368,7 +368,8 @@ static bool may_touch_incomplete_copy(const struct mirror *mirror)
            saved->complete != BOTH_SIDES && wanted->complete == saved->complete &&
            !saved->rolled_back && !wanted->rolled_back && !wanted->retired &&
            saved->fingerprinted == 0 && wanted->changed == 0 && !mirror->link.conflict &&
-           mirror_has(mirror, SIDE_LOCAL) && mirror->admin_op.kind != ADMIN_OP_ACCEPT;
+           mirror_has(mirror, SIDE_LOCAL) && mirror->admin_op.kind != ADMIN_OP_ACCEPT &&
+           labels_allow_resync(mirror);
 }
 
 static void leave_idle(struct mirror *mirror)

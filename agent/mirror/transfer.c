@@ -208,9 +208,10 @@ static void report_failed_change(struct transfer *transfer, enum side side, int 
     transfer_report_fault(transfer, side, harmless ? FAULT_UNREPAIRED : FAULT_ERROR, error);
 }
 
-static void report_conflict(struct transfer *transfer)
+static void report_conflict(struct transfer *transfer, enum side side)
 {
-    if (!transfer->mirror || transfer->channel->closed)
+    if (!transfer->mirror || transfer->channel->closed ||
+        (transfer->mirror->unclaimed & SIDE_BIT(side)))
         return;
     transfer->mirror->conflict = true;
     loop_post(control_of(transfer->channel->volume), &transfer->mirror->attention);
@@ -227,7 +228,7 @@ void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
     if (error == 0)
         transfer->succeeded |= SIDE_BIT(side);
     else if (error == -EBADE)
-        report_conflict(transfer);
+        report_conflict(transfer, side);
     else if (io->op != IO_READ && error != -ECANCELED && error != -ESHUTDOWN)
         report_failed_change(transfer, side, error);
 

@@ -67,8 +67,8 @@ static void piece_done(struct background_io *bg_io)
         verification->retry_at =
             loop_now(mirror->loop) + (bg_io->error == -EBUSY ? BUSY_RETRY : SEC);
     } else {
-        cause_set(&why, bg_io->error, "the %s copy failed (%s)", side_name(bg_io->culprit),
-                  strerror(-bg_io->error));
+        cause_set(&why, bg_io->error, "the %s copy failed (%s)",
+                  mirror_side_name(mirror, bg_io->culprit), strerror(-bg_io->error));
         verify_abandon(mirror, why.text);
     }
 }

@@ -122,7 +122,7 @@ static void start_saving(struct volume *volume)
 
 static bool is_saved(const struct volume *volume)
 {
-    return volume->bg_ios == 0 && volume->peeks == 0 &&
+    return volume->bg_ios == 0 && volume->peeks == 0 && !volume_is_suspending(volume) &&
            (!volume->mirror || volume->mirror->closing == CLOSING_DONE);
 }
 
@@ -151,6 +151,7 @@ static void stop_step(struct timer *timer)
 void volume_stop(struct volume *volume)
 {
     set_state(volume, VOLUME_DRAINING);
+    volume_cancel_suspension(volume);
     volume->drain_until = loop_now(control_of(volume)) + DRAIN_TIMEOUT;
     if (volume->mirror)
         mirror_poke(volume->mirror);
@@ -172,7 +173,7 @@ static void on_suspect(struct copy_user *user, struct copy *copy, struct extent 
     /* The metadata lists rechecks for the remote alone. */
     if (copy == mirror->volume->params.remote)
         recheck_add(mirror, extent);
-    else
+    else if (copy == mirror->volume->copies[SIDE_LOCAL])
         doubt_extent(mirror, extent);
     mirror_poke(mirror);
 }
@@ -186,10 +187,20 @@ static void on_cache_lost(struct copy_user *user, struct copy *copy)
             cache_loss_hear(volume, side);
 }
 
+void volume_welcome_copy(struct volume *volume, struct copy *copy)
+{
+    copy->user = &volume->user;
+}
+
+const char *volume_copy_name(const struct volume *volume, enum side side)
+{
+    return side == SIDE_LOCAL && volume->pair ? volume->pair->name : side_name(side);
+}
+
 void volume_set_copy(struct volume *volume, enum side side, struct copy *copy)
 {
-    if (copy)
-        copy->user = &volume->user;
+    if (copy && copy->user != &volume->user)
+        volume_welcome_copy(volume, copy);
     volume->copies[side] = copy;
 }
 

@@ -55,7 +55,7 @@ static inline unsigned credits_for(unsigned depth)
 
 static inline unsigned buffers_per_worker(unsigned depth, unsigned credits)
 {
-    return depth + BACKGROUND_BUFFERS + LABEL_BUFFERS + 2 * credits;
+    return depth + BACKGROUND_BUFFERS + 2 * (LABEL_BUFFERS + credits);
 }
 
 int buffer_arena_create(const struct loops *loops, unsigned depth, unsigned credits,

@@ -20,7 +20,8 @@ enum io_flag {
     IO_BACKGROUND = 1 << 2, /* the agent's own, not the application's */
     /* A read gives -EAGAIN until a flush has settled what a failed change left cached. */
     IO_SETTLED = 1 << 3,
-    /* The rest are a namespace's own. */
+    IO_BEYOND_DATA = 1 << 7, /* the blocks are not the volume's yet, so no journal may name them */
+                             /* The rest are a namespace's own. */
     IO_UNFENCED = 1 << 4,    /* it passes every fence */
     IO_UNLEASED = 1 << 5,    /* it finds out or settles who owns the namespace, so needs no lease */
     IO_INTERCEPTED = 1 << 6, /* the label has it, and the paths do not */

@@ -113,8 +113,8 @@ static enum fate decide_change(struct journal_channel *channel, struct copy_io *
     /* Until its erasure is durable, an entry could return and undo an ordinary write. */
     if (coverage.erased || journal_is_writing(journal, extent_of(io)))
         return FATE_WAIT;
-    if (coverage.bytes == 0 &&
-        (journal->gate == GATE_OPEN || !remote_is_fenced(label->params.remote, extent_of(io))))
+    if (coverage.bytes == 0 && (journal->gate == GATE_OPEN || (io->flags & IO_BEYOND_DATA) ||
+                                !remote_is_fenced(label->params.remote, extent_of(io))))
         return FATE_PASS;
     if (io->op == IO_DISCARD) {
         journal_channel_answer(channel, io, 0, (struct io_reason){0}); /* it is only a hint */

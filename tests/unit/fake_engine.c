@@ -320,13 +320,13 @@ void mirror_yield(struct volume *volume, bool yielding)
     fake.yielding = yielding;
 }
 
-int volume_peek_remote(struct volume *volume, uint64_t offset, size_t length, void *data,
-                       uint64_t timeout, mirror_done_fn *done, void *context)
+int volume_peek(struct volume *volume, struct copy *copy, struct extent extent, void *data,
+                uint64_t timeout, mirror_done_fn *done, void *context)
 {
     int fd = open(FAKE_REMOTE_FILE, O_RDONLY | O_CLOEXEC);
 
-    (void)volume, (void)timeout;
-    assert_int_equal(pread(fd, data, length, (off_t)offset), length);
+    (void)volume, (void)copy, (void)timeout;
+    assert_int_equal(pread(fd, data, extent.length, (off_t)extent.offset), extent.length);
     close(fd);
     return later(false, done, context);
 }

@@ -193,11 +193,16 @@ static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory
                         struct cause *cause)
 {
     struct boot_file *file = &container_of(host, struct mirror_manager, host)->tracking;
-    int error = boot_file_map_new(file, size, cause);
+    struct boot_file old = *file;
 
-    if (!error)
-        *ret_memory = file->memory;
-    return error;
+    file->memory = NULL;
+    if (boot_file_map_new(file, size, cause) < 0) {
+        *file = old;
+        return cause->error;
+    }
+    boot_file_unmap(&old);
+    *ret_memory = file->memory;
+    return 0;
 }
 
 static bool remote_is_usable(struct mirror_host *host)
