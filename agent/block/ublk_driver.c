@@ -16,6 +16,7 @@
 #define CONTROL_DEVICE "/dev/ublk-control"
 #define COMMAND_GET_FEATURES 0x13
 #define COMMAND_DELETE_ASYNC 0x14
+#define COMMAND_UPDATE_SIZE 0x15
 #define NO_DEVICE UINT32_MAX
 
 #define TIMEOUT (60 * SEC)
@@ -33,8 +34,8 @@ static int await_result(struct io_uring *ring, uint64_t timeout)
     return cqe->res;
 }
 
-static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned number, void *data,
-                    uint16_t size)
+static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned number,
+                    uint64_t argument, void *data, uint16_t size)
 {
     uint64_t timeout = opcode == DRIVER_ORDER(UBLK_CMD_DEL_DEV) ? DELETE_TIMEOUT : TIMEOUT;
     /* Never freed after a timeout, since the driver may still write to it. */
@@ -44,7 +45,7 @@ static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned num
         .queue_id = UINT16_MAX,
         .len = size,
         .addr = size ? (uintptr_t)payload : 0,
-        .data = {(uint32_t)getpid()}, /* read only by the commands that make a device live */
+        .data = {argument},
     };
     struct io_uring_sqe *sqe = io_uring_get_sqe(ring);
     int result;
@@ -70,7 +71,7 @@ static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned num
 }
 
 /* Each command has its own ring. Closing that interrupts a command that is overdue. */
-static int run(uint32_t opcode, unsigned number, void *data, uint16_t size)
+static int run_with(uint32_t opcode, unsigned number, uint64_t argument, void *data, uint16_t size)
 {
     int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
     struct io_uring ring;
@@ -80,11 +81,17 @@ static int run(uint32_t opcode, unsigned number, void *data, uint16_t size)
         return -errno;
     result = io_uring_queue_init(2, &ring, IORING_SETUP_SQE128);
     if (result == 0) {
-        result = exchange(&ring, fd, opcode, number, data, size);
+        result = exchange(&ring, fd, opcode, number, argument, data, size);
         io_uring_queue_exit(&ring);
     }
     close(fd);
     return result;
+}
+
+/* Only the commands that make a device live read the process ID. */
+static int run(uint32_t opcode, unsigned number, void *data, uint16_t size)
+{
+    return run_with(opcode, number, (uint32_t)getpid(), data, size);
 }
 
 int driver_get_features(uint64_t *ret_features)
@@ -161,6 +168,11 @@ int driver_set_params(unsigned number, struct ublk_params *params)
 int driver_order(unsigned command, unsigned number)
 {
     return run(DRIVER_ORDER(command), number, NULL, 0);
+}
+
+int driver_update_size(unsigned number, uint64_t bytes)
+{
+    return run_with(DRIVER_ORDER(COMMAND_UPDATE_SIZE), number, bytes >> SECTOR_SHIFT, NULL, 0);
 }
 
 int driver_delete(unsigned number)

@@ -18,6 +18,7 @@
 
 #define SECTOR_SHIFT 9
 #define RECOVERY_FLAGS (UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE)
+#define FLAG_UPDATE_SIZE (UINT64_C(1) << 10) /* Linux 6.16 */
 
 /* For a queue's own ring. */
 static inline void driver_prepare_io(struct io_uring_sqe *sqe, int fd, unsigned number,
@@ -40,6 +41,8 @@ int driver_set_params(unsigned number, struct ublk_params *params);
  * -ENODEV.
  */
 int driver_order(unsigned command, unsigned number);
+/* Of a live device that was added with FLAG_UPDATE_SIZE. The kernel sends udev a change event. */
+int driver_update_size(unsigned number, uint64_t bytes);
 /* Does not wait for programs that still have the device open. */
 int driver_delete(unsigned number);
 

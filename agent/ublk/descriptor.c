@@ -3,10 +3,10 @@
 #include <errno.h>
 
 int request_from_descriptor(const struct ublksrv_io_desc *descriptor,
-                            const struct export_info *info, struct request *request)
+                            const struct export_info *info, uint64_t limit, struct request *request)
 {
     const struct export_geometry *geometry = &info->geometry;
-    uint64_t sectors = geometry->size >> SECTOR_SHIFT;
+    uint64_t sectors = limit >> SECTOR_SHIFT;
     uint64_t length = (uint64_t)descriptor->nr_sectors << SECTOR_SHIFT;
     unsigned fua = descriptor->op_flags & UBLK_IO_F_FUA ? IO_FUA : 0;
     uint64_t longest = VOLUME_ZERO_MAX;

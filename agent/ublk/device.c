@@ -186,13 +186,20 @@ static struct ublk_params params_for(const struct export_info *info)
     return params;
 }
 
+static uint64_t flags_to_ask_for(void)
+{
+    uint64_t features;
+
+    return RECOVERY_FLAGS | (driver_get_features(&features) == 0 ? features & FLAG_UPDATE_SIZE : 0);
+}
+
 static int create(struct device *device, const struct export_info *wanted, struct cause *cause)
 {
     struct ublksrv_ctrl_dev_info granted = {
         .nr_hw_queues = (uint16_t)wanted->queues,
         .queue_depth = (uint16_t)wanted->depth,
         .max_io_buf_bytes = wanted->max_transfer,
-        .flags = RECOVERY_FLAGS,
+        .flags = flags_to_ask_for(),
         .ublksrv_flags = device->tag,
     };
     struct ublk_params params = params_for(wanted);
@@ -205,6 +212,7 @@ static int create(struct device *device, const struct export_info *wanted, struc
                          "that ublk_drv's parameter ublks_max allows another",
                          strerror(-error));
     device->info = *wanted;
+    device->info.resizable = granted.flags & FLAG_UPDATE_SIZE;
     device->info.number = granted.dev_id;
     device->info.queues = (unsigned)min_u64(granted.nr_hw_queues, wanted->queues);
     links_remove(granted.dev_id, NULL); /* stale ones must not lead to this volume's data */
@@ -331,4 +339,21 @@ int device_go_live(const struct device *device, struct cause *cause)
     int error = driver_order(recovered ? UBLK_CMD_END_USER_RECOVERY : UBLK_CMD_START_DEV, number);
 
     return error ? driver_explain(cause, error, recovered ? "recover" : "start", number) : 0;
+}
+
+int device_grow(struct device *device, uint64_t size, struct cause *cause)
+{
+    unsigned number = device->info.number;
+    struct ublksrv_ctrl_dev_info info;
+    int error = driver_get_info(number, &info);
+
+    /* Some kernels crash at this command for a device that has been stopped. */
+    if (!error && (info.state != UBLK_S_DEV_LIVE || info.ublksrv_flags != device->tag))
+        error = -ENODEV;
+    if (!error) {
+        /* First, and for good: a command that has timed out may yet take effect. */
+        device->limit = max_u64(device->limit, size);
+        error = driver_update_size(number, size);
+    }
+    return error ? driver_explain(cause, error, "resize", number) : 0;
 }

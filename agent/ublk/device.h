@@ -8,7 +8,8 @@
 struct device {
     uint64_t tag; /* kept by the driver from the device's first moment, to know it by */
     struct export_info info;
-    int fd; /* of /dev/ublkcN, or negative */
+    _Atomic uint64_t limit; /* of requests: workers read this, and never the size in `info` */
+    int fd;                 /* of /dev/ublkcN, or negative */
     const struct ublksrv_io_desc *descriptors[WORKERS_MAX];
     atomic_bool give_up; /* from any thread: stop waiting for the previous daemon */
 };
@@ -20,6 +21,8 @@ struct device {
 int device_claim(struct device *device, const struct export_info *wanted, struct cause *cause);
 /* Once every queue is fetching. */
 int device_go_live(const struct device *device, struct cause *cause);
+/* Leaves `info` to the caller. */
+int device_grow(struct device *device, uint64_t size, struct cause *cause);
 /* Removes the block device and its links, while the queues go on serving. */
 int device_stop(const struct device *device, struct cause *cause);
 void device_close(struct device *device);

@@ -19,6 +19,7 @@ enum export_state {
     EXPORT_FETCHING,
     EXPORT_GOING_LIVE,
     EXPORT_SERVING,
+    EXPORT_RESIZING,
     EXPORT_PAUSING,
     EXPORT_STOPPING,
     EXPORT_DRAINING,
@@ -33,7 +34,8 @@ static const unsigned legal[EXPORT_STATES] = {
     [EXPORT_CLAIMING] = TO(FETCHING) | TO(FINISHED),
     [EXPORT_FETCHING] = TO(GOING_LIVE) | TO(PAUSING) | TO(STOPPING),
     [EXPORT_GOING_LIVE] = TO(SERVING) | TO(PAUSING) | TO(STOPPING),
-    [EXPORT_SERVING] = TO(PAUSING) | TO(STOPPING),
+    [EXPORT_SERVING] = TO(RESIZING) | TO(PAUSING) | TO(STOPPING),
+    [EXPORT_RESIZING] = TO(SERVING),
     [EXPORT_PAUSING] = TO(FINISHED),
     [EXPORT_STOPPING] = TO(DRAINING) | TO(PAUSING),
     [EXPORT_DRAINING] = TO(DELETING) | TO(PAUSING),
@@ -64,6 +66,11 @@ struct export
     struct timer deadline;
     struct job job;
     struct cause job_cause;
+    struct {
+        uint64_t size;
+        void (*done)(void *context, const struct cause *cause);
+        void *context;
+    } resize;
 
     unsigned queue_count; /* those started */
     struct export_queue queues[];
@@ -91,6 +98,7 @@ static void tell_control(struct export_queue *queue, enum queue_news news)
 
 static void start_queues(struct export *export)
 {
+    export->device.limit = export->device.info.geometry.size;
     export->queue_count = export->device.info.queues;
     for (unsigned i = 0; i < export->queue_count; i++) {
         export->queues[i] = (struct export_queue){
@@ -174,6 +182,9 @@ static void run_step(struct job *job)
     case EXPORT_GOING_LIVE:
         cause->error = go_live(export, cause);
         break;
+    case EXPORT_RESIZING:
+        cause->error = device_grow(&export->device, export->resize.size, cause);
+        break;
     case EXPORT_STOPPING:
         cause->error = device_stop(&export->device, cause);
         break;
@@ -213,6 +224,18 @@ static void step_done(struct task *task)
         set_state(export, EXPORT_FINISHED);
         break;
     }
+}
+
+/* The device serves on after a failure, so that is not kept as the export's own. */
+static void resize_done(struct task *task)
+{
+    struct export *export = container_of(task, struct export, job.done);
+    struct cause cause = export->job_cause; /* the callback may start another */
+
+    if (!cause.error)
+        export->device.info.geometry.size = export->resize.size;
+    set_state(export, EXPORT_SERVING);
+    export->resize.done(export->resize.context, cause.error ? &cause : NULL);
 }
 
 static void report_lost(struct export *export, int error)
@@ -291,6 +314,7 @@ static void report_outcome(const struct export *export)
 static void set_state(struct export *export, enum export_state state)
 {
     struct loop *control = export->params.loops->control;
+    bool starting = export->state == EXPORT_GOING_LIVE;
 
     assert(legal[export->state] & 1U << state);
     /* A device that never came to be is as good as removed. */
@@ -306,8 +330,11 @@ static void set_state(struct export *export, enum export_state state)
         break;
     case EXPORT_SERVING:
         loop_post(control, &export->news);
-        if (export->goal == GOAL_START)
+        if (starting && export->goal == GOAL_START)
             export->params.events->started(export->params.context, NULL);
+        break;
+    case EXPORT_RESIZING:
+        loop_offload(control, &export->job, run_step, resize_done);
         break;
     case EXPORT_PAUSING:
         for (unsigned i = 0; i < export->queue_count; i++)
@@ -350,6 +377,26 @@ int export_start(const struct export_params *params, struct export **ret_export)
     timer_init(&export->deadline, on_drain_overdue);
     loop_offload(params->loops->control, &export->job, run_step, step_done);
     *ret_export = export;
+    return 0;
+}
+
+int export_resize(struct export *export, uint64_t size,
+                  void (*done)(void *context, const struct cause *cause), void *context)
+{
+    const struct export_info *info = &export->device.info;
+
+    if (export->state == EXPORT_RESIZING)
+        return -EBUSY;
+    if (export->state != EXPORT_SERVING || export->goal != GOAL_START || export->told_lost)
+        return -ENODEV;
+    if (!info->resizable)
+        return -EOPNOTSUPP;
+    if (size <= info->geometry.size || size % info->geometry.block_size)
+        return -EINVAL;
+    export->resize.size = size;
+    export->resize.done = done;
+    export->resize.context = context;
+    set_state(export, EXPORT_RESIZING);
     return 0;
 }
 

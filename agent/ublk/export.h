@@ -24,9 +24,10 @@ struct export_geometry {
     uint32_t max_zero;    /* likewise */
 };
 
-/* But for `recovered`, all of this is fixed for the device's life. */
+/* But for `recovered` and the size, all of this is fixed for the device's life. */
 struct export_info {
     bool recovered;  /* an earlier daemon left it */
+    bool resizable;  /* it was made by an nvpathd and a kernel (6.16) that can resize it */
     unsigned number; /* N of /dev/ublkbN */
     unsigned queues;
     unsigned depth; /* make the arena with this */
@@ -67,6 +68,14 @@ struct export_params {
  * Requests may reach the volume before `started`.
  */
 int export_start(const struct export_params *params, struct export **ret_export);
+/*
+ * Makes a serving device larger, by whole blocks. The volume must take requests up to `size`
+ * already. -EOPNOTSUPP if the device is not resizable, -EBUSY if a resize is under way, -ENODEV if
+ * it is not serving, -EINVAL for any other size. After 0, `done` runs once, with NULL for success,
+ * and before `paused` or `removed`.
+ */
+int export_resize(struct export *export, uint64_t size,
+                  void (*done)(void *context, const struct cause *cause), void *context);
 /*
  * Call one of these two, once, unless the start has failed. If `started` has not run yet it never
  * will, and these wait for the step under way.

@@ -76,7 +76,7 @@ static void on_request(struct ring_op *op, int result)
     if (queue->paused)
         return;
     error = request_from_descriptor(&queue->device->descriptors[queue->index][slot->tag],
-                                    &queue->device->info, request);
+                                    &queue->device->info, queue->device->limit, request);
     if (error) {
         commit(request, error);
         return;

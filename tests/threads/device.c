@@ -13,7 +13,11 @@ static struct export
     struct export_params params;
     struct export_info info;
     struct each_worker start;
-    struct each_worker end; /* it finishes after the start */
+    struct each_worker resize;
+    struct each_worker end; /* it finishes after those two */
+    uint64_t new_size;
+    void (*resized)(void *context, const struct cause *cause); /* while one is under way */
+    void *resize_context;
 }
 only;
 
@@ -29,11 +33,12 @@ static void report_started(struct each_worker *call)
 int export_start(const struct export_params *params, struct export **ret_export)
 {
     REQUIRE(!only.params.volume);
-    /* Only a test without a load takes the label away. */
+    /* Only a test without a load takes the label away, or starts on a volume that has grown. */
     REQUIRE(params->geometry.size == RIG_SIZE ||
-            (device_user != USED_BY_LOAD && params->geometry.size == RIG_NAMESPACE_SIZE));
+            (device_user != USED_BY_LOAD && params->geometry.size > RIG_SIZE));
     only.params = *params;
     only.info = (struct export_info){
+        .resizable = true,
         .queues = params->loops->worker_count,
         .depth = params->arena->depth,
         .max_transfer = params->max_transfer,
@@ -43,6 +48,32 @@ int export_start(const struct export_params *params, struct export **ret_export)
         load_start(params->loops, params->arena, params->volume, false);
     for_each_worker(&only.start, params->loops, NULL, report_started);
     *ret_export = &only;
+    return 0;
+}
+
+static void report_resized(struct each_worker *call)
+{
+    void (*done)(void *context, const struct cause *cause) = only.resized;
+
+    (void)call;
+    only.resized = NULL;
+    only.info.geometry.size = only.new_size;
+    done(only.resize_context, NULL);
+}
+
+int export_resize(struct export *export, uint64_t size,
+                  void (*done)(void *context, const struct cause *cause), void *context)
+{
+    if (export->resized)
+        return -EBUSY;
+    if (export->end.done)
+        return -ENODEV;
+    if (size <= export->info.geometry.size || size % export->info.geometry.block_size)
+        return -EINVAL;
+    export->new_size = size;
+    export->resized = done;
+    export->resize_context = context;
+    for_each_worker(&export->resize, export->params.loops, NULL, report_resized);
     return 0;
 }
 

@@ -16,6 +16,7 @@ static struct export_info info = {
     .max_transfer = 128 * KIB,
     .geometry = {.size = GIB, .block_size = 4096},
 };
+static uint64_t limit = GIB;
 static struct request request;
 
 static int translate(uint32_t op_flags, uint64_t sector, uint32_t count)
@@ -23,7 +24,7 @@ static int translate(uint32_t op_flags, uint64_t sector, uint32_t count)
     struct ublksrv_io_desc descriptor = {
         .op_flags = op_flags, .nr_sectors = count, .start_sector = sector};
 
-    return request_from_descriptor(&descriptor, &info, &request);
+    return request_from_descriptor(&descriptor, &info, limit, &request);
 }
 
 static void operations_and_flags_carry_over(void **state)
@@ -58,6 +59,18 @@ static void impossible_requests_are_refused(void **state)
     assert_int_equal(translate(UBLK_IO_OP_READ, 0, 8), 0);
 }
 
+/* The kernel sends such requests before it has answered the command that resizes. */
+static void a_raised_limit_admits_requests_past_the_old_size(void **state)
+{
+    (void)state;
+    assert_int_equal(translate(UBLK_IO_OP_READ, SECTORS, 8), -EINVAL);
+    limit = GIB + 4 * KIB;
+    assert_int_equal(translate(UBLK_IO_OP_READ, SECTORS, 8), 0);
+    assert_int_equal(request.offset, GIB);
+    assert_int_equal(translate(UBLK_IO_OP_READ, SECTORS, 16), -EINVAL);
+    limit = GIB;
+}
+
 /* The encoding holds the size of a structure that comes from whichever header is installed. */
 static void commands_have_the_kernels_encoding(void **state)
 {
@@ -84,6 +97,7 @@ int main(void)
         cmocka_unit_test(commands_have_the_kernels_encoding),
         cmocka_unit_test(a_backported_driver_is_not_old),
         cmocka_unit_test(operations_and_flags_carry_over),
+        cmocka_unit_test(a_raised_limit_admits_requests_past_the_old_size),
         cmocka_unit_test(impossible_requests_are_refused),
     };
 
