@@ -33,24 +33,47 @@ static uint32_t file_alignment(int fd)
     return alignment;
 }
 
-static int prepare_file(struct backing *backing, const char *path, const char *role,
-                        struct cause *cause)
+int backing_size(int fd, uint64_t *ret_size)
 {
     struct stat status;
 
-    if (flock(backing->fd, LOCK_EX | LOCK_NB) < 0) {
-        if (errno == EWOULDBLOCK)
-            return cause_set(cause, -EBUSY,
-                             "%s is locked by another volume or program. Stop that, or set `%s` to "
-                             "another file",
-                             path, role);
-        return cause_set(cause, -errno, "cannot lock %s: %m. Put it on a local filesystem", path);
-    }
-    if (fstat(backing->fd, &status) < 0)
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    *ret_size = (uint64_t)status.st_size;
+    return S_ISBLK(status.st_mode) && ioctl(fd, BLKGETSIZE64, ret_size) < 0 ? -errno : 0;
+}
+
+static int lock_file(int fd, const char *path, const char *role, struct cause *cause)
+{
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    if (errno == EWOULDBLOCK)
+        return cause_set(cause, -EBUSY,
+                         "%s is locked by another volume or program. Stop that, or set `%s` to "
+                         "another file",
+                         path, role);
+    return cause_set(cause, -errno, "cannot lock %s: %m. Put it on a local filesystem", path);
+}
+
+/* The kernel tells only whoever tries to take it, so a free one is held for an instant. */
+static bool is_in_use(const struct backing *backing, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (backing->is_file ? 0 : O_EXCL));
+    bool locked;
+
+    if (fd < 0)
+        return errno == EBUSY;
+    locked = backing->is_file && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    close(fd);
+    return locked;
+}
+
+static int prepare_file(struct backing *backing, const char *path, struct cause *cause)
+{
+    if (backing_size(backing->fd, &backing->size) < 0)
         return cause_set(cause, -errno, "cannot examine %s: %m", path);
     if (fcntl(backing->fd, F_SETFL, O_DIRECT) < 0 && errno != EINVAL)
         return cause_set(cause, -errno, "cannot use direct I/O on %s: %m", path);
-    backing->size = (uint64_t)status.st_size;
     backing->alignment = file_alignment(backing->fd);
     return 0;
 }
@@ -60,7 +83,7 @@ static int prepare_device(struct backing *backing, const char *path, const char 
 {
     int sector = 0, read_only = 0;
 
-    if (ioctl(backing->fd, BLKGETSIZE64, &backing->size) < 0 ||
+    if (backing_size(backing->fd, &backing->size) < 0 ||
         ioctl(backing->fd, BLKSSZGET, &sector) < 0 || ioctl(backing->fd, BLKROGET, &read_only) < 0)
         return cause_set(cause, -errno, "cannot examine %s: %m", path);
     if (read_only)
@@ -72,9 +95,11 @@ static int prepare_device(struct backing *backing, const char *path, const char 
     return 0;
 }
 
-int backing_open(const char *path, int flags, const char *role, struct backing *ret_backing,
-                 struct cause *cause)
+/* Only a writer takes it for itself. */
+static int open_backing(const char *path, int flags, const char *role, struct backing *ret_backing,
+                        struct cause *cause)
 {
+    bool exclusive = (flags & O_ACCMODE) == O_RDWR;
     struct backing backing = {.is_file = true};
     struct stat status;
     int error;
@@ -82,7 +107,7 @@ int backing_open(const char *path, int flags, const char *role, struct backing *
     if (stack_includes_nvpath(path))
         return cause_set(cause, -ELOOP,
                          "%s is, or lies on, an nvpath device, which could then wait for itself. "
-                         "Set `%s` to a place on a local disk",
+                         "Set `%s` to a place on another disk",
                          path, role);
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
         if (!S_ISBLK(status.st_mode))
@@ -90,19 +115,22 @@ int backing_open(const char *path, int flags, const char *role, struct backing *
                              "%s is neither a block device nor a regular file. Correct `%s`", path,
                              role);
         backing.is_file = false;
-        flags = (flags & ~O_CREAT) | O_EXCL | O_DIRECT;
+        flags = (flags & ~O_CREAT) | O_DIRECT | (exclusive ? O_EXCL : 0);
     }
-    backing.fd = open(path, flags | O_RDWR | O_CLOEXEC | O_NOCTTY, 0600);
+    backing.fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0600);
     if (backing.fd < 0 && errno == EBUSY)
         return cause_set(cause, -EBUSY,
                          "%s is mounted, or held by LVM, RAID, swap or another program. Unmount or "
-                         "release it; `lsblk %s` shows what uses it",
-                         path, path);
+                         "release it, or correct `%s`; `lsblk %s` shows what uses it",
+                         path, role, path);
     if (backing.fd < 0)
         return cause_set(cause, -errno, "cannot open %s: %m. Check it and the setting `%s`", path,
                          role);
-    error = backing.is_file ? prepare_file(&backing, path, role, cause)
-                            : prepare_device(&backing, path, role, cause);
+    backing.in_use = !exclusive && is_in_use(&backing, path);
+    error = exclusive && backing.is_file ? lock_file(backing.fd, path, role, cause) : 0;
+    if (!error)
+        error = backing.is_file ? prepare_file(&backing, path, cause)
+                                : prepare_device(&backing, path, role, cause);
     if (!error && backing.alignment > ALIGNMENT_MAX)
         error = cause_set(cause, -EINVAL,
                           "%s has blocks of %u bytes, and the most that nvpath can use is %u. Set "
@@ -113,6 +141,19 @@ int backing_open(const char *path, int flags, const char *role, struct backing *
     else
         *ret_backing = backing;
     return error;
+}
+
+int backing_open(const char *path, int flags, const char *role, struct backing *ret_backing,
+                 struct cause *cause)
+{
+    return open_backing(path, flags | O_RDWR, role, ret_backing, cause);
+}
+
+/* udev probes a device again when a writer closes it, but not a reader. */
+int backing_look(const char *path, const char *role, struct backing *ret_backing,
+                 struct cause *cause)
+{
+    return open_backing(path, O_RDONLY, role, ret_backing, cause);
 }
 
 bool is_open_as(const char *path, int fd)

@@ -9,6 +9,7 @@
 struct backing {
     int fd;
     bool is_file;
+    bool in_use; /* from backing_look(): backing_open() would have got -EBUSY */
     uint64_t size;
     uint32_t alignment;
 };
@@ -19,5 +20,10 @@ struct backing {
  */
 int backing_open(const char *path, int flags, const char *role, struct backing *ret_backing,
                  struct cause *cause);
+/* Read-only, and it leaves the file or device to whoever has it or wants it. */
+int backing_look(const char *path, const char *role, struct backing *ret_backing,
+                 struct cause *cause);
+/* The present size. */
+int backing_size(int fd, uint64_t *ret_size);
 /* Whether `path` names the file or device that `fd` has open. */
 bool is_open_as(const char *path, int fd);

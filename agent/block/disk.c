@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <systemd/sd-id128.h>
 #include <unistd.h>
@@ -31,24 +33,32 @@ enum step {
 
 struct disk {
     struct disk_queue queue;
+    struct disk_caller own; /* for I/O from that queue */
     struct disk_info info;
     int fd;
+    uint64_t sequence; /* the kernel's; 0 for a file */
     void *zeroes;
     struct write_count *count; /* NULL if none is kept */
     atomic_bool unsupported[STEP_WRITE_ZEROES];
+
+    struct job closing;
+    void (*closed)(void *context);
+    void *context;
+    char path[];
 };
 
 /* Lives in the I/O's scratch space. */
 struct __attribute__((may_alias)) progress {
     struct ring_op op;
     struct disk *disk;
+    struct disk_caller *caller;
     unsigned worker;
     enum step step;
     uint32_t done;
     unsigned retries;
 };
 
-_Static_assert(sizeof(struct progress) <= sizeof(((struct copy_io *)0)->scratch), "it must fit");
+_Static_assert(sizeof(struct progress) <= DISK_CALLER_SCRATCH * sizeof(uint64_t), "it must fit");
 
 /* The bytes that the present step is to change. */
 static uint32_t step_changes(const struct copy_io *io, const struct progress *progress)
@@ -144,16 +154,17 @@ static void step_done(struct ring_op *op, int result)
     if (result == MORE_TO_DO)
         issue(io, progress);
     else
-        disk_queue_end(&progress->disk->queue, progress->worker, io, result);
+        progress->caller->ended(progress->caller, progress->worker, io, result);
 }
 
 static enum step first_step(const struct disk *disk, const struct copy_io *io)
 {
+    uint64_t size = disk->info.size;
+
     if (io->op == IO_FLUSH)
         return STEP_SYNC;
     /* A file would grow rather than refuse. */
-    if (io->length == 0 || io->offset > disk->info.size ||
-        io->length > disk->info.size - io->offset)
+    if (io->length == 0 || io->offset > size || io->length > size - io->offset)
         return STEP_REFUSE;
     if (io->op == IO_READ)
         return STEP_READ;
@@ -162,18 +173,30 @@ static enum step first_step(const struct disk *disk, const struct copy_io *io)
     return io->op == IO_DISCARD || (io->flags & IO_MAY_UNMAP) ? STEP_PUNCH_HOLE : STEP_ZERO_RANGE;
 }
 
-static void start(struct disk_queue *queue, unsigned worker, struct copy_io *io)
+void disk_start(struct disk *disk, struct disk_caller *caller, unsigned worker, struct copy_io *io)
 {
-    struct disk *disk = container_of(queue, struct disk, queue);
     struct progress *progress = (struct progress *)io->scratch;
 
     *progress = (struct progress){
         .op.done = step_done,
         .disk = disk,
+        .caller = caller,
         .worker = worker,
         .step = first_step(disk, io),
     };
     issue(io, progress);
+}
+
+static void start(struct disk_queue *queue, unsigned worker, struct copy_io *io)
+{
+    struct disk *disk = container_of(queue, struct disk, queue);
+
+    disk_start(disk, &disk->own, worker, io);
+}
+
+static void ended(struct disk_caller *caller, unsigned worker, struct copy_io *io, int error)
+{
+    disk_queue_end(&container_of(caller, struct disk, own)->queue, worker, io, error);
 }
 
 /* A SATA disk cannot: the kernel then writes the zeroes out. */
@@ -184,29 +207,36 @@ static bool offloads_zeroes(int fd)
     return block_queue_number(fd, "write_zeroes_max_bytes", &most) == 0 && most > 0;
 }
 
-int disk_open(const struct loops *loops, const char *path, struct disk **ret_disk,
-              struct cause *cause)
+/* Takes the descriptor, also when it fails. */
+static int make_disk(const struct loops *loops, const char *path, const struct backing *backing,
+                     struct disk **ret_disk, struct cause *cause)
 {
-    struct backing backing;
-    struct disk *disk;
-    int error = backing_open(path, 0, "mirror", &backing, cause);
+    size_t path_size = strlen(path) + 1;
+    struct disk *disk = calloc(1, sizeof(*disk) + path_size);
+    int error;
 
-    if (error)
-        return error;
-    disk = calloc(1, sizeof(*disk));
     if (!disk || disk_queue_init(&disk->queue, loops) < 0) {
         free(disk);
-        close(backing.fd);
+        close(backing->fd);
         return cause_set(cause, -ENOMEM, "cannot open %s: out of memory", path);
     }
+    memcpy(disk->path, path, path_size);
     disk->queue.start = start;
+    disk->own.ended = ended;
     disk->queue.copy.volatile_cache = true;
-    disk->queue.copy.writes_zeroes = !backing.is_file && !offloads_zeroes(backing.fd);
-    disk->fd = backing.fd;
-    disk->info.size = backing.size - backing.size % backing.alignment;
-    disk->info.block_size = backing.alignment;
+    disk->queue.copy.writes_zeroes = !backing->is_file && !offloads_zeroes(backing->fd);
+    disk->fd = backing->fd;
+    if (!backing->is_file)
+        ioctl(disk->fd, BLKGETDISKSEQ, &disk->sequence);
+    disk->info.size = backing->size - backing->size % backing->alignment;
+    disk->info.block_size = backing->alignment;
+    disk->info.write_cache = backing->is_file || block_has_write_cache(disk->fd);
+    disk->info.in_use = backing->in_use;
     disk->zeroes = mmap(NULL, ZEROES_SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     error = disk->zeroes == MAP_FAILED ? -ENOMEM : disk_identify(disk->fd, &disk->info);
+    /* What sysfs said of a device that went meanwhile is not to be trusted. */
+    if (!error && disk_is_gone(disk))
+        error = -ENODEV;
     if (error) {
         disk_close(disk);
         return cause_set(cause, error, "cannot examine %s: %s", path, strerror(-error));
@@ -215,16 +245,92 @@ int disk_open(const struct loops *loops, const char *path, struct disk **ret_dis
     return 0;
 }
 
-void disk_close(struct disk *disk)
+int disk_open_as(const struct loops *loops, const char *path, const char *role,
+                 struct disk **ret_disk, struct cause *cause)
 {
-    if (!disk)
-        return;
+    struct backing backing;
+    int error = backing_open(path, 0, role, &backing, cause);
+
+    return error ? error : make_disk(loops, path, &backing, ret_disk, cause);
+}
+
+int disk_open(const struct loops *loops, const char *path, struct disk **ret_disk,
+              struct cause *cause)
+{
+    return disk_open_as(loops, path, "mirror", ret_disk, cause);
+}
+
+int disk_open_to_look(const struct loops *loops, const char *path, struct disk **ret_disk,
+                      struct cause *cause)
+{
+    struct backing backing;
+    int error = backing_look(path, "mirror", &backing, cause);
+
+    return error ? error : make_disk(loops, path, &backing, ret_disk, cause);
+}
+
+static void release(struct disk *disk)
+{
     if (disk->zeroes != MAP_FAILED)
         munmap(disk->zeroes, ZEROES_SIZE);
     write_count_close(disk->count, disk->fd);
     close(disk->fd);
     disk_queue_done(&disk->queue);
+}
+
+void disk_close(struct disk *disk)
+{
+    if (disk)
+        release(disk);
     free(disk);
+}
+
+static void release_on_helper(struct job *job)
+{
+    release(container_of(job, struct disk, closing));
+}
+
+static void on_released(struct task *task)
+{
+    struct disk *disk = container_of(task, struct disk, closing.done);
+
+    disk->closed(disk->context);
+    free(disk);
+}
+
+void disk_close_later(struct disk *disk, struct loop *loop, void (*closed)(void *context),
+                      void *context)
+{
+    disk->closed = closed;
+    disk->context = context;
+    loop_offload(loop, &disk->closing, release_on_helper, on_released);
+}
+
+/* Its device number may be another disk's by now. */
+bool disk_is_gone(const struct disk *disk)
+{
+    uint64_t sequence = disk->sequence;
+
+    return disk->sequence &&
+           (block_sequence(disk->fd, &sequence) == -ENOENT || sequence != disk->sequence);
+}
+
+int disk_refresh(struct disk *disk, struct cause *cause)
+{
+    uint64_t known = disk->info.size;
+    uint64_t size;
+    int error = disk_is_gone(disk) ? -ENODEV : backing_size(disk->fd, &size);
+
+    if (error)
+        return cause_set(cause, error, "cannot read the size of %s: %s. See the kernel's log",
+                         disk->path, strerror(-error));
+    size -= size % disk->info.block_size;
+    if (size < known)
+        return cause_set(cause, -ERANGE, "%s has shrunk from %ju to %ju bytes. Restore its size",
+                         disk->path, (uintmax_t)known, (uintmax_t)size);
+    while (known < size && !atomic_compare_exchange_weak(&disk->info.size, &known, size))
+        continue;
+    return 0;
 }
 
 enum outside_writes disk_count_writes(struct disk *disk, const char *runtime_dir,

@@ -15,6 +15,7 @@
 
 #define STAT_SECTORS_WRITTEN 6
 #define SECTOR_SIZE 512
+#define LINE_SIZE 512
 
 struct phrase block_folder(dev_t device)
 {
@@ -30,18 +31,28 @@ struct phrase block_name(dev_t device)
     return phrase("%s", basename(target.text));
 }
 
-static int read_column(int fd, const char *folder, const char *name, unsigned column,
-                       uint64_t *ret_number)
+/* A partition has its disk's attributes, where it has none of its own. */
+static int read_attribute(int fd, const char *folder, const char *name, char line[LINE_SIZE])
 {
     struct stat status;
-    char line[512];
-    char *at = line;
+    struct phrase device;
     int error;
 
     if (fstat(fd, &status) < 0)
         return -errno;
-    error =
-        read_line(line, sizeof(line), "%s/%s%s", block_folder(status.st_rdev).text, folder, name);
+    device = block_folder(status.st_rdev);
+    error = read_line(line, LINE_SIZE, "%s/%s%s", device.text, folder, name);
+    return error == -ENOENT ? read_line(line, LINE_SIZE, "%s/../%s%s", device.text, folder, name)
+                            : error;
+}
+
+static int read_column(int fd, const char *folder, const char *name, unsigned column,
+                       uint64_t *ret_number)
+{
+    char line[LINE_SIZE] = "";
+    char *at = line;
+    int error = read_attribute(fd, folder, name, line);
+
     for (unsigned i = 0; i <= column && !error; i++)
         *ret_number = strtoull(at, &at, 10);
     return error;
@@ -49,9 +60,23 @@ static int read_column(int fd, const char *folder, const char *name, unsigned co
 
 int block_queue_number(int fd, const char *name, uint64_t *ret_number)
 {
-    int error = read_column(fd, "queue/", name, 0, ret_number);
+    return read_column(fd, "queue/", name, 0, ret_number);
+}
 
-    return error == -ENOENT ? read_column(fd, "../queue/", name, 0, ret_number) : error;
+bool block_has_write_cache(int fd)
+{
+    char line[LINE_SIZE] = "";
+
+    return read_attribute(fd, "queue/", "write_cache", line) < 0 ||
+           strcmp(line, "write through") != 0;
+}
+
+int block_sequence(int fd, uint64_t *ret_sequence)
+{
+    int error = read_column(fd, "", "diskseq", 0, ret_sequence);
+
+    /* That is the answer for an attribute that goes while it is being read. */
+    return error == -ENODEV ? -ENOENT : error;
 }
 
 int block_bytes_written(int fd, uint64_t *ret_bytes)

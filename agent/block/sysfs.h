@@ -11,6 +11,10 @@ struct phrase block_folder(dev_t device);
 struct phrase block_name(dev_t device);
 /* An attribute of the device's queue; a partition has its disk's. */
 int block_queue_number(int fd, const char *name, uint64_t *ret_number);
+/* False only if the kernel says that completed writes are durable without a flush. */
+bool block_has_write_cache(int fd);
+/* No other disk or medium has this number until the next boot. -ENOENT once it has been removed. */
+int block_sequence(int fd, uint64_t *ret_sequence);
 /* The bytes written to it since it appeared, zeroes included. -ENODATA if they are not counted. */
 int block_bytes_written(int fd, uint64_t *ret_bytes);
 /* Has udev look at a block device and its partitions again; does nothing for anything else. */

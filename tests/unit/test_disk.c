@@ -14,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "agent/block/contents.h"
 #include "agent/block/disk.h"
 #include "agent/block/identify.h"
 #include "agent/block/store_file.h"
@@ -149,6 +150,58 @@ static void unusable_paths_are_refused(void **state)
     assert_int_equal(open_disk(".", &second), -ENOTBLK);
 }
 
+static void a_refusal_names_the_setting(void **state)
+{
+    struct disk *second;
+
+    (void)state;
+    assert_int_equal(disk_open_as(runtime_loops(runtime), "other", "device", &second, &cause),
+                     -ENOENT);
+    assert_non_null(strstr(cause.text, "`device`"));
+    assert_int_equal(disk_open_as(runtime_loops(runtime), "disk", "device", &second, &cause),
+                     -EBUSY);
+    assert_non_null(strstr(cause.text, "`device`"));
+}
+
+static void a_look_neither_needs_the_disk_nor_keeps_it(void **state)
+{
+    struct contents found;
+    struct disk *look;
+
+    (void)state;
+    memset(data, 0xa5, BLOCK);
+    assert_int_equal(perform(IO_WRITE, 0, MIB, BLOCK), 0);
+    assert_int_equal(disk_open_to_look(runtime_loops(runtime), "disk", &look, &cause), 0);
+    assert_true(disk_info(look)->in_use);
+    assert_int_equal(disk_info(look)->size, DISK_SIZE);
+    assert_string_equal(disk_info(look)->identity, disk_info(disk)->identity);
+    assert_int_equal(fcntl(disk_fd(look), F_GETFL) & O_ACCMODE, O_RDONLY);
+    assert_int_equal(contents_examine(disk_fd(look), DISK_SIZE, &found), 0);
+    assert_string_equal(found.text, CONTENTS_UNSIGNED);
+    disk_close(look);
+
+    disk_close(disk);
+    assert_int_equal(disk_open_to_look(runtime_loops(runtime), "disk", &look, &cause), 0);
+    assert_false(disk_info(look)->in_use);
+    assert_int_equal(open_disk("disk", &disk), 0);
+    disk_close(look);
+    assert_int_equal(disk_open_to_look(runtime_loops(runtime), "other", &look, &cause), -ENOENT);
+}
+
+static void a_refresh_takes_up_growth_and_refuses_shrinking(void **state)
+{
+    (void)state;
+    assert_int_equal(truncate("disk", DISK_SIZE + BLOCK + 1), 0);
+    assert_int_equal(perform(IO_WRITE, 0, DISK_SIZE, BLOCK), -EINVAL);
+    assert_int_equal(disk_refresh(disk, &cause), 0);
+    assert_int_equal(disk_info(disk)->size, DISK_SIZE + BLOCK);
+    assert_int_equal(perform(IO_WRITE, 0, DISK_SIZE, BLOCK), 0);
+    assert_int_equal(truncate("disk", DISK_SIZE), 0);
+    assert_int_equal(disk_refresh(disk, &cause), -ERANGE);
+    assert_int_equal(disk_info(disk)->size, DISK_SIZE + BLOCK);
+    assert_false(disk_is_gone(disk));
+}
+
 static void identity_follows_the_file_and_not_its_name(void **state)
 {
     struct disk_info before = *disk_info(disk);
@@ -265,6 +318,9 @@ static int run_under(const char *parent)
         TEST(every_kind_of_zero_clears_exactly_its_range),
         TEST(io_past_the_end_fails),
         TEST(unusable_paths_are_refused),
+        TEST(a_refusal_names_the_setting),
+        TEST(a_look_neither_needs_the_disk_nor_keeps_it),
+        TEST(a_refresh_takes_up_growth_and_refuses_shrinking),
         TEST(identity_follows_the_file_and_not_its_name),
         TEST(a_signature_is_described),
         TEST(a_store_is_made_of_zeroes_and_keeps_its_contents),
