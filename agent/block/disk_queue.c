@@ -21,7 +21,7 @@ static void submit(struct copy *copy, unsigned worker, struct copy_io *io)
 {
     struct disk_channel *channel = &queue_of(copy)->channels[worker];
 
-    if (channel->started < copy->user->credits) {
+    if (channel->started < copy->user->credits && !channel->held) {
         start(queue_of(copy), worker, io);
     } else {
         io->state = channel;
@@ -38,12 +38,29 @@ void disk_queue_end(struct disk_queue *queue, unsigned worker, struct copy_io *i
     else if (io->state)
         buffer_release(io->state);
     channel->started--;
-    if (!list_empty(&channel->waiting))
+    if (!list_empty(&channel->waiting) && !channel->held)
         start(queue, worker, list_pop_item(struct copy_io, &channel->waiting));
     io->answered = loop_now(channel->loop);
     io->reason = (struct io_reason){REASON_STATUS, (uint16_t)-error};
     /* Last, since the disk may be closed once nothing is under way. It has no reservations. */
     io->done(io, error == -EBADE ? -EIO : error);
+}
+
+void disk_queue_resume(struct disk_queue *queue, unsigned worker)
+{
+    struct disk_channel *channel = &queue->channels[worker];
+
+    channel->held = false;
+    while (!list_empty(&channel->waiting) && channel->started < queue->copy.user->credits)
+        start(queue, worker, list_pop_item(struct copy_io, &channel->waiting));
+}
+
+static struct io_reason explain(struct copy *copy, unsigned worker, const struct copy_io *io)
+{
+    const struct disk_channel *channel = &queue_of(copy)->channels[worker];
+
+    return (struct io_reason){.kind = channel->held && io->state == channel ? REASON_NO_PATH
+                                                                            : REASON_UNANSWERED};
 }
 
 /* What the disk already has cannot be called back. */
@@ -55,7 +72,7 @@ static void cancel(struct copy *copy, unsigned worker, struct copy_io *io)
     if (io->state != channel)
         return;
     io->answered = loop_now(channel->loop);
-    io->reason = (struct io_reason){.kind = REASON_UNANSWERED};
+    io->reason = explain(copy, worker, io);
     list_move(&channel->cancelled, &io->link);
     loop_defer(channel->loop, &channel->deliver);
 }
@@ -69,26 +86,45 @@ static void deliver(struct task *task)
         io->done(io, -ECANCELED);
 }
 
-static struct io_reason explain(struct copy *copy, unsigned worker, const struct copy_io *io)
+void disk_queue_shut_down(struct disk_queue *queue, unsigned worker)
 {
-    (void)copy;
-    (void)worker;
-    (void)io;
-    return (struct io_reason){.kind = REASON_UNANSWERED};
+    struct disk_channel *channel = &queue->channels[worker];
+
+    list_drain (struct copy_io, io, &channel->waiting) {
+        io->answered = loop_now(channel->loop);
+        io->reason = (struct io_reason){.kind = REASON_NO_PATH};
+        io->done(io, -ESHUTDOWN);
+    }
+    deliver(&channel->deliver);
+    loop_cancel(channel->loop, &channel->deliver);
 }
 
-static void describe(struct io_reason reason, char *text, size_t size)
+static void describe(const char *disk, struct io_reason reason, char *text, size_t size)
 {
     if (reason.kind == REASON_STATUS)
-        (void)snprintf(text, size, "the local disk failed (%s); see the kernel's log",
+        (void)snprintf(text, size, "%s failed (%s); see the kernel's log", disk,
                        strerror(reason.status));
+    else if (reason.kind == REASON_NO_PATH)
+        (void)snprintf(text, size, "%s is absent", disk);
     else
-        (void)snprintf(text, size, "the local disk has not answered; see the kernel's log");
+        (void)snprintf(text, size, "%s has not answered; see the kernel's log", disk);
 }
+
+static void describe_local(struct io_reason reason, char *text, size_t size)
+{
+    describe("the local disk", reason, text, size);
+}
+
+static void describe_device(struct io_reason reason, char *text, size_t size)
+{
+    describe("the device", reason, text, size);
+}
+
+const struct copy_ops disk_queue_device_ops = {submit, cancel, explain, describe_device};
 
 int disk_queue_init(struct disk_queue *queue, const struct loops *loops)
 {
-    static const struct copy_ops ops = {submit, cancel, explain, describe};
+    static const struct copy_ops ops = {submit, cancel, explain, describe_local};
 
     queue->copy.ops = &ops;
     queue->copy.timeout = DISK_TIMEOUT;

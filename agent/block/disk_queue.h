@@ -10,7 +10,8 @@
 struct disk_channel {
     _Alignas(CACHE_LINE) struct loop *loop;
     unsigned started;      /* each has a credit */
-    struct link waiting;   /* for one */
+    bool held;             /* there is no disk, so nothing starts */
+    struct link waiting;   /* for a credit or a disk */
     struct link cancelled; /* while they waited; their `done` is due */
     struct task deliver;
 };
@@ -28,8 +29,14 @@ struct disk_queue {
 
 /* `start` and the copy's properties are the caller's to set. */
 int disk_queue_init(struct disk_queue *queue, const struct loops *loops);
+/* Its messages are of "the local disk". With these operations they are of "the device". */
+extern const struct copy_ops disk_queue_device_ops;
 void disk_queue_done(struct disk_queue *queue);
 void disk_queue_end(struct disk_queue *queue, unsigned worker, struct copy_io *io, int error);
+/* These are for the worker. Set `held` to begin a hold. */
+void disk_queue_resume(struct disk_queue *queue, unsigned worker);
+/* Answers everything that has not been started, at once. Not from inside submit() or cancel(). */
+void disk_queue_shut_down(struct disk_queue *queue, unsigned worker);
 
 /* Of a read or write that has been started. */
 static inline char *disk_io_data(const struct copy_io *io)
