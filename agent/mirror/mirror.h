@@ -132,7 +132,8 @@ void volume_pass_generation(struct volume *volume, uint64_t generation);
 /* Pauses or resumes resync and verify. A rollback still gets its copying done. */
 void mirror_yield(struct volume *volume, bool yielding);
 
-/* Reads the remote, or a copy that no mirror has yet, for a look before mirror_init(). */
+/* For a look before mirror_init(): reads a `copy` that no mirror has yet, or for NULL the remote.
+ */
 int volume_peek(struct volume *volume, struct copy *copy, struct extent extent, void *data,
                 uint64_t timeout, mirror_done_fn *done, void *context);
 /* For a namespace that may become a copy, before its first I/O. */

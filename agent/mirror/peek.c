@@ -64,13 +64,13 @@ int volume_peek(struct volume *volume, struct copy *copy, struct extent extent, 
     peek = calloc(1, sizeof(*peek));
     if (!peek)
         return -ENOMEM;
-    if (copy != volume->params.remote) {
+    if (copy) {
         assert(!volume->mirror);
         volume_set_copy(volume, SIDE_LOCAL, copy);
     }
     peek->bg_io = (struct background_io){
         .kind = BG_IO_READ,
-        .side = copy == volume->params.remote ? SIDE_REMOTE : SIDE_LOCAL,
+        .side = copy ? SIDE_LOCAL : SIDE_REMOTE,
         .extent = extent,
         .timeout = timeout,
         .data = data,

@@ -26,8 +26,7 @@ static void peek(struct init *init, uint64_t offset, size_t length, char *data,
 
     remote_status(init->manager->remote, &remote);
     if (data)
-        r = volume_peek(init->manager->volume, remote_copy(init->manager->remote),
-                        (struct extent){offset, length}, data,
+        r = volume_peek(init->manager->volume, NULL, (struct extent){offset, length}, data,
                         PEEK_TIMEOUT + (remote.fenced_bytes ? remote.hold : 0), done, init);
     if (r < 0) {
         cause_set(&cause, r, "%s", strerror(-r));
