@@ -1,22 +1,34 @@
-/* What no single line shows: a volume's settings against each other, and against other volumes. */
+/* What no single line shows: a section's settings against each other, and against other sections.
+ */
 #pragma once
 
 #include "agent/config/keys.h"
 #include "agent/config/lines.h"
 
-enum storage_role {
-    STORAGE_MIRROR,
-    STORAGE_METADATA,
-    STORAGE_ROLES,
+enum disk_role {
+    DISK_DEVICE,
+    DISK_MIRROR,
+    DISK_METADATA,
+    DISK_ROLES,
 };
 
-/* What the loader remembers of a volume for the checks. */
-struct volume_source {
+/* What the loader remembers of a volume or a copy for the checks. */
+struct section_source {
     struct origin section;
-    struct origin keys[CONFIG_KEYS_MAX]; /* by index in config_keys */
-    char *storage[STORAGE_ROLES];        /* with links resolved; the owner frees them */
+    struct origin keys[CONFIG_KEYS_MAX]; /* by index in config_keys; of a list, its first line */
+    char *disks[DISK_ROLES];             /* with links resolved; the owner frees them */
 };
 
-/* Checks the last of `count` volumes, reads its secrets and sets what follows from other keys. */
-int volume_finish(struct volume_config *volumes, struct volume_source *sources, size_t count,
-                  struct cause *cause);
+/* In the order of the configuration's. */
+struct config_sources {
+    struct section_source volumes[CONFIG_VOLUMES_MAX];
+    struct section_source copies[CONFIG_COPIES_MAX];
+};
+
+/* Checks the last volume, reads its secrets and sets what follows from other keys. */
+int volume_finish(struct config *config, struct config_sources *sources, struct cause *cause);
+/* The same for the last copy. */
+int copy_finish(struct config *config, const struct config_sources *sources, struct cause *cause);
+/* Checks copies against volumes once all files are read, since either may come first. */
+int check_copies(const struct config *config, const struct config_sources *sources,
+                 struct cause *cause);

@@ -54,6 +54,13 @@ const struct storage_config *config_find_copy(const struct config *config, const
     return NULL;
 }
 
+const struct storage_config *volume_mirror_copy(const struct volume_config *volume)
+{
+    const char *name = mirror_copy_name(volume->mirror);
+
+    return name ? config_find_copy(volume->whole, name) : NULL;
+}
+
 void volume_config_copy(const struct volume_config *volume, struct volume_config *ret_copy)
 {
     volume->whole->holders++;

@@ -59,15 +59,15 @@ struct storage_config {
 };
 
 struct volume_config {
-    struct config *whole;        /* owns what the pointers here lead to */
-    char name[VOLUME_NAME_SIZE]; /* safe as a file name and as a label */
-    struct storage_config storage;
+    struct storage_config storage; /* first, so that one table of keys fills both structures */
+    struct config *whole;          /* owns what the pointers here lead to */
+    char name[VOLUME_NAME_SIZE];   /* safe as a file name and as a label */
     struct volume_settings volume;
     bool write_back;
     unsigned queue_depth;
     bool no_label; /* none is made; one that exists is honoured all the same */
     bool manual_start;
-    char *mirror;   /* an absolute path, or NULL */
+    char *mirror;   /* an absolute path, "copy:NAME", or NULL */
     char *metadata; /* an absolute path, or NULL for a file in the state directory */
     struct rollback_settings rollback;
 };
@@ -105,6 +105,8 @@ int config_load(const char *file, struct config **ret_config, struct cause *caus
 void config_free(struct config *config);
 const struct volume_config *config_find_volume(const struct config *config, const char *name);
 const struct storage_config *config_find_copy(const struct config *config, const char *name);
+/* The [copy] that `mirror =` names, or NULL. */
+const struct storage_config *volume_mirror_copy(const struct volume_config *volume);
 
 /* The copy keeps its configuration alive until volume_config_done(). Use one thread for both. */
 void volume_config_copy(const struct volume_config *volume, struct volume_config *ret_copy);

@@ -16,6 +16,7 @@
 #define VOLUME(key, kind, member)                                                                  \
     .name = (key), .section = SECTION_VOLUME, .type = (kind),                                      \
     .offset = offsetof(struct volume_config, member)
+#define CONNECTION(key, kind, member) VOLUME(key, kind, storage.member), .of_connection = true
 #define RANGE(low, high) .least = (low), .most = (high)
 #define OR_WORD(word, value) .words = {(word)}, .word_value = (value)
 
@@ -28,34 +29,35 @@ const struct config_key config_keys[] = {
     {AGENT("busy-poll", KEY_DURATION, busy_poll), .fallback = "off", RANGE(0, SEC),
      OR_WORD("off", 0)},
 
-    {VOLUME("nqn", KEY_NQN, storage.nqn)},
-    {VOLUME("nsid", KEY_NUMBER, storage.nsid), .fallback = "1", RANGE(1, UINT32_MAX - 1)},
-    {VOLUME("path", KEY_PATH, storage.paths)},
-    {VOLUME("discover", KEY_DISCOVER, storage.discover)},
-    {VOLUME("keep-alive-tmo", KEY_DURATION, storage.remote.keep_alive), .fallback = "2s",
+    {CONNECTION("nqn", KEY_NQN, nqn)},
+    {CONNECTION("nsid", KEY_NUMBER, nsid), .fallback = "1", RANGE(1, UINT32_MAX - 1)},
+    {CONNECTION("path", KEY_PATH, paths)},
+    {CONNECTION("discover", KEY_DISCOVER, discover)},
+    {VOLUME("device", KEY_FILE, storage.device)},
+    {CONNECTION("keep-alive-tmo", KEY_DURATION, remote.keep_alive), .fallback = "2s",
      RANGE(100 * MSEC, 10 * MINUTE)},
-    {VOLUME("quiesce-time", KEY_DURATION, storage.remote.quiesce_time), .fallback = "2s",
+    {CONNECTION("quiesce-time", KEY_DURATION, remote.quiesce_time), .fallback = "2s",
      RANGE(0, HOUR)},
-    {VOLUME("no-path-timeout", KEY_DURATION, storage.remote.no_path_timeout), .fallback = "10min",
+    {CONNECTION("no-path-timeout", KEY_DURATION, remote.no_path_timeout), .fallback = "10min",
      RANGE(0, 30 * DAY), OR_WORD("forever", NEVER)},
-    {VOLUME("io-timeout", KEY_DURATION, storage.remote.io_timeout), .fallback = "30s",
+    {CONNECTION("io-timeout", KEY_DURATION, remote.io_timeout), .fallback = "30s",
      RANGE(100 * MSEC, HOUR)},
-    {VOLUME("connect-timeout", KEY_DURATION, storage.remote.connect_timeout), .fallback = "3s",
+    {CONNECTION("connect-timeout", KEY_DURATION, remote.connect_timeout), .fallback = "3s",
      RANGE(100 * MSEC, 10 * MINUTE)},
-    {VOLUME("retry-floor", KEY_DURATION, storage.remote.retry_floor), .fallback = "2ms",
+    {CONNECTION("retry-floor", KEY_DURATION, remote.retry_floor), .fallback = "2ms",
      RANGE(10 * USEC, MINUTE), OR_WORD("off", NEVER)},
     {VOLUME("queue-depth", KEY_NUMBER, queue_depth), .fallback = "64", RANGE(1, 1024)},
     {VOLUME("write-cache", KEY_EITHER, write_back), .fallback = "through",
      .words = {"through", "back"}},
-    {VOLUME("dhchap-secret-file", KEY_FILE, storage.secret_file)},
-    {VOLUME("dhchap-ctrl-secret-file", KEY_FILE, storage.ctrl_secret_file)},
+    {CONNECTION("dhchap-secret-file", KEY_FILE, secret_file)},
+    {CONNECTION("dhchap-ctrl-secret-file", KEY_FILE, ctrl_secret_file)},
 
     {VOLUME("label", KEY_EITHER, no_label), .fallback = "auto", .words = {"auto", "no"}},
     {VOLUME("start", KEY_EITHER, manual_start), .fallback = "auto", .words = {"auto", "manual"}},
-    {VOLUME("reservation", KEY_EITHER, storage.no_reservation), .fallback = "auto",
+    {CONNECTION("reservation", KEY_EITHER, no_reservation), .fallback = "auto",
      .words = {"auto", "no"}},
 
-    {VOLUME("mirror", KEY_FILE, mirror)},
+    {VOLUME("mirror", KEY_MIRROR, mirror)},
     {VOLUME("metadata", KEY_FILE, metadata)},
     {VOLUME("mirror-mode", KEY_EITHER, volume.behind), .fallback = "sync",
      .words = {"sync", "behind"}},
@@ -80,6 +82,18 @@ const struct config_key config_keys[] = {
 };
 
 _Static_assert(ARRAY_SIZE(config_keys) <= CONFIG_KEYS_MAX, "raise CONFIG_KEYS_MAX");
+_Static_assert(offsetof(struct volume_config, storage) == 0, "a [copy] shares the keys' offsets");
+
+bool key_belongs(const struct config_key *key, enum section section)
+{
+    return section == SECTION_COPY ? key->of_connection : key->section == section;
+}
+
+bool key_suits_device(const struct config_key *key)
+{
+    return !key->of_connection ||
+           key->offset == offsetof(struct storage_config, remote.no_path_timeout);
+}
 
 const struct config_key *key_find(const char *name)
 {
@@ -182,6 +196,25 @@ static int parse_file(const char *text, char **ret_file, struct cause *cause)
     return *ret_file ? 0 : cause_set(cause, -ENOMEM, "out of memory");
 }
 
+static int parse_mirror(const char *text, char **ret_mirror, struct cause *cause)
+{
+    const char *name = text;
+
+    if (*text == '/')
+        return parse_file(text, ret_mirror, cause);
+    if (strncasecmp(text, COPY_PREFIX, strlen(COPY_PREFIX)) != 0)
+        return cause_set(cause, -EINVAL,
+                         "\"%s\" is not an absolute path; start it with /, write copy:NAME for a "
+                         "[copy NAME], or leave the line out",
+                         EXCERPT(text));
+    name += strlen(COPY_PREFIX);
+    name += strspn(name, " ");
+    if (check_copy_name(name, cause) < 0)
+        return cause->error;
+    *ret_mirror = strdup(phrase(COPY_PREFIX "%s", name).text);
+    return *ret_mirror ? 0 : cause_set(cause, -ENOMEM, "out of memory");
+}
+
 int key_parse(const struct config_key *key, const char *value, void *settings, struct cause *cause)
 {
     void *field = (char *)settings + key->offset;
@@ -218,6 +251,8 @@ int key_parse(const struct config_key *key, const char *value, void *settings, s
         return parse_listen(value, field, cause);
     case KEY_FILE:
         return parse_file(value, field, cause);
+    case KEY_MIRROR:
+        return parse_mirror(value, field, cause);
     default:
         return cause_set(cause, -EINVAL, "%s is a list", key->name);
     }
@@ -226,7 +261,7 @@ int key_parse(const struct config_key *key, const char *value, void *settings, s
 int keys_set_defaults(enum section section, void *settings, struct cause *cause)
 {
     for (const struct config_key *key = config_keys; key->name; key++)
-        if (key->section == section && key->fallback &&
+        if (key_belongs(key, section) && key->fallback &&
             key_parse(key, key->fallback, settings, cause) < 0)
             return cause->error;
     return 0;
@@ -265,7 +300,7 @@ static void print_paths(const char *name, const struct path_config *paths, size_
 void key_print(const struct config_key *key, const void *settings, FILE *out)
 {
     const void *field = (const char *)settings + key->offset;
-    const struct volume_config *volume = settings;
+    const struct storage_config *storage = settings;
     char uuid[UUID_STR_LEN];
 
     switch (key->type) {
@@ -303,13 +338,14 @@ void key_print(const struct config_key *key, const void *settings, FILE *out)
         print_text(key->name, ((const struct listen_config *)field)->text, out);
         break;
     case KEY_FILE:
+    case KEY_MIRROR:
         print_text(key->name, *(char *const *)field, out);
         break;
     case KEY_PATH:
-        print_paths(key->name, volume->storage.paths, volume->storage.path_count, out);
+        print_paths(key->name, storage->paths, storage->path_count, out);
         break;
     case KEY_DISCOVER:
-        print_paths(key->name, volume->storage.discover, volume->storage.discover_count, out);
+        print_paths(key->name, storage->discover, storage->discover_count, out);
         break;
     }
 }

@@ -7,6 +7,7 @@ enum section {
     SECTION_NONE,
     SECTION_AGENT,  /* its keys fill a struct agent_config */
     SECTION_VOLUME, /* its keys fill a struct volume_config */
+    SECTION_COPY,   /* takes those of a volume's keys that fill a struct storage_config */
 };
 
 enum key_type {
@@ -21,13 +22,15 @@ enum key_type {
     KEY_CPUS,
     KEY_LISTEN,
     KEY_FILE,
-    KEY_PATH, /* this and the next may be repeated, and the loader collects them */
+    KEY_MIRROR, /* a file, or copy:NAME */
+    KEY_PATH,   /* this and the next may be repeated, and the loader collects them */
     KEY_DISCOVER,
 };
 
 struct config_key {
     const char *name;
     enum section section;
+    bool of_connection; /* a [copy] takes it too */
     enum key_type type;
     size_t offset;
     size_t size;          /* only in [agent] */
@@ -47,6 +50,10 @@ extern const struct config_key config_keys[];
 const struct config_key *key_find(const char *name);
 /* Words the refusal of a name that key_find() does not know. */
 int key_refuse_unknown(const char *name, struct cause *cause);
+
+bool key_belongs(const struct config_key *key, enum section section);
+/* Whether a volume with `device =` may have it. */
+bool key_suits_device(const struct config_key *key);
 
 /* `settings` is the structure that the key's section fills. */
 int key_parse(const struct config_key *key, const char *value, void *settings, struct cause *cause);

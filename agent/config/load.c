@@ -18,8 +18,8 @@ struct loader {
     enum section section;
     glob_t drop_ins; /* which origins point into */
     struct origin agent_keys[CONFIG_KEYS_MAX];
-    struct volume_source sources[CONFIG_VOLUMES_MAX];
-    unsigned path_lines[REMOTE_PATHS_MAX]; /* these two are the current volume's */
+    struct config_sources sources;
+    unsigned path_lines[REMOTE_PATHS_MAX]; /* these two are the current section's */
     unsigned discover_lines[CONFIG_DISCOVER_MAX];
 };
 
@@ -31,6 +31,23 @@ static int out_of_memory(struct cause *cause)
 static struct volume_config *current_volume(const struct loader *loader)
 {
     return &loader->config->volumes[loader->config->volume_count - 1];
+}
+
+/* In a volume, this is also the address of its struct volume_config. */
+static struct storage_config *current_storage(const struct loader *loader)
+{
+    if (loader->section == SECTION_COPY)
+        return &loader->config->copies[loader->config->copy_count - 1];
+    return &current_volume(loader)->storage;
+}
+
+static struct origin *current_origins(struct loader *loader)
+{
+    if (loader->section == SECTION_AGENT)
+        return loader->agent_keys;
+    if (loader->section == SECTION_COPY)
+        return loader->sources.copies[loader->config->copy_count - 1].keys;
+    return loader->sources.volumes[loader->config->volume_count - 1].keys;
 }
 
 /* Strips quotes that enclose all of the text. */
@@ -47,10 +64,9 @@ static int end_section(struct loader *loader, struct cause *cause)
     enum section section = loader->section;
 
     loader->section = SECTION_NONE;
-    if (section != SECTION_VOLUME)
-        return 0;
-    return volume_finish(loader->config->volumes, loader->sources, loader->config->volume_count,
-                         cause);
+    if (section == SECTION_COPY)
+        return copy_finish(loader->config, &loader->sources, cause);
+    return section == SECTION_VOLUME ? volume_finish(loader->config, &loader->sources, cause) : 0;
 }
 
 static int begin_volume(struct loader *loader, const char *name, struct cause *cause)
@@ -69,7 +85,7 @@ static int begin_volume(struct loader *loader, const char *name, struct cause *c
     const struct volume_config *same = config_find_volume(config, name);
 
     if (same) {
-        struct origin first = loader->sources[same - config->volumes].section;
+        struct origin first = loader->sources.volumes[same - config->volumes].section;
 
         return refuse_at(here, cause,
                          "volume %s is already defined at %s:%u; merge the two, or rename one",
@@ -77,12 +93,36 @@ static int begin_volume(struct loader *loader, const char *name, struct cause *c
     }
     if (config->volume_count == CONFIG_VOLUMES_MAX)
         return refuse_at(here, cause, "more than the limit of %d volumes", CONFIG_VOLUMES_MAX);
-    loader->sources[config->volume_count++].section = here;
+    loader->sources.volumes[config->volume_count++].section = here;
     loader->section = SECTION_VOLUME;
     current_volume(loader)->whole = config;
     current_volume(loader)->storage.whole = config;
     text_copy(current_volume(loader)->name, VOLUME_NAME_SIZE, name);
     return keys_set_defaults(SECTION_VOLUME, current_volume(loader), cause);
+}
+
+static int begin_copy(struct loader *loader, const char *name, struct cause *cause)
+{
+    struct config *config = loader->config;
+    struct origin here = loader->lines.origin;
+    const struct storage_config *same = config_find_copy(config, name);
+
+    if (check_copy_name(name, cause) < 0)
+        return refuse_at(here, cause, "%s", cause->text);
+    if (same) {
+        struct origin first = loader->sources.copies[same - config->copies].section;
+
+        return refuse_at(here, cause,
+                         "copy %s is already defined at %s:%u; merge the two, or rename one", name,
+                         first.file, first.line);
+    }
+    if (config->copy_count == CONFIG_COPIES_MAX)
+        return refuse_at(here, cause, "more than the limit of %d copies", CONFIG_COPIES_MAX);
+    loader->sources.copies[config->copy_count++].section = here;
+    loader->section = SECTION_COPY;
+    current_storage(loader)->whole = config;
+    text_copy(current_storage(loader)->name, VOLUME_NAME_SIZE, name);
+    return keys_set_defaults(SECTION_COPY, current_storage(loader), cause);
 }
 
 static int begin_section(struct loader *loader, char *line, struct cause *cause)
@@ -91,8 +131,9 @@ static int begin_section(struct loader *loader, char *line, struct cause *cause)
     char *close = strchr(line, ']');
 
     if (!close || close[1])
-        return refuse_at(here, cause,
-                         "a section heading is [agent] or [volume NAME], alone on its line");
+        return refuse_at(
+            here, cause,
+            "a section heading is [agent], [volume NAME] or [copy NAME], alone on its line");
     *close = '\0';
 
     char *kind = text_trim(line + 1);
@@ -103,29 +144,38 @@ static int begin_section(struct loader *loader, char *line, struct cause *cause)
     name = unquote(text_trim(name));
 
     bool agent = keyword_is(kind, "agent");
+    bool copy = keyword_is(kind, "copy");
 
     if (agent && *name)
         return refuse_at(here, cause, "[agent] takes no name");
-    if (!agent && !keyword_is(kind, "volume"))
-        return refuse_at(here, cause, "unknown section \"%s\"; write [agent] or [volume NAME]",
+    if (!agent && !copy && !keyword_is(kind, "volume"))
+        return refuse_at(here, cause,
+                         "unknown section \"%s\"; write [agent], [volume NAME] or [copy NAME]",
                          EXCERPT(kind));
     if (end_section(loader, cause) < 0)
         return cause->error;
+    if (copy)
+        return begin_copy(loader, name, cause);
     if (!agent)
         return begin_volume(loader, name, cause);
     loader->section = SECTION_AGENT;
     return 0;
 }
 
-/* The NQN may come from its own line and from the -n of pasted commands, if they all agree. */
-static int set_nqn(struct volume_config *volume, const char *text, struct cause *cause)
+static const char *kind_of(const struct storage_config *storage)
 {
-    if (volume->storage.nqn[0] && strcmp(volume->storage.nqn, text) != 0)
+    return storage->name[0] ? "copy" : "volume";
+}
+
+/* The NQN may come from its own line and from the -n of pasted commands, if they all agree. */
+static int set_nqn(struct storage_config *storage, const char *text, struct cause *cause)
+{
+    if (storage->nqn[0] && strcmp(storage->nqn, text) != 0)
         return cause_set(cause, -EINVAL,
-                         "an earlier line gives this volume the NQN %s; make them agree, or start "
-                         "another [volume] section",
-                         volume->storage.nqn);
-    return parse_nqn(text, volume->storage.nqn, cause);
+                         "an earlier line gives this %s the NQN %s; make them agree, or start "
+                         "another [%s] section",
+                         kind_of(storage), storage->nqn, kind_of(storage));
+    return parse_nqn(text, storage->nqn, cause);
 }
 
 static int take_path_flag(void *context, const struct path_key *key, const char *value,
@@ -147,13 +197,13 @@ static int take_discover_flag(void *context, const struct path_key *key, const c
 
 static int add_path(struct loader *loader, bool discovery, const char *text, struct cause *cause)
 {
-    struct volume_config *volume = current_volume(loader);
-    struct path_config **paths = discovery ? &volume->storage.discover : &volume->storage.paths;
-    size_t *count = discovery ? &volume->storage.discover_count : &volume->storage.path_count;
+    struct storage_config *storage = current_storage(loader);
+    struct path_config **paths = discovery ? &storage->discover : &storage->paths;
+    size_t *count = discovery ? &storage->discover_count : &storage->path_count;
     unsigned *lines = discovery ? loader->discover_lines : loader->path_lines;
     size_t most = discovery ? CONFIG_DISCOVER_MAX : REMOTE_PATHS_MAX;
     struct path_syntax syntax = {discovery, discovery ? take_discover_flag : take_path_flag,
-                                 volume};
+                                 storage};
     struct path_config path;
 
     if (path_parse(text, &syntax, &path, cause) < 0)
@@ -168,7 +218,8 @@ static int add_path(struct loader *loader, bool discovery, const char *text, str
                              lines[i], path.name);
     }
     if (*count == most)
-        return cause_set(cause, -EINVAL, "more than the limit of %zu in one volume", most);
+        return cause_set(cause, -EINVAL, "more than the limit of %zu in one %s", most,
+                         kind_of(storage));
 
     struct path_config *grown = reallocarray(*paths, *count + 1, sizeof(path));
 
@@ -180,43 +231,52 @@ static int add_path(struct loader *loader, bool discovery, const char *text, str
     return 0;
 }
 
-/* Notes where the key is given, and refuses a second time. */
+static bool is_list(const struct config_key *key)
+{
+    return key->type == KEY_PATH || key->type == KEY_DISCOVER;
+}
+
+/* Notes where the key is given, and refuses a second time unless it is a list. */
 static int claim_key(struct loader *loader, const struct config_key *key, struct cause *cause)
 {
-    struct origin *keys = key->section == SECTION_AGENT
-                              ? loader->agent_keys
-                              : loader->sources[loader->config->volume_count - 1].keys;
-    struct origin *first = &keys[key - config_keys];
+    struct origin *first = &current_origins(loader)[key - config_keys];
 
-    if (first->line)
+    if (first->line && !is_list(key))
         return cause_set(cause, -EINVAL, "already set at %s:%u; keep one of the two", first->file,
                          first->line);
-    *first = loader->lines.origin;
+    if (!first->line)
+        *first = loader->lines.origin;
     return 0;
 }
 
 static int set_key(struct loader *loader, const struct config_key *key, const char *value,
                    struct cause *cause)
 {
-    if (key->section != loader->section)
+    bool names_file = key->type == KEY_FILE || key->type == KEY_MIRROR;
+
+    if (loader->section == SECTION_COPY && key->section == SECTION_VOLUME && !key->of_connection)
+        return cause_set(cause, -EINVAL,
+                         "a [copy] only says how to reach a namespace; move this line under its "
+                         "[volume NAME] heading");
+    if (!key_belongs(key, loader->section))
         return cause_set(cause, -EINVAL, "this key belongs under %s",
                          key->section == SECTION_AGENT ? "[agent]" : "a [volume NAME] heading");
     if (!*value)
         return cause_set(cause, -EINVAL, "no value; give one, or remove the line");
-    if (key->type == KEY_PATH || key->type == KEY_DISCOVER)
-        return add_path(loader, key->type == KEY_DISCOVER, value, cause);
     if (claim_key(loader, key, cause) < 0)
         return cause->error;
+    if (is_list(key))
+        return add_path(loader, key->type == KEY_DISCOVER, value, cause);
     if (*value == '"' || *value == '\'')
         return cause_set(cause, -EINVAL, "the quotes must enclose the whole value");
-    if (strchr(value, '=') && strchr(value, ' ') && (key->type != KEY_FILE || strstr(value, " = ")))
+    if (strchr(value, '=') && strchr(value, ' ') && (!names_file || strstr(value, " = ")))
         return cause_set(cause, -EINVAL, "\"%s\" looks like two settings; give each its own line",
                          EXCERPT(value));
     if (key->section == SECTION_AGENT)
         return key_parse(key, value, &loader->config->agent, cause);
     if (key->type == KEY_NQN)
-        return set_nqn(current_volume(loader), value, cause);
-    return key_parse(key, value, current_volume(loader), cause);
+        return set_nqn(current_storage(loader), value, cause);
+    return key_parse(key, value, current_storage(loader), cause);
 }
 
 /* Whether the line starts with a key that is followed by something other than an equals sign. */
@@ -330,6 +390,8 @@ static int load(struct loader *loader, const char *named, struct cause *cause)
         error = list_drop_ins(loader, file, cause);
     for (size_t i = 0; error == 0 && i < loader->drop_ins.gl_pathc; i++)
         error = read_file(loader, loader->drop_ins.gl_pathv[i], cause);
+    if (error == 0)
+        error = check_copies(loader->config, &loader->sources, cause);
     if (agent->workers == 0)
         agent->workers = default_workers(&agent->cpus);
     return error;
@@ -338,8 +400,8 @@ static int load(struct loader *loader, const char *named, struct cause *cause)
 static void loader_free(struct loader *loader)
 {
     for (size_t i = 0; i < CONFIG_VOLUMES_MAX; i++)
-        for (size_t role = 0; role < STORAGE_ROLES; role++)
-            free(loader->sources[i].storage[role]);
+        for (size_t role = 0; role < DISK_ROLES; role++)
+            free(loader->sources.volumes[i].disks[role]);
     globfree(&loader->drop_ins);
     config_free(loader->config);
     free(loader);

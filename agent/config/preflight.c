@@ -45,6 +45,13 @@ static bool any_rdma(const struct path_config *paths, size_t count)
     return false;
 }
 
+/* Takes NULL. */
+static bool uses_rdma(const struct storage_config *storage)
+{
+    return storage && (any_rdma(storage->paths, storage->path_count) ||
+                       any_rdma(storage->discover, storage->discover_count));
+}
+
 uint64_t preflight_locked_memory(const struct config *config)
 {
     uint64_t buffers = 0;
@@ -52,8 +59,7 @@ uint64_t preflight_locked_memory(const struct config *config)
     for (size_t i = 0; i < config->volume_count; i++) {
         const struct volume_config *volume = &config->volumes[i];
 
-        if (any_rdma(volume->storage.paths, volume->storage.path_count) ||
-            any_rdma(volume->storage.discover, volume->storage.discover_count))
+        if (uses_rdma(&volume->storage) || uses_rdma(volume_mirror_copy(volume)))
             buffers +=
                 (uint64_t)config->agent.workers *
                     buffers_per_worker(volume->queue_depth, credits_for(volume->queue_depth)) +

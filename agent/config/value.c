@@ -208,6 +208,25 @@ bool is_volume_name(const char *name)
     return !name[length] && length <= VOLUME_NAME_MAX && isalnum((unsigned char)name[0]);
 }
 
+int check_copy_name(const char *name, struct cause *cause)
+{
+    static const char *const taken[] = {"remote", "local", "both", "none", NULL};
+
+    if (!*name)
+        return cause_set(cause, -EINVAL, "the copy has no name; give one, such as node2");
+    if (!is_volume_name(name))
+        return cause_set(cause, -EINVAL,
+                         "\"%s\" cannot name a copy; use up to %d ASCII letters, digits, dots, "
+                         "dashes and underscores, starting with a letter or digit",
+                         EXCERPT(name), VOLUME_NAME_MAX);
+    if (keyword_among(name, taken))
+        return cause_set(cause, -EINVAL,
+                         "\"%s\" cannot name a copy, since commands and status use remote, local, "
+                         "both and none themselves; choose another name, such as node2",
+                         name);
+    return 0;
+}
+
 int parse_nqn(const char *text, char ret_nqn[NQN_SIZE], struct cause *cause)
 {
     size_t length = strlen(text);

@@ -17,6 +17,8 @@ int parse_rate(const char *text, uint64_t *ret_rate, struct cause *cause);
 /* "30%" gives 0.3. */
 int parse_percent(const char *text, double *ret_fraction, struct cause *cause);
 bool is_volume_name(const char *name);
+/* Like a volume's, but none of the words that commands and status have for copies. */
+int check_copy_name(const char *name, struct cause *cause);
 int parse_nqn(const char *text, char ret_nqn[NQN_SIZE], struct cause *cause);
 int parse_host_id(const char *text, uint8_t ret_id[16], struct cause *cause);
 /* "0-3,8". */

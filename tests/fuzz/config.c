@@ -24,14 +24,25 @@ static struct capture print(const struct config *config)
     return printed;
 }
 
+static void require_reachable(const struct storage_config *storage)
+{
+    REQUIRE(storage->nqn[0] && storage->nsid > 0 && !storage->device);
+    REQUIRE(storage->path_count + storage->discover_count > 0);
+    REQUIRE(storage->path_count <= REMOTE_PATHS_MAX &&
+            storage->discover_count <= CONFIG_DISCOVER_MAX);
+    REQUIRE(storage->remote.keep_alive > 0);
+}
+
 static void require_usable(const struct volume_config *volume)
 {
-    REQUIRE(is_volume_name(volume->name) && volume->storage.nqn[0] && volume->storage.nsid > 0);
-    REQUIRE(volume->storage.path_count + volume->storage.discover_count > 0);
-    REQUIRE(volume->storage.path_count <= REMOTE_PATHS_MAX &&
-            volume->storage.discover_count <= CONFIG_DISCOVER_MAX);
-    REQUIRE(volume->queue_depth > 0 && volume->storage.remote.keep_alive > 0 &&
-            volume->rollback.window > 0);
+    const struct storage_config *storage = &volume->storage;
+
+    REQUIRE(is_volume_name(volume->name) && volume->queue_depth > 0 && volume->rollback.window > 0);
+    REQUIRE(!mirror_copy_name(volume->mirror) || (volume_mirror_copy(volume) && !storage->device));
+    if (storage->device)
+        REQUIRE(!storage->nqn[0] && storage->path_count + storage->discover_count == 0);
+    else
+        require_reachable(storage);
 }
 
 /* What --check-config prints must load, and mean the same. */
@@ -90,6 +101,8 @@ void fuzz(struct input *input)
     if (config) {
         for (size_t i = 0; i < config->volume_count; i++)
             require_usable(&config->volumes[i]);
+        for (size_t i = 0; i < config->copy_count; i++)
+            require_reachable(&config->copies[i]);
         require_round_trip(config);
     } else if (!memchr(text, '[', size)) {
         read_as_secret_file(text, size);

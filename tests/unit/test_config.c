@@ -10,9 +10,11 @@
 
 #include <cmocka.h>
 
+#include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/config/keys.h"
 #include "agent/config/path_words.h"
+#include "agent/config/preflight.h"
 #include "agent/runtime/saved_file.h"
 #include "tests/unit/remove_tree.h"
 
@@ -21,6 +23,8 @@
 #define SECRET "DHHC-1:00:" SECRET_BASE64 ":"
 #define VOLUME_A "[volume a]\nnqn = nqn.a\npath = tcp traddr=192.0.2.1\n"
 #define VOLUME_B "[volume b]\nnqn = nqn.b\npath = tcp traddr=192.0.2.1\n"
+#define COPY_N "[copy node2]\nnqn = nqn.n\npath = rdma traddr=192.0.2.2\n"
+#define ON_DEVICE "[volume d]\ndevice = /dev/absent\n"
 #define HOST_ID "6c1f5a0e-8f0b-4f6e-9d53-2b7a1c9e4d10"
 #define UUID_NQN "nqn.2014-08.org.nvmexpress:uuid:" HOST_ID
 
@@ -308,6 +312,146 @@ static void mistakes_get_a_line_and_a_remedy(void **state)
     assert_contains(cause.text, "absent.conf does not exist");
 }
 
+static void a_copy_has_its_own_settings_and_defaults(void **state)
+{
+    const struct storage_config *copy;
+    struct storage_config kept;
+    struct printout first;
+
+    (void)state;
+    load(VOLUME_A "mirror = Copy: node2\nio-timeout = 5s\nnsid = 7\n" COPY_N
+                  "keep-alive-tmo = 1s\nreservation = no\n"
+                  "[COPY spare]\npath = -t tcp -a 192.0.2.3 -n nqn.s\n");
+    copy = volume_mirror_copy(&config->volumes[0]);
+    assert_ptr_equal(copy, config_find_copy(config, "node2"));
+    assert_string_equal(config->volumes[0].mirror, "copy:node2");
+    assert_int_equal(config->volumes[0].storage.remote.keep_alive, 2 * SEC);
+    assert_false(config->volumes[0].storage.no_reservation);
+    assert_int_equal(copy->nsid, 1);
+    assert_int_equal(copy->remote.io_timeout, 30 * SEC);
+    assert_int_equal(copy->remote.keep_alive, SEC);
+    assert_true(copy->no_reservation);
+    assert_string_equal(config_find_copy(config, "spare")->nqn, "nqn.s");
+
+    storage_config_copy(copy, &kept);
+    first = printout();
+    load(first.text);
+    assert_string_equal(printout().text, first.text);
+    assert_string_equal(kept.paths[0].name, "rdma:192.0.2.2:4420");
+    storage_config_done(&kept);
+    assert_contains(first.text, "250ms + a metadata write + a label write\n");
+    assert_contains(first.text, "3 x 1s (keep-alive-tmo)");
+    assert_contains(strstr(first.text, "[copy spare]"), "No volume names this copy");
+    assert_null(strstr(first.text, "local"));
+    assert_null(strstr(first.text, "Warning"));
+}
+
+static void a_copy_may_be_in_any_file(void **state)
+{
+    (void)state;
+    assert_int_equal(mkdir("n.conf.d", 0700), 0);
+    write_text("n.conf.d/10.conf", COPY_N);
+    load(VOLUME_A "mirror = copy:node2");
+    assert_non_null(volume_mirror_copy(&config->volumes[0]));
+    write_text("n.conf.d/10.conf", VOLUME_A "mirror = copy:node2");
+    load(COPY_N);
+    assert_non_null(volume_mirror_copy(&config->volumes[0]));
+    assert_refused("", "n.conf.d/10.conf:4: ", "add that section");
+}
+
+static void a_copy_over_rdma_needs_locked_memory(void **state)
+{
+    (void)state;
+    load(VOLUME_A COPY_N);
+    assert_int_equal(preflight_locked_memory(config), 0);
+    load(VOLUME_A "mirror = copy:node2\n" COPY_N);
+    assert_true(preflight_locked_memory(config) > 0);
+}
+
+static void a_device_takes_the_place_of_a_namespace(void **state)
+{
+    struct printout first;
+
+    (void)state;
+    load(ON_DEVICE "no-path-timeout = 1min\nmirror = /a\n[volume e]\ndevice = /dev/other");
+    assert_string_equal(config->volumes[0].storage.device, "/dev/absent");
+    assert_int_equal(config->volumes[0].storage.nsid, 0);
+    assert_int_equal(config->volumes[0].volume.no_path_timeout, MINUTE);
+    assert_true(config->volumes[0].no_label);
+    first = printout();
+    load(first.text);
+    assert_string_equal(printout().text, first.text);
+    assert_contains(first.text, "the device /dev/absent does not exist");
+    assert_contains(first.text, "device goes silent                   1min, then I/O fails\n");
+    assert_contains(first.text, "Its retries are outside the");
+    assert_null(strstr(first.text, "keep-alive"));
+}
+
+static void mistakes_with_copies_and_devices(void **state)
+{
+    static const char *const cases[][3] = {
+        {VOLUME_A "mirror = copy:nod2\n" COPY_N, "n.conf:4: ", "did you mean copy:node2?"},
+        {VOLUME_A "mirror = copy:", "n.conf:4: ", "has no name"},
+        {VOLUME_A "mirror = copy:a/b", "n.conf:4: ", "cannot name a copy"},
+        {VOLUME_A "mirror = node2\n" COPY_N, "n.conf:4: ", "write copy:NAME"},
+        {VOLUME_A "metadata = copy:node2\n" COPY_N, "n.conf:4: ", "absolute"},
+        {VOLUME_A "mirror = copy:node2\n" VOLUME_B "mirror = copy:node2\n" COPY_N,
+         "n.conf:8: ", "already the mirror of volume a (n.conf:4)"},
+        {"[copy c]\nnqn = nqn.a\npath = tcp traddr=192.0.2.2\n" VOLUME_A,
+         "n.conf:2: ", "nqn and nsid of volume a (n.conf:4)"},
+        {COPY_N "[copy c]\nnqn = nqn.n\npath = tcp traddr=192.0.2.3",
+         "n.conf:5: ", "of copy node2"},
+        {COPY_N COPY_N, "n.conf:4: ", "already defined at n.conf:1"},
+        {"[copy]", "n.conf:1: ", "has no name"},
+        {"[copy remote]", "n.conf:1: ", "choose another name"},
+        {"[copy Local]", "n.conf:1: ", "choose another name"},
+        {"[copy both]", "n.conf:1: ", "choose another name"},
+        {"[copy none]", "n.conf:1: ", "choose another name"},
+        {"[copy c]\nnqn = x", "n.conf:1: ", "copy c has no path"},
+        {"[copy c]\npath = tcp traddr=192.0.2.1", "n.conf:1: ", "copy c has no nqn"},
+        {COPY_N "queue-depth = 8", "n.conf:4: ", "under its [volume NAME]"},
+        {COPY_N "device = /dev/a", "n.conf:4: ", "under its [volume NAME]"},
+        {COPY_N "workers = 2", "n.conf:4: ", "under [agent]"},
+        {COPY_N "nqn = nqn.n", "n.conf:4: ", "already set at n.conf:2"},
+        {COPY_N "path = -t tcp -a 192.0.2.3 -n nqn.x", "n.conf:4: ", "gives this copy the NQN"},
+        {COPY_N "dhchap-ctrl-secret-file = /a", "n.conf:4: ", "add dhchap-secret-file"},
+        {ON_DEVICE "nqn = x", "n.conf:3: ", "device (line 2); remove one"},
+        {ON_DEVICE "discover = tcp traddr=192.0.2.1", "n.conf:3: ", "discover is for a namespace"},
+        {"[volume d]\npath = tcp traddr=192.0.2.1\ndevice = /a", "n.conf:2: ", "device (line 3)"},
+        {ON_DEVICE "io-timeout = 1s", "n.conf:3: ", "io-timeout is for a namespace"},
+        {ON_DEVICE "reservation = auto", "n.conf:3: ", "reservation is for a namespace"},
+        {ON_DEVICE "label = auto", "n.conf:3: ", "gets no label"},
+        {ON_DEVICE "mirror = copy:node2\n" COPY_N, "n.conf:3: ", "name a disk or file"},
+        {ON_DEVICE "mirror = /dev//absent", "n.conf:3: ", "already the device of volume d"},
+        {ON_DEVICE "[volume e]\ndevice = /dev/absent", "n.conf:4: ", "already the device"},
+        {VOLUME_A "metadata = /dev/absent\n" ON_DEVICE, "n.conf:6: ", "already the metadata"},
+        {"[volume d]\ndevice = /dev/nvpath/a", "n.conf:2: ", "nvpath device"},
+        {"[volume d]\ndevice = sdb", "n.conf:2: ", "absolute"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        assert_refused(cases[i][0], cases[i][1], cases[i][2]);
+}
+
+static void a_copys_secret_is_wiped_with_the_configuration(void **state)
+{
+    struct storage_config kept;
+
+    (void)state;
+    write_text("key", SECRET);
+    assert_int_equal(chmod("key", 0600), 0);
+    load(phrase(COPY_N "dhchap-secret-file = %s/key", directory).text);
+    assert_null(strstr(printout().text, SECRET_BASE64));
+    storage_config_copy(&config->copies[0], &kept);
+    config_free(config);
+    config = NULL;
+    assert_int_equal(kept.whole->copies[0].remote.credentials.host.key[31], 0);
+    assert_int_equal(kept.remote.credentials.host.key[31], 31);
+    storage_config_done(&kept);
+    assert_int_equal(kept.remote.credentials.host.key[31], 0);
+}
+
 static void one_mirror_under_two_names(void **state)
 {
     char text[512] = "";
@@ -361,6 +505,13 @@ static void limits_are_exact(void **state)
     load(text);
     text_append(text, sizeof(text), VOLUME_A);
     assert_refused(text, "n.conf:769: ", "limit of 256");
+
+    text[0] = '\0';
+    for (int i = 1; i <= CONFIG_COPIES_MAX; i++)
+        text_append(text, sizeof(text), "[copy c%d]\nnqn=%d\npath=tcp traddr=192.0.2.1\n", i, i);
+    load(text);
+    text_append(text, sizeof(text), COPY_N);
+    assert_refused(text, "n.conf:769: ", "limit of 256 copies");
 
     snprintf(text, sizeof(text), "#%0*d", CONFIG_LINE_MAX - 1, 0);
     load(text);
@@ -507,6 +658,12 @@ int main(void)
         IN_DIRECTORY(each_owner_key_sets_its_own_choice),
         IN_DIRECTORY(files_as_people_save_them),
         IN_DIRECTORY(mistakes_get_a_line_and_a_remedy),
+        IN_DIRECTORY(a_copy_has_its_own_settings_and_defaults),
+        IN_DIRECTORY(a_copy_may_be_in_any_file),
+        IN_DIRECTORY(a_copy_over_rdma_needs_locked_memory),
+        IN_DIRECTORY(a_device_takes_the_place_of_a_namespace),
+        IN_DIRECTORY(mistakes_with_copies_and_devices),
+        IN_DIRECTORY(a_copys_secret_is_wiped_with_the_configuration),
         IN_DIRECTORY(one_mirror_under_two_names),
         IN_DIRECTORY(drop_ins_follow_in_order),
         IN_DIRECTORY(limits_are_exact),

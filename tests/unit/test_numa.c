@@ -104,6 +104,15 @@ static void only_preferred_paths_count(void **state)
     assert_true(is_near("", ""));
 }
 
+static void a_copy_counts_once_it_is_a_mirror(void **state)
+{
+#define COPY "\n[copy c]\nnqn = nqn.copy\n" VIA_ETH1 " priority=2"
+    (void)state;
+    assert_true(is_near(VOLUME("a") VIA_ETH0 COPY, "0-7"));
+    assert_true(is_near(VOLUME("a") VIA_ETH0 "\nmirror = copy:c" COPY, "0-15"));
+    assert_true(is_near("[volume a]\ndevice = /dev/absent", ""));
+}
+
 static void looks_below_vlans_bonds_and_virtio(void **state)
 {
     (void)state;
@@ -197,6 +206,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(only_preferred_paths_count),
+        TEST(a_copy_counts_once_it_is_a_mirror),
         TEST(looks_below_vlans_bonds_and_virtio),
         TEST(an_unknown_node_gives_no_preference),
         TEST(without_a_route_the_rdma_devices_decide),

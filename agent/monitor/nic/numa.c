@@ -76,11 +76,10 @@ uint64_t numa_rank(const struct path_config *path)
     return path_rank(true, path->priority, path->endpoint.transport != TRANSPORT_RDMA);
 }
 
-static const struct path_config *line_of(const struct volume_config *volume, size_t index)
+static const struct path_config *line_of(const struct storage_config *storage, size_t index)
 {
-    return index < volume->storage.path_count
-               ? &volume->storage.paths[index]
-               : &volume->storage.discover[index - volume->storage.path_count];
+    return index < storage->path_count ? &storage->paths[index]
+                                       : &storage->discover[index - storage->path_count];
 }
 
 static void add_way(struct survey *survey, const struct endpoint *endpoint)
@@ -93,16 +92,16 @@ static void add_way(struct survey *survey, const struct endpoint *endpoint)
         survey->ways[survey->count++] = *endpoint;
 }
 
-static void add_preferred_ways(struct survey *survey, const struct volume_config *volume)
+static void add_preferred_ways(struct survey *survey, const struct storage_config *storage)
 {
-    size_t count = volume->storage.path_count + volume->storage.discover_count;
+    size_t count = storage->path_count + storage->discover_count;
     uint64_t best = UINT64_MAX;
 
     for (size_t i = 0; i < count; i++)
-        best = min_u64(best, numa_rank(line_of(volume, i)));
+        best = min_u64(best, numa_rank(line_of(storage, i)));
     for (size_t i = 0; i < count; i++) {
-        if (numa_rank(line_of(volume, i)) == best)
-            add_way(survey, &line_of(volume, i)->endpoint);
+        if (numa_rank(line_of(storage, i)) == best)
+            add_way(survey, &line_of(storage, i)->endpoint);
     }
 }
 
@@ -153,8 +152,13 @@ void numa_near_paths(const struct nic_source *source, const struct config *confi
     if (!survey)
         return;
     survey->source = source;
-    for (size_t i = 0; i < config->volume_count; i++)
-        add_preferred_ways(survey, &config->volumes[i]);
+    for (size_t i = 0; i < config->volume_count; i++) {
+        const struct storage_config *copy = volume_mirror_copy(&config->volumes[i]);
+
+        add_preferred_ways(survey, &config->volumes[i].storage);
+        if (copy)
+            add_preferred_ways(survey, copy);
+    }
     if (thread_start(&thread, NULL, run_survey, survey) < 0) {
         free(survey);
         return;

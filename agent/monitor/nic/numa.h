@@ -20,9 +20,9 @@ bool numa_has_several_nodes(const char *sysfs);
 uint64_t numa_rank(const struct path_config *path);
 
 /*
- * The CPUs next to the NICs of every volume's preferred paths. Empty if the machine has one node,
- * if none is known, or if finding out takes longer than `timeout`; `source` may then still be in
- * use.
+ * The CPUs next to the NICs of the preferred paths of every volume and its copy. Empty if the
+ * machine has one node, if none is known, or if finding out takes longer than `timeout`; `source`
+ * may then still be in use.
  */
 void numa_near_paths(const struct nic_source *source, const struct config *config, uint64_t timeout,
                      cpu_set_t *ret_near);
