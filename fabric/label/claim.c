@@ -69,9 +69,14 @@ bool claim_reading_is_fresh(const struct label *label)
 
 static void write_head(struct label *label, uint64_t at, label_step_fn *next)
 {
+    struct extent extent = label_part(label, at, label_encode(&label->wanted, NULL, label->image));
+
     lease_from_reading(label);
-    procedure_write(label, label_part(label, at, label_encode(&label->wanted, NULL, label->image)),
-                    label->image, reading_expires(label));
+    if (label->state == LABEL_CLAIMING) {
+        label->lease.claim_write = extent;
+        label->lease.claim_deadline = reading_expires(label);
+    }
+    procedure_write(label, extent, label->image, reading_expires(label));
     procedure_then(label, next);
 }
 

@@ -72,6 +72,8 @@ struct lease {
     struct each_worker roll_call;
     bool calling_roll;
     uint64_t roll_called;
+    struct extent claim_write; /* a claimant's write to the head, while it may still land */
+    uint64_t claim_deadline;
 };
 
 enum head_verdict {
@@ -346,6 +348,7 @@ void procedure_read(struct label *label, struct extent extent, void *data);
 void procedure_try_read(struct label *label, struct extent extent, void *data);
 /* Zeroes, if `data` is NULL. */
 void procedure_write(struct label *label, struct extent extent, void *data, uint64_t deadline);
+bool procedure_is_writing(const struct label *label);
 void procedure_fail(struct label *label, const struct label_io *io);
 void procedure_end(struct label *label, const struct cause *cause);
 void procedure_step(struct label *label);

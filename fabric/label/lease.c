@@ -142,10 +142,28 @@ static void watch_workers(struct label *label, uint64_t lease_end)
     label_reached(label, lease->roll_called + READING_INTERVAL);
 }
 
+/* A write can wait in the target for as long as its connection lasts, and the label may move. */
+static void watch_claim(struct label *label)
+{
+    struct lease *lease = &label->lease;
+
+    if (procedure_is_writing(label)) {
+        watch_workers(label, lease->claim_deadline);
+    } else if (!remote_is_fenced(label->params.remote, lease->claim_write)) {
+        lease->claim_write.length = 0;
+    } else if (label_reached(label, lease->claim_deadline)) {
+        lease->claim_write.length = 0;
+        remote_disconnect(label->params.remote,
+                          "disconnected, since a write to the label is not answered");
+    }
+}
+
 void lease_step(struct label *label)
 {
     struct lease *lease = &label->lease;
 
+    if (lease->claim_write.length)
+        watch_claim(label);
     if (label->state == LABEL_CLAIMING && record_is_being_written(label))
         watch_workers(label, label->commit.ios[0].deadline);
     if (!is_watching(label))

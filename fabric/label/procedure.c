@@ -54,6 +54,14 @@ void procedure_write(struct label *label, struct extent extent, void *data, uint
     label->procedure.quiet = extent;
 }
 
+bool procedure_is_writing(const struct label *label)
+{
+    for (unsigned i = 0; i < STEP_IOS; i++)
+        if (label->procedure.ios[i].running && io_changes_data(label->procedure.ios[i].op))
+            return true;
+    return false;
+}
+
 void procedure_fail(struct label *label, const struct label_io *io)
 {
     label->procedure.error = io->error;
