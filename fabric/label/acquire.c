@@ -193,10 +193,11 @@ static bool was_removed_here(const struct label *label)
 
 static void judge(struct label *label)
 {
-    struct label_source source = label_source(label);
-    enum label_verdict verdict = label_parse(label->image, &source, &label->contents);
+    enum label_verdict verdict = trail_parse(label);
 
     label->trouble.error = 0;
+    if (trail_follow(label, verdict))
+        return;
     if (verdict == LABEL_IS_DAMAGED && !is_damaged_twice(label)) {
         acquire_read(label);
     } else if (verdict == LABEL_IS_DAMAGED || verdict == LABEL_IS_NEWER) {
@@ -286,6 +287,7 @@ static void find(struct label *label)
 
 void acquire_begin(struct label *label)
 {
+    label->claim.trail.hops = 0;
     if (!remote_is_connected(label->params.remote)) {
         /* Only a path can say how large the namespace is now. This fails after no-path-timeout. */
         procedure_read(label, (struct extent){0, label->binding.disk.block_size}, label->image);

@@ -46,6 +46,7 @@ void claim_read_then(struct label *label, uint64_t size, label_step_fn *next)
     label->claim.read_at = loop_now(label->loop);
     label->claim.read_connects = remote_connects(label->params.remote);
     procedure_read(label, label_part(label, 0, size), label->image);
+    trail_read_mark(label);
     procedure_then(label, next);
 }
 
@@ -91,6 +92,11 @@ static void recorded(struct label *label)
         acquire_read(label);
         return;
     }
+    /* That record's flush has made the mark durable, if the last process had not. */
+    label->commit.wanted |= label->wanted.provisional;
+    label->wanted.provisional = false;
+    label->move.since =
+        label->claim.right == RIGHT_RESUME ? loop_now(label->loop) : label->claim.landed;
     lease_grant(label, label->claim.read_at, label->claim.read_connects);
     reservation_keep(label, true);
     acquire_settle(label, LABEL_OWNED);
@@ -130,8 +136,8 @@ static void confirmed(struct label *label)
     else
         verdict = head->claim.nonce == label->wanted.nonce ? HEAD_CLEAR : HEAD_DEPOSED;
     if (verdict == HEAD_CHALLENGED)
-        lease_object(label);
-    if (verdict != HEAD_CLEAR)
+        lease_object(label, label->wanted.place);
+    if (verdict != HEAD_CLEAR || (label->contents.record.provisional && !trail_leads_here(label)))
         acquire_again(label);
     else if (label->claim.journal_damaged)
         acquire_refuse(label, LABEL_DAMAGED);
@@ -210,6 +216,7 @@ static void inherit(struct label *label)
     if (last->epoch == 0)
         memcpy(wanted->mirror_token, token, LABEL_ID_SIZE);
     wanted->data_size = last->data_size;
+    wanted->other_place = last->other_place;
 }
 
 /* A taker that has the reservation must not give way: its rival is shut out. */
@@ -223,11 +230,9 @@ static void read_back(struct label *label);
 static void check(struct label *label)
 {
     struct claim *claim = &label->claim;
-    struct label_source source = label_source(label);
     const struct label_head *head = &label->contents.head;
 
-    if (label_parse(label->image, &source, &label->contents) != LABEL_IS_VALID ||
-        claim_next_epoch(label) != label->wanted.epoch) {
+    if (trail_parse(label) != LABEL_IS_VALID || claim_next_epoch(label) != label->wanted.epoch) {
         acquire_begin(label);
     } else if (head->claim.nonce != label->wanted.nonce) {
         label->twin =
@@ -304,6 +309,7 @@ void claim_draft(struct label *label)
         return;
     }
     wanted->kind = kinds[label->claim.right];
+    wanted->provisional = false;
     wanted->hold = label_hold(label);
     wanted->epoch = claim_next_epoch(label);
     wanted->nonce = loop_random(label->loop) | 1;

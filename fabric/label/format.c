@@ -17,6 +17,7 @@ enum sector_flag {
     FLAG_SUPERSEDED = 1 << 2,
     FLAG_CLEAN = 1 << 3,
     FLAG_ROLLED_BACK = 1 << 4,
+    FLAG_PROVISIONAL = 1 << 5,
 };
 
 /* Little-endian. The first four fields keep their places and meaning in every version. */
@@ -44,7 +45,9 @@ struct sector {
     char where[LABEL_WHERE_SIZE];
     struct namespace_id peer;
     uint32_t role;
-    uint8_t unused[20];
+    uint32_t other_size;
+    uint64_t other_offset;
+    uint8_t unused[8];
 };
 static_assert(sizeof(struct sector) == SECTOR, "label sector");
 
@@ -101,7 +104,8 @@ static uint32_t flags_of(const struct label_record *record)
            (record->mirror.remote_stale ? FLAG_REMOTE_STALE : 0U) |
            (record->mirror_superseded ? FLAG_SUPERSEDED : 0U) |
            (record->mirror.clean ? FLAG_CLEAN : 0U) |
-           (record->mirror.rolled_back ? FLAG_ROLLED_BACK : 0U);
+           (record->mirror.rolled_back ? FLAG_ROLLED_BACK : 0U) |
+           (record->provisional ? FLAG_PROVISIONAL : 0U);
 }
 
 size_t label_encode(const struct label_record *record, const struct journal_map *journal,
@@ -130,6 +134,8 @@ size_t label_encode(const struct label_record *record, const struct journal_map 
         .generation = htole64(record->mirror.generation),
         .peer = record->mirror.peer,
         .role = htole32(record->mirror.role),
+        .other_size = htole32((uint32_t)record->other_place.length),
+        .other_offset = htole64(record->other_place.offset),
     };
 
     memcpy(sector.magic, MAGIC, sizeof(sector.magic));
@@ -159,12 +165,32 @@ bool label_may_be_at(const void *bytes, size_t size, uint64_t offset)
     return false;
 }
 
+static bool is_place(struct extent place, uint64_t end)
+{
+    return place.length >= LABEL_SIZE_LEAST && place.length <= LABEL_SIZE_MOST &&
+           place.length % MIB == 0 && extent_fits(place, end);
+}
+
+/* A mark may lead beyond what the reader has yet heard of the namespace's size. */
+static bool is_other_place_plausible(const struct label_record *record)
+{
+    struct extent other = record->other_place;
+
+    if (!other.offset && !other.length)
+        return !record->provisional;
+    if (other.offset % MIB)
+        return false;
+    if (label_is_forwarded(record))
+        return record->kind == LABEL_KIND_REMOVED && !record->provisional &&
+               other.offset >= extent_end(record->place) && is_place(other, UINT64_MAX);
+    return other.offset >= record->data_size && is_place(other, record->place.offset);
+}
+
 static bool is_plausible(const struct label_record *record, const struct label_source *source)
 {
     struct extent place = record->place;
 
-    return place.length >= LABEL_SIZE_LEAST && place.length <= LABEL_SIZE_MOST &&
-           place.length % MIB == 0 && extent_fits(place, source->namespace_size) &&
+    return is_place(place, source->namespace_size) && is_other_place_plausible(record) &&
            record->data_size > 0 && record->data_size <= place.offset &&
            record->data_size % source->block_size == 0 && record->epoch < LABEL_COUNT_MOST &&
            record->sequence < LABEL_COUNT_MOST && record->mirror.generation < LABEL_COUNT_MOST &&
@@ -195,6 +221,8 @@ static struct label_record record_of(const struct sector *sector)
         .mirror.clean = flags & FLAG_CLEAN,
         .mirror.rolled_back = flags & FLAG_ROLLED_BACK,
         .mirror_superseded = flags & FLAG_SUPERSEDED,
+        .other_place = {le64toh(sector->other_offset), le32toh(sector->other_size)},
+        .provisional = flags & FLAG_PROVISIONAL,
     };
 
     memcpy(record.id, sector->id, sizeof(record.id));
@@ -225,9 +253,9 @@ static enum sector_verdict parse_sector(const char *bytes, const struct label_so
     if (le32toh(sector.version) > LABEL_VERSION)
         return SECTOR_NEWER;
     record = record_of(&sector);
+    record.kind = kind;
     if (sector.version == 0 || kind < first || kind > last || !is_plausible(&record, source))
         return SECTOR_INVALID;
-    record.kind = kind;
     *ret_record = record;
     return SECTOR_VALID;
 }
@@ -256,7 +284,16 @@ bool label_is_removed(const void *bytes, uint64_t offset)
     struct label_head head;
 
     label_parse_head(bytes, &anywhere, &head);
-    return head.confirmation.kind == LABEL_KIND_REMOVED;
+    return head.confirmation.kind == LABEL_KIND_REMOVED && !label_is_forwarded(&head.confirmation);
+}
+
+uint64_t label_moved_to(const void *page, uint64_t offset)
+{
+    const struct label_source anywhere = {offset, UINT64_MAX, SECTOR};
+    struct label_record mark;
+
+    parse_sector(page, &anywhere, LABEL_KIND_REMOVED, LABEL_KIND_REMOVED, &mark);
+    return label_is_forwarded(&mark) ? mark.other_place.offset : 0;
 }
 
 static uint32_t field_at(const char *bytes, size_t offset)
@@ -379,12 +416,14 @@ enum label_verdict label_parse(const void *bytes, const struct label_source *sou
     slots = parse_slots(bytes, source, contents, &newest);
     if (slots == SECTOR_NEWER || (verdicts & 1U << SECTOR_NEWER))
         return LABEL_IS_NEWER;
-    if (slots == SECTOR_INVALID || !(verdicts & 1U << SECTOR_VALID) || has_lost_records(contents))
+    /* A move writes the record first, so that nothing at the new place ever seems to count. */
+    if (slots == SECTOR_INVALID || has_lost_records(contents) ||
+        !((verdicts & 1U << SECTOR_VALID) || contents->record.provisional))
         return LABEL_IS_DAMAGED;
     if (newest &&
         !parse_entries(newest, &contents->record, source->block_size, &contents->journal)) {
         contents->journal.count = 0;
         return LABEL_IS_DAMAGED;
     }
-    return LABEL_IS_VALID;
+    return contents->record.provisional ? LABEL_IS_PROVISIONAL : LABEL_IS_VALID;
 }

@@ -46,7 +46,7 @@ enum label_kind {
     LABEL_KIND_CLAIM,    /* of a volume that is new or released */
     LABEL_KIND_RECLAIM,  /* by what seems to be its owner, which objects if it is running */
     LABEL_KIND_TAKEOVER, /* the owner must stop */
-    LABEL_KIND_REMOVED,  /* only the confirmation: the rest is being erased */
+    LABEL_KIND_REMOVED,  /* only the confirmation: the rest is being erased, or has moved */
     /* In a record. */
     LABEL_KIND_OWNED,
     LABEL_KIND_RELEASED,
@@ -100,13 +100,23 @@ struct label_record {
     struct label_mirror mirror;
     uint8_t mirror_token[LABEL_ID_SIZE]; /* of the host that said it */
     bool mirror_superseded;              /* another has had the volume since */
+    /* Before `place`, one that the label has left and that is not erased yet. After it, in the
+     * mark of a removal, where the label has gone. */
+    struct extent other_place;
+    bool provisional; /* it counts only if the other place has a mark that leads here */
 };
+
+static inline bool label_is_forwarded(const struct label_record *confirmation)
+{
+    return confirmation->other_place.offset > confirmation->place.offset;
+}
 
 enum label_verdict {
     LABEL_IS_ABSENT,
     LABEL_IS_VALID,
     LABEL_IS_DAMAGED,
     LABEL_IS_NEWER,
+    LABEL_IS_PROVISIONAL, /* else valid */
 };
 
 /* What is missing or unreadable has the kind NONE. */
@@ -136,11 +146,14 @@ size_t label_encode(const struct label_record *record, const struct journal_map 
 /* These take untrusted bytes from the label's start: `size`, LABEL_HEAD_SIZE for the next two,
  * and LABEL_JOURNAL. */
 bool label_may_be_at(const void *bytes, size_t size, uint64_t offset);
-bool label_is_removed(const void *bytes, uint64_t offset);
+bool label_is_removed(const void *bytes, uint64_t offset); /* and not moved */
 void label_parse_head(const void *bytes, const struct label_source *source,
                       struct label_head *ret_head);
 enum label_verdict label_parse(const void *bytes, const struct label_source *source,
                                struct label_contents *ret_contents);
+
+/* From the confirmation's page of the label at `offset`: where that has moved to, or 0. */
+uint64_t label_moved_to(const void *page, uint64_t offset);
 
 uint32_t label_checksum(const void *data, size_t size);
 bool label_is_blank(const void *bytes, size_t size);

@@ -223,6 +223,39 @@ struct erasure {
     label_step_fn *next;
 };
 
+struct move {
+    struct label_record record; /* the provisional one, at the new place */
+    uint64_t since; /* of the claim or the last move; a takeover time later, rivals are done */
+    unsigned failures;
+    bool frozen;  /* no record is written */
+    bool marking; /* the mark may have landed, so there is no way back */
+    bool marked;
+    uint64_t retry_at;
+    struct label_io io;
+    char mark[LABEL_PAGE];
+    label_step_fn *after_vacating;
+};
+
+/* What an acquisition has learned of where the label is. */
+struct trail {
+    uint64_t mark_at;   /* the place that the label may have come from; read along with it */
+    uint64_t mark_read; /* that of `mark` */
+    char mark[LABEL_PAGE];
+    unsigned hops;
+    bool size_refreshed;
+    bool last_resort; /* the search is over, and found none */
+
+    uint64_t base; /* the search is only above this, and falls back on it */
+    enum label_verdict base_verdict;
+    uint64_t searched_above;
+
+    /* As the search's present pass began. */
+    uint64_t started;
+    uint64_t connects;
+    uint64_t namespace_size;
+    unsigned passes;
+};
+
 enum right {
     RIGHT_NONE,
     RIGHT_RESUME, /* this session's already */
@@ -253,6 +286,7 @@ struct claim {
     enum label_state outcome;
     struct extent probes[STEP_IOS];
     unsigned probe_count;
+    struct trail trail;
 };
 
 enum stop_step {
@@ -300,6 +334,7 @@ struct label {
     struct procedure procedure;
     struct erasure erasure;
     struct claim claim;
+    struct move move;
     struct lease lease;
     struct commit commit;
     struct journal journal;
@@ -343,6 +378,8 @@ void procedure_begin(struct label *label, label_step_fn *first, label_step_fn *o
 /* `next` runs once the I/O that this step has started is done, and whatever else it waits for. */
 void procedure_then(struct label *label, label_step_fn *next);
 void procedure_pause(struct label *label, uint64_t time, label_step_fn *next);
+/* For a step that waits for something of which no event tells. */
+void procedure_poll(struct label *label, label_step_fn *next);
 void procedure_read(struct label *label, struct extent extent, void *data);
 /* The same, but what the target cannot read counts as zeroes. */
 void procedure_try_read(struct label *label, struct extent extent, void *data);
@@ -359,6 +396,25 @@ void label_erase(struct label *label, struct extent place, label_step_fn *next);
 /* search.c: sets `offset`, or leaves it 0, and goes on with acquire_read() or acquire_unlabelled().
  */
 void search_begin(struct label *label);
+/* Goes on with it, past something that does not count. */
+void search_below(struct label *label, uint64_t offset);
+
+/* trail.c: readers of a label that may have moved. */
+/* Part of a reading of the label. */
+void trail_read_mark(struct label *label);
+/* By that reading, the provisional record counts. */
+bool trail_leads_here(const struct label *label);
+/* Parses the image into the contents. A provisional label that counts is valid. */
+enum label_verdict trail_parse(struct label *label);
+/* Returns whether the procedure goes on elsewhere. If not, the verdict stands. */
+bool trail_follow(struct label *label, enum label_verdict verdict);
+
+/* move.c */
+/* Steps of the procedure that erase what a move has left behind, and then `next`. */
+void move_clean_up(struct label *label, label_step_fn *next);
+/* After its procedure has been ended. A mark that may have landed is still seen through. */
+void move_call_off(struct label *label);
+void move_step(struct label *label);
 
 /* acquire.c: steps of the procedure, and its ends. */
 void acquire_begin(struct label *label);
@@ -384,13 +440,14 @@ void claim_load_journal(struct label *label);
 /* lease.c */
 enum head_verdict lease_judge(const struct label_head *head, const struct label_record *owned);
 void lease_grant(struct label *label, uint64_t read_at, uint64_t connects);
-void lease_object(struct label *label);
+void lease_object(struct label *label, struct extent place);
 void lease_step(struct label *label);
 
 /* record.c */
 bool record_is_being_written(const struct label *label);
 /* An abandoned attempt at the last one. */
 bool record_may_still_land(const struct label *label);
+uint64_t record_next_sequence(struct label *label);
 /* Writes `wanted`, and the journal's map. False if every free slot is fenced. */
 bool record_start(struct label *label, uint64_t deadline,
                   void (*done)(struct label *label, const struct label_io *failed));

@@ -92,6 +92,7 @@ static void step(struct task *task)
     if (label->stop.step == STOP_DONE)
         return;
     if (label->stop.step != STOP_ASKED && label->stop.step != STOP_CLOSING) {
+        move_step(label);
         procedure_step(label);
         lease_step(label);
         reservation_step(label);
@@ -172,11 +173,20 @@ void label_set_mirror(struct label *label, const struct label_mirror *mirror)
     label_poke(label);
 }
 
+static uint64_t room_of(const struct label *label)
+{
+    const struct label_record *record = &label->contents.record;
+
+    if (!record->kind)
+        return 0;
+    return record->other_place.length ? record->other_place.offset : record->place.offset;
+}
+
 void label_set_data_size(struct label *label, uint64_t size)
 {
     if (label->state != LABEL_OWNED || size == label->wanted.data_size)
         return;
-    assert(size > 0 && size <= label->offset);
+    assert(size > 0 && size <= room_of(label));
     label->wanted.data_size = size;
     label->commit.notes++;
     label->commit.wanted = true;
@@ -239,7 +249,9 @@ void label_status(struct label *label, struct label_status *ret_status)
         .busy = label->procedure.next != NULL,
         .record = *record,
         .rival = rival_of(label),
-        .offset = label->offset,
+        /* A reader may be trying a place that does not count. */
+        .offset = record->kind && label->offset ? record->place.offset : label->offset,
+        .room = room_of(label),
         .planned = label->planned,
         .clone = label_is_clone(label),
         .was_clone = label->claim.was_clone,

@@ -93,10 +93,11 @@ struct label_goal {
 
 struct label_status {
     enum label_state state;
-    bool busy;                  /* with label_acquire() or label_remove() */
+    bool busy;                  /* with an acquisition, a removal or a move */
     struct label_record record; /* of kind NONE unless one has been read */
     struct label_host rival;    /* another host whose claim is newer; else zeroes */
     uint64_t offset;            /* 0 unless a label, even an unreadable one, has been found */
+    uint64_t room;              /* the most that the data's size may be set to now */
     struct extent planned;
     bool clone;           /* it names another namespace */
     bool was_clone;       /* until this host claimed it */
@@ -167,8 +168,15 @@ void label_acquire(struct label *label, const struct label_goal *goal, label_don
 /* Empties the journal and erases the label. For one that is owned, damaged or missing. */
 void label_remove(struct label *label, label_done_fn *done, void *context);
 
-/* These two are written soon, and only while it is owned. The size is at most the label's offset.
+/*
+ * Moves an owned label to the namespace's end, if that is further on, while I/O goes on. After a
+ * `done` without a cause, label_set_data_size() may give the data all that lies before the label.
+ * Not while it is busy. A move takes label_takeover_time(), and does not begin until that long
+ * after the claim.
  */
+void label_make_room(struct label *label, label_done_fn *done, void *context);
+
+/* These two are written soon, and only while it is owned. The size is at most the `room`. */
 void label_set_mirror(struct label *label, const struct label_mirror *mirror);
 void label_set_data_size(struct label *label, uint64_t size);
 

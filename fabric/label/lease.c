@@ -35,7 +35,7 @@ static void objected(struct label_io *io)
 }
 
 /* It can do no more than undo a claim, so it needs no lease. */
-void lease_object(struct label *label)
+void lease_object(struct label *label, struct extent place)
 {
     struct lease *lease = &label->lease;
     struct label_record claim = label->wanted;
@@ -43,11 +43,11 @@ void lease_object(struct label *label)
     if (lease->objection.running)
         return;
     claim.kind = LABEL_KIND_CLAIM;
+    claim.place = place;
     lease->objection = (struct label_io){
         .op = IO_WRITE,
         .flags = IO_UNLEASED | IO_UNFENCED,
-        .extent =
-            label_part(label, LABEL_CLAIM, label_encode(&claim, NULL, lease->objection_bytes)),
+        .extent = {place.offset + LABEL_CLAIM, label_encode(&claim, NULL, lease->objection_bytes)},
         .data = lease->objection_bytes,
         .deadline = loop_now(label->loop) + claim.lease,
         .done = objected,
@@ -69,26 +69,36 @@ static void read_done(struct label_io *io)
     struct label *label = io->label;
     struct label_source source = label_source(label);
     struct label_head *head = &label->contents.head;
+    const struct move *move = &label->move;
+    bool ahead = move->marking && io->extent.offset == move->record.place.offset;
 
     /* One that has been overtaken may show a claim that has been objected to, or an earlier label.
      */
-    if (!is_watching(label) || reading->started < label->lease.last_judged)
+    if (!is_watching(label) || reading->started < label->lease.last_judged ||
+        (io->extent.offset != label->offset && !ahead))
         return;
     if (io->error) {
         label_note_trouble(label, io);
         return;
     }
     label->lease.last_judged = reading->started;
+    source.offset = io->extent.offset;
     label_parse_head(reading->bytes, &source, head);
-    if (label->removing && head->confirmation.nonce == label->wanted.nonce)
+    if ((label->removing || move->marking) && head->confirmation.nonce == label->wanted.nonce)
         head->confirmation.kind = LABEL_KIND_CLAIM; /* its own mark */
     switch (lease_judge(head, &label->wanted)) {
     case HEAD_CLEAR:
+        if (move->marking && !ahead) {
+            /* Until the mark is durable, a taker may come to either place. */
+            io->extent.offset = move->record.place.offset;
+            label_io_start(label, io);
+            break;
+        }
         label->trouble.error = 0;
         lease_grant(label, reading->started, reading->connects);
         break;
     case HEAD_CHALLENGED:
-        lease_object(label);
+        lease_object(label, ahead ? move->record.place : label->wanted.place);
         break;
     case HEAD_DEPOSED:
         label_lose(label, head->claim.epoch > label->wanted.epoch ||

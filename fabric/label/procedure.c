@@ -1,7 +1,9 @@
-/* Runs an acquisition, a removal or a stop: each step names the next, and what that waits for. */
+/* Runs an acquisition, removal, move or stop: each step names the next, and what it waits for. */
 #include <errno.h>
 
 #include "fabric/label/internal.h"
+
+#define POLL (20 * MSEC)
 
 static void io_done(struct label_io *io)
 {
@@ -80,6 +82,11 @@ void procedure_pause(struct label *label, uint64_t time, label_step_fn *next)
     procedure_then(label, next);
 }
 
+void procedure_poll(struct label *label, label_step_fn *next)
+{
+    procedure_pause(label, POLL, next);
+}
+
 void procedure_end(struct label *label, const struct cause *cause)
 {
     struct procedure *procedure = &label->procedure;
@@ -122,7 +129,7 @@ static bool is_waiting(struct label *label)
     for (unsigned i = 0; i < STEP_IOS; i++)
         if (procedure->ios[i].running)
             return true;
-    if (label->reservation.busy ||
+    if (label->reservation.busy || label->move.marking ||
         (record_is_being_written(label) && (label->state != LABEL_OWNED || label->leaving)))
         return true;
     return !procedure->error &&

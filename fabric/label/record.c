@@ -59,18 +59,24 @@ static bool choose_pair(struct label *label)
     return false;
 }
 
+/* Above what an earlier process may have left on its way, too. */
+uint64_t record_next_sequence(struct label *label)
+{
+    struct label_session *session = label->binding.session;
+
+    session->sequence = max_u64(label->wanted.sequence, session->sequence) + 1;
+    return session->sequence;
+}
+
 bool record_start(struct label *label, uint64_t deadline,
                   void (*done)(struct label *label, const struct label_io *failed))
 {
-    struct label_session *session = label->binding.session;
     struct commit *commit = &label->commit;
     size_t size;
 
     if (!choose_pair(label))
         return false;
-    /* Above what an earlier process may have left on its way, too. */
-    label->wanted.sequence = max_u64(label->wanted.sequence, session->sequence) + 1;
-    session->sequence = label->wanted.sequence;
+    label->wanted.sequence = record_next_sequence(label);
     commit->staged = label->wanted;
     commit->staged_notes = commit->notes;
     commit->wanted = false;
@@ -115,7 +121,7 @@ void record_step(struct label *label)
     /* Only this thread changes the journal's versions. */
     const struct journal *journal = &label->journal;
 
-    if (label->state != LABEL_OWNED || label->leaving)
+    if (label->state != LABEL_OWNED || label->leaving || label->move.frozen)
         return;
     follow_timeouts(label);
     if (!record_is_being_written(label) &&

@@ -4,15 +4,8 @@
 
 #include "fabric/label/internal.h"
 
-#define POLL (20 * MSEC)
 /* Draining needs a path, and a stop does not wait long for one. */
 #define PATH_GRACE (2 * SEC)
-
-static void poll_then(struct label *label, label_step_fn *next)
-{
-    label->procedure.not_before = loop_now(label->loop) + POLL;
-    procedure_then(label, next);
-}
 
 static bool is_drained(struct label *label)
 {
@@ -92,7 +85,7 @@ static void await_lease(struct label *label)
         (loop_now(label->loop) + label->wanted.lease / 2 > lease->end || !is_drained(label) ||
          lease->granted_connects != remote_connects(label->params.remote) ||
          !remote_is_quiet(label->params.remote)))
-        poll_then(label, await_lease);
+        procedure_poll(label, await_lease);
     else
         release_label(label);
 }
@@ -107,7 +100,7 @@ static void drain(struct label *label)
     label->stop.reserved = label->reservation.state == RESERVATION_OURS;
     if ((label->state == LABEL_OWNED && !is_drained(label)) ||
         (must_be_quiet && !remote_is_quiet(label->params.remote))) {
-        poll_then(label, drain);
+        procedure_poll(label, drain);
     } else if (releasing) {
         /* First, so that a released label is never found under this host's reservation. */
         reservation_seek(label, RESERVATION_RELEASE);
@@ -143,6 +136,7 @@ static void begin_stop(struct label *label)
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
 
     procedure_end(label, &stopping);
+    move_call_off(label);
     label->stop.step = STOP_FAREWELL;
     label->stop.had_path = loop_now(label->loop);
     if (label->stop.farewell == LABEL_RELEASE && must_keep_reservation(label))
@@ -254,16 +248,22 @@ static void await_empty_journal(struct label *label)
 {
     if (!is_drained(label) || loop_now(label->loop) >= label->lease.end ||
         remote_is_fenced(label->params.remote, label->wanted.place))
-        poll_then(label, await_empty_journal);
+        procedure_poll(label, await_empty_journal);
     else
         mark_removed(label);
+}
+
+static void remove_owned(struct label *label)
+{
+    label->procedure.on_error = removal_failed;
+    journal_set_gate(label, GATE_OPEN, 0);
+    await_empty_journal(label);
 }
 
 static void begin_removal(struct label *label)
 {
     if (label->state == LABEL_OWNED) {
-        journal_set_gate(label, GATE_OPEN, 0);
-        await_empty_journal(label);
+        move_clean_up(label, remove_owned);
     } else if (label->state == LABEL_MISSING) {
         remote_set_lease(label->params.remote, 0, NEVER);
         removed(label); /* what is there now is not ours to erase */
@@ -279,5 +279,6 @@ void label_remove(struct label *label, label_done_fn *done, void *context)
 {
     assert(label->state == LABEL_OWNED || label->state == LABEL_DAMAGED ||
            label->state == LABEL_MISSING);
+    label->move.failures = 0;
     procedure_begin(label, begin_removal, removal_failed, done, context);
 }

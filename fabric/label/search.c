@@ -8,6 +8,7 @@
 #define PROBE_SIZE (LABEL_HEAD_SIZE + LABEL_PAGE)
 #define CHUNK (LABEL_JOURNAL / STEP_IOS / LABEL_PAGE * LABEL_PAGE)
 #define FIRST_BLANK MIB
+#define PASSES_MOST 3
 
 static void check_blank(struct label *label);
 static void probe(struct label *label);
@@ -74,6 +75,7 @@ static void found_data(struct label *label)
     if (label->claim.goal.making == LABEL_MAKE_IF_BLANK) {
         /* It may be a label that another host has only just begun. */
         label->offset = label->planned.offset;
+        label->claim.trail.last_resort = true;
         label->planned = (struct extent){0};
         acquire_read(label);
     } else if (label->claim.goal.erase) {
@@ -123,8 +125,9 @@ static void check_blank(struct label *label)
     procedure_then(label, chunks_read);
 }
 
-static void found_none(struct label *label)
+static void make_or_do_without(struct label *label)
 {
+    label->offset = 0;
     plan(label);
     label->procedure.cursor = 0;
     if (label->planned.length)
@@ -133,6 +136,50 @@ static void found_none(struct label *label)
         refuse(label, -ENOSPC);
     else
         acquire_unlabelled(label);
+}
+
+static void begin_pass(struct label *label)
+{
+    struct trail *trail = &label->claim.trail;
+
+    trail->started = loop_now(label->loop);
+    trail->connects = remote_connects(label->params.remote);
+    trail->namespace_size = label_source(label).namespace_size;
+    trail->passes++;
+    label->procedure.cursor = label_place_in(trail->namespace_size).offset;
+    probe(label);
+}
+
+/*
+ * A label that moves up past the search leaves a mark for a takeover time. A host whose clock
+ * stood still for that long has had to connect again.
+ */
+static bool may_have_missed_move(const struct label *label)
+{
+    const struct trail *trail = &label->claim.trail;
+
+    return trail->namespace_size != label_source(label).namespace_size ||
+           (trail->passes < PASSES_MOST &&
+            (trail->connects != remote_connects(label->params.remote) ||
+             loop_now(label->loop) - trail->started >= label_hold(label)));
+}
+
+static void found_none(struct label *label)
+{
+    struct trail *trail = &label->claim.trail;
+
+    if (may_have_missed_move(label)) {
+        begin_pass(label);
+    } else if (trail->base) {
+        label->offset = trail->searched_above = trail->base;
+        trail->base = 0;
+        acquire_read(label);
+    } else if (label->binding.known_offset) {
+        label->offset = label->binding.known_offset;
+        acquire_refuse(label, LABEL_MISSING);
+    } else {
+        make_or_do_without(label);
+    }
 }
 
 /* Where one was made unless the namespace has grown, even its last record is enough. */
@@ -144,7 +191,7 @@ static uint64_t probe_size(const struct label *label, uint64_t offset)
 
 static bool is_candidate(const struct label *label, uint64_t offset)
 {
-    return offset > 0 && offset >= label->binding.search_from;
+    return offset > label->claim.trail.base && offset >= label->binding.search_from;
 }
 
 /* The candidates from the cursor down that fit into the image together. */
@@ -192,7 +239,8 @@ static void probe(struct label *label)
         return;
     }
     for (unsigned i = 0; i < claim->probe_count; i++) {
-        if (claim->probes[i].offset < label->binding.served_size)
+        if (claim->probes[i].offset < label->binding.served_size ||
+            (claim->trail.base && claim->trail.base_verdict == LABEL_IS_VALID))
             procedure_try_read(label, claim->probes[i], bytes);
         else
             procedure_read(label, claim->probes[i], bytes);
@@ -203,6 +251,13 @@ static void probe(struct label *label)
 
 void search_begin(struct label *label)
 {
-    label->procedure.cursor = label_place_in(label_source(label).namespace_size).offset;
+    label->claim.trail.passes = 0;
+    label->claim.trail.last_resort = false;
+    begin_pass(label);
+}
+
+void search_below(struct label *label, uint64_t offset)
+{
+    label->procedure.cursor = label_place_before(offset);
     probe(label);
 }
