@@ -46,7 +46,7 @@ static void write_note(struct mirror *mirror, enum side side)
         .present = !labels->moved || side == SIDE_REMOTE,
         .generation = min_u64(labels->generation, LABEL_COUNT_MOST - 1),
         .role = role_of(mirror, side),
-        .peer = pair->ids[other_side(side)],
+        .peer = pair_id(pair, other_side(side)),
         .clean = labels->clean,
         .rolled_back = labels->rolled_back && !labels->moved,
     };

@@ -13,6 +13,12 @@ static bool is_read(struct label_note note)
                               note.state == LABEL_FOREIGN);
 }
 
+struct namespace_id pair_id(const struct pair *pair, enum side side)
+{
+    return namespace_id_is_empty(&pair->ids[side]) ? note_of(pair, other_side(side)).mirror.peer
+                                                   : pair->ids[side];
+}
+
 enum label_role pair_role(const struct pair *pair, enum side side)
 {
     const struct namespace_id *other = &pair->ids[other_side(side)];
@@ -129,19 +135,22 @@ void pair_metadata(const struct pair *pair, struct pair_ruling ruling, uint32_t 
                    struct metadata *metadata)
 {
     struct mirror_binding *binding = &metadata->binding;
+    struct namespace_id second = pair_id(pair, SIDE_LOCAL);
 
     if (ruling.verdict == PAIR_RESUME) {
         metadata->complete = ruling.complete;
         return;
     }
     *metadata = (struct metadata){
-        .binding = {.remote_id = pair->ids[SIDE_REMOTE], .size = NEVER, .block_size = block_size},
+        .binding = {.remote_id = pair_id(pair, SIDE_REMOTE),
+                    .size = NEVER,
+                    .block_size = block_size},
         .complete = ruling.complete,
         .clean = ruling.complete == BOTH_SIDES,
         .rolled_back =
             ruling.complete == SIDE_BIT(SIDE_LOCAL) && note_of(pair, SIDE_LOCAL).mirror.rolled_back,
     };
-    namespace_id_format(&pair->ids[SIDE_LOCAL], binding->local_id);
+    namespace_id_format(&second, binding->local_id);
     for (enum side side = 0; side < SIDES; side++) {
         struct label_note note = note_of(pair, side);
 

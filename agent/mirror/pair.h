@@ -50,5 +50,7 @@ void pair_metadata(const struct pair *pair, struct pair_ruling ruling, uint32_t 
                    struct metadata *metadata);
 /* For an incomplete copy that another host owns: whether that host cannot be serving from it. */
 bool pair_may_take(const struct pair *pair, enum side side);
+/* That namespace's own, or while no path has shown it, what the other's label calls it. */
+struct namespace_id pair_id(const struct pair *pair, enum side side);
 /* The note, if it is one of a pair with the other namespace; else LABEL_ROLE_NONE. */
 enum label_role pair_role(const struct pair *pair, enum side side);
