@@ -65,7 +65,8 @@ static bool labels_vouch_for(const struct pair *pair, const struct metadata *met
     for (enum side side = 0; side < SIDES; side++) {
         struct label_note note = note_of(pair, side);
 
-        if (!is_read(note))
+        /* The operator has overruled whatever that one says. */
+        if (!is_read(note) || (metadata->accepted && !(metadata->complete & SIDE_BIT(side))))
             continue;
         if (note.ours ? note.mirror.generation > metadata->sequence
                       : witnesses != SIDE_BIT(other_side(side)))
