@@ -226,9 +226,8 @@ static void remote_stopped(void *context)
     event_after(&process.exit, 5 * MSEC);
 }
 
-static void volume_event(void *context, enum volume_event event, const char *text)
+void daemon_note_event(enum volume_event event, const char *text)
 {
-    (void)context;
     thread_expect(agent.loops->control, "a volume event");
     trace("volume: event %d: %s", event, text);
     agent.volume_events[event]++;
@@ -241,6 +240,12 @@ static void volume_event(void *context, enum volume_event event, const char *tex
     tallies[TALLY_DOUBT_SETTLED] += event == VOLUME_DOUBT_SETTLED;
     if (event == VOLUME_COPY_CHANGED && !agent.tampered)
         sim_fail("a copy that nobody touched is said to have changed: %s", text);
+}
+
+static void volume_event(void *context, enum volume_event event, const char *text)
+{
+    (void)context;
+    daemon_note_event(event, text);
     if (event == VOLUME_READY && !agent.awaits_adoption)
         begin_serving();
 }

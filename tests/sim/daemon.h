@@ -77,4 +77,6 @@ void daemon_add_path(unsigned port);
 void daemon_find_local(void);
 void daemon_init_mirror(enum side source);
 
+/* Counts and remembers it. */
+void daemon_note_event(enum volume_event event, const char *text);
 struct mirror_binding daemon_binding(void);

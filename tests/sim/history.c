@@ -27,6 +27,7 @@ struct block_history {
 static struct {
     struct sparse blocks;
     uint32_t blank;
+    uint64_t first_added; /* blocks that the volume gains are zeroes */
     uint64_t tick;
 } history;
 
@@ -38,6 +39,7 @@ void history_init(uint32_t blank)
 {
     history.blocks = (struct sparse){.item_size = sizeof(struct block_history)};
     history.blank = blank;
+    history.first_added = setup.size / setup.block_size;
     history.tick = 1;
 }
 
@@ -79,9 +81,17 @@ static struct block_history *block_at(uint64_t index)
 
     if (!block->count)
         append(block,
-               (struct version){
-                   .stamp = history.blank, .result = WRITE_DURABLE, .ended = 1, .replaced = NEVER});
+               (struct version){.stamp = index < history.first_added ? history.blank : STAMP_ZERO,
+                                .result = WRITE_DURABLE,
+                                .ended = 1,
+                                .replaced = NEVER});
     return block;
+}
+
+void history_cover(uint64_t size)
+{
+    for (uint64_t index = 0; index < size / setup.block_size; index++)
+        block_at(index);
 }
 
 void history_begin_write(uint64_t index, uint32_t stamp, uint64_t began, uint64_t oldest_read)

@@ -11,6 +11,8 @@
 
 void history_init(uint32_t blank);
 void history_done(void);
+/* Copies are checked up to here, even where nothing has been read or written. */
+void history_cover(uint64_t size);
 
 /* Orders beginnings and ends, even within one instant of the clock. Never 0. */
 uint64_t history_tick(void);

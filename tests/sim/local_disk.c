@@ -130,7 +130,7 @@ static void submit(struct disk_queue *queue, unsigned worker, struct copy_io *io
 
     (void)queue;
     thread_expect(threads->workers[worker], "a local submit");
-    if (io->op != IO_FLUSH && (io->offset + io->length > setup.size || !io->length ||
+    if (io->op != IO_FLUSH && (io->offset + io->length > setup_room() || !io->length ||
                                (io->offset | io->length) % setup.block_size))
         sim_fail("local I/O for the bytes %" PRIu64 "+%" PRIu32, io->offset, io->length);
     local_disk.reads += io->op == IO_READ;

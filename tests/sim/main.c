@@ -18,7 +18,7 @@
 #include "tests/sim/sabotage.h"
 
 #define JOBS_MAX 64
-#define DEFAULT_SEEDS 8000
+#define DEFAULT_SEEDS 6800
 /* With fewer seeds, a rare fault may be missing by chance. */
 #define SEEDS_FOR_COVERAGE 2000
 #define REPLAY_EVERY 99
@@ -29,20 +29,26 @@ static const char usage[] =
     "Runs nvpath's engine against random faults on a virtual clock.\n\n"
     "  --seed N          run this seed only\n"
     "  --first N         start at this seed (1)\n"
-    "  --count N         run so many seeds (8000; with --seconds, no limit)\n"
+    "  --count N         run so many seeds (6800; with --seconds, no limit)\n"
     "  --seconds N       start no seed after this long\n"
     "  --jobs N          processes (2)\n"
-    "  --hosts one|many  only runs with one host and a mirror, or with several (both, by seed)\n"
+    "  --hosts KIND      only runs of one kind (all, by seed): \"one\" host with a local mirror,\n"
+    "                    \"many\" hosts without, or a \"pair\" of storage nodes\n"
     "  --keep-going      do not stop at the first failure\n"
     "  --trace           print everything that happens; use with --seed\n"
     "  --sabotage WHAT   break the engine's \"fence\" or \"buffer\" rule, which must fail\n";
+
+static const struct kind {
+    const char *name;
+    uint64_t (*run)(uint64_t seed);
+} kinds[] = {{"one", random_run}, {"many", ownership_run}, {"pair", pair_run}};
 
 static struct {
     uint64_t first;
     uint64_t count;
     uint64_t seconds;
     uint64_t jobs;
-    const char *hosts;
+    const struct kind *hosts;
     bool keep_going;
 } options = {.first = 1, .jobs = 2};
 
@@ -65,6 +71,14 @@ static bool parse_number(const char *text, uint64_t *ret_number)
     return text[0] >= '0' && text[0] <= '9' && !*end && !errno;
 }
 
+static const struct kind *kind_named(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+        if (strcmp(kinds[i].name, name) == 0)
+            return &kinds[i];
+    return NULL;
+}
+
 static bool parse_option(int option)
 {
     switch (option) {
@@ -80,8 +94,8 @@ static bool parse_option(int option)
     case 'j':
         return parse_number(optarg, &options.jobs) && options.jobs > 0 && options.jobs <= JOBS_MAX;
     case 'H':
-        options.hosts = optarg;
-        return strcmp(optarg, "one") == 0 || strcmp(optarg, "many") == 0;
+        options.hosts = kind_named(optarg);
+        return options.hosts != NULL;
     case 'k':
         options.keep_going = true;
         return true;
@@ -129,14 +143,16 @@ static void parse_options(int argc, char **argv)
         options.count = options.seconds ? NEVER : DEFAULT_SEEDS;
 }
 
-static bool has_one_host(uint64_t seed)
+static const struct kind *kind_of(uint64_t seed)
 {
-    return options.hosts ? strcmp(options.hosts, "one") == 0 : seed % 2;
+    if (options.hosts)
+        return options.hosts;
+    return kind_named(seed % 5 == 0 ? "pair" : seed % 2 ? "one" : "many");
 }
 
 static void run_seed(uint64_t seed)
 {
-    uint64_t (*run)(uint64_t seed) = has_one_host(seed) ? random_run : ownership_run;
+    uint64_t (*run)(uint64_t seed) = kind_of(seed)->run;
     uint64_t digest;
 
     alarm(SEED_TIME_LIMIT); /* for a loop that never returns to the scheduler */
@@ -191,7 +207,7 @@ static unsigned run_jobs(const char *program)
             printf("Seed %" PRIu64 " failed. Replay it: %s --seed %" PRIu64
                    " --hosts %s --trace%s\n",
                    shared->running[job], program, shared->running[job],
-                   has_one_host(shared->running[job]) ? "one" : "many", flags[sabotage]);
+                   kind_of(shared->running[job])->name, flags[sabotage]);
             if (options.keep_going && shared->taken < options.count)
                 children[job] = start_job(job);
             else

@@ -105,7 +105,7 @@ static void verified(void *context, const struct cause *cause)
         before_verify.demotions[SIDE_REMOTE] == after.demotions[SIDE_REMOTE] &&
         max_u64(target.last_error, max_u64(local_disk.last_error, store.last_error)) <
             verify_began &&
-        !target.rotten && after.verify.differing_bytes)
+        second_target.last_error < verify_began && !target.rotten && after.verify.differing_bytes)
         sim_fail("verify finds that complete copies differ at block %" PRIu64,
                  after.verify.first_difference / setup.block_size);
 }

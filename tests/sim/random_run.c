@@ -30,6 +30,13 @@ void random_target(struct target_setup *variant)
         variant->queues = (uint16_t)random_between(1, 2);
 }
 
+uint64_t random_larger_size(void)
+{
+    uint64_t blocks = (setup_room() - setup.size) / setup.block_size;
+
+    return setup.size + (blocks ? random_between(1, blocks) : 0) * setup.block_size;
+}
+
 /* Only in a deep queue can requests outnumber the spare credits. */
 static void deepen(struct setup *made)
 {

@@ -100,6 +100,20 @@
     X(PREEMPTION, "reservations preempted")                                                        \
     X(CONFLICT, "reservation conflicts")                                                           \
     X(RESERVATION_FORGOTTEN, "reservations forgotten")                                             \
+    X(GROWTH, "volumes grown")                                                                     \
+    X(STRANGER_CHECK, "pairs of labels judged as by a new host")                                   \
+    X(NODE_LOST, "storage nodes done without")                                                     \
+    X(HOST_LOST, "hosts of two nodes lost")                                                        \
+    X(START_WITH_ONE_NODE, "starts with one of two nodes")                                         \
+    X(REBUILD, "metadata rebuilt from the labels")                                                 \
+    X(REBUILD_EQUAL, "metadata rebuilt with both copies complete")                                 \
+    X(UNPROVEN, "copies refused as unproven")                                                      \
+    X(ONLY_STALE, "copies refused as stale")                                                       \
+    X(FORCED_ACCEPT, "copies accepted by force")                                                   \
+    X(STALE_COPY_TAKEN, "incomplete copies taken from a lost host")                                \
+    X(MOVE, "moves")                                                                               \
+    X(CRASH_IN_MOVE, "deaths in a step of a move")                                                 \
+    X(START_MOVED, "starts after a move")                                                          \
     X(DEMOTION, "demotions")                                                                       \
     X(RESYNC, "resyncs started")                                                                   \
     X(IN_SYNC, "resyncs finished")

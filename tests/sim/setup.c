@@ -54,6 +54,15 @@ struct setup setup_written_back(uint64_t size)
     return made;
 }
 
+struct setup setup_two_nodes(void)
+{
+    struct setup made = setup_default();
+
+    made.two_nodes = true;
+    made.label = FIRST_LABEL_MADE;
+    return made;
+}
+
 struct setup setup_shared(void)
 {
     struct setup made = setup_default();

@@ -71,6 +71,8 @@ struct setup setup_default(void);
 struct setup setup_mirrored(uint64_t size);
 /* Mirrored, with write-cache = back. */
 struct setup setup_written_back(uint64_t size);
+/* Two labelled namespaces, of which pair_world_start() makes a mirror. */
+struct setup setup_two_nodes(void);
 /* Three hosts, and a blank namespace of which the first to claim it makes a labelled volume. */
 struct setup setup_shared(void);
 

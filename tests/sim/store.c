@@ -13,6 +13,7 @@
 
 struct model_store store;
 static char *bytes;
+static char *other_bytes;
 static uint64_t capacity;
 static bool cut_off;
 
@@ -101,7 +102,7 @@ void store_init(void)
 {
     store = (struct model_store){.store = {.read = read_store, .write = write_store},
                                  .local_complete_since = NEVER};
-    capacity = metadata_size(setup.size);
+    capacity = metadata_size(setup_room());
     bytes = sim_alloc(capacity);
     cut_off = false;
 }
@@ -109,7 +110,8 @@ void store_init(void)
 void store_done(void)
 {
     sim_free(bytes);
-    bytes = NULL;
+    sim_free(other_bytes);
+    bytes = other_bytes = NULL;
 }
 
 void store_erase(void)
@@ -117,6 +119,16 @@ void store_erase(void)
     memset(bytes, 0, capacity);
     store.has_record = false;
     store.local_complete_since = NEVER;
+}
+
+void store_swap(void)
+{
+    char *next = other_bytes ? other_bytes : sim_alloc(capacity);
+
+    other_bytes = bytes;
+    bytes = next;
+    store.has_record = false;
+    read_record();
 }
 
 void store_reopen(void)

@@ -25,6 +25,8 @@ void store_init(void);
 void store_done(void);
 /* As a newly preallocated file. */
 void store_erase(void);
+/* Changes places with the store of another machine, which is blank at first. */
+void store_swap(void);
 /* Lets writes land again after an interruption. */
 void store_reopen(void);
 bool store_has_mirror(void);

@@ -156,7 +156,7 @@ static bool echoes(uint64_t last_error, const struct slot *slot)
 /* One copy's error is the application's business only if the other cannot stand in. */
 static bool has_excuse(const struct slot *slot)
 {
-    bool local_failed = echoes(local_disk.last_error, slot);
+    bool local_failed = echoes(max_u64(local_disk.last_error, second_target.last_error), slot);
     bool remote_failed = echoes(target.last_error, slot);
     unsigned complete = slot->complete & store_complete_sides();
 
@@ -191,7 +191,8 @@ static void check_latency(const struct slot *slot)
     uint64_t latency = sim_now() - slot->submitted;
 
     workload.longest = max_u64(workload.longest, latency);
-    if (store.local_complete_since > slot->submitted || workload.troubled_until > slot->submitted)
+    if (setup.two_nodes || store.local_complete_since > slot->submitted ||
+        workload.troubled_until > slot->submitted)
         return;
     tallies[TALLY_STALL_CHECK]++;
     if (latency > 3 * setup.volume.mirror_timeout + 50 * MSEC)
@@ -348,6 +349,17 @@ void workload_abandon(unsigned host)
             record_change(slot, false);
         slot->state = SLOT_IDLE;
     }
+}
+
+void workload_extend(uint64_t size)
+{
+    trace("the device grows to %" PRIu64 " blocks", size / setup.block_size);
+    tallies[TALLY_GROWTH]++;
+    if (workload.span == setup.size)
+        workload.span = size;
+    setup.size = size;
+    if (setup.two_nodes)
+        history_cover(size);
 }
 
 void workload_run(uint64_t requests)

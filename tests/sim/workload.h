@@ -37,6 +37,9 @@ bool workload_detach(unsigned host, bool orderly);
 /* The application is gone too, and nothing is reissued. */
 void workload_abandon(unsigned host);
 
+/* The device has grown. */
+void workload_extend(uint64_t size);
+
 /* Issues so many more random requests; NEVER for no end, 0 to stop. */
 void workload_run(uint64_t requests);
 /* Issues this one request. Returns false if every slot is taken. */

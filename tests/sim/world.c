@@ -4,6 +4,8 @@
 
 #include "tests/sim/history.h"
 #include "tests/sim/host.h"
+#include "tests/sim/pair_check.h"
+#include "tests/sim/pair_host.h"
 #include "tests/sim/tail.h"
 
 /* Enough for the longest back-off, hold-down and fence, one after another. */
@@ -25,6 +27,10 @@ void world_check_copies(void)
 {
     unsigned complete = store_complete_sides();
 
+    if (setup.two_nodes) {
+        pair_check_copies();
+        return;
+    }
     if (agent.awaits_adoption && !store.has_record)
         return;
     /* A late write that a scenario has landed is no fault while the record doubts the remote. */
@@ -69,6 +75,10 @@ void world_create(const struct setup *wanted)
     }
     store.written = world_check_copies;
     target.tail_written = check_tail;
+    if (setup.two_nodes) {
+        pair_host_init(transport);
+        pair_check_init();
+    }
 }
 
 void world_destroy(void)
@@ -76,6 +86,8 @@ void world_destroy(void)
     if (!exists)
         return;
     exists = false;
+    if (setup.two_nodes)
+        pair_host_done();
     daemon_done();
     hosts_done();
     network_done();
@@ -111,7 +123,7 @@ static void trace_state(void)
     for (unsigned port = 0; port < setup.ports; port++)
         if (agent.paths[port])
             trace("path %u: %s", port, world_path(port).reason);
-    if (setup.label)
+    if (agent.owner.label)
         trace("label: state %d%s, %" PRIu64 " bytes in the journal: %s", agent.owner.status.state,
               agent.owner.status.busy ? ", busy" : "", agent.owner.status.journal_bytes,
               agent.owner.status.trouble.text);
