@@ -1,5 +1,6 @@
 #include "agent/base/health.h"
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/ownership.h"
 
@@ -15,7 +16,56 @@ bool differences_remain(json_object *mirror)
     return get_number(last, "differing_bytes") > 0 && !get_flag(last, "repaired");
 }
 
-const char *health_of(json_object *volume)
+/* The words that follow "copy NAME", or NULL. */
+static const char *copy_trouble(json_object *copy)
+{
+    json_object *label = get_member(copy, "label");
+
+    if (member_is(label, "state", "foreign") || member_is(label, "state", "lost"))
+        return "is another host's";
+    if (label_has_failed(label))
+        return "has a label that cannot be read";
+    if (member_is(get_member(copy, "reservation"), "state", "foreign"))
+        return "is reserved by another host";
+    if (get_count(copy, "kernel_devices") > 0)
+        return "is attached by this host's kernel too";
+    if (get_number(copy, "usable_paths") == 0)
+        return "has no usable path";
+    if (get_member(copy, "problem"))
+        return "has a problem";
+    return down_path(copy) ? "has a path that is down" : NULL;
+}
+
+static const char *said_of_copy(const char *name, const char *words, struct phrase *room)
+{
+    *room = phrase("copy %s %s", name, words);
+    return room->text;
+}
+
+static const char *mirror_health(json_object *volume, struct phrase *room)
+{
+    json_object *mirror = get_member(volume, "mirror");
+    const char *name = get_optional_text(mirror, "copy");
+
+    for (size_t i = 0; i < get_count(volume, "copies"); i++) {
+        json_object *copy = get_item(volume, "copies", i);
+
+        if (copy_trouble(copy))
+            return said_of_copy(get_text(copy, "name"), copy_trouble(copy), room);
+    }
+    if (get_member(mirror, "disk_problem") || get_flag(mirror, "local_failing"))
+        return name ? said_of_copy(name, "has a problem", room) : "the mirror's disk has a problem";
+    if (get_flag(mirror, "metadata_failing"))
+        return name ? "the mirror's metadata cannot be written" : "the mirror's disk has a problem";
+    if (mirror && get_number(get_member(volume, "rollback"), "local_slow_ns"))
+        return name ? said_of_copy(name, "is slow", room) : "the mirror's disk is slow";
+    if (get_number(mirror, "dirty_bytes") ||
+        (get_member(mirror, "complete") && !get_flag(mirror, "in_sync")))
+        return "the mirror is catching up";
+    return mirror && !get_member(mirror, "complete") ? "the mirror is not running" : HEALTHY;
+}
+
+const char *health_text(json_object *volume, struct phrase *room)
 {
     json_object *io = get_member(volume, "io");
     json_object *mirror = get_member(volume, "mirror");
@@ -43,13 +93,5 @@ const char *health_of(json_object *volume)
         return "I/O was stalled a moment ago";
     if (get_number(rollback, "breach_ns") || get_flag(rollback, "over_limit"))
         return "its latency is over the limit";
-    if (get_member(mirror, "disk_problem") || get_flag(mirror, "local_failing") ||
-        get_flag(mirror, "metadata_failing"))
-        return "the mirror's disk has a problem";
-    if (mirror && get_number(rollback, "local_slow_ns"))
-        return "the mirror's disk is slow";
-    if (get_number(mirror, "dirty_bytes") ||
-        (get_member(mirror, "complete") && !get_flag(mirror, "in_sync")))
-        return "the mirror is catching up";
-    return mirror && !get_member(mirror, "complete") ? "the mirror is not running" : HEALTHY;
+    return mirror_health(volume, room);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 
@@ -23,6 +24,9 @@ bool is_owned_elsewhere(json_object *volume)
 
     if (get_flag(volume, "ready") || member_is(label, "state", "claiming"))
         return false;
+    /* While its own node is out of reach, only the copy can tell. */
+    if (!label || member_is(label, "state", "unknown"))
+        label = get_member(find_copy(volume, mirror_side(get_member(volume, "mirror"))), "label");
     return member_is(label, "state", "foreign") ||
            member_is(get_member(volume, "reservation"), "state", "foreign");
 }

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/ownership.h"
+#include "agent/base/text.h"
 #include "agent/config/value.h"
 #include "agent/ctl/client.h"
 #include "agent/ctl/show.h"
@@ -45,6 +47,24 @@ static bool is_connected(json_object *volume)
            !member_is(get_member(volume, "mirror"), "state", "starting");
 }
 
+static json_object *unconnected_copy(json_object *volume)
+{
+    for (size_t i = 0; i < get_count(volume, "copies"); i++) {
+        json_object *copy = get_item(volume, "copies", i);
+
+        if (get_number(copy, "usable_paths") == 0 || !get_member(copy, "namespace"))
+            return copy;
+    }
+    return NULL;
+}
+
+static const char *why_unconnected(json_object *copy)
+{
+    if (get_member(copy, "problem"))
+        return get_text(copy, "problem");
+    return down_path(copy) ? get_text(down_path(copy), "reason") : "no path has reached it";
+}
+
 /* nvpathd does not try again by itself. */
 static bool needs_the_operator(json_object *volume)
 {
@@ -60,6 +80,7 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
     json_object *volume = get_item(status, "volumes", 0);
     json_object *mirror = get_member(volume, "mirror");
     json_object *doubt = get_member(mirror, "doubt");
+    json_object *copy = unconnected_copy(volume);
 
     if (!get_flag(status, "ok"))
         cause_set(cause, -EAGAIN, "%s", get_text(status, "error"));
@@ -69,6 +90,8 @@ static bool condition_holds(json_object *status, json_object *request, struct ca
         cause_set(cause, -EBUSY, "%s", get_text(volume, "serving_reason"));
     else if (connected ? !is_connected(volume) : !get_flag(volume, "ready"))
         cause_set(cause, -EAGAIN, "%s", get_text(volume, "serving_reason"));
+    else if (connected && copy)
+        cause_set(cause, -EAGAIN, "copy %s: %s", get_text(copy, "name"), why_unconnected(copy));
     else if (in_sync && !mirror)
         cause_set(cause, -EAGAIN, "it has no mirror");
     else if (in_sync && get_flag(mirror, "conflict"))
@@ -118,22 +141,30 @@ json_object *run_wait(const struct invocation *invocation, struct cause *cause)
     return NULL;
 }
 
-static void show_verify_progress(const struct query *query)
+static void show_progress(const struct query *query)
 {
     struct cause ignored;
     json_object *status =
         client_status(query->runtime_dir, get_text(query->request, "volume"), SEC, &ignored);
     json_object *volume = get_item(status, "volumes", 0);
+    json_object *mirror = get_member(volume, "mirror");
+    bool is_move = member_is(query->request, "command", "move");
+    struct phrase line =
+        is_move ? phrase("moving %s", move_phrase(volume).text) : verify_phrase(volume);
+    struct screen screen = screen_for(stderr);
+    char printable[sizeof(line.text)];
 
-    if (get_member(get_member(volume, "mirror"), "verify"))
-        fprintf(stderr, CLEAR_LINE "%s", verify_phrase(volume).text);
+    /* A line that wraps could not be cleared. */
+    text_printable(printable, min_u64(screen.width, sizeof(printable)), line.text);
+    if (is_move ? get_flag(mirror, "moving") : get_member(mirror, "verify") != NULL)
+        fprintf(stderr, CLEAR_LINE "%s", printable);
     json_object_put(status);
 }
 
-json_object *run_verify(const struct invocation *invocation, struct cause *cause)
+json_object *run_with_progress(const struct invocation *invocation, struct cause *cause)
 {
     bool watched = isatty(STDERR_FILENO);
-    json_object *answer = ask(invocation, watched ? show_verify_progress : NULL, cause);
+    json_object *answer = ask(invocation, watched ? show_progress : NULL, cause);
 
     if (watched)
         fputs(CLEAR_LINE, stderr);

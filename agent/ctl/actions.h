@@ -5,7 +5,8 @@
 
 json_object *run_request(const struct invocation *invocation, struct cause *cause);
 json_object *run_wait(const struct invocation *invocation, struct cause *cause);
-json_object *run_verify(const struct invocation *invocation, struct cause *cause);
+/* For a verify or a move. */
+json_object *run_with_progress(const struct invocation *invocation, struct cause *cause);
 json_object *run_detach(const struct invocation *invocation, struct cause *cause);
 
 int check_discover(const struct invocation *invocation, struct cause *cause);

@@ -47,6 +47,22 @@ static int parse_choice(const char *choices, const char *text, json_object **ret
     return cause_set(cause, -EINVAL, "\"%s\" is not one of %s", EXCERPT(text), choices);
 }
 
+/* Whether the volume has such a copy is for the daemon to say. */
+static int parse_copy(const struct argument *argument, const char *text, json_object **ret_value,
+                      struct cause *cause)
+{
+    const char *name = mirror_copy_name(text) ? mirror_copy_name(text) : text;
+
+    if (argument->type == ARGUMENT_SIDE &&
+        parse_choice("local|remote", text, ret_value, cause) == 0)
+        return 0;
+    if (check_copy_name(name, cause) < 0)
+        return cause_set(cause, -EINVAL, "\"%s\" is not %sthe NAME of a [copy NAME] section",
+                         EXCERPT(text), argument->type == ARGUMENT_SIDE ? "local, remote or " : "");
+    *ret_value = json_object_new_string(name);
+    return 0;
+}
+
 static int parse_time(enum argument_type type, const char *text, uint64_t *ret_time,
                       struct cause *cause)
 {
@@ -87,6 +103,9 @@ static int parse_value(const struct argument *argument, const char *text, json_o
         return 0;
     case ARGUMENT_CHOICE:
         return parse_choice(argument->placeholder, text, ret_value, cause);
+    case ARGUMENT_COPY:
+    case ARGUMENT_SIDE:
+        return parse_copy(argument, text, ret_value, cause);
     case ARGUMENT_PRIORITY:
         error = parse_number(text, 0, PATH_PRIORITY_MAX, &number, cause);
         break;

@@ -16,6 +16,8 @@ enum argument_type {
     ARGUMENT_TEXT,
     ARGUMENT_VOLUME,
     ARGUMENT_CHOICE, /* one of the placeholder's words, which are separated by | */
+    ARGUMENT_COPY,   /* the name of a [copy] */
+    ARGUMENT_SIDE,   /* that, local or remote */
     ARGUMENT_FILES,  /* an operand that may be repeated, and gives an array */
     ARGUMENT_PRIORITY,
     ARGUMENT_COUNT,

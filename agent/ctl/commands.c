@@ -22,7 +22,7 @@
     }
 #define FROM(needed, text)                                                                         \
     {                                                                                              \
-        "--from", "from", ARGUMENT_CHOICE, "local|remote", (needed), (text)                        \
+        "--from", "from", ARGUMENT_SIDE, "local|remote|COPY", (needed), (text)                     \
     }
 #define PATH_NAMING "PATH is a path's name, or a traddr that only one path has."
 
@@ -85,7 +85,8 @@ const struct verb commands[] = {
                        "give up after this long, or forever (default 30s)"}},
         .summary = "Wait until a volume is connected, usable or in sync",
         .details = "For scripts. It also waits for nvpathd to start. connected: a path has "
-                   "reached the namespace, as mirror init needs. ready: the device takes I/O. "
+                   "reached the namespace, and that of its copy, as mirror init needs. ready: the "
+                   "device takes I/O. "
                    "in-sync: the mirror has no bytes left to copy, and no copy is in doubt. The "
                    "last two fail at once if another host owns the volume.",
         .run = run_wait,
@@ -135,17 +136,18 @@ const struct verb commands[] = {
                    "remain. Interrupting this command leaves the comparison running.",
         .timeout = NEVER,
         .check = check_verify,
-        .run = run_verify,
+        .run = run_with_progress,
     },
     {
         .name = "mirror retire",
         .arguments = {VOLUME},
-        .summary = "Stop mirroring, and let go of the local disk",
-        .details = "Needs a complete remote copy. The volume can no longer roll back.",
+        .summary = "Stop mirroring, and let go of the disk or copy",
+        .details = "Needs a complete remote copy. The volume can no longer roll back, and a move "
+                   "is called off.",
     },
     {
         .name = "mirror accept",
-        .arguments = {VOLUME, OPERAND("side", ARGUMENT_CHOICE, "local|remote"),
+        .arguments = {VOLUME, OPERAND("side", ARGUMENT_SIDE, "local|remote|COPY"),
                       FLAG("--force", "force",
                            "do it; without this, only list what would be lost")},
         .summary = "Name the copy to keep",
@@ -164,10 +166,31 @@ const struct verb commands[] = {
         .show = show_mirrors,
     },
     {
+        .name = "grow",
+        .arguments = {VOLUME, FLAG("--dry-run", "dry_run", "only say what would happen")},
+        .summary = "Extend a volume to what every copy can hold",
+        .details = "Enlarge the namespace and the mirror first, and the filesystem afterwards. The "
+                   "device grows online on Linux 6.16 and later, and otherwise at the next attach.",
+        .timeout = NEVER,
+    },
+    {
+        .name = "move",
+        .arguments = {VOLUME,
+                      {"--to", "to", ARGUMENT_COPY, "COPY", true, "the copy that mirror = names"},
+                      FLAG("--force", "force", "overwrite a destination that holds data")},
+        .summary = "Make a copy the volume's only storage, online",
+        .details =
+            "First add [copy NAME] and mirror = copy:NAME to the configuration, and reload. "
+            "It returns when the move is done, and leaves the old namespace marked as stale. "
+            "Interrupting this command leaves the move running; mirror retire calls it off.",
+        .timeout = NEVER,
+        .run = run_with_progress,
+    },
+    {
         .name = "rollback",
         .arguments = {VOLUME},
-        .summary = "Serve from the local copy alone",
-        .details = "The device and its mount stay. A local copy that lags catches up first.",
+        .summary = "Serve from the mirror alone",
+        .details = "The device and its mount stay. A mirror that lags catches up first.",
         .timeout = NEVER,
     },
     {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/text.h"
 #include "agent/config/preflight.h"
 #include "agent/ctl/actions.h"
 #include "agent/ctl/client.h"
@@ -48,6 +49,8 @@ static struct phrase heading_of(json_object *check)
     struct phrase heading = phrase("%s%s%s%s%s", get_text(check, "group"), subject[0] ? " " : "",
                                    subject, !volume[0] ? "" : (subject[0] ? " of " : " "), volume);
 
+    if (get_member(check, "copy"))
+        text_append(heading.text, sizeof(heading.text), ", copy %s", get_text(check, "copy"));
     heading.text[0] = (char)toupper((unsigned char)heading.text[0]);
     return heading;
 }

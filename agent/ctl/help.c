@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define SYNOPSIS_WIDTH 80
-#define OPTION_WIDTH 24
+#define OPTION_WIDTH 28
 #define COMMAND_WIDTH 18
 
 static struct phrase argument_text(const struct argument *argument)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/config/config.h"
@@ -34,7 +35,7 @@ static bool is_out_of_date(const struct listing *listing, const struct remains *
     return older || remains->metadata.doubt.restored;
 }
 
-static const char *doubt_in(const struct metadata *metadata)
+static const char *doubt_in(const struct metadata *metadata, bool on_copy)
 {
     static const uint64_t none[INTENT_WORDS];
     const struct doubt *doubt = &metadata->doubt;
@@ -42,7 +43,8 @@ static const char *doubt_in(const struct metadata *metadata)
     if (metadata->conflict)
         return "another host has reserved the namespace, and may have written to it";
     if (metadata->changed & SIDE_BIT(SIDE_LOCAL))
-        return "the local disk was written outside nvpath";
+        return on_copy ? "the copy was written outside nvpath"
+                       : "the local disk was written outside nvpath";
     if (metadata->changed)
         return "the remote was written outside nvpath";
     if (memcmp(doubt->differing, none, sizeof(none)) != 0)
@@ -57,6 +59,9 @@ static bool add_mirror(void *context, const struct remains *remains)
     const struct listing *listing = context;
     const struct metadata *metadata = &remains->metadata;
     const char *problem = remains->problem.text;
+    const char *copy = mirror_copy_name(remains->disk);
+    const char *complete =
+        copy && metadata->complete == SIDE_BIT(SIDE_LOCAL) ? copy : sides_name(metadata->complete);
     json_object *mirror = json_object_new_object();
     bool intact;
 
@@ -65,12 +70,13 @@ static bool add_mirror(void *context, const struct remains *remains)
     intact = !problem[0];
     field_add_text(mirror, "namespace", remains->name);
     field_add_text(mirror, "disk", remains->disk);
+    field_add_text(mirror, "copy", copy);
     field_add_text(mirror, "disk_id", remains->binding.local_id);
     field_add_optional(mirror, "size", remains->has_mirror, remains->binding.size);
     field_add_optional(mirror, "block_size", remains->has_mirror, remains->binding.block_size);
-    field_add_text(mirror, "complete", intact ? sides_name(metadata->complete) : NULL);
+    field_add_text(mirror, "complete", intact ? complete : NULL);
     field_add_flag(mirror, "rolled_back", intact && metadata->rolled_back);
-    field_add_text(mirror, "doubt", intact ? doubt_in(metadata) : NULL);
+    field_add_text(mirror, "doubt", intact ? doubt_in(metadata, copy != NULL) : NULL);
     field_add_text(mirror, "problem", problem);
     json_object_array_add(listing->mirrors, mirror);
     return true;
@@ -103,23 +109,27 @@ json_object *run_mirror_show(const struct invocation *invocation, struct cause *
 
 static void show_verdict(struct screen *screen, json_object *mirror)
 {
+    bool on_copy = get_member(mirror, "copy");
+    const char *side = mirror_side(mirror);
+    struct phrase it = on_copy ? phrase("Copy %s", side) : phrase("The local disk");
+
     if (!get_member(mirror, "complete"))
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_BAD,
                     "not known, so either copy may be stale: %s", get_text(mirror, "problem"));
     else if (member_is(mirror, "complete", "remote"))
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_WARNING,
-                    "remote. The local disk is stale and may be inconsistent; do not mount it.");
+                    "remote. %s is stale and may be inconsistent; do not mount it.", it.text);
     else if (get_member(mirror, "doubt"))
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_WARNING,
-                    "%s, but in doubt: %s. The local disk was given every acknowledged write.",
-                    get_text(mirror, "complete"), get_text(mirror, "doubt"));
-    else if (member_is(mirror, "complete", "local"))
+                    "%s, but in doubt: %s. %s was given every acknowledged write.",
+                    get_text(mirror, "complete"), get_text(mirror, "doubt"), it.text);
+    else if (member_is(mirror, "complete", side))
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_WARNING,
-                    "local%s. The local disk has every acknowledged write; the remote is stale.",
-                    get_flag(mirror, "rolled_back") ? ", after a rollback" : "");
+                    "%s%s. %s has every acknowledged write; the remote is stale.", side,
+                    get_flag(mirror, "rolled_back") ? ", after a rollback" : "", it.text);
     else
         screen_item(screen, TEXT_COLUMN, "Complete", TONE_GOOD,
-                    "both. The local disk has every acknowledged write, and so has the remote.");
+                    "both. %s has every acknowledged write, and so has the remote.", it.text);
 }
 
 void show_mirrors(struct screen *screen, json_object *answer)
@@ -133,8 +143,11 @@ void show_mirrors(struct screen *screen, json_object *answer)
         if (i > 0)
             fputc('\n', screen->out);
         screen_text(screen, 0, TONE_STRONG, "%s", get_text(mirror, "namespace"));
-        screen_item(screen, TEXT_COLUMN, "Local disk", TONE_PLAIN, "%s",
-                    disk[0] ? disk : "not known");
+        if (get_member(mirror, "copy"))
+            screen_item(screen, TEXT_COLUMN, "Copy", TONE_PLAIN, "%s", get_text(mirror, "copy"));
+        else
+            screen_item(screen, TEXT_COLUMN, "Local disk", TONE_PLAIN, "%s",
+                        disk[0] ? disk : "not known");
         show_verdict(screen, mirror);
     }
 }

@@ -23,6 +23,11 @@ struct path_label {
 void show_headlines(struct screen *screen, json_object *volume);
 bool is_healthy(json_object *volume);
 void show_owner(struct screen *screen, json_object *volume);
+/* Its `device =`, a move, and room to grow. */
+void show_storage(struct screen *screen, json_object *volume);
+/* An item of `copies`, without its paths. */
+void show_copy(struct screen *screen, json_object *volume, json_object *copy);
+void show_fence(struct screen *screen, json_object *storage, const char *name);
 void show_copying(struct screen *screen, json_object *volume);
 void show_load(struct screen *screen, json_object *volume);
 void show_latency(struct screen *screen, json_object *volume);
@@ -30,6 +35,7 @@ struct path_label path_label(json_object *path);
 struct phrase path_latency_phrase(json_object *path);
 void show_rollback(struct screen *screen, json_object *volume);
 struct phrase copy_phrase(json_object *mirror);
+struct phrase move_phrase(json_object *volume);
 struct phrase doubt_phrase(json_object *doubt, const char *lead);
 struct phrase verify_phrase(json_object *volume);
 struct phrase last_verify_phrase(json_object *last);

@@ -1,5 +1,7 @@
 #include <inttypes.h>
+#include <string.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
@@ -9,6 +11,11 @@
 #define DECISIONS_SHOWN 5
 
 static const char *const sources[] = {"application", "remote", "local"};
+
+static const char *source_name(json_object *answer, const char *source)
+{
+    return strcmp(source, "local") == 0 ? mirror_side(answer) : source;
+}
 
 static void show_verdict(struct screen *screen, json_object *answer)
 {
@@ -35,22 +42,19 @@ static void add_percentiles(struct table *table, const char *label, json_object 
         table_cell(table, TONE_PLAIN, latency_member(figures, keys[i]).text);
 }
 
-static void show_percentiles(struct screen *screen, json_object *latency)
+static void show_percentiles(struct screen *screen, json_object *answer)
 {
     static const struct table_column columns[] = {
-        {.heading = "LATENCY"},
-        {.heading = "I/OS", .right = true},
-        {.heading = "P50", .right = true},
-        {.heading = "P95", .right = true},
-        {.heading = "P99", .right = true},
-        {.heading = "P99.9", .right = true},
+        {.heading = "LATENCY", .wraps = true}, {.heading = "I/OS", .right = true},
+        {.heading = "P50", .right = true},     {.heading = "P95", .right = true},
+        {.heading = "P99", .right = true},     {.heading = "P99.9", .right = true},
     };
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
 
     for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
-        json_object *source = get_member(latency, sources[i]);
+        json_object *source = get_member(get_member(answer, "latency"), sources[i]);
 
-        add_percentiles(table, sources[i], source);
+        add_percentiles(table, source_name(answer, sources[i]), source);
         if (get_number(source, "count") == 0)
             continue;
         add_percentiles(table, "  reads", get_member(source, "read"));
@@ -59,10 +63,10 @@ static void show_percentiles(struct screen *screen, json_object *latency)
     table_finish(table);
 }
 
-static void show_drift(struct screen *screen, json_object *latency)
+static void show_drift(struct screen *screen, json_object *answer)
 {
     static const struct table_column columns[] = {
-        {.heading = "ONE-MINUTE P99"},
+        {.heading = "ONE-MINUTE P99", .wraps = true},
         {.heading = "LOWEST", .right = true},
         {.heading = "HIGHEST", .right = true},
         {.heading = "LARGEST RISE", .right = true},
@@ -70,10 +74,10 @@ static void show_drift(struct screen *screen, json_object *latency)
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
 
     for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
-        json_object *source = get_member(latency, sources[i]);
+        json_object *source = get_member(get_member(answer, "latency"), sources[i]);
         struct phrase rise = phrase("+%" PRIu64 "%%", get_number(source, "drift_percent"));
 
-        table_cell(table, TONE_PLAIN, sources[i]);
+        table_cell(table, TONE_PLAIN, source_name(answer, sources[i]));
         table_cell(table, TONE_PLAIN, latency_member(source, "lowest_minute_p99_ns").text);
         table_cell(table, TONE_PLAIN, latency_member(source, "highest_minute_p99_ns").text);
         table_cell(table, TONE_PLAIN, get_member(source, "drift_percent") ? rise.text : "-");
@@ -83,7 +87,7 @@ static void show_drift(struct screen *screen, json_object *latency)
 
 static void show_counts(struct screen *screen, json_object *answer)
 {
-    static const struct {
+    const struct {
         const char *key;
         const char *label;
     } counts[] = {
@@ -93,7 +97,7 @@ static void show_counts(struct screen *screen, json_object *answer)
         {"failovers", "Failovers"},
         {"remote_demotions", "Remote demotions"},
         {"remote_faults", "Remote faults"},
-        {"local_demotions", "Local demotions"},
+        {"local_demotions", get_member(answer, "copy") ? "Copy demotions" : "Local demotions"},
         {"io_errors", "I/O errors"},
         {"stalls", "Waits over a second"},
         {"rollbacks", "Automatic rollbacks"},
@@ -128,9 +132,9 @@ void show_report(struct screen *screen, json_object *answer)
 {
     show_verdict(screen, answer);
     fputc('\n', screen->out);
-    show_percentiles(screen, get_member(answer, "latency"));
+    show_percentiles(screen, answer);
     fputc('\n', screen->out);
-    show_drift(screen, get_member(answer, "latency"));
+    show_drift(screen, answer);
     fputc('\n', screen->out);
     show_classes(screen, answer);
     fputc('\n', screen->out);

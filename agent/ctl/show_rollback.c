@@ -89,14 +89,20 @@ void show_rollback(struct screen *screen, json_object *volume)
                     learning_phrase(get_member(rollback, "learning")).text);
 }
 
+/* A copy's name may be too long for a column. */
+static const char *mirror_heading(json_object *answer)
+{
+    return get_member(answer, "copy") ? "COPY" : "LOCAL";
+}
+
 void show_classes(struct screen *screen, json_object *answer)
 {
-    static const struct table_column columns[] = {
+    const struct table_column columns[] = {
         {.heading = "P99 OF"},
         {.heading = "BASELINE", .right = true},
         {.heading = "LIMIT", .right = true},
         {.heading = "REMOTE", .right = true},
-        {.heading = "LOCAL", .right = true},
+        {.heading = mirror_heading(answer), .right = true},
         {.heading = "ORIGIN", .wraps = true},
     };
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
@@ -124,8 +130,8 @@ void show_baseline(struct screen *screen, json_object *answer)
     show_classes(screen, answer);
     fputc('\n', screen->out);
     screen_text(screen, 2, TONE_PLAIN,
-                "The limit is the baseline + %g%%. REMOTE and LOCAL are the latest measured.",
-                get_real(answer, "threshold") * 100);
+                "The limit is the baseline + %g%%. REMOTE and %s are the latest measured.",
+                get_real(answer, "threshold") * 100, mirror_heading(answer));
     if (get_member(answer, "learning"))
         screen_text(screen, 2, TONE_PLAIN, "Now %s.",
                     learning_phrase(get_member(answer, "learning")).text);

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/health.h"
 #include "agent/base/text.h"
@@ -140,9 +141,10 @@ static void show_safety(struct screen *screen, json_object *volume)
                     strcmp(get_text(mirror, "reason"), get_text(volume, "serving_reason")) == 0
                         ? "see above"
                         : get_text(mirror, "reason"));
-    } else if (strcmp(complete, "local") == 0 && local_lost) {
+    } else if (strcmp(complete, mirror_side(mirror)) == 0 && local_lost) {
         screen_item(screen, LABEL_WIDTH, "Data", TONE_BAD,
-                    "AT RISK: only the local copy is complete, and its disk is %s",
+                    "AT RISK: only the %s copy is complete, and its %s is %s", complete,
+                    get_member(mirror, "copy") ? "namespace" : "disk",
                     get_flag(mirror, "local_present") ? "failing" : "missing");
     } else if (doubt) {
         show_doubt(screen, volume, doubt);
@@ -199,6 +201,13 @@ void show_copying(struct screen *screen, json_object *volume)
                     copy_phrase(mirror).text);
 }
 
+static struct phrase mirror_phrase(json_object *mirror)
+{
+    if (get_member(mirror, "copy"))
+        return phrase("copy %s", get_text(mirror, "copy"));
+    return phrase("%s", get_text(mirror, "disk"));
+}
+
 static bool disk_is_troubled(json_object *volume)
 {
     json_object *mirror = get_member(volume, "mirror");
@@ -245,10 +254,10 @@ void show_headlines(struct screen *screen, json_object *volume)
         screen_item(screen, LABEL_WIDTH, "Mirror", TONE_BAD, "%s", problem);
     else if (get_flag(mirror, "local_failing"))
         screen_item(screen, LABEL_WIDTH, "Mirror", TONE_BAD, "%s is failing",
-                    get_text(mirror, "disk"));
+                    mirror_phrase(mirror).text);
     else if (mirror && disk_is_troubled(volume))
         screen_item(screen, LABEL_WIDTH, "Mirror", TONE_WARNING, "%s is slow: its I/O takes %s",
-                    get_text(mirror, "disk"),
+                    mirror_phrase(mirror).text,
                     latency_member(get_member(volume, "rollback"), "local_slow_ns").text);
     if (get_flag(mirror, "metadata_failing"))
         screen_item(screen, LABEL_WIDTH, "Metadata", TONE_BAD,
@@ -259,16 +268,16 @@ static void show_mirror(struct screen *screen, json_object *volume)
 {
     json_object *mirror = get_member(volume, "mirror");
 
-    show_copying(screen, volume);
+    if (!get_flag(mirror, "moving"))
+        show_copying(screen, volume);
     if (get_member(mirror, "disk") && !disk_is_troubled(volume))
-        screen_item(screen, LABEL_WIDTH, "Mirror", TONE_PLAIN, "%s", get_text(mirror, "disk"));
+        screen_item(screen, LABEL_WIDTH, "Mirror", TONE_PLAIN, "%s", mirror_phrase(mirror).text);
     show_verify(screen, volume);
 }
 
 void show_load(struct screen *screen, json_object *volume)
 {
     json_object *io = get_member(volume, "io");
-    uint64_t fenced = get_number(volume, "fenced_bytes");
 
     if (get_number(io, "iops") > 0)
         screen_item(screen, LABEL_WIDTH, "Load", TONE_PLAIN, "%" PRIu64 " IOPS, %s/s, p99 %s",
@@ -276,10 +285,7 @@ void show_load(struct screen *screen, json_object *volume)
                     latency_phrase(get_real(io, "p99_us")).text);
     else if (get_flag(volume, "ready"))
         screen_item(screen, LABEL_WIDTH, "Load", TONE_PLAIN, "no I/O finished in the last second");
-    if (fenced > 0)
-        screen_item(screen, LABEL_WIDTH, "Fenced", TONE_WARNING,
-                    "%s of the remote, until unanswered writes can no longer land",
-                    get_flag(volume, "wholly_fenced") ? "all" : size_phrase(fenced).text);
+    show_fence(screen, volume, "the remote");
 }
 
 struct path_label path_label(json_object *path)
@@ -328,7 +334,7 @@ static void add_path(struct table *table, json_object *path)
         table_note(table, note.text);
 }
 
-static void show_paths(struct screen *screen, json_object *volume)
+static void show_paths(struct screen *screen, json_object *storage)
 {
     static const struct table_column columns[] = {
         {.heading = "PATH", .wraps = true},
@@ -338,20 +344,20 @@ static void show_paths(struct screen *screen, json_object *volume)
         {.heading = "LATENCY", .right = true},
     };
 
-    for (size_t i = 0; i < get_count(volume, "discovery"); i++) {
-        json_object *source = get_item(volume, "discovery", i);
+    for (size_t i = 0; i < get_count(storage, "discovery"); i++) {
+        json_object *source = get_item(storage, "discovery", i);
 
         if (get_member(source, "problem"))
             screen_item(screen, LABEL_WIDTH, "Discovery", TONE_WARNING, "%s: %s",
                         get_text(source, "name"), get_text(source, "problem"));
     }
-    if (get_count(volume, "paths") == 0)
+    if (get_count(storage, "paths") == 0)
         return;
 
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
 
-    for (size_t i = 0; i < get_count(volume, "paths"); i++)
-        add_path(table, get_item(volume, "paths", i));
+    for (size_t i = 0; i < get_count(storage, "paths"); i++)
+        add_path(table, get_item(storage, "paths", i));
     fputc('\n', screen->out);
     table_finish(table);
 }
@@ -372,11 +378,16 @@ void show_status(struct screen *screen, json_object *answer)
         if (i > 0)
             fputc('\n', screen->out);
         show_headlines(screen, volume);
+        show_storage(screen, volume);
         show_mirror(screen, volume);
         show_owner(screen, volume);
         show_rollback(screen, volume);
         show_latency(screen, volume);
         show_load(screen, volume);
         show_paths(screen, volume);
+        for (size_t k = 0; k < get_count(volume, "copies"); k++) {
+            show_copy(screen, volume, get_item(volume, "copies", k));
+            show_paths(screen, get_item(volume, "copies", k));
+        }
     }
 }

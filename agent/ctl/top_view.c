@@ -15,10 +15,10 @@
 #define SPARK_LEGEND_WIDTH 16
 #define BAR_WIDTH 20
 
-static bool has_bad_path(json_object *volume)
+static bool has_bad_path(json_object *storage)
 {
-    for (size_t i = 0; i < get_count(volume, "paths"); i++)
-        if (path_label(get_item(volume, "paths", i)).tone >= TONE_WARNING)
+    for (size_t i = 0; i < get_count(storage, "paths"); i++)
+        if (path_label(get_item(storage, "paths", i)).tone >= TONE_WARNING)
             return true;
     return false;
 }
@@ -27,6 +27,9 @@ static bool needs_a_look(json_object *volume)
 {
     json_object *rollback = get_member(volume, "rollback");
 
+    for (size_t i = 0; i < get_count(volume, "copies"); i++)
+        if (has_bad_path(get_item(volume, "copies", i)))
+            return true;
     return !member_is(volume, "serving", "remote") || !is_healthy(volume) || has_bad_path(volume) ||
            (get_member(volume, "mirror") && !get_flag(rollback, "possible"));
 }
@@ -118,11 +121,11 @@ static void show_progress(struct screen *screen, json_object *volume)
 }
 
 static void add_path(struct table *table, const struct trend *trend, json_object *volume,
-                     json_object *path)
+                     json_object *copy, json_object *path)
 {
     struct path_label label = path_label(path);
     uint64_t rate = 0;
-    bool rated = trend_path_rate(trend, volume, path, &rate);
+    bool rated = trend_path_rate(trend, volume, copy, path, &rate);
 
     table_cell(table, TONE_PLAIN, get_text(path, "name"));
     table_cell(table, label.tone, label.text);
@@ -133,17 +136,24 @@ static void add_path(struct table *table, const struct trend *trend, json_object
         table_note(table, get_text(path, "reason"));
 }
 
-static void show_paths(struct screen *screen, const struct trend *trend, json_object *volume)
+/* `copy` is NULL for the volume's own. */
+static void show_paths(struct screen *screen, const struct trend *trend, json_object *volume,
+                       json_object *copy)
 {
     static const struct table_column columns[] = {
         {.heading = "PATH", .wraps = true},      {.heading = "USE"},
         {.heading = "IOPS", .right = true},      {.heading = "LATENCY", .right = true},
         {.heading = "FAILOVERS", .right = true},
     };
+    json_object *storage = copy ? copy : volume;
+
+    if (get_member(storage, "storage_device"))
+        return;
+
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
 
-    for (size_t i = 0; i < get_count(volume, "paths"); i++)
-        add_path(table, trend, volume, get_item(volume, "paths", i));
+    for (size_t i = 0; i < get_count(storage, "paths"); i++)
+        add_path(table, trend, volume, copy, get_item(storage, "paths", i));
     table_finish(table);
 }
 
@@ -158,13 +168,18 @@ void top_show_volumes(struct screen *screen, const struct trend *trend)
                 continue;
             fputc('\n', screen->out);
             show_headlines(screen, volume);
+            show_storage(screen, volume);
             show_progress(screen, volume);
             show_owner(screen, volume);
             show_rollback(screen, volume);
             show_load(screen, volume);
             show_sparkline(screen, trend, volume);
             show_limits(screen, volume);
-            show_paths(screen, trend, volume);
+            show_paths(screen, trend, volume, NULL);
+            for (size_t k = 0; k < get_count(volume, "copies"); k++) {
+                show_copy(screen, volume, get_item(volume, "copies", k));
+                show_paths(screen, trend, volume, get_item(volume, "copies", k));
+            }
         }
     }
 }

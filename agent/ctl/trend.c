@@ -60,11 +60,12 @@ void trend_history(const struct trend *trend, json_object *volume, uint64_t *ret
             age > known ? 0 : json_object_get_uint64(get_item(trend->history, name, known - age));
 }
 
-bool trend_path_rate(const struct trend *trend, json_object *volume, json_object *path,
-                     uint64_t *ret_rate)
+bool trend_path_rate(const struct trend *trend, json_object *volume, json_object *copy,
+                     json_object *path, uint64_t *ret_rate)
 {
-    json_object *earlier = namesake(namesake(trend->before, "volumes", get_text(volume, "name")),
-                                    "paths", get_text(path, "name"));
+    json_object *before = namesake(trend->before, "volumes", get_text(volume, "name"));
+    json_object *storage = copy ? namesake(before, "copies", get_text(copy, "name")) : before;
+    json_object *earlier = namesake(storage, "paths", get_text(path, "name"));
     uint64_t then = get_number(earlier, "commands");
     uint64_t now = get_number(path, "commands");
 

@@ -22,6 +22,9 @@ void trend_done(struct trend *trend);
 
 /* The last `count` p99s in microseconds, oldest first; 0 where there was no I/O or no answer. */
 void trend_history(const struct trend *trend, json_object *volume, uint64_t *ret_p99, size_t count);
-/* Commands a second. False until the path was in two answers in a row from one daemon. */
-bool trend_path_rate(const struct trend *trend, json_object *volume, json_object *path,
-                     uint64_t *ret_rate);
+/*
+ * Commands a second. False until the path was in two answers in a row from one daemon. `copy` is
+ * NULL for one of the volume's own.
+ */
+bool trend_path_rate(const struct trend *trend, json_object *volume, json_object *copy,
+                     json_object *path, uint64_t *ret_rate);

@@ -150,6 +150,28 @@ static void connected_needs_a_path_and_no_device(void **state)
     json_object_put(answer);
 }
 
+static void connected_needs_the_copy_too(void **state)
+{
+#define WITH_COPY(members)                                                                         \
+    VOLUME("'usable_paths':1,'namespace':'x','copies':[{'name':'n'," members "}]")
+    static const char *const answers[] = {
+        WITH_COPY("'paths':[{'use':'down','reason':'refused'}]"),
+        WITH_COPY("'usable_paths':1,'problem':'it is too small'"),
+        WITH_COPY("'usable_paths':1,'namespace':'y'"),
+        NULL,
+    };
+
+    (void)state;
+    start_daemon(answers);
+    assert_failed(wait_for("connected", "0"), -ETIMEDOUT, "copy n: refused");
+    assert_failed(wait_for("connected", "0"), -ETIMEDOUT, "copy n: it is too small");
+
+    json_object *answer = wait_for("connected", "1min");
+
+    assert_non_null(answer);
+    json_object_put(answer);
+}
+
 static void wait_outlasts_every_earlier_state(void **state)
 {
     static const char *const answers[] = {
@@ -196,6 +218,8 @@ static void wait_gives_up_on_another_hosts_volume(void **state)
         VOLUME("'state':'waiting','serving_reason':'b has it','label':{'state':'foreign'}"),
         VOLUME("'state':'waiting','serving_reason':'reserved','reservation':{'state':'foreign'}"),
         VOLUME("'ready':true,'serving_reason':'b took it','label':{'state':'lost'}"),
+        VOLUME("'state':'waiting','serving_reason':'c has n','mirror':{'copy':'n'},"
+               "'copies':[{'name':'n','label':{'state':'foreign'}}]"),
         /* These may yet become ready, by an attach or a takeover. */
         VOLUME("'state':'detached','label':{'state':'foreign'}"),
         VOLUME("'state':'waiting','label':{'state':'claiming'},'reservation':{'state':'foreign'}"),
@@ -209,6 +233,7 @@ static void wait_gives_up_on_another_hosts_volume(void **state)
     assert_failed(wait_for("ready", "1min"), -EBUSY, "waiting will not help: b has it");
     assert_failed(wait_for("in-sync", "1min"), -EBUSY, "reserved");
     assert_failed(wait_for("ready", "1min"), -EBUSY, "b took it");
+    assert_failed(wait_for("ready", "1min"), -EBUSY, "c has n");
     for (int i = 0; i < 2; i++) {
         json_object *answer = wait_for(i ? "connected" : "ready", "1min");
 
@@ -224,6 +249,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_silent_daemon_meets_the_deadline, set_up, tear_down),
         cmocka_unit_test_setup_teardown(broken_answers_are_named, set_up, tear_down),
         cmocka_unit_test_setup_teardown(connected_needs_a_path_and_no_device, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(connected_needs_the_copy_too, set_up, tear_down),
         cmocka_unit_test_setup_teardown(wait_outlasts_every_earlier_state, set_up, tear_down),
         cmocka_unit_test_setup_teardown(wait_says_what_it_waited_for, set_up, tear_down),
         cmocka_unit_test_setup_teardown(wait_gives_up_on_another_hosts_volume, set_up, tear_down),

@@ -11,6 +11,7 @@
 #include <cmocka.h>
 
 #include "agent/base/fields.h"
+#include "agent/ctl/actions.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/top_view.h"
 #include "policy/units.h"
@@ -224,6 +225,96 @@ static void the_owner_is_shown(void **state)
     }
 }
 
+/* Later members replace earlier ones. */
+#define TWO_NODES(mirror, copy)                                                                    \
+    SERVING("'rollback':{'possible':true,'reason':'armed'},'mirror':{'copy':'node2',"              \
+            "'disk':'copy:node2','complete':'both','in_sync':true,'local_present':true" mirror     \
+            "},"                                                                                   \
+            "'copies':[{'name':'node2','nqn':'nqn.b','nsid':1,'usable_paths':1,"                   \
+            "'label':{'state':'owned','epoch':2},'paths':[{'name':'b','use':'in-use',"             \
+            "'reason':'in use'}]" copy "}]")
+
+static void a_copy_is_shown_under_its_name(void **state)
+{
+    (void)state;
+    render(show_status, TWO_NODES("", ""));
+    assert_string_equal(output, "data: /dev/nvpath/data (/dev/ublkb0), 4 GiB\n"
+                                "  Serving    remote copy: healthy\n"
+                                "  Data       safe: both copies are complete\n"
+                                "  Mirror     copy node2\n"
+                                "  Rollback   possible now; armed\n"
+                                "  Load       no I/O finished in the last second\n"
+                                "\n"
+                                "  Copy node2: nqn.b, namespace 1\n"
+                                "  Owner      this host, epoch 2\n"
+                                "  Journal    empty\n"
+                                "\n"
+                                "  PATH  USE     ANA  PRIO  LATENCY\n"
+                                "  b     in use  -       0        -\n");
+    render(show_top, TWO_NODES("", ",'fenced_bytes':4096"));
+    assert_shown("1 volume, healthy");
+    assert_shown("4 KiB of node2, until");
+    assert_shown("  b     in use");
+    render(show_top, TWO_NODES("", ",'paths':[{'use':'slow'}]"));
+    assert_shown("needs a look");
+    render(show_report, "{'copy':'node2','latency':{'local':{'count':0}}}");
+    assert_shown("  node2 ");
+    assert_null(strcasestr(output, "local"));
+    render(show_mirrors, "{'mirrors':[{'copy':'node2','complete':'node2'},"
+                         "{'copy':'node2','complete':'remote'}]}");
+    assert_shown("node2. Copy node2 has every acknowledged write; the remote is");
+    assert_shown("remote. Copy node2 is stale");
+    assert_null(strcasestr(output, "local"));
+}
+
+static void a_copys_trouble_is_the_volumes(void **state)
+{
+    static const char *const cases[][2] = {
+        {TWO_NODES("", ",'paths':[{'use':'down'}]"), "copy node2 has a path that is down"},
+        {TWO_NODES("", ",'usable_paths':0"), "copy node2 has no usable path"},
+        {TWO_NODES("", ",'label':{'state':'foreign'}"), "copy node2 is another host's"},
+        {TWO_NODES("", ",'label':{'state':'damaged'}"), "node2 has a label that cannot be read"},
+        {TWO_NODES("", ",'reservation':{'state':'foreign'}"), "node2 is reserved by another host"},
+        {TWO_NODES("", ",'kernel_devices':[{}]"), "node2 is attached by this host's kernel"},
+        {TWO_NODES("", ",'problem':'too small\\u001b'"), "Problem    too small\\x1b"},
+        {TWO_NODES(",'local_failing':true", ""), "Mirror     copy node2 is failing"},
+        {TWO_NODES(",'complete':'node2','local_failing':true", ""),
+         "AT RISK: only the node2 copy is complete"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        render(i % 2 ? show_top : show_status, cases[i / 2][0]);
+        assert_shown(cases[i / 2][1]);
+        if (strstr(output, "healthy") || strstr(output, "safe") || strstr(output, "local") ||
+            strstr(output, "disk"))
+            fail_msg("played down, or taken for a disk:\n%s", output);
+    }
+}
+
+static void growth_a_move_and_a_device_are_shown(void **state)
+{
+    static const char *const cases[][2] = {
+        {SERVING("'can_grow_to':8589934592"), "room for 8 GiB; run nvpathctl grow data\n"},
+        {SERVING("'size_at_next_attach':8589934592"), "8 GiB from the next attach"},
+        {SERVING("'moved_to':'node2','copies':[]"), "Moved      to node2, which is now its only"},
+        {TWO_NODES(",'moving':true,'copying':true,'dirty_bytes':8192", ""),
+         "Moving     to node2: 8 KiB to copy"},
+        {TWO_NODES(",'moving':true", ""), "to node2: handing over"},
+        {TWO_NODES(",'moving':true,'in_sync':false,'reason':'no path'", ""), "waiting: no path"},
+        {SERVING("'storage_device':'/dev/sdc','usable_paths':0"), "/dev/sdc, which is NOT open"},
+        {SERVING("'storage_device':'/dev/sdc','usable_paths':1,'paths':[]"),
+         "Disk       /dev/sdc, attached by the kernel"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        render(i % 2 ? show_top : show_status, cases[i / 2][0]);
+        assert_shown(cases[i / 2][1]);
+    }
+    assert_null(strstr(output, "PATH"));
+}
+
 static void a_rollback_has_its_time_and_cause(void **state)
 {
     (void)state;
@@ -364,6 +455,28 @@ static void top_shows_each_paths_rate(void **state)
     trend_done(&trend);
 }
 
+static void a_copys_path_has_its_own_rate(void **state)
+{
+    struct trend trend = {0};
+    json_object *volume, *copy;
+    uint64_t rate = 0;
+
+    (void)state;
+    for (unsigned i = 1; i <= 2; i++)
+        trend_add(&trend,
+                  json_tokener_parse(
+                      phrase("{'volumes':[{'name':'data','paths':[{'name':'a','commands':7}],"
+                             "'copies':[{'name':'n','paths':[{'name':'a','commands':%u}]}]}]}",
+                             100 * i)
+                          .text),
+                  i * SEC);
+    volume = get_item(trend.status, "volumes", 0);
+    copy = get_item(volume, "copies", 0);
+    assert_true(trend_path_rate(&trend, volume, copy, get_item(copy, "paths", 0), &rate));
+    assert_int_equal(rate, 100);
+    trend_done(&trend);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -373,6 +486,10 @@ int main(void)
         cmocka_unit_test(danger_is_never_called_safe),
         cmocka_unit_test(trouble_is_never_called_healthy_or_safe),
         cmocka_unit_test(the_owner_is_shown),
+        cmocka_unit_test(a_copy_is_shown_under_its_name),
+        cmocka_unit_test(a_copys_trouble_is_the_volumes),
+        cmocka_unit_test(growth_a_move_and_a_device_are_shown),
+        cmocka_unit_test(a_copys_path_has_its_own_rate),
         cmocka_unit_test(a_rollback_has_its_time_and_cause),
         cmocka_unit_test(long_and_hostile_text_stays_in_its_place),
         cmocka_unit_test(json_is_valid_and_inert),

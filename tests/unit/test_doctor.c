@@ -246,6 +246,64 @@ static void the_label_and_the_reservation(void **state)
     json_object_put(request.status);
 }
 
+#define COPY "mirror = copy:node2\n[copy node2]\nnqn = nqn.b\n"
+
+static unsigned checks_of(const char *name, const char *copy)
+{
+    json_object *answer = examine();
+    unsigned count = 0;
+
+    for (size_t i = 0; i < get_count(answer, "checks"); i++) {
+        json_object *check = get_item(answer, "checks", i);
+
+        count += member_is(check, "check", name) && strcmp(get_text(check, "copy"), copy) == 0;
+    }
+    json_object_put(answer);
+    return count;
+}
+
+static void a_copy_is_checked_like_its_volume(void **state)
+{
+    (void)state;
+    configure(FIRST COPY SECOND);
+    machine.probes[1].info.id.uuid[0]++; /* another disk, as it should be */
+    assert_int_equal(count_of("fail"), 0);
+    assert_int_equal(checks_of("connect", ""), 1);
+    assert_int_equal(checks_of("connect", "node2"), 1);
+    assert_int_equal(checks_of("driver", "node2"), 0);
+    expect("separate-nodes", "pass", "no target address");
+    configure(FIRST COPY FIRST SECOND);
+    expect("separate-nodes", "warn", "at 192.0.2.6");
+    expect("namespace", "fail", "shows");
+
+    configure(FIRST COPY SECOND);
+    daemon_says("'copies':[{'nqn':'nqn.b','nsid':1,'label':{'state':'foreign','owner':'c'}}]");
+    expect("label", "fail", "host \"c\"");
+    daemon_says("'copies':[{'nqn':'nqn.b','nsid':1,'label':null,'usable_paths':1}]");
+    expect("label", "pass", "before the mirror is set up");
+    daemon_says("'nqn':'nqn.b','moved_to':'node2'");
+    expect("moved", "warn", "moved to node2");
+    assert_int_equal(checks_of("connect", ""), 0);
+    assert_int_equal(checks_of("connect", "node2"), 1);
+    json_object_put(request.status);
+}
+
+static void a_device_must_exist(void **state)
+{
+    char here[256];
+
+    (void)state;
+    assert_non_null(getcwd(here, sizeof(here)));
+    put("nvpath.conf", phrase("[volume fc]\ndevice = %s/disk", here).text);
+    expect("device", "fail", "No such file");
+    put("disk", "");
+    expect("device", "pass", "/disk exists");
+    expect("fence", "pass", "own retries are outside the fence");
+    assert_int_equal(count_of("fail"), 0);
+    put("nvpath.conf", phrase("[volume fc]\ndevice = %s/sys", here).text);
+    expect("device", "fail", "is not a disk");
+}
+
 static void ports_and_gids(void **state)
 {
     (void)state;
@@ -437,6 +495,8 @@ int main(void)
         TEST(an_unknown_volume_is_refused),
         TEST(the_kernel_initiator_is_found),
         TEST(the_label_and_the_reservation),
+        TEST(a_copy_is_checked_like_its_volume),
+        TEST(a_device_must_exist),
         TEST(ports_and_gids),
         TEST(mtus),
         TEST(what_the_target_shows),

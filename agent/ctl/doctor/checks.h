@@ -65,10 +65,14 @@ struct examination {
     /* The findings so far, as --json prints them, and what the next are about. */
     json_object *checks;
     const char *group;   /* "host", "volume", "path", "network" or "placement" */
-    const char *volume;  /* these two may be NULL */
+    const char *volume;  /* these three may be NULL */
+    const char *copy;    /* a [copy] of that volume */
     const char *subject; /* a path or a net device */
 
-    /* Of the volume in hand. */
+    /* Of the namespace in hand: a volume's own, or its copy. */
+    const struct storage_config *storage;
+    json_object *volume_status;  /* the daemon's, or NULL */
+    json_object *storage_status; /* the same, or an item of its `copies` */
     struct path_facts paths[REMOTE_PATHS_MAX];
     size_t path_count;
     struct expected_disk expected;
@@ -90,11 +94,13 @@ void check_host(struct examination *exam);
 void check_link(const struct examination *exam, struct path_facts *path);
 void check_target(const struct examination *exam, const struct path_facts *path);
 /* After its paths. */
-void check_volume(const struct examination *exam, const struct volume_config *volume);
+void check_volume(const struct examination *exam);
+/* After a copy's paths, with those of the volume's own namespace. */
+void check_nodes(const struct examination *exam, const struct endpoint *own, size_t count);
+/* In place of all those. */
+void check_device(const struct examination *exam, const char *device);
 /* Finds nothing unless a daemon has the volume. */
 void check_owner(const struct examination *exam, const struct volume_config *volume);
-/* The daemon's status of the same namespace, or NULL. */
-json_object *daemon_volume(const struct examination *exam, const struct volume_config *volume);
 /* After all volumes. */
 void check_adapters(struct examination *exam);
 /* Its part for an adapter that carries RoCE: DSCP, PFC and ECN. */

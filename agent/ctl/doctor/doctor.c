@@ -114,11 +114,10 @@ static int note_adapters(struct examination *exam, const struct path_facts *path
 }
 
 static struct probe_target target_of(const struct examination *exam,
-                                     const struct volume_config *volume,
                                      const struct endpoint *endpoint)
 {
-    return (struct probe_target){*endpoint, &exam->identity, &volume->storage.remote,
-                                 volume->storage.nqn, volume->storage.nsid};
+    return (struct probe_target){*endpoint, &exam->identity, &exam->storage->remote,
+                                 exam->storage->nqn, exam->storage->nsid};
 }
 
 static void add_path(struct examination *exam, const struct path_config *config)
@@ -134,7 +133,7 @@ static void add_path(struct examination *exam, const struct path_config *config)
 static void examine_discovery(struct examination *exam, const struct volume_config *volume,
                               const struct path_config *controller)
 {
-    struct probe_target target = target_of(exam, volume, &controller->endpoint);
+    struct probe_target target = target_of(exam, &controller->endpoint);
     struct discovery_facts found;
     size_t ports = 0;
 
@@ -148,7 +147,7 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
     for (size_t i = 0; i < found.count; i++) {
         struct path_config path = {.endpoint = found.entries[i].endpoint};
 
-        if (strcmp(found.entries[i].subsystem, volume->storage.nqn) != 0)
+        if (strcmp(found.entries[i].subsystem, exam->storage->nqn) != 0)
             continue;
         endpoint_name(&path.endpoint, path.name);
         add_path(exam, &path);
@@ -171,7 +170,7 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
 static void examine_path(struct examination *exam, const struct volume_config *volume,
                          struct path_facts *path)
 {
-    struct probe_target target = target_of(exam, volume, &path->config.endpoint);
+    struct probe_target target = target_of(exam, &path->config.endpoint);
 
     if (exam->has_identity)
         exam->source->probe(&target, &path->probe);
@@ -182,29 +181,94 @@ static void examine_path(struct examination *exam, const struct volume_config *v
     check_target(exam, path);
 }
 
-static int examine_volume(struct examination *exam, const struct volume_config *volume)
+static bool is_at(json_object *status, const struct storage_config *storage)
+{
+    return member_is(status, "nqn", storage->nqn) && get_number(status, "nsid") == storage->nsid;
+}
+
+/* Not by name: the configuration in hand need not be the daemon's. */
+static void take_in_hand(struct examination *exam, const struct storage_config *storage)
+{
+    exam->storage = storage;
+    exam->volume_status = exam->storage_status = NULL;
+    for (size_t i = 0; i < get_count(exam->request->status, "volumes") && !exam->storage_status;
+         i++) {
+        json_object *volume = get_item(exam->request->status, "volumes", i);
+
+        if (is_at(volume, storage))
+            exam->storage_status = volume;
+        for (size_t k = 0; k < get_count(volume, "copies"); k++)
+            if (is_at(get_item(volume, "copies", k), storage))
+                exam->storage_status = get_item(volume, "copies", k);
+        if (exam->storage_status)
+            exam->volume_status = volume;
+    }
+}
+
+static int examine_namespace(struct examination *exam, const struct volume_config *volume,
+                             const struct storage_config *storage)
 {
     struct binding binding;
     struct cause unbound;
 
+    take_in_hand(exam, storage);
+    exam->copy = storage->name[0] ? storage->name : NULL;
     exam->expected = (struct expected_disk){0};
-    if (binding_find_by_address(exam->state_dir.text, volume->storage.nqn, volume->storage.nsid,
-                                &binding, &unbound) == 0)
+    if (binding_find_by_address(exam->state_dir.text, storage->nqn, storage->nsid, &binding,
+                                &unbound) == 0)
         exam->expected.id = binding.disk.id;
     exam->path_count = 0;
-    for (size_t i = 0; i < volume->storage.path_count; i++)
-        add_path(exam, &volume->storage.paths[i]);
-    for (size_t i = 0; i < volume->storage.discover_count; i++)
-        examine_discovery(exam, volume, &volume->storage.discover[i]);
+    for (size_t i = 0; i < storage->path_count; i++)
+        add_path(exam, &storage->paths[i]);
+    for (size_t i = 0; i < storage->discover_count; i++)
+        examine_discovery(exam, volume, &storage->discover[i]);
     for (size_t i = 0; i < exam->path_count; i++) {
         examine_path(exam, volume, &exam->paths[i]);
         if (note_adapters(exam, &exam->paths[i]) < 0)
             return -ENOMEM;
     }
     turn_to(exam, "volume", volume->name, NULL);
-    check_volume(exam, volume);
+    check_volume(exam);
     check_owner(exam, volume);
     return 0;
+}
+
+static int examine_both(struct examination *exam, const struct volume_config *volume,
+                        const struct storage_config *copy)
+{
+    struct endpoint own[REMOTE_PATHS_MAX];
+    size_t count;
+
+    if (examine_namespace(exam, volume, &volume->storage) < 0)
+        return -ENOMEM;
+    for (count = 0; count < exam->path_count; count++)
+        own[count] = exam->paths[count].config.endpoint;
+    if (examine_namespace(exam, volume, copy) < 0)
+        return -ENOMEM;
+    check_nodes(exam, own, count);
+    return 0;
+}
+
+static int examine_volume(struct examination *exam, const struct volume_config *volume)
+{
+    const struct storage_config *copy = volume_mirror_copy(volume);
+
+    exam->copy = NULL;
+    turn_to(exam, "volume", volume->name, NULL);
+    if (volume->storage.device) {
+        check_device(exam, volume->storage.device);
+        return 0;
+    }
+    if (!copy)
+        return examine_namespace(exam, volume, &volume->storage);
+    take_in_hand(exam, copy);
+    if (!get_member(exam->storage_status, "moved_to"))
+        return examine_both(exam, volume, copy);
+    /* The old node may be gone for good, and that is no fault. */
+    find(exam, "moved", RESULT_WARN,
+         "give the volume the copy's nqn, nsid and paths, and remove `mirror` and the [copy]",
+         "it has moved to %s, but the configuration still names the old namespace", copy->name);
+    return examine_namespace(exam, volume, copy);
 }
 
 static int examine(struct examination *exam, struct cause *cause)
@@ -226,6 +290,7 @@ static int examine(struct examination *exam, struct cause *cause)
         if ((!only || strcmp(only, volume->name) == 0) && examine_volume(exam, volume) < 0)
             return cause_set(cause, -ENOMEM, "out of memory");
     }
+    exam->copy = NULL;
     turn_to(exam, "network", NULL, NULL);
     check_adapters(exam);
     turn_to(exam, "placement", NULL, NULL);

@@ -25,6 +25,7 @@ void find(const struct examination *exam, const char *check, enum result result,
     va_end(arguments);
     field_add_text(object, "group", exam->group);
     field_add_text(object, "volume", exam->volume);
+    field_add_text(object, "copy", exam->copy);
     field_add_text(object, "subject", exam->subject);
     field_add_text(object, "check", check);
     field_add_text(object, "result", result_names[result]);

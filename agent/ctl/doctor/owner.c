@@ -7,19 +7,6 @@
     "run `nvpathctl detach` on the owner and `nvpathctl attach` here. If that host is gone, see "  \
     "`nvpathctl takeover`"
 
-json_object *daemon_volume(const struct examination *exam, const struct volume_config *volume)
-{
-    /* Not by name: the configuration in hand need not be the daemon's. */
-    for (size_t i = 0; i < get_count(exam->request->status, "volumes"); i++) {
-        json_object *status = get_item(exam->request->status, "volumes", i);
-
-        if (member_is(status, "nqn", volume->storage.nqn) &&
-            get_number(status, "nsid") == volume->storage.nsid)
-            return status;
-    }
-    return NULL;
-}
-
 static void check_no_label(const struct examination *exam, const struct volume_config *volume,
                            json_object *status)
 {
@@ -27,16 +14,19 @@ static void check_no_label(const struct examination *exam, const struct volume_c
 
     if (*advice)
         find(exam, "label", RESULT_WARN, advice, "there is none");
-    else if (volume->no_label)
+    else if (exam->copy && get_number(status, "usable_paths") > 0 &&
+             !get_member(get_member(exam->volume_status, "mirror"), "complete"))
+        find(exam, "label", RESULT_PASS, NULL, "there is none before the mirror is set up");
+    else if (volume->no_label && !exam->copy)
         find(exam, "label", RESULT_PASS, NULL, "there is none, as configured");
     else
         find(exam, "label", RESULT_UNKNOWN, "see `nvpathctl status`", "nvpathd has not read one");
 }
 
 /* Another owner is no fault on a host that has detached the volume. */
-static enum result foreign_result(json_object *status)
+static enum result foreign_result(const struct examination *exam)
 {
-    return member_is(status, "state", "detached") ? RESULT_PASS : RESULT_FAIL;
+    return member_is(exam->volume_status, "state", "detached") ? RESULT_PASS : RESULT_FAIL;
 }
 
 static void check_label(const struct examination *exam, json_object *status)
@@ -48,7 +38,7 @@ static void check_label(const struct examination *exam, json_object *status)
     if (label_is_sound(label)) {
         result = RESULT_PASS;
     } else if (member_is(label, "state", "foreign")) {
-        result = foreign_result(status);
+        result = foreign_result(exam);
         remedy = TAKE_IT;
     } else if (label_has_failed(label)) {
         result = RESULT_FAIL;
@@ -58,15 +48,14 @@ static void check_label(const struct examination *exam, json_object *status)
     find(exam, "label", result, remedy, "owner: %s", owner_phrase(label).text);
 }
 
-static void check_reservation(const struct examination *exam, const struct volume_config *volume,
-                              json_object *status)
+static void check_reservation(const struct examination *exam, json_object *status)
 {
     json_object *reservation = get_member(status, "reservation");
-    bool expected = !volume->storage.no_reservation && get_flag(status, "ready") &&
+    bool expected = !exam->storage->no_reservation && get_flag(exam->volume_status, "ready") &&
                     member_is(get_member(status, "label"), "state", "owned");
 
     if (member_is(reservation, "state", "foreign"))
-        find(exam, "reservation", foreign_result(status), TAKE_IT, "%s",
+        find(exam, "reservation", foreign_result(exam), TAKE_IT, "%s",
              reservation_phrase(reservation).text);
     else if (member_is(reservation, "state", "none") && expected)
         find(exam, "reservation", RESULT_WARN,
@@ -74,9 +63,9 @@ static void check_reservation(const struct examination *exam, const struct volum
              "the target has reservations, but this host holds none");
     else if (reservation)
         find(exam, "reservation", RESULT_PASS, NULL, "%s", reservation_phrase(reservation).text);
-    else if (volume->storage.no_reservation)
+    else if (exam->storage->no_reservation)
         find(exam, "reservation", RESULT_PASS, NULL, "none, as configured");
-    else if (get_flag(status, "ready"))
+    else if (get_flag(exam->volume_status, "ready"))
         find(exam, "reservation", RESULT_PASS, NULL, "not in use on this target");
     else
         find(exam, "reservation", RESULT_UNKNOWN, "see `nvpathctl status`",
@@ -85,7 +74,7 @@ static void check_reservation(const struct examination *exam, const struct volum
 
 void check_owner(const struct examination *exam, const struct volume_config *volume)
 {
-    json_object *status = daemon_volume(exam, volume);
+    json_object *status = exam->storage_status;
 
     /* An older daemon lacks the member, and a volume without a label has null there. */
     if (!json_object_object_get_ex(status, "label", NULL))
@@ -94,5 +83,5 @@ void check_owner(const struct examination *exam, const struct volume_config *vol
         check_label(exam, status);
     else
         check_no_label(exam, volume, status);
-    check_reservation(exam, volume, status);
+    check_reservation(exam, status);
 }

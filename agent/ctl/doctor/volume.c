@@ -1,6 +1,7 @@
 /* A volume's paths taken together, and whether the kernel has its namespace too. */
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 #include <uuid.h>
 
@@ -91,7 +92,7 @@ static bool has_identifier(const char *disk, const char *name, const uint8_t wan
            uuid_parse(text, found) == 0 && !uuid_is_null(found) && uuid_compare(found, wanted) == 0;
 }
 
-static bool is_same_namespace(const char *disk, const struct volume_config *volume,
+static bool is_same_namespace(const char *disk, const struct storage_config *storage,
                               const struct namespace_id *id)
 {
     char nqn[NQN_SIZE + 1];
@@ -101,15 +102,15 @@ static bool is_same_namespace(const char *disk, const struct volume_config *volu
         return true;
     read_line(nqn, sizeof(nqn), "%s/device/subsysnqn", disk);
     read_line(nsid, sizeof(nsid), "%s/nsid", disk);
-    return strcmp(nqn, volume->storage.nqn) == 0 && strtoul(nsid, NULL, 10) == volume->storage.nsid;
+    return strcmp(nqn, storage->nqn) == 0 && strtoul(nsid, NULL, 10) == storage->nsid;
 }
 
-static void check_initiator(const struct examination *exam, const struct volume_config *volume)
+static void check_initiator(const struct examination *exam)
 {
     static const char remedy[] =
         "writes through it bypass the mirror and the write fence. Unmount it, run `nvme "
         "disconnect`, and take it out of /etc/nvme/discovery.conf and config.json";
-    json_object *status = daemon_volume(exam, volume);
+    json_object *status = exam->storage_status;
     size_t known = get_count(status, "kernel_devices");
     const char *device = NULL;
     glob_t disks;
@@ -126,7 +127,7 @@ static void check_initiator(const struct examination *exam, const struct volume_
 
         /* Each path of a multipath device is a hidden disk. */
         if (read_number("%s/hidden", disk) != 1 &&
-            is_same_namespace(disk, volume, &exam->expected.id))
+            is_same_namespace(disk, exam->storage, &exam->expected.id))
             device = basename(disk);
     }
     if (device)
@@ -140,9 +141,28 @@ static void check_initiator(const struct examination *exam, const struct volume_
     globfree(&disks);
 }
 
-void check_volume(const struct examination *exam, const struct volume_config *volume)
+void check_volume(const struct examination *exam)
 {
     check_readable(exam);
     check_separation(exam);
-    check_initiator(exam, volume);
+    check_initiator(exam);
+}
+
+void check_nodes(const struct examination *exam, const struct endpoint *own, size_t count)
+{
+    for (size_t i = 0; i < exam->path_count; i++) {
+        for (size_t k = 0; k < count; k++) {
+            if (strcasecmp(exam->paths[i].config.endpoint.traddr, own[k].traddr) != 0)
+                continue;
+            find(exam, "separate-nodes", RESULT_WARN,
+                 "losing that node takes both. Put the copy on another storage node",
+                 "both copies are on the target at %s", own[k].traddr);
+            return;
+        }
+    }
+    if (count == 0 || exam->path_count == 0)
+        find(exam, "separate-nodes", RESULT_UNKNOWN, "see the discovery checks",
+             "one of the copies has no path");
+    else
+        find(exam, "separate-nodes", RESULT_PASS, NULL, "the copies share no target address");
 }
