@@ -168,7 +168,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, volume: a}
             exp_annotations:
-              summary: "a has rolled back, and only its local copy is complete."
+              summary: "a has rolled back, and only its mirror is complete."
               description: "Read nvpathctl report a, fix the fabric, then run nvpathctl rollforward a."
 
   - interval: 1m
@@ -367,6 +367,75 @@ tests:
               summary: "Writes to a have waited for room in its journal."
               description: "Run nvpathctl status a for the cause and the remedy."
 
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_copy_usable_paths{volume="a",copy="n"}', values: 0x30}
+      - {series: 'nvpath_copy_usable_paths{volume="b",copy="n"}', values: 1x30}
+      - {series: 'nvpath_copy_usable_paths{volume="b",copy="remote"}', values: 0x30}
+      - {series: 'nvpath_copy_usable_paths{volume="c",copy="n"}', values: 0x30}
+      - {series: 'nvpath_volume_state{volume="c",state="detached"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvpathCopyNoPath
+      - eval_time: 2m
+        alertname: NvpathCopyNoPath
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: a, copy: "n"}
+            exp_annotations:
+              summary: "No path to copy n of a is usable."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_copy_label_state{volume="a",copy="n",state="foreign"}', values: 1x30}
+      - {series: 'nvpath_copy_label_state{volume="b",copy="n",state="owned"}', values: 1x30}
+      - {series: 'nvpath_copy_label_state{volume="b",copy="remote",state="lost"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: NvpathCopyNotOwned
+      - eval_time: 2m
+        alertname: NvpathCopyNotOwned
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: a, copy: "n", state: foreign}
+            exp_annotations:
+              summary: "The label on copy n of a is foreign."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_mirror_moving{volume="a"}', values: 1x30}
+      - {series: 'nvpath_mirror_copied_bytes_total{volume="a"}', values: 9x30}
+      - {series: 'nvpath_mirror_moving{volume="b"}', values: 1x30}
+      - {series: 'nvpath_mirror_copied_bytes_total{volume="b"}', values: 0+9x30}
+      - {series: 'nvpath_mirror_moving{volume="c"}', values: 0x30}
+      - {series: 'nvpath_mirror_copied_bytes_total{volume="c"}', values: 9x30}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: NvpathMoveStuck
+      - eval_time: 11m
+        alertname: NvpathMoveStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a}
+            exp_annotations:
+              summary: "The move of a is not advancing."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
+  - interval: 1m
+    input_series:
+      - {series: 'nvpath_copy_complete{volume="a",copy="n"}', values: 0x30}
+      - {series: 'nvpath_copy_complete{volume="b",copy="n"}', values: 0x30}
+      - {series: 'nvpath_mirror_in_sync{volume="b"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: NvpathCopyIncomplete
+      - eval_time: 11m
+        alertname: NvpathCopyIncomplete
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: a, copy: "n"}
+            exp_annotations:
+              summary: "The n copy of a is incomplete."
+              description: "Run nvpathctl status a for the cause and the remedy."
+
   # A standby raises nothing, and does not silence the same volume on its owner.
   - interval: 1m
     input_series:
@@ -381,6 +450,8 @@ tests:
       - {series: 'nvpath_mirror_in_sync{instance="b",volume="v"}', values: 0x40}
       - {series: 'nvpath_copy_complete{instance="b",volume="v",copy="remote"}', values: 0x40}
       - {series: 'nvpath_copy_complete{instance="b",volume="v",copy="local"}', values: 0x40}
+      - {series: 'nvpath_copy_usable_paths{instance="b",volume="v",copy="n"}', values: 0x40}
+      - {series: 'nvpath_copy_label_state{instance="b",volume="v",copy="n",state="foreign"}', values: 1x40}
       - {series: 'nvpath_rollback_possible{instance="b",volume="v"}', values: 0x40}
       - {series: 'nvpath_rollback_breach_seconds{instance="b",volume="v"}', values: 100x40}
       - {series: 'nvpath_rollback_after_seconds{instance="b",volume="v"}', values: 180x40}

@@ -113,6 +113,39 @@ groups:
           summary: "No path of {{ $labels.volume }} is usable."
           description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
 
+      - alert: NvpathCopyNoPath
+        expr: |
+          nvpath_copy_usable_paths{copy!="remote"} == 0
+          unless on (job, instance, volume) nvpath_volume_state{state="detached"}
+          unless on (job, instance, volume) nvpath_volume_standby == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No path to copy {{ $labels.copy }} of {{ $labels.volume }} is usable."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathCopyNotOwned
+        expr: |
+          nvpath_copy_label_state{copy!="remote",state=~"foreign|lost|damaged|newer|missing"} == 1
+          unless on (job, instance, volume) nvpath_volume_state{state="detached"}
+          unless on (job, instance, volume) nvpath_volume_standby == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The label on copy {{ $labels.copy }} of {{ $labels.volume }} is {{ $labels.state }}."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
+      - alert: NvpathMoveStuck
+        expr: |
+          nvpath_mirror_moving == 1 and changes(nvpath_mirror_copied_bytes_total[5m]) == 0
+          unless on (job, instance, volume) nvpath_volume_state{state="detached"}
+          unless on (job, instance, volume) nvpath_volume_standby == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The move of {{ $labels.volume }} is not advancing."
+          description: "Run nvpathctl status {{ $labels.volume }} for the cause and the remedy."
+
       - alert: NvpathPathDown
         expr: |
           nvpath_path_state{state="live"} == 0
@@ -143,7 +176,7 @@ groups:
           (
             nvpath_copy_complete{copy="remote"} == 0 unless ignoring (copy) nvpath_volume_rolled_back == 1
             or
-            nvpath_copy_complete{copy="local"} == 0 unless ignoring (copy) max_over_time(nvpath_mirror_in_sync[5m]) == 1
+            nvpath_copy_complete{copy!="remote"} == 0 unless ignoring (copy) max_over_time(nvpath_mirror_in_sync[5m]) == 1
             unless ignoring (copy) (nvpath_mirror_in_doubt == 1 and min_over_time(nvpath_mirror_dirty_bytes[5m]) == 0)
           )
           unless on (job, instance, volume) nvpath_volume_standby == 1
@@ -168,7 +201,7 @@ groups:
         expr: nvpath_volume_rolled_back == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.volume }} has rolled back, and only its local copy is complete."
+          summary: "{{ $labels.volume }} has rolled back, and only its mirror is complete."
           description: "Read nvpathctl report {{ $labels.volume }}, fix the fabric, then run nvpathctl rollforward {{ $labels.volume }}."
 
       - alert: NvpathRollbackUnavailable

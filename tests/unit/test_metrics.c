@@ -32,6 +32,7 @@ static struct world {
     struct metrics *metrics;
     struct listen_config address;
     unsigned volumes;
+    bool with_copy;
     unsigned views;
     unsigned most_views_in_a_turn;
     unsigned closed_while_watched;
@@ -82,6 +83,18 @@ static bool view_next(void *context, const char *name, struct volume_view *view)
         histogram_record(&view->stats.latency[LATENCY_APPLICATION][IO_LARGE_WRITE], 20 * MSEC);
     view->path_count = 1;
     view->paths[0] = (struct path_view){.name = "a\"b\\c\n\xff", .endpoint = &endpoint};
+    if (world.with_copy) {
+        json_object_put(view->status);
+        view->status = json_tokener_parse(
+            "{'serving':'n','size':4096,'can_grow_to':12288,'usable_paths':0,"
+            "'mirror':{'copy':'n','complete':'n','local_demotions':3,'moving':true},"
+            "'paths':[{'reconnects':4}],'copies':[{'name':'n','usable_paths':2,"
+            "'label':{'state':'foreign'},'paths':[{'reconnects':5},{'reconnects':6}]}]}");
+        view->paths[0].name = "a";
+        view->paths[1] = (struct path_view){.name = "a", .copy = "n", .endpoint = &endpoint};
+        view->paths[2] = (struct path_view){.name = "b", .copy = "n", .endpoint = &endpoint};
+        view->path_count = 3;
+    }
     return true;
 }
 
@@ -209,6 +222,30 @@ static void the_page_has_base_units_and_escaped_labels(void **state)
     expect_once("op=\"write\",percentile=\"99\"} 0.020");
     expect_once("reconnects_total{volume=\"v0\",path=\"a\\\"b\\\\c\\\\x0a\\\\xff\"} 4\n");
     assert_int_equal(occurrences("size_bytes") + occurrences("op=\"read\",percentile"), 0);
+}
+
+static void a_copy_has_series_under_its_name(void **state)
+{
+    (void)state;
+    world.with_copy = true;
+    hear(dial(GET));
+    expect_once("reconnects_total{volume=\"v0\",path=\"a\"} 4\n");
+    expect_once("reconnects_total{volume=\"v0\",path=\"a\",copy=\"n\"} 5\n");
+    expect_once("reconnects_total{volume=\"v0\",path=\"b\",copy=\"n\"} 6\n");
+    expect_once("nvpath_volume_serving{volume=\"v0\",copy=\"n\"} 1\n");
+    expect_once("nvpath_volume_serving{volume=\"v0\",copy=\"none\"} 0\n");
+    expect_once("nvpath_copy_complete{volume=\"v0\",copy=\"n\"} 1\n");
+    expect_once("nvpath_copy_complete{volume=\"v0\",copy=\"remote\"} 0\n");
+    expect_once("nvpath_copy_demotions_total{volume=\"v0\",copy=\"n\"} 3\n");
+    expect_once("nvpath_copy_latency_seconds_count{volume=\"v0\",copy=\"n\",op=\"read\"} 0\n");
+    expect_once("nvpath_copy_usable_paths{volume=\"v0\",copy=\"n\"} 2\n");
+    expect_once("nvpath_copy_usable_paths{volume=\"v0\",copy=\"remote\"} 0\n");
+    expect_once("nvpath_copy_label_owned{volume=\"v0\",copy=\"n\"} 0\n");
+    expect_once("nvpath_copy_label_state{volume=\"v0\",copy=\"n\",state=\"foreign\"} 1\n");
+    expect_once("nvpath_volume_can_grow_bytes{volume=\"v0\"} 8192\n");
+    expect_once("nvpath_mirror_moving{volume=\"v0\"} 1\n");
+    expect_once("nvpath_volume_moved{volume=\"v0\"} 0\n");
+    assert_int_equal(occurrences("\"local\""), 0);
 }
 
 static void page_of_status(const char *text)
@@ -437,6 +474,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CASE(the_page_has_base_units_and_escaped_labels),
+        CASE(a_copy_has_series_under_its_name),
         cmocka_unit_test(the_owner_and_the_journal_have_series),
         cmocka_unit_test(only_a_manual_volume_stands_by),
         CASE(a_page_takes_one_volume_a_turn_and_is_shared),

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
 #include "agent/monitor/metrics/series.h"
@@ -128,14 +129,26 @@ static void add_traffic(struct page *page, const char *labels, const struct volu
     page_count(page, &errors, labels, stats->errors);
 }
 
+static json_object *status_of_path(const struct volume_view *view, const struct path_view *path)
+{
+    size_t index = 0;
+
+    for (const struct path_view *other = view->paths; other < path; other++)
+        index += strcmp(other->copy ? other->copy : "", path->copy ? path->copy : "") == 0;
+    return get_item(path->copy ? find_copy(view->status, path->copy) : view->status, "paths",
+                    index);
+}
+
 static void visit_path(struct metrics *metrics, struct page *page, const char *of_volume,
                        size_t index)
 {
     const struct path_view *path = &metrics->view.paths[index];
-    json_object *status = get_item(metrics->view.status, "paths", index);
+    json_object *status = status_of_path(&metrics->view, path);
     const struct nic_location *location = nic_watch_location(metrics->source.nics, path->endpoint);
-    const struct labels labels = labels_and(of_volume, "path", path->name);
+    struct labels labels = labels_and(of_volume, "path", path->name);
 
+    if (path->copy)
+        labels = labels_and(labels.text, "copy", path->copy);
     visit_latency(metrics, page, SCOPE_PATH, labels.text, &path->reads, &path->writes);
     if (page && status)
         series_of_path_status(page, labels.text, status);
@@ -147,6 +160,7 @@ static void visit_volume(struct metrics *metrics, struct page *page)
 {
     const struct volume_view *view = &metrics->view;
     const struct labels labels = labels_and("", "volume", view->name);
+    json_object *mirror = get_member(view->status, "mirror");
 
     if (page)
         series_of_volume_status(page, labels.text, view->status);
@@ -156,8 +170,9 @@ static void visit_volume(struct metrics *metrics, struct page *page)
         add_traffic(page, labels.text, &view->stats);
     visit_source(metrics, page, labels.text, LATENCY_APPLICATION);
     visit_source(metrics, page, labels_and(labels.text, "copy", "remote").text, LATENCY_REMOTE);
-    if (get_member(view->status, "mirror"))
-        visit_source(metrics, page, labels_and(labels.text, "copy", "local").text, LATENCY_LOCAL);
+    if (mirror)
+        visit_source(metrics, page, labels_and(labels.text, "copy", mirror_side(mirror)).text,
+                     LATENCY_LOCAL);
     for (size_t i = 0; i < view->path_count; i++)
         visit_path(metrics, page, labels.text, i);
 }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define PAGE_FAMILIES_MAX 96
+#define PAGE_FAMILIES_MAX 128
 #define LABELS_SIZE 4096
 
 /* Static, and known by its address. It is a counter if its name ends in _total. */

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/base/ownership.h"
 #include "agent/base/phrase.h"
@@ -32,7 +33,7 @@ static const struct number volume_numbers[] = {
     {"/early_retries",
      {"nvpath_volume_early_retries_total", "Late commands that were sent again on another path."}},
     {"/rolled_back",
-     {"nvpath_volume_rolled_back", "Whether the volume is rolled back to its local copy."}},
+     {"nvpath_volume_rolled_back", "Whether the volume is rolled back to its mirror."}},
     {"/io/stalls", {"nvpath_volume_stalls_total", "Requests that waited for over a second."}},
     {"/io/stalled_requests",
      {"nvpath_volume_stalled_requests", "Requests that have been waiting for over a second."}},
@@ -44,7 +45,7 @@ static const struct number volume_numbers[] = {
     {"/mirror/copied_bytes",
      {"nvpath_mirror_copied_bytes_total", "Bytes copied in the background."}},
     {"/mirror/local_failing",
-     {"nvpath_mirror_local_failing", "Whether the local disk is failing."}},
+     {"nvpath_mirror_local_failing", "Whether the mirror's disk or copy is failing."}},
     {"/mirror/metadata_failing",
      {"nvpath_mirror_metadata_failing", "Whether the mirror's metadata cannot be written."}},
     {"/mirror/conflict",
@@ -62,10 +63,6 @@ static const struct number volume_numbers[] = {
 
 static const struct choice volume_choices[] = {
     {"/state", {"nvpath_volume_state", "The volume's state."}, "state", {NULL}},
-    {"/serving",
-     {"nvpath_volume_serving", "Which copy serves."},
-     "copy",
-     {"remote", "local", "none"}},
     {"/mirror/state", {"nvpath_mirror_state", "The mirror's state."}, "state", {NULL}},
     {"/rollback/mode",
      {"nvpath_rollback_mode", "The rollback setting."},
@@ -82,6 +79,19 @@ static const struct number label_numbers[] = {
 
 static const struct choice label_choices[] = {
     {"/state", {"nvpath_label_state", "What the label says of its owner."}, "state", {NULL}},
+};
+
+static const struct number namespace_numbers[] = {
+    {"/usable_paths", {"nvpath_copy_usable_paths", "Paths that could carry a copy's I/O now."}},
+    {"/fenced_bytes",
+     {"nvpath_copy_fenced_bytes", "Bytes of a copy that an unanswered write may still change."}},
+};
+
+static const struct choice namespace_choices[] = {
+    {"/label/state",
+     {"nvpath_copy_label_state", "What a copy's label says of its owner."},
+     "state",
+     {NULL}},
 };
 
 static const struct number class_numbers[] = {
@@ -117,13 +127,22 @@ static const struct choice path_choices[] = {
     {"/use", {"nvpath_path_use", "Why the path does or does not carry I/O."}, "use", {NULL}},
 };
 
+static const struct family serving = {"nvpath_volume_serving", "Which copy serves."};
+static const struct family can_grow = {"nvpath_volume_can_grow_bytes",
+                                       "Bytes that nvpathctl grow would add."};
+static const struct family moved = {"nvpath_volume_moved",
+                                    "Whether a configured copy has become the only storage."};
+static const struct family moving = {"nvpath_mirror_moving",
+                                     "Whether the volume is being moved to its copy."};
+static const struct family copy_owned = {"nvpath_copy_label_owned",
+                                         "Whether a copy's label names this host."};
 static const struct family in_doubt = {"nvpath_mirror_in_doubt",
                                        "Whether a comparison is due or has found differences."};
 static const struct family doubt_bytes = {"nvpath_mirror_doubt_bytes", "Bytes left to compare."};
 static const struct family differs = {
     "nvpath_mirror_copies_differ", "Whether the copies differ, and the operator must choose one."};
 static const struct family local_slow = {"nvpath_mirror_local_slow",
-                                         "Whether the local disk is slow."};
+                                         "Whether the mirror's disk or copy is slow."};
 static const struct family complete = {"nvpath_copy_complete",
                                        "Whether a copy holds every acknowledged write."};
 static const struct family demotions = {"nvpath_copy_demotions_total",
@@ -175,7 +194,51 @@ static void add_choices(struct page *page, const char *labels, json_object *obje
     }
 }
 
-static void add_copy(struct page *page, const char *labels, json_object *mirror, const char *copy)
+static void add_serving(struct page *page, const char *labels, json_object *status)
+{
+    const char *const copies[] = {"remote", mirror_side(get_member(status, "mirror")), "none"};
+    const char *chosen = get_optional_text(status, "serving");
+
+    if (!chosen)
+        return;
+    page_count(page, &serving, labels_and(labels, "copy", chosen).text, 1);
+    for (size_t i = 0; i < ARRAY_SIZE(copies); i++)
+        if (strcmp(copies[i], chosen) != 0)
+            page_count(page, &serving, labels_and(labels, "copy", copies[i]).text, 0);
+}
+
+/* `storage` is the volume's status, or an item of its `copies`. */
+static void add_namespace(struct page *page, const char *labels, json_object *storage,
+                          const char *copy)
+{
+    const struct labels of_copy = labels_and(labels, "copy", copy);
+    json_object *label = get_member(storage, "label");
+
+    add_numbers(page, of_copy.text, storage, namespace_numbers, ARRAY_SIZE(namespace_numbers));
+    add_choices(page, of_copy.text, storage, namespace_choices, ARRAY_SIZE(namespace_choices));
+    if (label && !member_is(label, "state", "unknown"))
+        page_count(page, &copy_owned, of_copy.text, member_is(label, "state", "owned"));
+}
+
+static void add_storage(struct page *page, const char *labels, json_object *status)
+{
+    uint64_t size = max_u64(get_number(status, "size"), get_number(status, "size_at_next_attach"));
+
+    add_namespace(page, labels, status, "remote");
+    for (size_t i = 0; i < get_count(status, "copies"); i++) {
+        json_object *copy = get_item(status, "copies", i);
+
+        add_namespace(page, labels, copy, get_text(copy, "name"));
+    }
+    if (size)
+        page_count(page, &can_grow, labels,
+                   max_u64(get_number(status, "can_grow_to"), size) - size);
+    page_count(page, &moved, labels, get_member(status, "moved_to") != NULL);
+}
+
+/* `side` is "remote" or "local", as the members of `mirror` have it for a copy too. */
+static void add_copy(struct page *page, const char *labels, json_object *mirror, const char *side,
+                     const char *copy)
 {
     const struct labels of_copy = labels_and(labels, "copy", copy);
     uint64_t count;
@@ -183,7 +246,7 @@ static void add_copy(struct page *page, const char *labels, json_object *mirror,
     if (get_optional_text(mirror, "complete"))
         page_count(page, &complete, of_copy.text,
                    member_is(mirror, "complete", "both") || member_is(mirror, "complete", copy));
-    if (field_number(mirror, phrase("%s_demotions", copy).text, &count))
+    if (field_number(mirror, phrase("%s_demotions", side).text, &count))
         page_count(page, &demotions, of_copy.text, count);
 }
 
@@ -221,6 +284,8 @@ void series_of_volume_status(struct page *page, const char *labels, json_object 
 
     add_numbers(page, labels, status, volume_numbers, ARRAY_SIZE(volume_numbers));
     add_choices(page, labels, status, volume_choices, ARRAY_SIZE(volume_choices));
+    add_serving(page, labels, status);
+    add_storage(page, labels, status);
     add_owner(page, labels, status);
     for (enum io_class kind = 0; kind < IO_CLASSES; kind++) {
         struct labels of_class =
@@ -232,8 +297,9 @@ void series_of_volume_status(struct page *page, const char *labels, json_object 
     }
     if (!mirror)
         return;
-    add_copy(page, labels, mirror, "remote");
-    add_copy(page, labels, mirror, "local");
+    add_copy(page, labels, mirror, "remote", "remote");
+    add_copy(page, labels, mirror, "local", mirror_side(mirror));
+    page_count(page, &moving, labels, get_flag(mirror, "moving"));
     page_count(page, &in_doubt, labels, doubt != NULL);
     page_count(page, &doubt_bytes, labels, get_number(doubt, "bytes_left"));
     page_count(page, &differs, labels, get_flag(doubt, "differs"));
