@@ -19,6 +19,16 @@
 #define EXIT_USAGE 2
 #define HOLD_CHECK_MICROSECONDS 50000
 
+/* `path` may be NULL, or a copy's name. */
+static bool leads_to(const char *path, const char *links, dev_t number)
+{
+    struct stat status;
+
+    return path && !mirror_copy_name(path) &&
+           (has_link(links, path) ||
+            (stat(path, &status) == 0 && S_ISBLK(status.st_mode) && status.st_rdev == number));
+}
+
 static bool is_configured(const char *links, dev_t number)
 {
     struct config *config;
@@ -27,14 +37,9 @@ static bool is_configured(const char *links, dev_t number)
 
     if (config_load(NULL, &config, &ignored) < 0)
         return false;
-    for (size_t i = 0; i < config->volume_count && !found; i++) {
-        const char *mirror = config->volumes[i].mirror;
-        struct stat status;
-
-        found = mirror &&
-                (has_link(links, mirror) || (stat(mirror, &status) == 0 &&
-                                             S_ISBLK(status.st_mode) && status.st_rdev == number));
-    }
+    for (size_t i = 0; i < config->volume_count && !found; i++)
+        found = leads_to(config->volumes[i].mirror, links, number) ||
+                leads_to(config->volumes[i].storage.device, links, number);
     config_free(config);
     return found;
 }

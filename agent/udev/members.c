@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 #include "agent/config/config.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/saved_file.h"
+#include "agent/state/binding.h"
 #include "agent/state/mirror_record.h"
 
 const struct member_files system_member_files = {MEMBERS_FILE, DEFAULT_STATE_DIR,
@@ -88,7 +90,8 @@ bool members_hide(json_object *members, const char *disk_id)
     return member && !get_flag(member, "released");
 }
 
-static void add(json_object *members, const char *volume, const char *disk_id, bool released)
+static json_object *add(json_object *members, const char *volume, const char *disk_id,
+                        bool released)
 {
     json_object *member = json_object_new_object();
 
@@ -96,6 +99,7 @@ static void add(json_object *members, const char *volume, const char *disk_id, b
     field_add_text(member, "disk_id", disk_id);
     field_add_flag(member, "released", released);
     json_object_array_add(members, member);
+    return member;
 }
 
 json_object *members_saved(const struct member_files *files)
@@ -110,17 +114,16 @@ json_object *members_saved(const struct member_files *files)
 }
 
 /* A release lasts until the daemon has the disk again. */
-static void carry_over(const struct member_files *files, json_object *saved, json_object *members,
-                       const char *volume, const char *disk_id)
+static json_object *carry_over(const struct member_files *files, json_object *saved,
+                               json_object *members, const char *volume, const char *disk_id)
 {
-    add(members, volume, disk_id,
-        get_flag(members_find(saved, disk_id), "released") && !daemon_holds_disk(files, disk_id));
+    return add(members, volume, disk_id,
+               get_flag(members_find(saved, disk_id), "released") &&
+                   !daemon_holds_disk(files, disk_id));
 }
 
-json_object *members_current(const struct member_files *files)
+static void add_mirrors(const struct member_files *files, json_object *saved, json_object *members)
 {
-    json_object *saved = members_saved(files);
-    json_object *members = json_object_new_array();
     json_object *recorded = json_object_new_array();
     glob_t paths;
 
@@ -133,8 +136,10 @@ json_object *members_current(const struct member_files *files)
         if (record_read(path, &record, &ignored) < 0)
             continue;
         *strrchr(path, '/') = '\0';
+        if (mirror_copy_name(record.disk))
+            record.disk_id[0] = '\0'; /* a namespace, and no disk of this host's */
         add(recorded, basename(path), record.disk_id, false);
-        if (record_has_mirror(&record))
+        if (record_has_mirror(&record) && record.disk_id[0])
             carry_over(files, saved, members, basename(path), record.disk_id);
     }
     /* A disk does not stop being a mirror because its record is lost, or not mounted yet. */
@@ -142,11 +147,55 @@ json_object *members_current(const struct member_files *files)
         const char *volume = get_text(json_object_array_get_idx(saved, i), "volume");
         const char *disk_id = get_text(json_object_array_get_idx(saved, i), "disk_id");
 
-        if (*disk_id && !find(recorded, "volume", volume) && !members_find(recorded, disk_id))
+        if (*disk_id && !get_flag(json_object_array_get_idx(saved, i), "device") &&
+            !find(recorded, "volume", volume) && !members_find(recorded, disk_id))
             carry_over(files, saved, members, volume, disk_id);
     }
     globfree(&paths);
     json_object_put(recorded);
+}
+
+static void add_device(const struct member_files *files, json_object *saved, json_object *members,
+                       const char *volume, const char *disk_id)
+{
+    if (*disk_id && !members_find(members, disk_id))
+        field_add_flag(carry_over(files, saved, members, volume, disk_id), "device", true);
+}
+
+static void add_devices(const struct member_files *files, json_object *saved, json_object *members)
+{
+    glob_t paths;
+
+    list_paths(&paths, "%s/" STATE_VOLUMES "/*/" BINDING_FILE, files->state_dir);
+    for (size_t i = 0; i < paths.gl_pathc; i++) {
+        json_object *binding = NULL;
+        struct cause ignored; /* nvpathd reports a damaged binding */
+        char *path = paths.gl_pathv[i];
+
+        /* Of any version: the disk is no safer to mount for being a newer nvpath's. */
+        (void)file_read_json(path, INT_MAX, &binding, &ignored);
+        *strrchr(path, '/') = '\0';
+        add_device(files, saved, members, basename(path), get_text(binding, "device_id"));
+        json_object_put(binding);
+    }
+    /* A folder is its disk's for good, so only a release ends this. */
+    for (size_t i = 0; i < json_object_array_length(saved); i++) {
+        json_object *member = json_object_array_get_idx(saved, i);
+
+        if (get_flag(member, "device"))
+            add_device(files, saved, members, get_text(member, "volume"),
+                       get_text(member, "disk_id"));
+    }
+    globfree(&paths);
+}
+
+json_object *members_current(const struct member_files *files)
+{
+    json_object *saved = members_saved(files);
+    json_object *members = json_object_new_array();
+
+    add_mirrors(files, saved, members);
+    add_devices(files, saved, members);
     json_object_put(saved);
     return members;
 }

@@ -1,7 +1,8 @@
 /*
- * Member disks: those that hold a mirror, and that the rest of the system must leave alone. The
- * volumes' records decide. A list of them is kept beside the configuration, for the initramfs and
- * for whenever the records cannot be read. Everything here blocks.
+ * Member disks: those that hold a mirror or are a volume's `device =`, and that the rest of the
+ * system must leave alone. The volumes' records and bindings decide. A list of them is kept beside
+ * the configuration, for the initramfs and for whenever the records cannot be read. Everything here
+ * blocks.
  */
 #pragma once
 
@@ -22,8 +23,9 @@ struct member_files {
 extern const struct member_files system_member_files;
 
 /*
- * Both give an array of objects with `volume` (its folder's name), `disk_id` and `released`. The
- * first is the list as it was saved; a missing or damaged one is empty.
+ * Both give an array of objects with `volume` (its folder's name), `disk_id`, `released` and,
+ * for a volume's own disk, `device`. The first is the list as it was saved; a missing or damaged
+ * one is empty.
  */
 json_object *members_saved(const struct member_files *files);
 json_object *members_current(const struct member_files *files);

@@ -27,7 +27,7 @@ static const char usage[] =
     "Usage: nvpath-members list|update|watch\n"
     "       nvpath-members release DISK [--force]\n"
     "\n"
-    "A disk that holds a mirror is hidden from LVM, md, cryptsetup and mount.\n"
+    "A mirror's disk, or a volume's device, is hidden from LVM, md, cryptsetup and mount.\n"
     "\n"
     "  list     Print the disks that are hidden\n"
     "  release  Stop hiding DISK, until nvpathd next takes it; --force: even if it is stale\n"
@@ -157,36 +157,45 @@ static int watch(void)
     }
 }
 
-static int read_metadata(const char *volume, struct metadata *ret_metadata, struct cause *cause)
+/* Of the volume in that folder, as SIDE_BITs. Without a mirror, its own storage is complete. */
+static int complete_sides(const char *volume, bool may_be_unmirrored, struct cause *cause)
 {
     struct mirror_record record;
-    char path[PATH_MAX];
+    struct metadata metadata;
+    char path[PATH_MAX], fallback[PATH_MAX];
     int error;
 
     snprintf(path, sizeof(path), "%s/" STATE_VOLUMES "/%s/" RECORD_FILE, files->state_dir, volume);
+    snprintf(fallback, sizeof(fallback), "%s/" STATE_VOLUMES "/%s/" DEFAULT_METADATA_FILE,
+             files->state_dir, volume);
     error = record_read(path, &record, cause);
+    if (error == -ENOENT && may_be_unmirrored && access(fallback, F_OK) < 0 &&
+        access(dirname(path), F_OK) == 0)
+        return SIDE_BIT(SIDE_REMOTE);
     if (error < 0)
         return error;
-    snprintf(path, sizeof(path), "%s/" STATE_VOLUMES "/%s/" DEFAULT_METADATA_FILE, files->state_dir,
-             volume);
-    return remains_read_metadata(*record.metadata ? record.metadata : path, ret_metadata, cause);
+    if (!record_has_mirror(&record))
+        return SIDE_BIT(SIDE_REMOTE);
+    error = remains_read_metadata(*record.metadata ? record.metadata : fallback, &metadata, cause);
+    return error < 0 ? error : (int)metadata.complete;
 }
 
-static int require_complete(const char *path, const char *volume, struct cause *cause)
+static int require_complete(const char *path, json_object *member, struct cause *cause)
 {
-    struct metadata metadata;
+    bool device = get_flag(member, "device");
     struct cause why;
+    int complete = complete_sides(get_text(member, "volume"), device, &why);
 
-    if (read_metadata(volume, &metadata, &why) < 0)
+    if (complete < 0)
         return cause_set(cause, -ENODATA,
                          "nothing says whether %s has every write (%.400s). Add --force to release "
                          "it all the same",
                          path, why.text);
-    if (!(metadata.complete & SIDE_BIT(SIDE_LOCAL)))
+    if (!((unsigned)complete & SIDE_BIT(device ? SIDE_REMOTE : SIDE_LOCAL)))
         return cause_set(cause, -ESTALE,
-                         "%s is stale and may be inconsistent: only the remote has every write. "
-                         "Use the namespace instead, or add --force",
-                         path);
+                         "%s is stale and may be inconsistent: only the %s has every write. Use "
+                         "the %s instead, or add --force",
+                         path, device ? "mirror" : "remote", device ? "mirror" : "namespace");
     return 0;
 }
 
@@ -199,14 +208,16 @@ static int release(const char *path, bool force, struct cause *cause)
     if (!disk_id_at(path, id))
         error = cause_set(cause, -errno, "cannot examine %s: %m", path);
     else if (!members_find(members, id))
-        error =
-            cause_set(cause, -ENOENT,
-                      "%s holds no mirror. `nvpath-members list` names the disks that do", path);
+        error = cause_set(cause, -ENOENT,
+                          "%s holds no mirror, and is no volume's device. `nvpath-members list` "
+                          "names the members",
+                          path);
     else if (daemon_holds_disk(files, id))
-        error = cause_set(cause, -EBUSY,
-                          "nvpathd is using %s. Stop it, or run `nvpathctl mirror retire`", path);
+        error =
+            cause_set(cause, -EBUSY, "nvpathd is using %s. Stop it, or run `nvpathctl %s`", path,
+                      get_flag(members_find(members, id), "device") ? "detach" : "mirror retire");
     else if (!force)
-        error = require_complete(path, get_text(members_find(members, id), "volume"), cause);
+        error = require_complete(path, members_find(members, id), cause);
     json_object_put(members);
     return error ? error : update(id, cause);
 }

@@ -45,12 +45,14 @@ static void write_text(const char *path, const char *text)
     assert_int_equal(file_replace(path, text, strlen(text), &cause), 0);
 }
 
-static void write_record(const char *volume, enum record_state state, const char *disk_id)
+static void write_record_of(const char *volume, enum record_state state, const char *disk,
+                            const char *disk_id)
 {
     struct mirror_record record = {.state = state, .size = 4096, .block_size = 512};
     json_object *object;
     char path[64];
 
+    snprintf(record.disk, sizeof(record.disk), "%s", disk);
     snprintf(record.disk_id, sizeof(record.disk_id), "%s", disk_id);
     object = record_to_json(&record);
     field_add_number(object, "version", RECORD_VERSION);
@@ -59,6 +61,11 @@ static void write_record(const char *volume, enum record_state state, const char
     snprintf(path, sizeof(path), STATE_VOLUMES "/%s/" RECORD_FILE, volume);
     write_text(path, json_object_to_json_string(object));
     json_object_put(object);
+}
+
+static void write_record(const char *volume, enum record_state state, const char *disk_id)
+{
+    write_record_of(volume, state, "", disk_id);
 }
 
 static void save(const char *released)
@@ -129,6 +136,33 @@ static void a_damaged_list_hides_only_what_is_recorded(void **state)
     }
 }
 
+static void a_copy_is_no_disk(void **state)
+{
+    (void)state;
+    write_record("one", RECORD_MIRRORED, "serial:a");
+    save(NULL);
+    write_record_of("one", RECORD_MIRRORED, "copy:node2", "uuid.b");
+    assert_false(hidden("serial:a"));
+    assert_false(hidden("uuid.b"));
+}
+
+static void a_volumes_device_is_a_member_until_it_is_released(void **state)
+{
+    (void)state;
+    write_record("one", RECORD_MIRRORED, "serial:a");
+    write_text(STATE_VOLUMES "/one/binding.json", "{\"version\":2,\"device_id\":\"wwid:d\"}");
+    assert_true(hidden("wwid:d") && hidden("serial:a"));
+    save(NULL);
+    write_record("one", RECORD_RETIRED, "serial:a");
+    write_text(STATE_VOLUMES "/one/binding.json", "{");
+    assert_true(hidden("wwid:d") && !hidden("serial:a"));
+    remove_tree(STATE_VOLUMES "/one");
+    save(NULL);
+    assert_true(hidden("wwid:d"));
+    save("wwid:d");
+    assert_false(hidden("wwid:d"));
+}
+
 /* This process plays the daemon. */
 static void a_release_lasts_until_the_daemon_has_the_disk(void **state)
 {
@@ -162,6 +196,8 @@ int main(void)
         TEST(a_disk_is_a_member_until_it_is_replaced_or_retired),
         TEST(the_list_stands_in_for_a_damaged_or_missing_record),
         TEST(a_damaged_list_hides_only_what_is_recorded),
+        TEST(a_copy_is_no_disk),
+        TEST(a_volumes_device_is_a_member_until_it_is_released),
         TEST(a_release_lasts_until_the_daemon_has_the_disk),
     };
 
