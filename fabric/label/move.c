@@ -151,10 +151,6 @@ static void write_provisional(struct label *label, unsigned pair)
 /* No record follows at the old place, so this one has every note that was ever recorded. */
 static void write_final(struct label *label)
 {
-    if (record_is_being_written(label)) {
-        procedure_poll(label, write_final);
-        return;
-    }
     write_provisional(label, FINAL_PAIR);
     procedure_then(label, commit);
 }
@@ -168,7 +164,7 @@ static void drain(struct label *label)
         return;
     }
     label->move.frozen = true;
-    write_final(label);
+    procedure_then(label, write_final);
 }
 
 static void write_head(struct label *label)

@@ -130,7 +130,8 @@ static bool is_waiting(struct label *label)
         if (procedure->ios[i].running)
             return true;
     if (label->reservation.busy || label->move.marking ||
-        (record_is_being_written(label) && (label->state != LABEL_OWNED || label->leaving)))
+        (record_is_being_written(label) &&
+         (label->state != LABEL_OWNED || label->leaving || label->move.frozen)))
         return true;
     return !procedure->error &&
            (!label_reached(label, procedure->not_before) ||
