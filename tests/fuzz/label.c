@@ -14,6 +14,7 @@
 #define CHECKSUM_AT 12
 #define ENTRY_COUNT_AT 288
 #define ENTRIES_CHECKSUM_AT 292
+#define PEER_AT 448
 #define SECTORS (2 + 2 * LABEL_PAIRS)
 #define PATCHED (SECTOR + 8 * ENTRY_SIZE)
 #define CHANGES_MAX 16
@@ -25,6 +26,9 @@ enum set_up {
     RELEASED = 4,
     UNFINISHED = 8,
     SHRUNK = 16,
+    VACATED = 32,
+    PROVISIONAL = 64, /* with that */
+    MOVED_AWAY = 128,
 };
 
 enum change {
@@ -54,6 +58,24 @@ static void put_head(char *bytes, struct label_record record)
     label_encode(&record, NULL, bytes + LABEL_CONFIRMATION);
 }
 
+static void put_mark(char *bytes, struct label_record record)
+{
+    record.kind = LABEL_KIND_REMOVED;
+    record.other_place = (struct extent){OFFSET + 2 * MIB, 2 * MIB};
+    label_encode(&record, NULL, bytes + LABEL_CONFIRMATION);
+}
+
+static enum label_verdict verdict_of(unsigned set_up)
+{
+    if (set_up & SHRUNK)
+        return LABEL_IS_DAMAGED;
+    if (set_up & MOVED_AWAY)
+        return LABEL_IS_ABSENT;
+    return (set_up & (VACATED | PROVISIONAL | UNFINISHED)) == (VACATED | PROVISIONAL)
+               ? LABEL_IS_PROVISIONAL
+               : LABEL_IS_VALID;
+}
+
 static void compose(char *bytes, unsigned set_up)
 {
     static struct journal_map journal;
@@ -68,10 +90,15 @@ static void compose(char *bytes, unsigned set_up)
         .owner.name = "host",
         .lease = 2 * SEC,
         .hold = 8 * SEC,
-        .mirror = {true, false, 9, "/dev/local"},
+        .mirror = {true, false, 9, "copy:second", LABEL_ROLE_BOTH, {.uuid = {2}}, true, false},
     };
 
+    if (set_up & VACATED)
+        record.other_place = (struct extent){record.data_size, MIB};
     put_head(bytes, record);
+    if (set_up & MOVED_AWAY)
+        put_mark(bytes, record);
+    record.provisional = (set_up & VACATED) && (set_up & PROVISIONAL);
     if (set_up & UNFINISHED)
         return;
     journal.count = set_up & FULL_JOURNAL ? JOURNAL_ENTRIES_MAX : 4;
@@ -126,7 +153,11 @@ static bool is_same(const struct label_record *a, const struct label_record *b)
            a->lease == b->lease && a->hold == b->hold && a->mirror.present == b->mirror.present &&
            a->mirror.remote_stale == b->mirror.remote_stale &&
            a->mirror.generation == b->mirror.generation &&
-           a->mirror_superseded == b->mirror_superseded &&
+           a->mirror_superseded == b->mirror_superseded && a->mirror.role == b->mirror.role &&
+           a->mirror.clean == b->mirror.clean && a->mirror.rolled_back == b->mirror.rolled_back &&
+           memcmp(&a->mirror.peer, &b->mirror.peer, sizeof(a->mirror.peer)) == 0 &&
+           a->other_place.offset == b->other_place.offset &&
+           a->other_place.length == b->other_place.length && a->provisional == b->provisional &&
            strcmp(a->mirror.where, b->mirror.where) == 0 &&
            memcmp(a->id, b->id, sizeof(a->id)) == 0 &&
            memcmp(&a->namespace, &b->namespace, sizeof(a->namespace)) == 0 &&
@@ -147,6 +178,15 @@ static void require_sound(const struct label_record *record, const struct label_
     REQUIRE(record->lease <= 24 * HOUR && record->hold <= 24 * HOUR);
     REQUIRE(strnlen(record->owner.name, LABEL_NAME_SIZE) < LABEL_NAME_SIZE);
     REQUIRE(strnlen(record->mirror.where, LABEL_WHERE_SIZE) < LABEL_WHERE_SIZE);
+    REQUIRE((unsigned)record->mirror.role < LABEL_ROLES);
+    REQUIRE(record->other_place.length <= LABEL_SIZE_MOST);
+    if (label_is_forwarded(record))
+        REQUIRE(record->kind == LABEL_KIND_REMOVED &&
+                record->other_place.offset >= extent_end(record->place));
+    else if (record->other_place.length || record->provisional)
+        REQUIRE(record->other_place.length > LABEL_JOURNAL &&
+                record->other_place.offset >= record->data_size &&
+                extent_end(record->other_place) <= source->offset);
 }
 
 static void require_entries_inside(const struct label_contents *contents, uint32_t block_size)
@@ -182,7 +222,8 @@ static void require_survival(const struct label_contents *contents,
     if (record->kind)
         put_pair(bytes, record->kind == LABEL_KIND_OWNED ? contents->pair : LABEL_RELEASE_PAIR,
                  record, &contents->journal);
-    REQUIRE(label_parse(bytes, source, &again) == LABEL_IS_VALID);
+    REQUIRE(label_parse(bytes, source, &again) ==
+            (record->provisional ? LABEL_IS_PROVISIONAL : LABEL_IS_VALID));
     REQUIRE(is_same(&again.head.claim, &contents->head.claim));
     REQUIRE(is_same(&again.head.confirmation, &contents->head.confirmation));
     REQUIRE(is_same(&again.record, record) && again.journal.count == contents->journal.count);
@@ -208,6 +249,9 @@ static void read_head(const char *bytes, const struct label_source *source,
         REQUIRE(label_may_be_at(head, LABEL_HEAD_SIZE, source->offset));
     if (label_is_removed(head, source->offset))
         REQUIRE(!ret_head->confirmation.kind || ret_head->confirmation.kind == LABEL_KIND_REMOVED);
+    if (label_is_forwarded(&ret_head->confirmation))
+        REQUIRE(label_moved_to(head + LABEL_CONFIRMATION, source->offset) ==
+                ret_head->confirmation.other_place.offset);
     free(head);
 }
 
@@ -229,11 +273,11 @@ void fuzz(struct input *input)
     read_head(bytes, &source, &head);
     verdict = label_parse(bytes, &source, &contents);
     if (unchanged)
-        REQUIRE(verdict == (set_up & SHRUNK ? LABEL_IS_DAMAGED : LABEL_IS_VALID));
+        REQUIRE(verdict == verdict_of(set_up));
     REQUIRE(verdict == LABEL_IS_ABSENT || label_may_be_at(bytes, sizeof(bytes), OFFSET));
     /* Status shows the record of a label that is refused, too. */
     require_sound(&contents.record, &source);
-    if (verdict != LABEL_IS_VALID) {
+    if (verdict != LABEL_IS_VALID && verdict != LABEL_IS_PROVISIONAL) {
         REQUIRE(contents.journal.count == 0);
         return;
     }
@@ -250,8 +294,12 @@ void write_seeds(void)
         SEED_BYTES(set_up);
         seed_end();
     }
+    for (unsigned set_up = VACATED; set_up <= MOVED_AWAY; set_up += VACATED) {
+        SEED_BYTES((uint8_t)set_up);
+        seed_end();
+    }
     /* A byte of each field, of the head and of the newest record. */
-    for (unsigned at = 8; at < PATCHED; at += at < 288 || at >= SECTOR ? 8 : 56) {
+    for (unsigned at = 8; at < PATCHED; at += at < 288 || at >= PEER_AT ? 8 : 40) {
         SEED_BYTES(0, at % 16 || at >= SECTOR ? 6 : 1, 0, 1);
         seed_number(at, 2);
         SEED_BYTES(1, 2);

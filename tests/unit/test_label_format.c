@@ -14,6 +14,13 @@
 #define VERSION_AT 8
 #define CHECKSUM_AT 12
 #define ENTRY_COUNT_AT 288
+#define FLAGS_AT 36
+#define PEER_AT 448
+#define ROLE_AT 488
+#define OTHER_SIZE_AT 492
+#define OTHER_OFFSET_AT 496
+#define OLD_PLACE ((struct extent){OFFSET - 4 * MIB, MIB})
+#define NEW_PLACE ((struct extent){OFFSET + 64 * MIB, 2 * MIB})
 #define OLDER_PAIR 5
 #define NEWEST_PAIR 2
 
@@ -311,6 +318,112 @@ static void test_impossible_entries_are_damage(void **state)
     expect_verdict(LABEL_IS_DAMAGED);
 }
 
+static uint32_t newest_field(size_t at)
+{
+    uint32_t stored;
+
+    memcpy(&stored, bytes + label_slot(NEWEST_PAIR, 0) + at, sizeof(stored));
+    return le32toh(stored);
+}
+
+static void test_the_note_of_a_second_namespace_is_kept(void **state)
+{
+    (void)state;
+    for (unsigned i = 0; i < 4 * LABEL_ROLES; i++) {
+        record.mirror = (struct label_mirror){
+            .role = i / 4, .clean = i & 1, .rolled_back = i & 2, .peer.uuid = {9, (uint8_t)i}};
+        put_newest();
+        assert_int_equal(newest_field(ROLE_AT), i / 4);
+        assert_int_equal(newest_field(FLAGS_AT), i % 4 * 8);
+        assert_int_equal(newest_field(PEER_AT), 9 + 256 * i);
+        expect_record(11, 2);
+        assert_int_equal(found.record.mirror.role, record.mirror.role);
+        assert_int_equal(found.record.mirror.clean, record.mirror.clean);
+        assert_int_equal(found.record.mirror.rolled_back, record.mirror.rolled_back);
+        assert_memory_equal(&found.record.mirror.peer, &record.mirror.peer,
+                            sizeof(record.mirror.peer));
+    }
+    record.mirror.role = LABEL_ROLES;
+    put_newest();
+    expect_verdict(LABEL_IS_DAMAGED);
+}
+
+static void test_a_provisional_record_says_so_until_the_next(void **state)
+{
+    (void)state;
+    record.data_size = OLD_PLACE.offset;
+    record.other_place = OLD_PLACE;
+    record.provisional = true;
+    put_newest();
+    assert_int_equal(newest_field(FLAGS_AT), 32);
+    assert_int_equal(newest_field(OTHER_SIZE_AT), OLD_PLACE.length);
+    assert_int_equal(newest_field(OTHER_OFFSET_AT), OLD_PLACE.offset);
+    expect_verdict(LABEL_IS_PROVISIONAL);
+    memset(bytes, 0, LABEL_HEAD_SIZE);
+    expect_verdict(LABEL_IS_PROVISIONAL);
+
+    record.provisional = false;
+    put_pair(3, LABEL_KIND_OWNED, 3, 12, NULL);
+    expect_verdict(LABEL_IS_DAMAGED);
+    put_head(LABEL_CLAIM, LABEL_KIND_CLAIM, 3);
+    expect_record(12, 0);
+    assert_int_equal(found.record.other_place.offset, OLD_PLACE.offset);
+    assert_int_equal(found.record.other_place.length, OLD_PLACE.length);
+}
+
+static void test_only_the_mark_of_a_move_leads_on(void **state)
+{
+    const char *page = bytes + LABEL_CONFIRMATION;
+
+    (void)state;
+    record.other_place = NEW_PLACE;
+    put_head(LABEL_CONFIRMATION, LABEL_KIND_REMOVED, 3);
+    expect_verdict(LABEL_IS_ABSENT);
+    assert_false(label_is_removed(bytes, OFFSET));
+    assert_int_equal(label_moved_to(page, OFFSET), NEW_PLACE.offset);
+    assert_int_equal(label_moved_to(page, OFFSET + MIB), 0);
+
+    put_head(LABEL_CONFIRMATION, LABEL_KIND_CLAIM, 3);
+    assert_int_equal(label_moved_to(page, OFFSET), 0);
+    record.other_place.offset = OFFSET + MIB;
+    put_head(LABEL_CONFIRMATION, LABEL_KIND_REMOVED, 3);
+    assert_int_equal(label_moved_to(page, OFFSET), 0);
+    record.other_place.offset = UINT64_MAX / MIB * MIB;
+    put_head(LABEL_CONFIRMATION, LABEL_KIND_REMOVED, 3);
+    assert_int_equal(label_moved_to(page, OFFSET), 0);
+
+    record.data_size = OLD_PLACE.offset;
+    record.other_place = OLD_PLACE;
+    put_head(LABEL_CONFIRMATION, LABEL_KIND_REMOVED, 3);
+    assert_true(label_is_removed(bytes, OFFSET));
+    assert_int_equal(label_moved_to(page, OFFSET), 0);
+}
+
+/* The next owner erases it, so it must be neither data nor label. */
+static void test_an_impossible_old_place_is_damage(void **state)
+{
+    const struct extent places[] = {
+        {0, 0},
+        {0, MIB},
+        {OLD_PLACE.offset - MIB, MIB},
+        {OLD_PLACE.offset, 0},
+        {OLD_PLACE.offset, MIB + 4096},
+        {OLD_PLACE.offset + 4096, MIB},
+        {OLD_PLACE.offset, 5 * MIB},
+        {OFFSET, MIB},
+        NEW_PLACE,
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+        set_up(state);
+        record.data_size = OLD_PLACE.offset;
+        record.other_place = places[i];
+        record.provisional = i == 0;
+        put_newest();
+        expect_verdict(LABEL_IS_DAMAGED);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -328,6 +441,10 @@ int main(void)
         cmocka_unit_test_setup(test_an_unfinished_making_has_no_record, set_up),
         cmocka_unit_test_setup(test_impossible_records_are_damage, set_up),
         cmocka_unit_test_setup(test_impossible_entries_are_damage, set_up),
+        cmocka_unit_test_setup(test_the_note_of_a_second_namespace_is_kept, set_up),
+        cmocka_unit_test_setup(test_a_provisional_record_says_so_until_the_next, set_up),
+        cmocka_unit_test_setup(test_only_the_mark_of_a_move_leads_on, set_up),
+        cmocka_unit_test_setup(test_an_impossible_old_place_is_damage, set_up),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
