@@ -358,7 +358,7 @@ static void boot_twin(struct host *twin)
     const struct host *owner = latest_owner;
 
     world_run(target_hold()); /* a dead taker's claim may yet land */
-    if (!owner_is_sure() || (twin->remote && !remote_is_quiet(twin->remote)))
+    if (!owner_is_sure() || (twin->state != DAEMON_DOWN && !remote_is_quiet(twin->remote)))
         return;
     twin->restart_delay = NEVER;
     host_die(twin, DEATH_POWER_LOSS);
