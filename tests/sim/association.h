@@ -28,6 +28,7 @@ struct association {
     struct event drain_timer;
 
     uint32_t notices; /* enabled */
+    bool size_pending;
     bool ana_pending;
     bool ana_masked;
     struct link event_requests;
@@ -59,6 +60,7 @@ static inline uint64_t target_keep_alive(uint64_t asked)
 void admin_execute(struct association *association, struct exchange *exchange);
 void admin_property(struct association *association, struct exchange *exchange);
 void admin_ana_changed(struct association *association);
+void admin_size_changed(struct association *association);
 
 bool is_reservation_command(const struct exchange *exchange);
 /* These return a status. */

@@ -20,6 +20,10 @@ static unsigned claimants;      /* a bit a host */
 static uint64_t latest_claimed; /* the latest owner's `claimed_at` */
 static bool was_released;
 static struct label_record newest; /* of the latest owner */
+static uint64_t notes;             /* each has the next number */
+static uint64_t recorded_note;
+static uint64_t recorded_size;
+static uint64_t room; /* the most that any owner has been offered for data */
 
 static struct host *host_of(struct owner *owner)
 {
@@ -30,14 +34,18 @@ static struct host *host_of(struct owner *owner)
 static void check_change(const struct exchange *exchange, struct extent extent)
 {
     struct host *host = &hosts[exchange->connection->host];
-    uint64_t label = tail_label_offset();
+    uint64_t label = max_u64(tail_place_of(&target, extent.offset), tail_label_offset());
 
+    if (extent.offset >= setup.size && extent.offset < room)
+        sim_fail("host %u's write to the label lands in the data, at block %" PRIu64, host->number,
+                 extent.offset / setup.block_size);
     if (extent.offset == label + LABEL_CONFIRMATION)
         host->claimed_at = exchange->sent;
     if (extent.offset == label + LABEL_CLAIM)
         each_host (other)
             tallies[TALLY_RIVAL_CLAIM] += other != host && other->owner.status.claim_ends > 0;
-    if (extent.offset >= label && extent.offset < label + label_slot(LABEL_RELEASE_PAIR + 1, 0))
+    if (extent.offset >= label && extent.offset < label + label_slot(LABEL_RELEASE_PAIR + 1, 0) &&
+        extent.length <= LABEL_PAGE)
         return;
     if (exchange->sent <= max_u64(host->deposed_at, host == latest_owner ? 0 : latest_claimed) ||
         (extent.offset < label && host != latest_owner))
@@ -46,10 +54,31 @@ static void check_change(const struct exchange *exchange, struct extent extent)
                  latest_owner ? (int)latest_owner->number : -1);
 }
 
+static uint64_t number_of(const struct label_mirror *mirror)
+{
+    uint64_t number;
+
+    memcpy(&number, mirror->peer.uuid, sizeof(number));
+    return number;
+}
+
+static void check_one_label(void)
+{
+    const struct label_record *record = &tail_label(true)->record;
+
+    for (unsigned durable = 0; durable < 2; durable++)
+        if (tail_label_count(&target, durable) != 1)
+            sim_fail("%u labels count", tail_label_count(&target, durable));
+    if (number_of(&record->mirror) < recorded_note || record->data_size < recorded_size)
+        sim_fail("the label has lost a note or a size that was recorded");
+}
+
 void hosts_check_label(void)
 {
     const struct label_record *record = &tail_label(false)->record;
 
+    if (setup.hosts && newest.kind && !agent.tampered_label)
+        check_one_label();
     if (record->kind != LABEL_KIND_OWNED)
         return;
     if (record->epoch < newest.epoch ||
@@ -62,8 +91,13 @@ static void settled(struct owner *owner)
 {
     struct host *host = host_of(owner);
 
-    if (setup.label == FIRST_LABEL_MADE && owner->status.state != LABEL_OWNED)
+    if (setup.label == FIRST_LABEL_MADE && !agent.tampered_label &&
+        owner->status.state != (target.write_protected ? LABEL_READ_ONLY : LABEL_OWNED))
         sim_fail("two writers: host %u serves without the label", host->number);
+    if (owner->status.record.kind &&
+        owner->status.record.data_size != tail_place_of(&target, owner->status.record.data_size))
+        sim_fail("the label has the wrong size");
+    tallies[TALLY_MOVE_INHERITED] += owner->status.record.other_place.length > 0;
     /* One that was paused may learn of its success only after it has been deposed. */
     if (owner->status.record.kind ? owner->status.record.epoch < tail_label(false)->record.epoch
                                   : !host_has_reservation(host))
@@ -95,10 +129,23 @@ static bool may_be_lost(void)
     return contested || (tallies[TALLY_RESERVATION_FORGOTTEN] && (claimants & (claimants - 1)));
 }
 
+static void note_promises(const struct owner *owner)
+{
+    struct label_note note = label_note(owner->label);
+
+    room = max_u64(room, owner->status.room);
+    if (!note.recorded)
+        return;
+    recorded_note = max_u64(recorded_note, number_of(&note.mirror));
+    recorded_size = max_u64(recorded_size, note.data_size);
+}
+
 static void label_changed(struct owner *owner)
 {
     enum label_state state = owner->status.state;
 
+    if (state == LABEL_OWNED)
+        note_promises(owner);
     if (state > LABEL_FOREIGN && state < LABEL_LOST && !agent.tampered_label)
         sim_fail("host %u cannot use the label: state %d", owner->host, state);
     if (state == LABEL_LOST && !may_be_lost() && !agent.tampered_label)
@@ -231,6 +278,7 @@ static void start(struct host *host)
     trace("host %u: starting", host->number);
     event_cancel(&host->restart);
     host->state = DAEMON_STARTING;
+    host->moving = false;
     host->loops = threads_start(host->number, setup.workers);
     thread_enter(host->loops->control);
     if (buffer_arena_create(host->loops, setup.depth, credits_for(setup.depth), setup.buffer_size,
@@ -346,6 +394,49 @@ void host_claim(struct host *host, bool force)
     }
 }
 
+static void room_made(void *context, const struct cause *cause)
+{
+    struct host *host = context;
+    struct label_status status;
+
+    trace("host %u: room for data: %s", host->number, cause ? cause->text : "made");
+    host->moving = false;
+    if (cause)
+        return;
+    label_status(host->owner.label, &status);
+    tallies[TALLY_LABEL_MOVED] += status.offset > status.record.data_size;
+    label_set_data_size(host->owner.label, status.offset);
+}
+
+static bool has_label(const struct host *host)
+{
+    return host->state == DAEMON_SERVING && host->owner.status.state == LABEL_OWNED;
+}
+
+void host_grow(struct host *host)
+{
+    if (!has_label(host) || host->moving || host->owner.status.busy)
+        return;
+    trace("host %u: making room", host->number);
+    host->moving = true;
+    thread_enter(host->loops->control);
+    label_make_room(host->owner.label, room_made, host);
+    thread_leave();
+}
+
+void host_note(struct host *host)
+{
+    struct label_mirror mirror = {.present = true, .role = LABEL_ROLE_ALONE};
+
+    if (!has_label(host))
+        return;
+    notes++;
+    memcpy(mirror.peer.uuid, &notes, sizeof(notes));
+    thread_enter(host->loops->control);
+    label_set_mirror(host->owner.label, &mirror);
+    thread_leave();
+}
+
 void host_pause(struct host *host, uint64_t duration, bool clock_stops)
 {
     trace("host %u: paused for %" PRIu64 " ms%s", host->number, duration / MSEC,
@@ -363,12 +454,14 @@ void host_silence(const struct host *host, unsigned silence)
 
 bool host_owns(const struct host *host)
 {
-    return label_state_serves(host->owner.status.state) && !host->owner.status.busy;
+    return label_state_serves(host->owner.status.state) &&
+           (!host->owner.status.busy || host->moving);
 }
 
 bool host_is_claiming(const struct host *host)
 {
-    return host->state != DAEMON_DOWN && (!host->bound || host->owner.status.busy);
+    return host->state != DAEMON_DOWN &&
+           (!host->bound || (host->owner.status.busy && !host->moving));
 }
 
 bool host_has_reservation(const struct host *host)
@@ -401,7 +494,7 @@ void hosts_init(struct transport *transport)
     network = transport;
     latest_owner = NULL;
     claimants = 0;
-    latest_claimed = 0;
+    latest_claimed = notes = recorded_note = recorded_size = room = 0;
     newest = (struct label_record){0};
     contested = was_released = false;
     each_host (host) {

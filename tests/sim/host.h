@@ -17,6 +17,7 @@ struct host {
     bool has_device;
     uint64_t restart_delay; /* after it ends; NEVER to stay down */
     bool forces;            /* at its next start */
+    bool moving;            /* its label */
     uint64_t claimed_at;    /* when it sent its last confirmation */
     uint64_t deposed_at;    /* when another host last began to serve in its place */
 
@@ -40,7 +41,7 @@ extern struct host *latest_owner;
 
 void hosts_init(struct transport *transport);
 void hosts_done(void);
-/* Fails if a late write has replaced the latest owner's record. */
+/* Fails if a late write has replaced the latest owner's record, or a move has gone wrong. */
 void hosts_check_label(void);
 
 static inline unsigned host_port(const struct host *host, unsigned path)
@@ -52,6 +53,10 @@ static inline unsigned host_port(const struct host *host, unsigned path)
 void host_claim(struct host *host, bool force);
 /* Unless it keeps the volume for the next daemon, its device goes. */
 void host_stop(struct host *host, enum label_farewell farewell);
+/* As `grow`, but the device keeps its size. Only an owner that is not busy does anything. */
+void host_grow(struct host *host);
+/* Changes the label's note of a mirror. The run fails if one that was recorded is lost. */
+void host_note(struct host *host);
 /* Not from inside a daemon's own code. */
 void host_die(struct host *host, enum death death);
 void host_pause(struct host *host, uint64_t duration, bool clock_stops);

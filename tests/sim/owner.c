@@ -79,8 +79,9 @@ static void on_settled(void *context)
 
     follow(owner);
     tallies[TALLY_JOURNAL_INHERITED] += owner->status.journal_bytes > 0;
-    if (owner->status.record.kind && (setup.room ? owner->status.record.data_size > setup.room
-                                                 : owner->status.record.data_size != setup.size))
+    if (!setup.hosts && owner->status.record.kind &&
+        (setup.room ? owner->status.record.data_size > setup.room
+                    : owner->status.record.data_size != setup.size))
         sim_fail("the label has the wrong size");
     if (owner->settled)
         owner->settled(owner);

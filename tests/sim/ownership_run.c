@@ -25,6 +25,8 @@ static struct {
      * either such faults or writes that stay in the backend for as long as they may, never both.
      */
     bool blinds;
+    bool grows;
+    unsigned growths; /* that are left */
 } run;
 
 static uint64_t takeover_time(void)
@@ -194,6 +196,7 @@ static void set_trap(unsigned within)
 static void spring(struct event *event)
 {
     (void)event;
+    host_note(&hosts[target.trap.host]);
     inflict(&hosts[target.trap.host]);
     if (one_in(3))
         host_claim(other_than(&hosts[target.trap.host]), one_in(3));
@@ -250,15 +253,55 @@ static void pass_time(uint64_t duration, bool (*until)(void))
 
     for (uint64_t end = sim_now() + duration; sim_now() < end;) {
         workload_run(random_between(1, 3));
+        if (one_in(4))
+            host_note(mostly_the_owner());
         if (world_run_until(until, min_u64(end - sim_now(), random_between(MSEC, gap))))
             return;
     }
+}
+
+static bool none_is_moving(void)
+{
+    each_host (host)
+        if (host->moving && host->state != DAEMON_DOWN)
+            return false;
+    return true;
+}
+
+/* Or finishes what an earlier owner began. Returns at any moment of the move. */
+static void grow(struct host *host)
+{
+    if (run.growths && (target.size == label_needs_namespace(setup.size) || one_in(2))) {
+        run.growths--;
+        node_grow(&target, target.size + random_between(1, 12) * MIB / 2);
+        world_run(random_scale(100 * USEC, SEC));
+    }
+    if (one_in(2))
+        pass_time(takeover_time(), none_is_moving);
+    if (one_in(3)) {
+        host_claim(other_than(host), true);
+        world_run(random_scale(10 * USEC, 100 * MSEC));
+    }
+    host_grow(host);
+    if (one_in(4))
+        straggle();
+    if (!one_in(3)) {
+        set_trap(48);
+        target.trap.countdown += random_below(20);
+    }
+    for (unsigned notes = random_below(8); notes > 0; notes--) {
+        world_run(random_scale(10 * USEC, MSEC));
+        host_note(host);
+    }
+    pass_time(one_in(2) ? random_duration() : 3 * takeover_time(), none_is_moving);
 }
 
 static void take_step(void)
 {
     struct host *host = mostly_the_owner();
 
+    if (run.grows && latest_owner && !one_in(4))
+        grow(host);
     if (!one_in(3))
         straggle();
     switch (random_below(6)) {
@@ -392,6 +435,19 @@ static void drop_devices_of_the_dead(void)
     }
 }
 
+static void finish_growing(void)
+{
+    const struct label_record *record;
+
+    world_await(none_is_moving, RECOVERY_LIMIT, "a move of the label");
+    host_grow(latest_owner);
+    world_await(none_is_moving, RECOVERY_LIMIT, "the last move of the label");
+    world_run(target_hold());
+    record = &tail_label(true)->record;
+    if (owner_is_sure() && record->data_size != label_place_in(target.size).offset)
+        sim_fail("the data has not been given the room that the namespace has");
+}
+
 static void finish(void)
 {
     end_faults();
@@ -460,6 +516,8 @@ uint64_t ownership_run(uint64_t seed)
     run.blinds = setup.label == FIRST_LABEL_MADE && one_in(3);
     if (!run.blinds) /* or such writes could fill the queue */
         setup.target.queue_entries = setup_default().target.queue_entries;
+    run.grows = setup.label == FIRST_LABEL_MADE && one_in(3);
+    run.growths = TAIL_GROWTHS;
     run.target.fire = mend_target;
     target.trap.event.fire = spring;
     target_vary_dialect();
@@ -478,6 +536,8 @@ uint64_t ownership_run(uint64_t seed)
     for (unsigned steps = 1 + random_below(4); steps > 0; steps--)
         take_step();
     finish();
+    if (run.grows)
+        finish_growing();
     if (setup.label == FIRST_LABEL_MADE && one_in(16))
         boot_twin(other_than(latest_owner));
     if (one_in(4)) {

@@ -95,6 +95,8 @@
     X(TURNED_AWAY, "hosts turned away")                                                            \
     X(DEPOSED, "owners deposed")                                                                   \
     X(TWIN, "perfect clones turned away")                                                          \
+    X(LABEL_MOVED, "labels moved")                                                                 \
+    X(MOVE_INHERITED, "unfinished moves of a label inherited")                                     \
     X(PAUSE, "hosts paused")                                                                       \
     X(CLOCK_STOPPED, "clocks stopped")                                                             \
     X(PREEMPTION, "reservations preempted")                                                        \

@@ -1,5 +1,6 @@
 #include "tests/sim/tail.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "tests/sim/heap.h"
@@ -12,20 +13,38 @@
 struct view {
     uint32_t stamps[LABEL_JOURNAL / SECTOR];
     char image[LABEL_JOURNAL];
+    enum label_verdict verdict;
     struct label_contents contents;
+};
+
+/* Both arrays are by whether it is what is durable. */
+struct tail {
+    unsigned growths;
+    uint64_t later_places[TAIL_GROWTHS];
+    struct view views[2][TAIL_GROWTHS + 1];
+    struct label_contents *found[2];
 };
 
 static struct sparse contents; /* a pointer a stamp */
 static uint32_t next_stamp;
-static struct view views[NODES_MAX][2];
+static struct tail tails[NODES_MAX];
+
+static void forget(struct view *view)
+{
+    memset(view->stamps, 0xff, sizeof(view->stamps));
+}
 
 void tail_init(void)
 {
     contents = (struct sparse){.item_size = sizeof(void *)};
     next_stamp = STAMP_FIRST_WRITE;
-    for (size_t node = 0; node < NODES_MAX; node++)
-        for (size_t i = 0; i < ARRAY_SIZE(views[node]); i++)
-            memset(views[node][i].stamps, 0xff, sizeof(views[node][i].stamps));
+    for (struct tail *tail = tails; tail < tails + NODES_MAX; tail++) {
+        tail->growths = 0;
+        for (unsigned durable = 0; durable < 2; durable++) {
+            forget(&tail->views[durable][0]);
+            tail->found[durable] = &tail->views[durable][0].contents;
+        }
+    }
 }
 
 static void free_content(void *item, uint64_t index, void *context)
@@ -72,10 +91,37 @@ static uint32_t stamp_at(const struct target *node, uint64_t offset, bool durabl
     return (durable ? medium_read_durable : medium_read)(&node->tail, offset / setup.block_size);
 }
 
-struct label_contents *tail_label_of(const struct target *node, bool durable)
+static uint64_t place_at(const struct target *node, unsigned index)
 {
-    struct label_source source = {tail_label_offset(), node->size, setup.block_size};
-    struct view *view = &views[node->number][durable];
+    return index ? tails[node->number].later_places[index - 1] : tail_label_offset();
+}
+
+void tail_grown(const struct target *node)
+{
+    struct tail *tail = &tails[node->number];
+    uint64_t place = label_place_in(node->size).offset;
+
+    if (place <= place_at(node, tail->growths))
+        return;
+    assert(tail->growths < TAIL_GROWTHS);
+    tail->later_places[tail->growths++] = place;
+    for (unsigned durable = 0; durable < 2; durable++)
+        forget(&tail->views[durable][tail->growths]);
+}
+
+uint64_t tail_place_of(const struct target *node, uint64_t offset)
+{
+    uint64_t place = 0;
+
+    for (unsigned i = 0; i <= tails[node->number].growths && place_at(node, i) <= offset; i++)
+        place = place_at(node, i);
+    return place;
+}
+
+static struct view *view_at(const struct target *node, unsigned index, bool durable)
+{
+    struct label_source source = {place_at(node, index), node->size, setup.block_size};
+    struct view *view = &tails[node->number].views[durable][index];
     bool changed = false;
 
     for (size_t i = 0; i < LABEL_JOURNAL / setup.block_size; i++) {
@@ -87,11 +133,38 @@ struct label_contents *tail_label_of(const struct target *node, bool durable)
             changed = true;
         }
     }
-    if (changed && label_parse(view->image, &source, &view->contents) != LABEL_IS_VALID) {
-        view->contents.record.kind = LABEL_KIND_NONE;
-        view->contents.journal.count = 0;
+    if (changed)
+        view->verdict = label_parse(view->image, &source, &view->contents);
+    return view;
+}
+
+unsigned tail_label_count(const struct target *node, bool durable)
+{
+    static struct label_contents none;
+    struct tail *tail = &tails[node->number];
+    uint64_t forwards[TAIL_GROWTHS + 1];
+    unsigned count = 0;
+
+    tail->found[durable] = &none;
+    for (unsigned i = 0; i <= tail->growths; i++) {
+        struct view *view = view_at(node, i, durable);
+        bool counts = view->verdict == LABEL_IS_VALID;
+
+        forwards[i] = label_moved_to(view->image + LABEL_CONFIRMATION, place_at(node, i));
+        for (unsigned from = 0; from < i && view->verdict == LABEL_IS_PROVISIONAL; from++)
+            counts |= view->contents.record.other_place.offset == place_at(node, from) &&
+                      forwards[from] == place_at(node, i);
+        if (counts)
+            tail->found[durable] = &view->contents;
+        count += counts;
     }
-    return &view->contents;
+    return count;
+}
+
+struct label_contents *tail_label_of(const struct target *node, bool durable)
+{
+    tail_label_count(node, durable);
+    return tails[node->number].found[durable];
 }
 
 struct label_contents *tail_label(bool durable)
@@ -103,7 +176,7 @@ uint32_t tail_overlay(const struct medium *medium, uint64_t block, uint32_t stam
 {
     const struct target *node = medium == &target.medium ? &target : &second_target;
     struct extent extent = {block * setup.block_size, setup.block_size};
-    struct label_contents *label = &views[node->number][durable].contents;
+    struct label_contents *label = tails[node->number].found[durable];
 
     journal_map_each (entry, &label->journal, extent) {
         uint64_t at = label->record.place.offset + LABEL_JOURNAL + entry->position + extent.offset -

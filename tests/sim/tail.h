@@ -11,6 +11,8 @@
 
 struct target;
 
+#define TAIL_GROWTHS 2
+
 void tail_init(void);
 void tail_done(void);
 
@@ -22,8 +24,15 @@ static inline bool is_in_tail(uint64_t block)
 uint32_t tail_decode(const void *data);
 void tail_encode(void *data, uint32_t stamp);
 
-/* Where the label is, or would be made. */
+/* A label may now be at its end, too. At most TAIL_GROWTHS times. */
+void tail_grown(const struct target *node);
+
+/* Where the label is made. */
 uint64_t tail_label_offset(void);
+/* The last place at or before `offset` that a label may have, or 0. */
+uint64_t tail_place_of(const struct target *node, uint64_t offset);
+/* How many of those places have one that counts. */
+unsigned tail_label_count(const struct target *node, bool durable);
 /* As a new host would find it now, or after the cache was lost. Its record is empty if invalid. */
 struct label_contents *tail_label_of(const struct target *node, bool durable);
 /* The first node's. */

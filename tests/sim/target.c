@@ -498,6 +498,16 @@ void target_receive(struct exchange *exchange)
         receive_io(association, exchange);
 }
 
+void node_grow(struct target *node, uint64_t size)
+{
+    trace("%s: the namespace grows to %" PRIu64 " bytes", name_of(node), size);
+    node->size = size;
+    tail_grown(node);
+    list_each (struct association, association, &node->associations)
+        if (!association->ended)
+            admin_size_changed(association);
+}
+
 void target_set_ana(unsigned port, enum ana_state state)
 {
     struct target *node = target_at(port);

@@ -84,9 +84,10 @@ struct target {
     struct trap trap;
     void (*tail_written)(void);
     void (*on_change)(const struct exchange *exchange, struct extent extent); /* as it lands */
-    bool unexported; /* Connect says do-not-retry */
-    bool rotten;     /* the scenario changed the medium behind the host's back */
-    bool cloned;     /* the namespace has another UUID */
+    bool unexported;      /* Connect says do-not-retry */
+    bool rotten;          /* the scenario changed the medium behind the host's back */
+    bool cloned;          /* the namespace has another UUID */
+    bool write_protected; /* as controllers learn when they connect */
     bool frozen;
     bool paused;
     bool down;
@@ -130,6 +131,7 @@ void target_done(void);
 /* For a random run, before the daemon starts. */
 void node_vary_dialect(struct target *node);
 void target_set_ana(unsigned port, enum ana_state state);
+void node_grow(struct target *node, uint64_t size);
 void node_freeze(struct target *node, bool frozen);
 /* As SPDK does to change a subsystem: every command is queued, keep-alives included. */
 void node_pause(struct target *node, bool paused);

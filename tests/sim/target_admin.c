@@ -112,6 +112,7 @@ static void identify_namespace(const struct association *association, struct nvm
         return;
     id->nsze = htole64(node->size / setup.block_size);
     id->ncap = id->nsze;
+    id->nsattr = node->write_protected;
     id->rescap = setup.target.reservations ? NVME_NS_RESCAP_WE : 0;
     id->nmic = !node->quirks[association->port].unshared;
     id->anagrpid = htole32(setup.target.ana ? our_ana_group(node) : 0);
@@ -156,12 +157,26 @@ static void send_notice(struct association *association)
 {
     struct link *request;
 
+    if (association->size_pending && (request = list_pop(&association->event_requests))) {
+        association->size_pending = false;
+        exchange_answer(container_of(request, struct exchange, at_target), 0,
+                        NVME_LOG_LID_CHANGED_NS << 16 | NVME_AER_NOTICE_NS_CHANGED << 8 |
+                            NVME_AER_NOTICE);
+    }
     if (!association->ana_pending || !(request = list_pop(&association->event_requests)))
         return;
     association->ana_pending = false;
     tallies[TALLY_ANA_NOTICE]++;
     exchange_answer(container_of(request, struct exchange, at_target), 0,
                     NVME_LOG_LID_ANA << 16 | NVME_AER_NOTICE_ANA << 8 | NVME_AER_NOTICE);
+}
+
+void admin_size_changed(struct association *association)
+{
+    if (!(association->notices & NOTICE_NAMESPACE))
+        return;
+    association->size_pending = true;
+    send_notice(association);
 }
 
 void admin_ana_changed(struct association *association)
