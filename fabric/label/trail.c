@@ -107,6 +107,9 @@ bool trail_follow(struct label *label, enum label_verdict verdict)
 {
     struct trail *trail = &label->claim.trail;
     const struct label_record *mark = &label->contents.head.confirmation;
+    /* A search or a mark has led here, but there is nothing now. */
+    bool gone = verdict == LABEL_IS_ABSENT && !label->claim.making && !trail->last_resort &&
+                label->offset != label->binding.known_offset;
 
     if (label_is_forwarded(mark)) {
         follow_mark(label, mark->other_place);
@@ -114,13 +117,14 @@ bool trail_follow(struct label *label, enum label_verdict verdict)
         acquire_read(label);
     } else if (verdict == LABEL_IS_PROVISIONAL ? !trail->last_resort : is_stray(label, verdict)) {
         pass_over(label, label->offset);
-    } else if (verdict == LABEL_IS_ABSENT && !label->claim.making && !trail->last_resort &&
-               mark_leads_here(label)) {
+    } else if (gone && mark_leads_here(label)) {
         pass_over(label, trail->mark_read); /* it was removed from there by force */
     } else if (may_have_moved(label, verdict)) {
         trail->base = label->offset;
         trail->base_verdict = verdict;
         search_begin(label);
+    } else if (gone) {
+        pass_over(label, label->offset); /* the owner has wiped what an earlier move left */
     } else {
         trail->base = 0;
         if (!label->contents.record.provisional)
