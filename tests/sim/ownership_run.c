@@ -435,17 +435,18 @@ static void drop_devices_of_the_dead(void)
     }
 }
 
+/* Again and again, since the owner may not have heard of the namespace's size yet. */
+static bool is_grown_or_contested(void)
+{
+    host_grow(latest_owner);
+    return tail_label(true)->record.data_size == label_place_in(target.size).offset ||
+           !owner_is_sure();
+}
+
 static void finish_growing(void)
 {
-    const struct label_record *record;
-
-    world_await(none_is_moving, RECOVERY_LIMIT, "a move of the label");
-    host_grow(latest_owner);
+    world_await(is_grown_or_contested, RECOVERY_LIMIT, "the data to get all the room");
     world_await(none_is_moving, RECOVERY_LIMIT, "the last move of the label");
-    world_run(target_hold());
-    record = &tail_label(true)->record;
-    if (owner_is_sure() && record->data_size != label_place_in(target.size).offset)
-        sim_fail("the data has not been given the room that the namespace has");
 }
 
 static void finish(void)

@@ -441,7 +441,7 @@ static void the_namespace_may_grow_again_meanwhile(void **state)
     at_each_step(lose_power, grow_further);
 }
 
-static bool claim_is_sent(void)
+static bool trap_has_sprung(void)
 {
     return !target.trap.countdown;
 }
@@ -459,7 +459,7 @@ static void a_claim_that_lingers_never_lands_in_the_data(void **state)
     target.trap =
         (struct trap){.countdown = 1, .changes_only = true, .straggle = HOUR, .event.fire = ignore};
     host_claim(standby, true);
-    assert_true(world_run_until(claim_is_sent, MINUTE));
+    assert_true(world_run_until(trap_has_sprung, MINUTE));
     host_grow(a);
     rest();
     world_run(SEC);
@@ -488,10 +488,39 @@ static void a_search_that_the_label_passes_still_finds_it(void **state)
         host_claim(stranger, false);
         assert_true(world_run_until(stranger_is_bound, SEC));
         target.trap = (struct trap){.countdown = step, .event.fire = ignore};
-        assert_true(world_run_until(claim_is_sent, MINUTE));
+        assert_true(world_run_until(trap_has_sprung, MINUTE));
         host_pause(stranger, 2 * takeover_time(), step % 4 < 2);
         host_grow(a);
         assert_true(world_run_until(has_moved, MINUTE));
+        rest();
+        assert_int_equal(stranger->owner.status.state, LABEL_FOREIGN);
+        world_destroy();
+    }
+}
+
+static bool is_staged(void)
+{
+    char page[LABEL_PAGE];
+
+    tail_read(NEW_PLACE, page, sizeof(page));
+    return !label_is_blank(page, sizeof(page));
+}
+
+static void so_does_one_that_has_seen_a_leftover_which_is_then_wiped(void **state)
+{
+    static const char blank[LABEL_JOURNAL];
+
+    (void)state;
+    for (unsigned step = 1; step < 28; step++) {
+        start(false);
+        scenario_rest();
+        host_grow(a);
+        assert_true(world_run_until(is_staged, SEC));
+        lose_power();
+        host_claim(stranger, false);
+        target.trap = (struct trap){.countdown = step, .event.fire = ignore};
+        assert_true(world_run_until(trap_has_sprung, MINUTE));
+        tail_write(NEW_PLACE, blank, sizeof(blank));
         rest();
         assert_int_equal(stranger->owner.status.state, LABEL_FOREIGN);
         world_destroy();
@@ -574,6 +603,7 @@ int main(void)
         scenario(the_namespace_may_grow_again_meanwhile),
         scenario(a_claim_that_lingers_never_lands_in_the_data),
         scenario(a_search_that_the_label_passes_still_finds_it),
+        scenario(so_does_one_that_has_seen_a_leftover_which_is_then_wiped),
         scenario(an_image_of_the_old_label_in_the_data_misleads_nobody),
         scenario(another_namespaces_label_in_the_new_space_is_passed_over),
         scenario(a_move_that_cannot_write_fails_and_leaves_the_label),
