@@ -107,24 +107,24 @@ bool trail_follow(struct label *label, enum label_verdict verdict)
 {
     struct trail *trail = &label->claim.trail;
     const struct label_record *mark = &label->contents.head.confirmation;
-    /* A search or a mark has led here, but there is nothing now. */
+    /* A search or a mark has led here, but a leftover has been wiped or the label has left. */
     bool gone = verdict == LABEL_IS_ABSENT && !label->claim.making && !trail->last_resort &&
                 label->offset != label->binding.known_offset;
+    bool passed_over =
+        verdict == LABEL_IS_PROVISIONAL ? !trail->last_resort : is_stray(label, verdict);
 
     if (label_is_forwarded(mark)) {
         follow_mark(label, mark->other_place);
     } else if (verdict == LABEL_IS_PROVISIONAL && trail->mark_read != trail->mark_at) {
         acquire_read(label);
-    } else if (verdict == LABEL_IS_PROVISIONAL ? !trail->last_resort : is_stray(label, verdict)) {
-        pass_over(label, label->offset);
     } else if (gone && mark_leads_here(label)) {
         pass_over(label, trail->mark_read); /* it was removed from there by force */
-    } else if (may_have_moved(label, verdict)) {
+    } else if (!passed_over && may_have_moved(label, verdict)) {
         trail->base = label->offset;
         trail->base_verdict = verdict;
         search_begin(label);
-    } else if (gone) {
-        pass_over(label, label->offset); /* the owner has wiped what an earlier move left */
+    } else if (passed_over || gone) {
+        pass_over(label, label->offset);
     } else {
         trail->base = 0;
         if (!label->contents.record.provisional)

@@ -300,7 +300,7 @@ static void take_step(void)
 {
     struct host *host = mostly_the_owner();
 
-    if (run.grows && latest_owner && !one_in(4))
+    if (run.grows && hosts_owning() && !one_in(4))
         grow(host);
     if (!one_in(3))
         straggle();
