@@ -10,6 +10,8 @@
 #   fabric_init && disk_add remote 64 && subsystem_add /dev/remote && link_add 1 && port_add 1 rdma
 
 NQN=nqn.2025-09.example.lab:roce.tgt
+# A subsystem whose name has ":elsewhere." is left out wherever a port exports all of them.
+NQN2=nqn.2025-09.example.lab:elsewhere.node2
 NVMET=/sys/kernel/config/nvmet
 NULLB=/sys/kernel/config/nullb
 LINK_MTU=4200
@@ -83,6 +85,7 @@ link_settings() {
     echo "route replace 192.0.2.$((4 * n + peer)) dev $end$n src 192.0.2.$((4 * n + self)) table 10"
     echo "route replace 2001:db8:$n::$peer dev $end$n src 2001:db8:$n::$self table 10"
   done
+  [[ ! -d $NVMET/ports/1$n ]] || node2_link_settings "$n" replace
 }
 
 # link_keep_order N: like a cable, by receiving on one CPU. Otherwise packets overtake each other,
@@ -154,6 +157,21 @@ disk_add() {
     "${@:3}" power=1
 }
 
+# growable_add NAME MIB [ATTRIBUTE=VALUE]...: as disk_add, for a disk that can grow to 4 GiB. /dev/NAME
+# is a link, and the RAM disk behind it is called NAME-ram.
+growable_add() {
+  [[ -d /sys/module/dm_mod ]] || modprobe dm-mod
+  disk_add "$1-ram" 4096 "${@:3}"
+  DM_DISABLE_UDEV=1 dmsetup create "$1" --uuid "lab-$1" --table "0 $(($2 * 2048)) linear /dev/$1-ram 0"
+  ln -s "mapper/$1" "/dev/$1"
+}
+
+# disk_grow NAME MIB: to that size, while it is in use.
+disk_grow() {
+  DM_DISABLE_UDEV=1 dmsetup load "$1" --table "0 $(($2 * 2048)) linear /dev/$1-ram 0"
+  DM_DISABLE_UDEV=1 dmsetup resume --nolockfs "$1"
+}
+
 # disk_count NAME reads|writes|discards|flushes: sets REPLY to how many the disk has completed.
 disk_count() {
   local -A column=([reads]=0 [writes]=4 [discards]=11 [flushes]=15)
@@ -163,7 +181,12 @@ disk_count() {
 }
 
 disks_remove() {
-  local disks=("$NULLB"/*/)
+  local disks=("$NULLB"/*/) disk
+  for disk in "${disks[@]#"$NULLB/"}"; do
+    [[ $disk == *-ram/ && -L /dev/${disk%-ram/} ]] || continue
+    DM_DISABLE_UDEV=1 dmsetup remove --retry "${disk%-ram/}"
+    rm "/dev/${disk%-ram/}"
+  done
   [[ ! -d ${disks[0]} ]] || rmdir "${disks[@]}"
 }
 
@@ -182,6 +205,15 @@ namespace_add() {
   local dir=$NVMET/subsystems/${3:-$NQN}/namespaces/$1
   mkdir "$dir"
   set_attributes "$dir" device_path="$2" "${@:4}" enable=1
+}
+
+# namespace_grow MIB [NQN [NSID]]: to that size, and the target tells its hosts. The namespace must
+# lie on a file, or on a disk from growable_add.
+namespace_grow() {
+  local dir=$NVMET/subsystems/${2:-$NQN}/namespaces/${3:-1} backing
+  read -r backing <"$dir/device_path"
+  if [[ -f $backing ]]; then truncate -s "$1M" "$backing"; else disk_grow "${backing##*/}" "$1"; fi
+  echo 1 >"$dir/revalidate_size"
 }
 
 # namespace_remove NSID [NQN]
@@ -205,8 +237,11 @@ port_add() {
 # port_link N [NQN]: exports one subsystem, or all. A port listens while it exports any.
 # shellcheck disable=SC2206 # the default is a pattern
 port_link() {
-  local subsystems=("$NVMET"/subsystems/${2:-*})
-  [[ ! -d ${subsystems[0]} ]] || ln -s "${subsystems[@]}" "$NVMET/ports/$1/subsystems/"
+  local subsystems=("$NVMET"/subsystems/${2:-*}) i
+  for i in "${!subsystems[@]}"; do
+    [[ -d ${subsystems[i]} && (${2:-} || ${subsystems[i]} != *:elsewhere.*) ]] || unset 'subsystems[i]'
+  done
+  ((${#subsystems[@]} == 0)) || ln -s "${subsystems[@]}" "$NVMET/ports/$1/subsystems/"
 }
 
 # port_unlink N [NQN]: the reverse, which ends those subsystems' connections through the port.
@@ -238,9 +273,24 @@ host_authenticate() {
     dhchap_dhgroup=ffdhe2048
 }
 
+# kernel_device_of NQN: sets REPLY to the device that Linux's initiator has for it, or fails.
+kernel_device_of() {
+  local disk nqn
+  for disk in /sys/block/nvme*; do
+    [[ -b /dev/${disk##*/} ]] || continue
+    read -r nqn <"$disk/device/subsysnqn" || continue
+    [[ $nqn == "$1" ]] || continue
+    REPLY=/dev/${disk##*/}
+    return 0
+  done
+  return 1
+}
+
 # target_reset: removes every port, subsystem and host.
 target_reset() {
-  local path links=() dirs=()
+  local path links=() dirs=() node2_ports=("$NVMET"/ports/1[1-9])
+  [[ -d ${node2_ports[0]} ]] || node2_ports=()
+  node_unsilence 1 && node_unsilence 2 || return
   for path in "$NVMET"/{ports/*/subsystems,subsystems/*/allowed_hosts}/*; do
     [[ ! -L $path ]] || links+=("$path")
   done
@@ -248,5 +298,78 @@ target_reset() {
     [[ ! -d $path || $path == */ana_groups/1 ]] || dirs+=("$path")
   done
   ((${#links[@]} == 0)) || rm "${links[@]}" || return
-  ((${#dirs[@]} == 0)) || rmdir "${dirs[@]}"
+  ((${#dirs[@]} == 0)) || rmdir "${dirs[@]}" || return
+  ((${#node2_ports[@]} == 0)) ||
+    for path in "${node2_ports[@]}"; do node2_link_settings "${path: -1}" del; done | ip -batch -
+}
+
+# Storage nodes. Node 1 is the target above. Node 2 has subsystem $NQN2, and on link N the port 1N
+# with an IPv4 address of its own: over RDMA, nothing else would tell the nodes' packets apart.
+
+# node_addr 1|2 N
+node_addr() { if (($1 == 1)); then target_addr "$2"; else echo "198.51.100.$((4 * $2 + 2))"; fi; }
+
+# node2_link_settings N replace|del
+node2_link_settings() {
+  echo "route $2 198.51.100.$((4 * $1 + 2)) dev host$1 src 192.0.2.$((4 * $1 + 1)) table 10"
+  echo "addr $2 198.51.100.$((4 * $1 + 2))/32 dev target$1"
+}
+
+# node2_start DEVICE TRANSPORT...: namespace 1 on DEVICE, behind links 1, 2, ...
+node2_start() {
+  local transport n=0
+  subsystem_add "$1" "$NQN2"
+  for transport in "${@:2}"; do
+    n=$((n + 1))
+    node2_link_settings "$n" replace | ip -batch -
+    [[ $transport != rdma ]] || link_keep_order "$n"
+    mkdir "$NVMET/ports/1$n"
+    set_attributes "$NVMET/ports/1$n" addr_trtype="$transport" addr_adrfam=ipv4 \
+      addr_traddr="$(node_addr 2 "$n")" addr_trsvcid=4420
+    port_link "1$n" "$NQN2"
+  done
+}
+
+# node2_keys: prints the lines of a [copy] or [volume] section that lead to node 2 by all its ports.
+node2_keys() {
+  local port
+  printf 'nqn = %s\nnsid = 1\n' "$NQN2"
+  for port in "$NVMET"/ports/1[1-9]; do
+    echo "path = transport=$(<"$port/addr_trtype") traddr=$(<"$port/addr_traddr") trsvcid=4420"
+  done
+}
+
+# node_silence 1|2: the "tc -batch" lines that make every switch drop the node's IPv4 packets.
+node_silence() {
+  local switch n address
+  for switch in /sys/class/net/switch*; do
+    n=${switch##*switch}
+    address=192.0.2.$((4 * n + 2))
+    (($1 == 1)) || address=198.51.100.$((4 * n + 2))
+    printf 'qdisc replace dev %s clsact\n' "to-host$n" "to-target$n"
+    echo "filter add dev to-host$n ingress pref $1 protocol ip flower dst_ip $address action drop"
+    echo "filter add dev to-target$n ingress pref $1 protocol ip flower src_ip $address action drop"
+  done
+  : >"/run/node$1-is-dead"
+}
+
+node_unsilence() {
+  local switch
+  [[ -e /run/node$1-is-dead ]] || return 0
+  rm "/run/node$1-is-dead"
+  for switch in /sys/class/net/switch*; do
+    printf "filter del dev %s ingress pref $1\n" "to-host${switch##*switch}" "to-target${switch##*switch}"
+  done | tc -batch -
+}
+
+# node_die 1|2: silently, as in a power cut. The links and the other node stay as they are.
+node_die() { node_silence "$1" | tc -batch -; }
+
+# node_return 1|2: as after a boot, it knows none of its connections. Its disks have kept everything.
+node_return() {
+  local link links=("$NVMET"/ports/[1-9]/subsystems/*)
+  (($1 == 1)) || links=("$NVMET"/ports/1[1-9]/subsystems/*)
+  rm "${links[@]}"
+  for link in "${links[@]}"; do ln -s "$NVMET/subsystems/${link##*/}" "$link"; done
+  node_unsilence "$1"
 }
