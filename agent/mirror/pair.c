@@ -57,6 +57,16 @@ static struct pair_ruling serve(const struct pair *pair, enum pair_verdict verdi
     return rule(verdict, complete);
 }
 
+/* Whoever claimed it in between may have served the other copy alone, and left this note as it was.
+ */
+static bool may_be_outrun(const struct pair *pair, enum side side)
+{
+    struct label_status status;
+
+    label_status(pair->labels[side], &status);
+    return !status.mirror_is_ours && status.record.mirror.role != LABEL_ROLE_ALONE;
+}
+
 /* A host that serves writes its own note first, so another's shows that the metadata is old. */
 static bool labels_vouch_for(const struct pair *pair, const struct metadata *metadata)
 {
@@ -71,7 +81,7 @@ static bool labels_vouch_for(const struct pair *pair, const struct metadata *met
         if (note.ours ? note.mirror.generation > metadata->sequence
                       : witnesses != SIDE_BIT(other_side(side)))
             return false;
-        if (!note.ours && (metadata->complete & SIDE_BIT(side)))
+        if ((metadata->complete & SIDE_BIT(side)) && (!note.ours || may_be_outrun(pair, side)))
             return false;
     }
     return true;
