@@ -156,6 +156,19 @@ void dirty_merge(struct dirty_map *map, const _Atomic uint64_t *words)
         mark_bits(map, walk.index, words[walk.index] & walk.mask);
 }
 
+void dirty_merge_scaled(struct dirty_map *map, uint64_t volume_size, _Atomic uint64_t *words)
+{
+    struct dirty_map other;
+
+    if (volume_size == map->size) {
+        dirty_merge(map, words);
+        return;
+    }
+    dirty_map_init(&other, volume_size, words);
+    for (struct extent run = {0}; (run = dirty_next(&other, extent_end(run), GIB)).length;)
+        dirty_mark(map, run);
+}
+
 void dirty_export(const struct dirty_map *map, uint64_t *words)
 {
     for (size_t i = 0; i < map->word_count; i++)

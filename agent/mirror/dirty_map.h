@@ -34,6 +34,8 @@ struct extent dirty_next_clean(const struct dirty_map *map, struct extent extent
 
 /* Adds the words of another map of this size. */
 void dirty_merge(struct dirty_map *map, const _Atomic uint64_t *words);
+/* The same for those of a volume of any size. */
+void dirty_merge_scaled(struct dirty_map *map, uint64_t volume_size, _Atomic uint64_t *words);
 /* As little-endian words. Importing adds to what is marked. */
 void dirty_export(const struct dirty_map *map, uint64_t *words);
 void dirty_import(struct dirty_map *map, const uint64_t *words);

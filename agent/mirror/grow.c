@@ -119,8 +119,8 @@ static int rescale_tracking(struct mirror *mirror, uint64_t size)
         return -ENOMEM;
     memcpy(old.words, link->dirty.words, bytes);
     error = mirror_map_tracking(link, mirror->volume, size, &cause);
-    for (struct extent run = {0}; !error && (run = dirty_next(&old, extent_end(run), GIB)).length;)
-        dirty_mark(&link->dirty, run);
+    if (!error)
+        dirty_merge_scaled(&link->dirty, old.size, old.words);
     free(old.words);
     link->tracking->committed = before.committed;
     link->tracking->attempted = before.attempted;

@@ -19,7 +19,7 @@ static bool inherit_changes(struct mirror *mirror, struct tracking *previous)
     const struct extent_slot *slots = tracking_slots(previous);
     bool any = false;
 
-    dirty_merge(&mirror->link.dirty, tracking_words(previous));
+    dirty_merge_scaled(&mirror->link.dirty, previous->volume_size, tracking_words(previous));
     for (size_t i = 0; i < previous->slot_count; i++) {
         if (slots[i].length == 0)
             continue;

@@ -58,6 +58,6 @@ struct tracking *tracking_parse(void *bytes, size_t size)
 
 bool tracking_matches(const struct tracking *tracking, uint64_t volume_size, uint64_t sequence)
 {
-    return tracking && tracking->volume_size == volume_size && tracking->committed != 0 &&
+    return tracking && tracking->volume_size >= volume_size && tracking->committed != 0 &&
            tracking->committed <= sequence && sequence <= tracking->attempted;
 }

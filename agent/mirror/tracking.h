@@ -34,5 +34,5 @@ _Atomic uint64_t *tracking_words(struct tracking *tracking);
 struct extent_slot *tracking_slots(struct tracking *tracking);
 /* What an earlier process left, in memory from malloc(). NULL unless it is whole. */
 struct tracking *tracking_parse(void *bytes, size_t size);
-/* Whether it belongs with the record of this sequence number. */
+/* Whether it belongs with the record of this sequence number. It grows before that does. */
 bool tracking_matches(const struct tracking *tracking, uint64_t volume_size, uint64_t sequence);
