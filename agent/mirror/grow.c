@@ -39,10 +39,17 @@ int mirror_grow(struct volume *volume, uint64_t size, mirror_done_fn *done, void
     return 0;
 }
 
+bool grow_is_untold(const struct mirror *mirror)
+{
+    return mirror->growth.completion.done && mirror->saved.binding.size == mirror->growth.size;
+}
+
 void grow_abandon(struct mirror *mirror, const char *why)
 {
     struct cause cause;
 
+    if (grow_is_untold(mirror))
+        mirror_poke(mirror);
     cause_set(&cause, -EIO, "%s", why);
     completion_run(&mirror->growth.completion, &cause);
 }
@@ -184,6 +191,7 @@ void grow_step(struct mirror *mirror)
         if (zero_on(mirror, SIDE_LOCAL) && remote_zeroed)
             volume_suspend(mirror->volume, resize, resized);
     } else if (!mirror->must_commit) {
+        mirror_poke(mirror);
         completion_run(&growth->completion, NULL);
     } else if (mirror->commit_error) {
         grow_abandon(mirror, "the mirror's metadata cannot be written");

@@ -86,6 +86,8 @@ int mirror_rollforward(struct volume *volume, mirror_done_fn *done, void *contex
 /*
  * Zeroes both copies from the volume's end to `size`, for which they and the store have room, and
  * makes that the mirror's size. Whatever `done` says, mirror_status() has the size that counts.
+ * Give each label that size from inside `done`, and whenever one has been claimed: a journal that
+ * names a block beyond its label's size cannot be read.
  */
 int mirror_grow(struct volume *volume, uint64_t size, mirror_done_fn *done, void *context,
                 struct cause *cause);

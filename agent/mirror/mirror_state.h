@@ -320,6 +320,8 @@ void labels_step(struct mirror *mirror);
 /* grow.c and move.c */
 
 void grow_step(struct mirror *mirror);
+/* A label does not know the new size yet, and its journal must not get blocks beyond the old. */
+bool grow_is_untold(const struct mirror *mirror);
 void grow_abandon(struct mirror *mirror, const char *why);
 bool move_is_recorded(struct mirror *mirror);
 

@@ -248,8 +248,8 @@ static void copy(struct mirror *mirror)
     struct resync *resync = &mirror->resync;
     bool blocked;
 
-    if (!mirror_reached(mirror, resync->resume_at) || !source_is_stable(mirror) ||
-        !continue_pass(mirror))
+    if (grow_is_untold(mirror) || !mirror_reached(mirror, resync->resume_at) ||
+        !source_is_stable(mirror) || !continue_pass(mirror))
         return;
     blocked = resync->pass_blocked && !nothing_to_copy(mirror);
     resync->cursor = 0;
