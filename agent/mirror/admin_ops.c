@@ -214,7 +214,7 @@ static void rollback_step(struct mirror *mirror)
         volume_tell(mirror->volume, VOLUME_ROLLED_BACK, "the %s copy serves alone",
                     mirror_side_name(mirror, SIDE_LOCAL));
         completion_run(&mirror->rollback, NULL);
-    } else if (mirror->wanted.rolled_back) {
+    } else if (mirror->wanted.rolled_back && !labels_yield_to_accept(mirror)) {
         return;
     } else if (check_local_copy(mirror, &cause) < 0) {
         completion_run(&mirror->rollback, &cause);
@@ -395,6 +395,12 @@ static void admin_op_step(struct mirror *mirror)
             finish(mirror, commit_failure(mirror, &cause));
     } else if (commit_is_current(mirror) && admin_op->kind != ADMIN_OP_RETIRE) {
         admin_op_recorded(mirror);
+    } else if (admin_op->kind == ADMIN_OP_ROLLFORWARD && labels_are_overdue(mirror)) {
+        /* It must not keep `mirror accept` out. */
+        cause_set(&cause, -ETIMEDOUT,
+                  "the label of the %s cannot be written; the remote copy catches up once it can",
+                  mirror_medium(mirror).text);
+        finish(mirror, &cause);
     }
 }
 

@@ -193,6 +193,12 @@ bool labels_yield_to_accept(const struct mirror *mirror)
            !mirror->admin_op.staged;
 }
 
+bool labels_are_overdue(const struct mirror *mirror)
+{
+    return mirror->labels.wait == LABEL_WAIT_AFTER &&
+           loop_now(mirror->loop) >= mirror->labels.deadline;
+}
+
 int labels_outcome(struct mirror *mirror)
 {
     struct labelling *labels = &mirror->labels;

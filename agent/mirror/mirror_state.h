@@ -312,6 +312,7 @@ bool labels_follow_commit(struct mirror *mirror, uint64_t generation);
 int labels_outcome(struct mirror *mirror);
 /* The operator's choice must not wait for the label of a copy that is gone. */
 bool labels_yield_to_accept(const struct mirror *mirror);
+bool labels_are_overdue(const struct mirror *mirror);
 bool labels_have_recorded(const struct mirror *mirror, enum side side);
 /* A half-written copy must say that it is stale. */
 bool labels_allow_resync(const struct mirror *mirror);

@@ -81,8 +81,7 @@ static void explain(const struct mirror *mirror, struct cause *reason)
     else if (mirror->commit_error)
         cause_set(reason, 0, "cannot write the mirror's metadata: %s; check the disk that holds it",
                   strerror(-mirror->commit_error));
-    else if (mirror->labels.wait == LABEL_WAIT_AFTER &&
-             loop_now(mirror->loop) >= mirror->labels.deadline)
+    else if (labels_are_overdue(mirror))
         cause_set(reason, 0, "writes wait until the label of the %s copy can be written",
                   mirror_side_name(mirror, first_side(mirror->labels.complete)));
     else if (!mirror->ready)
