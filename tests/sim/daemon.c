@@ -40,6 +40,24 @@ static struct {
     struct event init_again;
 } process;
 
+/* The label's journal may name only blocks that its record counts as data. */
+static void tell_size(void)
+{
+    struct mirror_status status;
+
+    if (setup.label && setup.room)
+        label_set_data_size(agent.owner.label,
+                            mirror_status(agent.volume, &status) ? status.size : setup.size);
+}
+
+static void extend_device(void)
+{
+    struct mirror_status status;
+
+    if (mirror_status(agent.volume, &status) && status.size > setup.size)
+        workload_extend(status.size);
+}
+
 static void begin_serving(void)
 {
     if (agent.state != DAEMON_STARTING)
@@ -47,6 +65,7 @@ static void begin_serving(void)
     trace("daemon: serving");
     agent.state = DAEMON_SERVING;
     process.device_waits = true;
+    extend_device();
     workload_attach(0, agent.loops, process.arena, agent.volume);
     if (agent.on_serving)
         agent.on_serving();
@@ -98,6 +117,28 @@ void daemon_init_mirror(enum side source)
     process.has_local = true;
 }
 
+static void grown(void *context, const struct cause *cause)
+{
+    (void)context;
+    trace("operator: grow: %s", cause ? cause->text : "done");
+    tell_size();
+    if (!cause)
+        extend_device();
+}
+
+bool daemon_grow(uint64_t size)
+{
+    struct mirror_status status;
+    struct cause cause;
+
+    if (!mirror_status(agent.volume, &status) || size <= status.size)
+        return false;
+    if (mirror_grow(agent.volume, size, grown, NULL, &cause) == 0)
+        return true;
+    trace("operator: refused: %s", cause.text);
+    return false;
+}
+
 static void adopt(struct event *event)
 {
     (void)event;
@@ -125,6 +166,7 @@ static void label_changed(struct owner *owner)
 static void label_settled(struct owner *owner)
 {
     process.wants_label &= owner->status.state != LABEL_OWNED;
+    tell_size();
 }
 
 /* The volume does not wait for this, as with a device that exists already. */

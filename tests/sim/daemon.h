@@ -76,6 +76,7 @@ void daemon_assume_restart(void);
 void daemon_add_path(unsigned port);
 void daemon_find_local(void);
 void daemon_init_mirror(enum side source);
+bool daemon_grow(uint64_t size);
 
 /* Counts and remembers it. */
 void daemon_note_event(enum volume_event event, const char *text);

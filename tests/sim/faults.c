@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "tests/sim/random_run.h"
 #include "tests/sim/world.h"
 
 enum scope {
@@ -357,6 +358,12 @@ WHOLE_FAULT(retire)
     operator_retire();
 }
 
+WHOLE_FAULT(grow)
+{
+    if (operator_grow(random_larger_size()) && one_in(4))
+        die_in_store_write(0);
+}
+
 WHOLE_FAULT(change_mode)
 {
     operator_set_mode(!setup.volume.behind);
@@ -446,6 +453,7 @@ static const struct fault faults[] = {
     {"verify", ON_WHOLE, verify, NULL},
     {"rollback", ON_WHOLE, rollback, rollforward},
     {"retire", ON_WHOLE, retire, NULL},
+    {"grow", ON_WHOLE, grow, NULL},
     {"mode change", ON_WHOLE, change_mode, NULL},
     {"trap in the journal", ON_PORT, trap_the_journal, NULL},
     {"trap in the claim", ON_WHOLE, trap_the_claim, NULL},

@@ -170,6 +170,18 @@ bool operator_answer(void)
     return operator_accept(first_side(status.complete));
 }
 
+bool operator_grow(uint64_t size)
+{
+    struct mirror_status status;
+    bool begun;
+
+    if (!begin_on_mirror("grow", &status))
+        return false;
+    begun = daemon_grow(size);
+    thread_leave();
+    return begun;
+}
+
 static void retired(void *context, const struct cause *cause)
 {
     finished(context, cause);

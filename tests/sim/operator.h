@@ -18,6 +18,8 @@ bool operator_rollforward(void);
 bool operator_accept(enum side side);
 /* Keeps the copy that serves. Fails the run if nvpath could have known that by itself. */
 bool operator_answer(void);
+/* With a local mirror, to at most setup.room. */
+bool operator_grow(uint64_t size);
 bool operator_retire(void);
 bool operator_add_label(void);
 bool operator_remove_label(void);

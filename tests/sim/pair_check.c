@@ -18,7 +18,7 @@ static const struct label_record *records[SIDES][2];
 
 struct label_note wrap_label_note(const struct label *label)
 {
-    for (enum side side = 0; side < SIDES; side++)
+    each_side (side)
         if ((const void *)label == &imagined[side])
             return imagined[side];
     return real_label_note(label);
@@ -30,7 +30,7 @@ static unsigned served_by_a_stranger(unsigned reachable, unsigned restarted)
     struct pair pair = {0};
     struct pair_ruling ruling;
 
-    for (enum side side = 0; side < SIDES; side++) {
+    each_side (side) {
         const struct label_record *record = records[side][restarted >> side & 1];
 
         if (!(reachable & SIDE_BIT(side)) || !record->kind)
@@ -49,7 +49,7 @@ static unsigned served_by_a_stranger(unsigned reachable, unsigned restarted)
                      ruling.verdict);
         return 0;
     }
-    for (enum side side = 0; side < SIDES; side++)
+    each_side (side)
         if ((ruling.complete & SIDE_BIT(side)) && imagined[side].data_size < setup.size)
             sim_fail("wrong data: a new host would find a volume of only %" PRIu64 " bytes",
                      imagined[side].data_size);
@@ -66,10 +66,10 @@ void pair_check_copies(void)
     unsigned recorded = pair_host.metadata_is_current ? store_complete_sides() : 0;
     unsigned served = 0;
 
-    for (enum side side = 0; side < SIDES; side++)
+    each_side (side)
         for (unsigned durable = 0; durable < 2; durable++)
             records[side][durable] = &tail_label_of(node_of(side), durable)->record;
-    for (enum side side = 0; side < SIDES; side++)
+    each_side (side)
         if (records[side][true]->mirror.role == LABEL_ROLE_STALE &&
             records[other_side(side)][true]->mirror.role == LABEL_ROLE_ALONE)
             pair_host.forfeited &= ~SIDE_BIT(side);
@@ -78,7 +78,7 @@ void pair_check_copies(void)
             if (!(reachable & pair_host.forfeited) && !(restarted & ~reachable))
                 served |= served_by_a_stranger(reachable, restarted);
     tallies[TALLY_STRANGER_CHECK]++;
-    for (enum side side = 0; side < SIDES; side++) {
+    each_side (side) {
         if (served & SIDE_BIT(side))
             check_copy(side, side ? "second label's" : "first label's");
         else if (recorded & SIDE_BIT(side))
@@ -98,7 +98,7 @@ static void before_change(const struct exchange *exchange, struct extent extent)
 void pair_check_init(void)
 {
     history_cover(setup.size);
-    for (enum side side = 0; side < SIDES; side++) {
+    each_side (side) {
         node_of(side)->on_change = before_change;
         node_of(side)->tail_written = pair_check_copies;
     }

@@ -15,8 +15,6 @@
 
 #define MOVE_POLL (50 * MSEC)
 
-#define each_side(side) for (enum side side = 0; (side) < SIDES; (side)++)
-
 struct pair_host pair_host;
 
 static struct pair_machine machines[2];
@@ -236,7 +234,10 @@ static void serve_unpaired(void)
     struct label_mirror none = {.generation = note_of(SIDE_REMOTE).mirror.generation};
 
     process.decided = true;
+    process.grown = 0;
+    pair_host.machine->moving = false;
     store_erase();
+    label_set_data_size(attachment_of(SIDE_REMOTE)->owner.label, setup.size);
     label_set_mirror(attachment_of(SIDE_REMOTE)->owner.label, &none);
     begin_serving();
 }
@@ -714,6 +715,7 @@ bool pair_init_mirror(void)
                     initialised, NULL, &cause))
         sim_fail("mirror init was refused: %s", cause.text);
     agent.mirror_busy = true;
+    tell_size();
     thread_leave();
     return true;
 }
@@ -752,6 +754,58 @@ bool pair_accept(void)
     open_mirror(ruling, true);
     thread_leave();
     return true;
+}
+
+static void accept_ended(void *context, const struct cause *cause)
+{
+    (void)context;
+    trace("operator: accept: %s", cause ? cause->text : "done");
+    agent.mirror_busy = false;
+}
+
+static bool is_open_to_commands(void)
+{
+    struct mirror_status mirror;
+
+    return agent.state == DAEMON_SERVING && !agent.mirror_busy && !pair_host.forfeited &&
+           mirror_status(agent.volume, &mirror);
+}
+
+bool pair_accept_open(enum side side)
+{
+    struct cause cause;
+
+    if (!is_open_to_commands() || !is_owned(side) || note_of(side).data_size < setup.size)
+        return false;
+    trace("operator: accept %s", side_name(side));
+    thread_enter(agent.loops->control);
+    agent.mirror_busy = !mirror_accept(agent.volume, side, accept_ended, NULL, &cause);
+    thread_leave();
+    if (agent.mirror_busy)
+        pair_check_overrule(side);
+    return agent.mirror_busy;
+}
+
+static void retired(void *context, const struct cause *cause)
+{
+    (void)context;
+    trace("operator: retire: %s", cause ? cause->text : "done");
+    agent.mirror_busy = false;
+    if (!cause)
+        serve_unpaired();
+}
+
+bool pair_retire(void)
+{
+    struct cause cause;
+
+    if (!is_open_to_commands())
+        return false;
+    trace("operator: retire");
+    thread_enter(agent.loops->control);
+    agent.mirror_busy = !mirror_retire(agent.volume, retired, NULL, &cause);
+    thread_leave();
+    return agent.mirror_busy;
 }
 
 static void grown(void *context, const struct cause *cause)

@@ -42,6 +42,8 @@ struct pair_host {
 
 extern struct pair_host pair_host;
 
+#define each_side(side) for (enum side side = 0; (side) < SIDES; (side)++)
+
 static inline struct target *node_of(enum side side)
 {
     return side == SIDE_REMOTE ? &target : &second_target;
@@ -70,6 +72,9 @@ bool pair_init_mirror(void);
 bool pair_take_over(void);
 /* Of the one copy at hand, for a volume that is refused as unproven or stale. */
 bool pair_accept(void);
+/* Of either copy of a mirror that is open. agent.mirror_busy is set until it has ended. */
+bool pair_accept_open(enum side side);
+bool pair_retire(void);
 bool pair_grow(uint64_t size);
 /* It goes on by itself, also after a crash. */
 bool pair_move(void);

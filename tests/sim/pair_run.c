@@ -26,9 +26,17 @@ struct episode {
     unsigned where;
 };
 
+static bool unused; /* the application keeps off the volume */
+
 static void end_faults(void);
 
 #define HOST_FAULT(name) static void name(unsigned where __attribute__((unused)))
+
+/* On a request that no copy answers. */
+static bool gives_up(void)
+{
+    return setup.remote.no_path_timeout != NEVER;
+}
 
 static unsigned random_port(enum side side)
 {
@@ -326,6 +334,54 @@ HOST_FAULT(move)
         maybe_interrupt();
 }
 
+HOST_FAULT(retire)
+{
+    if (pair_retire())
+        maybe_interrupt();
+}
+
+static bool command_has_ended(void)
+{
+    return !agent.mirror_busy;
+}
+
+/* Nothing is on its way there, so the history can take it for what it holds now. */
+static bool is_at_rest(enum side side)
+{
+    struct mirror_status mirror;
+    struct remote_status remote;
+
+    if (!world_is_serving() || !mirror_status(agent.volume, &mirror))
+        return false;
+    for (unsigned link = 0; link < setup.ports; link++)
+        if (ports[node_port(node_of(side), link)].silence)
+            return false;
+    remote_status(attachment_of(side)->remote, &remote);
+    return !remote.fenced_bytes && !node_of(side)->backlog && !mirror.verify.running &&
+           (mirror.rolled_back || (mirror.complete & SIDE_BIT(side)) || !mirror.dirty_bytes);
+}
+
+/* It may be the stale one, so nothing uses the volume meanwhile. */
+static void accept_copy(unsigned side)
+{
+    unused = true;
+    workload_run(0);
+    if (world_run_until(workload_is_idle, SEC) && is_at_rest(side) && pair_accept_open(side)) {
+        if (one_in(2))
+            cut_off(other_side(side));
+        maybe_interrupt();
+        if (!world_run_until(command_has_ended, 20 * SEC))
+            end_faults();
+        world_await(command_has_ended, RECOVERY_LIMIT, "the accept");
+    }
+    unused = false;
+}
+
+static void reconnect_other(unsigned side)
+{
+    reconnect(other_side(side));
+}
+
 static bool has_caught_up(void)
 {
     pair_take_over();
@@ -352,12 +408,18 @@ static void lose_node_for_long(unsigned side)
         freeze(side);
     else
         cut_off(side);
+    workload.errors_expected = false;
     workload_run(20);
     if (one_in(3)) {
         world_run(random_scale(100 * USEC, SEC));
+        workload.errors_expected = gives_up();
         die(0);
+    } else if (gives_up()) {
+        world_run(2 * setup.remote.no_path_timeout);
+        workload_run(20);
     }
     world_await(has_caught_up, RECOVERY_LIMIT, "the surviving node to serve");
+    workload.errors_expected = gives_up();
     boot_node(side);
     thaw(side);
     reconnect(side);
@@ -387,6 +449,8 @@ static const struct fault faults[] = {
     {"attach on another host", ON_HOST, hand_to_another_host, NULL},
     {"verify", ON_HOST, verify, NULL},
     {"rollback", ON_HOST, rollback, rollforward},
+    {"accept", ON_NODE, accept_copy, reconnect_other},
+    {"retire", ON_HOST, retire, NULL},
     {"grow", ON_HOST, grow, NULL},
     {"move", ON_HOST, move, NULL},
 };
@@ -400,7 +464,8 @@ static void end_episode(struct event *event)
     trace("fault ends: %s, at %u", episode->fault->name, episode->where);
     event_cancel(event);
     episode->fault->end(episode->where);
-    workload_run(random_between(4, 20));
+    if (!unused)
+        workload_run(random_between(4, 20));
 }
 
 static void inject(unsigned kind)
@@ -427,7 +492,7 @@ static void end_faults(void)
             if (episodes[kind][where].event.position)
                 end_episode(&episodes[kind][where].event);
     store.writes_to_live = 0;
-    for (enum side side = 0; side < SIDES; side++) {
+    each_side (side) {
         node_of(side)->trap.countdown = 0;
         event_cancel(&node_of(side)->trap.event);
     }
@@ -452,7 +517,8 @@ static struct setup random_setup(uint64_t seed)
     random_target(&made.target);
     made.remote.keep_alive = random_between(2, 4) * SEC / 2;
     made.remote.quiesce_time = random_between(1, 4) * SEC / 2;
-    made.remote.no_path_timeout = made.volume.no_path_timeout = NEVER;
+    made.remote.no_path_timeout = made.volume.no_path_timeout = one_in(6) ? 4 * SEC : NEVER;
+    made.volume.behind = one_in(8);
     made.volume.mirror_timeout = one_in(2) ? 250 * MSEC : 40 * MSEC;
     made.volume.resync_rate = one_in(3) ? 0 : random_scale(made.size / 2, 200 * MIB);
     return made;
@@ -478,6 +544,7 @@ uint64_t pair_run(uint64_t seed)
     for (unsigned i = 0; i < count; i++)
         chosen[i] = random_below(ARRAY_SIZE(faults));
     pair_host.grace = random_scale(MSEC, 5 * SEC);
+    workload.errors_expected = gives_up();
     workload.hot_percent = 10 + random_below(80);
     workload.think_time = random_scale(10 * USEC, 2 * MSEC);
     if (one_in(4))

@@ -11,7 +11,7 @@ bool pair_world_is_calm(void)
 {
     if (!world_is_serving())
         return false;
-    for (enum side side = 0; side < SIDES; side++) {
+    each_side (side) {
         const struct attachment *attachment = attachment_of(side);
         const struct label_status *label = &attachment->owner.status;
         struct remote_status remote;
@@ -106,6 +106,8 @@ static void check_released(enum side side)
 
     if (node_of(side)->holder || record->kind != LABEL_KIND_RELEASED)
         sim_fail("the %s copy is not released after a healthy stop", side_name(side));
+    if (setup.volume.behind && !pair_host.moved)
+        return;
     if (pair_host.moved ? side == SIDE_LOCAL && role != LABEL_ROLE_MOVED_HERE
                         : role != LABEL_ROLE_BOTH || !record->mirror.clean)
         sim_fail("the %s copy's label has role %d after a healthy stop", side_name(side), role);
@@ -123,7 +125,7 @@ void pair_world_finish(void)
     world_await(is_whole_again, RECOVERY_LIMIT, "the mirror to catch up");
     check_equal();
 
-    workload.flush_may_fail = false;
+    workload.errors_expected = workload.flush_may_fail = false;
     workload.think_time = 50 * USEC;
     pair_world_read_all();
     workload_run(30);
@@ -137,6 +139,6 @@ void pair_world_finish(void)
     pair_host_stop();
     world_await(world_is_down, MINUTE, "the daemon to stop");
     world_check_copies();
-    for (enum side side = 0; side < SIDES; side++)
+    each_side (side)
         check_released(side);
 }

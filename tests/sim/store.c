@@ -16,6 +16,7 @@ static char *bytes;
 static char *other_bytes;
 static uint64_t capacity;
 static bool cut_off;
+static bool relied_on; /* a write has succeeded since it was blank */
 
 static int peek(struct store *from, void *data, size_t size, uint64_t offset)
 {
@@ -41,7 +42,7 @@ static void read_record(void)
     uint64_t marked = store.has_record ? store.record.intent[0] : 0;
     int error = metadata_read(&observer, &store.record, &cause);
 
-    if (error && store.has_record)
+    if (error && store.has_record && relied_on)
         sim_fail("the metadata was lost: %s", cause.text);
     store.has_record = !error;
     tallies[TALLY_INTENT_CLEARED] += !store.record.clean && (marked & ~store.record.intent[0]);
@@ -84,6 +85,7 @@ static int write_store(struct store *to, const void *data, size_t size, uint64_t
         memcpy(bytes + offset, data, size);
     }
     read_record();
+    relied_on |= !error;
     trace("store: %zu bytes at %" PRIu64 ", error %d; complete: %s%s%s", size, offset, error,
           sides_name(store_complete_sides()), store.record.clean ? ", clean" : "",
           store.record.rolled_back ? ", rolled back" : "");
@@ -102,9 +104,10 @@ void store_init(void)
 {
     store = (struct model_store){.store = {.read = read_store, .write = write_store},
                                  .local_complete_since = NEVER};
-    capacity = metadata_size(setup_room());
+    /* Larger chunks make for a smaller map. */
+    capacity = max_u64(metadata_size(setup.size), metadata_size(setup_room()));
     bytes = sim_alloc(capacity);
-    cut_off = false;
+    cut_off = relied_on = false;
 }
 
 void store_done(void)
@@ -117,7 +120,7 @@ void store_done(void)
 void store_erase(void)
 {
     memset(bytes, 0, capacity);
-    store.has_record = false;
+    store.has_record = relied_on = false;
     store.local_complete_since = NEVER;
 }
 
@@ -127,7 +130,7 @@ void store_swap(void)
 
     other_bytes = bytes;
     bytes = next;
-    store.has_record = false;
+    store.has_record = relied_on = false;
     read_record();
 }
 
