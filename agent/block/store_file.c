@@ -154,6 +154,17 @@ static int provide_space(const struct backing *backing, const char *path, uint64
     return 0;
 }
 
+int store_file_extend(struct store *store, const char *path, uint64_t size, struct cause *cause)
+{
+    const struct store_file *file = container_of(store, struct store_file, store);
+    off_t end = lseek(file->fd, 0, SEEK_END);
+    struct backing backing = {.fd = file->fd, .is_file = file->path != NULL, .size = (uint64_t)end};
+
+    if (end < 0)
+        return cause_set(cause, -errno, "cannot examine %s: %m", path);
+    return provide_space(&backing, path, size, cause);
+}
+
 int store_file_open(const char *path, uint64_t create_size, const char *mirror_path,
                     struct store **ret_store, struct cause *cause)
 {

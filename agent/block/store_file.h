@@ -14,6 +14,8 @@
  */
 int store_file_open(const char *path, uint64_t create_size, const char *mirror_path,
                     struct store **ret_store, struct cause *cause);
+/* Blocks, and is safe beside the store's use. Gives it room for `size` bytes. */
+int store_file_extend(struct store *store, const char *path, uint64_t size, struct cause *cause);
 void store_file_close(struct store *store);
 /* Whether something else has written the file since nvpath did, at `written_at`. */
 bool store_file_was_restored(const struct store *store, uint64_t written_at);

@@ -101,6 +101,24 @@ int preflight_check(const struct config *config, struct cause *cause)
                      (needed + MIB - 1) / MIB, allowed / KIB);
 }
 
+/* The binding that the volume starts from, wherever it has moved to. */
+static int find_binding(const struct config *config, const struct storage_config *storage,
+                        const char *state_dir, struct binding *ret_binding, struct cause *cause)
+{
+    struct binding address;
+
+    binding_set_address(&address, storage->nqn, storage->nsid, storage->device);
+    for (size_t moves = 0; moves <= config->copy_count; moves++) {
+        int error =
+            binding_find_by_address(state_dir, address.nqn, address.nsid, ret_binding, cause);
+
+        if (error < 0 || !*ret_binding->moved_nqn)
+            return error;
+        binding_set_address(&address, ret_binding->moved_nqn, ret_binding->moved_nsid, NULL);
+    }
+    return -ELOOP;
+}
+
 unsigned preflight_workers(const struct config *config, const char *state_dir)
 {
     unsigned workers = config->agent.workers;
@@ -111,10 +129,9 @@ unsigned preflight_workers(const struct config *config, const char *state_dir)
         struct binding binding;
         struct cause cause; /* the volume reports its own trouble when it starts */
 
-        if (binding_find_by_address(state_dir, volume->storage.nqn, volume->storage.nsid, &binding,
-                                    &cause) < 0 ||
-            export_find(binding_key(&binding), &device, &cause) < 0 || device.queues <= workers ||
-            device.queues > WORKERS_MAX)
+        if (find_binding(config, &volume->storage, state_dir, &binding, &cause) < 0 ||
+            export_find(binding_device_key(&binding), &device, &cause) < 0 ||
+            device.queues <= workers || device.queues > WORKERS_MAX)
             continue;
         workers = device.queues;
         log_event(LOG_EVENT_NOTE, volume->name, NULL,

@@ -44,28 +44,52 @@ static bool fail_as_status_says(struct attach *attach, const struct service *ser
     return true;
 }
 
-static bool is_progressing(const struct service *service, const struct label_status *status)
+/* A namespace of a pair that is away is not waited for. */
+static bool is_at_work(const struct service *service, const struct storage *storage)
 {
-    return !service_label_is_away(service) && !service->problem.error &&
-           (status->busy || service->state != SERVICE_WAITING);
+    struct label_status status;
+
+    storage_label_state(storage, &status);
+    return storage->claim_due ||
+           (status.busy && status.state != LABEL_OWNED &&
+            (storage == service_lead(service) || !storage_label_is_away(storage)));
 }
 
-static bool await_device(struct attach *attach, struct service *service,
-                         const struct label_status *status)
+static bool is_claiming(const struct service *service)
 {
-    struct offer offer = {.state = OFFER_PENDING};
-    bool claimed = !service->claim_due && !status->busy;
+    each_running_storage (storage, service)
+        if (is_at_work(service, storage))
+            return true;
+    return false;
+}
 
+static bool is_progressing(const struct service *service)
+{
+    const struct storage *lead = service_lead(service);
+
+    return !storage_label_is_away(lead) && !lead->problem.error &&
+           (is_claiming(service) || service->state != SERVICE_WAITING);
+}
+
+static bool await_device(struct attach *attach, struct service *service)
+{
+    const struct storage *lead = service_lead(service);
+    struct offer offer = {.state = OFFER_PENDING};
+    bool claimed = !is_claiming(service);
+    struct label_status status;
+
+    storage_label_state(lead, &status);
     if (service->state == SERVICE_WAITING)
         manager_offer(service->manager, &offer);
     if (service->state == SERVICE_READY &&
-        (claimed ? label_state_serves(status->state)
-                 : service_label_is_away(service) && local_copy_serves(service->volume))) {
+        (manager_has_pair(service->manager) ? status.state != LABEL_LOST
+         : claimed                          ? label_state_serves(status.state)
+                   : storage_label_is_away(lead) && local_copy_serves(service->volume))) {
         call_succeed(attach->call, NULL, "%s/%s is ready.", EXPORT_LINK_DIRECTORY, attach->name);
         return true;
     }
-    if (claimed && status->state >= LABEL_FOREIGN) {
-        call_fail(attach->call, "%s: %s", attach->name, owner_explain(service, status).text);
+    if (claimed && status.state >= LABEL_FOREIGN) {
+        call_fail(attach->call, "%s: %s", attach->name, owner_explain(lead, &status).text);
         return true;
     }
     if (offer.state == OFFER_NEEDS_INIT || offer.state == OFFER_REFUSED ||
@@ -74,47 +98,81 @@ static bool await_device(struct attach *attach, struct service *service,
     return false;
 }
 
-static bool decide_takeover(struct attach *attach, struct service *service,
-                            const struct label_status *status)
+static bool is_theirs(const struct storage *storage, struct label_status *ret_status)
+{
+    return storage_label_state(storage, ret_status) == LABEL_FOREIGN ||
+           ret_status->reservation == RESERVATION_THEIRS;
+}
+
+static bool decide_takeover(struct attach *attach, struct service *service)
 {
     bool force = call_flag(attach->call, "force");
-    bool theirs = status->state == LABEL_FOREIGN || status->reservation == RESERVATION_THEIRS;
+    struct label_status status;
 
-    if (theirs && !force) {
-        call_fail(attach->call, "%s", owner_warn_of_takeover(service, status).text);
+    each_running_storage (storage, service) {
+        if (force || !is_theirs(storage, &status))
+            continue;
+        call_fail(attach->call, "%s", owner_warn_of_takeover(storage, &status).text);
         return true;
     }
-    if (!force && status->state < LABEL_FOREIGN) {
+    if (!force && storage_label_state(service_lead(service), &status) < LABEL_FOREIGN) {
         call_fail(attach->call, "No other host has %s, so nothing was changed. %s", attach->name,
                   service->state == SERVICE_READY ? "It is exported here."
                                                   : "'nvpathctl attach' takes it.");
         return true;
     }
     service_attach(service);
-    if (theirs) {
-        service->claim_due = false;
-        service_acquire(service, true);
+    each_running_storage (storage, service) {
+        if (!is_theirs(storage, &status) || status.busy || status.state == LABEL_OWNED ||
+            status.state == LABEL_LOST)
+            continue;
+        storage->claim_due = false;
+        storage->needed = true;
+        storage_acquire(storage, true);
     }
     attach->step = ATTACH_WAITING;
     return false;
 }
 
 /* A takeover that the operator has been told failed must not happen later. */
-static bool give_up(struct attach *attach, struct service *service,
-                    const struct label_status *status)
+static bool give_up(struct attach *attach, struct service *service)
 {
+    struct bound_label *known = &service->storage->binding.label;
     bool force = attach->takeover && call_flag(attach->call, "force");
 
-    if (status->busy && service->goal.force && !service->label_task)
-        service_acquire(service, false);
-    if (!force || service->state != SERVICE_CLAIMING || !service->binding.label.released)
+    each_running_storage (storage, service) {
+        struct label_status status;
+
+        storage_label_state(storage, &status);
+        if (status.busy && storage->goal.force && !storage->label_task)
+            storage_acquire(storage, false);
+    }
+    if (!force || service->state != SERVICE_CLAIMING || !known->released)
         return fail_as_status_says(attach, service);
     /* Any mirror serves, until the label can say whether it may go on. */
-    service->binding.label.released = false;
+    known->released = false;
     service_attach(service);
     attach->step = ATTACH_WAITING;
     attach->progressed = loop_now(loop_of(attach));
     return false;
+}
+
+/* Returns whether any is looked at. */
+static bool look_at_owners(struct service *service)
+{
+    bool any = false;
+
+    each_running_storage (storage, service) {
+        struct label_status status;
+        enum label_state state = storage_label_state(storage, &status);
+
+        if (storage->state != STORAGE_OPEN || status.busy || state == LABEL_OWNED ||
+            state == LABEL_LOST || (service->state > SERVICE_WAITING && label_state_serves(state)))
+            continue;
+        storage_look_at_owner(storage);
+        any = true;
+    }
+    return any;
 }
 
 static bool advance(struct attach *attach, struct service *service)
@@ -122,25 +180,22 @@ static bool advance(struct attach *attach, struct service *service)
     uint64_t now = loop_now(loop_of(attach));
     struct label_status status;
 
-    service_label_state(service, &status);
-    if (is_progressing(service, &status))
+    if (is_progressing(service))
         attach->progressed = now;
     if (attach->step == ATTACH_BEGIN && !attach->takeover) {
         service_attach(service);
         attach->step = ATTACH_WAITING;
-    } else if (attach->step == ATTACH_WAITING && await_device(attach, service, &status)) {
+    } else if (attach->step == ATTACH_WAITING && await_device(attach, service)) {
         return true;
     } else if (attach->step != ATTACH_WAITING && service->state >= SERVICE_CLAIMING &&
-               !status.busy) {
-        if (status.state == LABEL_LOST)
-            return await_device(attach, service, &status);
-        if (attach->step == ATTACH_LOOKING || status.state == LABEL_OWNED ||
-            service->state > SERVICE_WAITING)
-            return decide_takeover(attach, service, &status);
-        service_look_at_owner(service);
+               !is_claiming(service) && !manager_awaits_labels(service->manager)) {
+        if (storage_label_state(service_lead(service), &status) == LABEL_LOST)
+            return await_device(attach, service);
+        if (attach->step == ATTACH_LOOKING || !look_at_owners(service))
+            return decide_takeover(attach, service);
         attach->step = ATTACH_LOOKING;
     }
-    return now >= attach->progressed + PATH_WAIT && give_up(attach, service, &status);
+    return now >= attach->progressed + PATH_WAIT && give_up(attach, service);
 }
 
 static bool look(struct attach *attach)

@@ -38,6 +38,8 @@ static const struct volume_command volume_commands[] = {
     {"mirror-verify", .manager = manager_call_verify, .asks_device_use = true},
     {"mirror-retire", .manager = manager_call_retire},
     {"mirror-accept", .manager = manager_call_accept, .asks_device_use = true},
+    {"grow", .manager = manager_call_grow},
+    {"move", .manager = manager_call_move, .asks_device_use = true},
     {"rollback", .latmon = latmon_call_rollback},
     {"rollforward", .latmon = latmon_call_rollforward},
     {"maintenance", .latmon = latmon_call_maintenance},
@@ -123,32 +125,46 @@ static void fail_not_running(const struct service *service, struct call *call)
         call_fail(call, "%s could not start: %s", service->config.name, service->problem.text);
     else
         call_fail(call, "%s is %s. Try again in a moment.", service->config.name,
-                  service_state_name(service->state));
+                  service_state_name(service));
 }
 
 /* The mirror manager waits for the first claim by itself, but not for one after a detach. */
 static bool awaits_claim(const struct service *service)
 {
+    const struct storage *storage = service->storage;
     struct label_status status;
 
-    service_label_state(service, &status);
-    return service->state == SERVICE_WAITING && !service_label_is_away(service) &&
-           (service->claim_due || (status.busy && service->needs_namespace));
+    storage_label_state(storage, &status);
+    return service->state == SERVICE_WAITING && !storage_label_is_away(storage) &&
+           (storage->claim_due || (status.busy && service->needs_namespace));
 }
 
 static void run_in_manager(struct service *service, const struct volume_command *command,
                            struct call *call)
 {
+    const char *to = call_string(call, "to");
     struct label_status status;
-    bool refused = service_label_state(service, &status) >= LABEL_FOREIGN;
+    bool refused = storage_label_state(service->storage, &status) >= LABEL_FOREIGN;
 
     if (refused && service->state < SERVICE_WAITING)
-        call_fail(call, "%s: %s", service->config.name, owner_explain(service, &status).text);
+        call_fail(call, "%s: %s", service->config.name,
+                  owner_explain(service->storage, &status).text);
     else if (awaits_claim(service))
         call_fail(call, "%s is not this host's yet; see 'nvpathctl status', and try again.",
                   service->config.name);
+    else if (to && *to && strcmp(to, service->storage->config.name) == 0)
+        call_succeed(call, NULL, "%s has moved to %s already.", service->config.name, to);
     else
         command->manager(service->manager, call);
+}
+
+static struct path_set *paths_for(struct service *service, const struct call *call)
+{
+    const char *path = call_string(call, "path");
+    bool of_second = service->second && path_admin_knows(&service->second->paths, path) &&
+                     !path_admin_knows(&service->storage->paths, path);
+
+    return of_second ? &service->second->paths : &service->storage->paths;
 }
 
 static void run(struct service *service, const struct volume_command *command, struct call *call)
@@ -156,7 +172,7 @@ static void run(struct service *service, const struct volume_command *command, s
     if (!service_is_running(service) || service->state == SERVICE_FAILED)
         fail_not_running(service, call);
     else if (command->paths)
-        command->paths(&service->paths, call);
+        command->paths(paths_for(service, call), call);
     else if (command->manager)
         run_in_manager(service, command, call);
     else if (command->running)
@@ -219,16 +235,24 @@ static void on_retry(struct timer *timer)
         early.daemon->site.changed(&early.daemon->site);
 }
 
-static bool is_settling(const struct service *service)
+static bool storage_is_settling(const struct storage *storage)
 {
     struct label_status status;
 
+    storage_label_state(storage, &status);
+    return storage->claim_due || storage->saving_binding ||
+           (status.busy && status.state != LABEL_OWNED &&
+            (storage->service->state == SERVICE_CLAIMING || storage_is_usable(storage)));
+}
+
+static bool is_settling(const struct service *service)
+{
     if (service->state < SERVICE_CLAIMING || service->state >= SERVICE_FAILED)
         return service->state != SERVICE_FAILED;
-    service_label_state(service, &status);
-    return service->claim_due || service->saving_binding ||
-           (status.busy &&
-            (service->state == SERVICE_CLAIMING || path_set_has_usable(&service->paths, NULL)));
+    each_running_storage (storage, service)
+        if (storage_is_settling(storage))
+            return true;
+    return service->move.step != MOVE_NOT || manager_awaits_labels(service->manager);
 }
 
 /* Scripts send commands right after a start, a reload or a detach. */

@@ -32,21 +32,26 @@ struct service *daemon_find_service(const struct daemon *daemon, const char *nam
     return NULL;
 }
 
-json_object *daemon_kernel_devices(const struct service *service)
+json_object *daemon_kernel_devices(const struct storage *storage)
 {
-    const struct daemon *daemon = container_of(service->site, struct daemon, site);
+    const struct daemon *daemon = container_of(storage->service->site, struct daemon, site);
 
-    return kernel_guard_status(&daemon->kernel_guard, service);
+    return kernel_guard_status(&daemon->kernel_guard, storage);
+}
+
+static bool stands_in_the_way(const struct service *service, const struct volume_config *config)
+{
+    list_each (const struct storage, storage, &service->storages)
+        if (same_address(&storage->config, &config->storage))
+            return true;
+    return strcmp(service->config.name, config->name) == 0;
 }
 
 static void start_if_free(struct daemon *daemon, const struct volume_config *config, bool detached)
 {
-    list_each (struct service, service, &daemon->site.services) {
-        const struct volume_config *running = &service->config;
-
-        if (strcmp(running->name, config->name) == 0 || same_address(running, config))
+    list_each (struct service, service, &daemon->site.services)
+        if (stands_in_the_way(service, config))
             return;
-    }
     if (service_start(&daemon->site, config, detached) < 0)
         log_event(LOG_EVENT_VOLUME_FAILED, config->name, NULL,
                   "The volume cannot start: out of memory. 'nvpathctl reload' tries again.");
@@ -224,6 +229,7 @@ int daemon_run(const struct daemon_options *options, struct config *config,
         .site =
             {
                 .fabric.host = *host,
+                .config = config,
                 .state_dir = options->state_dir,
                 .runtime_dir = options->runtime_dir,
                 .changed = on_site_changed,

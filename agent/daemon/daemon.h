@@ -46,9 +46,4 @@ struct service *daemon_find_service(const struct daemon *daemon, const char *nam
 /* Starts every configured volume that is not running, unless one that is stands in its way. */
 void daemon_start_missing(struct daemon *daemon);
 /* The "kernel_devices" of its status. */
-json_object *daemon_kernel_devices(const struct service *service);
-
-static inline bool same_address(const struct volume_config *a, const struct volume_config *b)
-{
-    return a->storage.nsid == b->storage.nsid && strcmp(a->storage.nqn, b->storage.nqn) == 0;
-}
+json_object *daemon_kernel_devices(const struct storage *storage);

@@ -37,10 +37,10 @@ static void each_member(struct site *site,
                         const void *context)
 {
     list_each (struct service, service, &site->services) {
-        if (!service_is_running(service))
-            continue;
-        list_each (struct member, member, &service->paths.members)
-            visit(member, context);
+        each_running_storage (storage, service) {
+            list_each (struct member, member, &storage->paths.members)
+                visit(member, context);
+        }
     }
 }
 
@@ -190,7 +190,7 @@ static void on_announced(struct task *task)
     free(container_of(task, struct announcement, job.done));
 }
 
-void hotplug_announce_mirror(struct site *site, const char *disk)
+static void announce(struct site *site, const char *disk)
 {
     size_t size = strlen(disk) + 1;
     struct announcement *announcement = malloc(sizeof(*announcement) + size);
@@ -199,4 +199,12 @@ void hotplug_announce_mirror(struct site *site, const char *disk)
         return;
     memcpy(announcement->disk, disk, size);
     loop_offload(site->fabric.loops->control, &announcement->job, announce_work, on_announced);
+}
+
+void hotplug_announce_disks(const struct service *service)
+{
+    if (service->config.mirror && !mirror_copy_name(service->config.mirror))
+        announce(service->site, service->config.mirror);
+    if (storage_is_disk(service->storage))
+        announce(service->site, service->storage->config.device);
 }

@@ -20,4 +20,4 @@ void hotplug_stop(struct hotplug *hotplug);
 /* A path has connected: finds out in the background which interface and address it depends on. */
 void hotplug_locate(struct site *site, struct member *member);
 /* A disk has become a mirror: has udev withdraw the links that name its contents. */
-void hotplug_announce_mirror(struct site *site, const char *disk);
+void hotplug_announce_disks(const struct service *service);

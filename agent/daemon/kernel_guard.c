@@ -66,22 +66,29 @@ static void look_within(struct kernel_guard *guard, uint64_t time)
         loop_timer_by(loop, &guard->look, loop_now(loop) + time);
 }
 
-static bool is_guarded(const struct service *service)
+static bool is_guarded(const struct storage *storage)
 {
-    return service->bound && service->detachment == NOT_DETACHED;
+    const struct service *service = storage->service;
+
+    return storage->bound && !storage_is_disk(storage) && service->detachment == NOT_DETACHED &&
+           (storage == service->storage || storage->needed);
 }
 
-static bool guards(const struct service *service, const struct nvme_disk *disk)
+static bool guards(const struct storage *storage, const struct nvme_disk *disk)
 {
-    return is_guarded(service) && namespace_id_matches(&service->binding.disk.id, &disk->id);
+    return is_guarded(storage) &&
+           (!disk || namespace_id_matches(&storage->binding.disk.id, &disk->id));
 }
 
-static const struct service *find_service(const struct kernel_guard *guard,
+/* With NULL, any that is guarded. */
+static const struct storage *find_storage(const struct kernel_guard *guard,
                                           const struct nvme_disk *disk)
 {
-    list_each (const struct service, service, &guard->site->services)
-        if (guards(service, disk))
-            return service;
+    list_each (const struct service, service, &guard->site->services) {
+        list_each (const struct storage, storage, &service->storages)
+            if (guards(storage, disk))
+                return storage;
+    }
     return NULL;
 }
 
@@ -199,7 +206,7 @@ static void on_taken(struct task *task)
 }
 
 static struct kernel_device *add_device(struct kernel_guard *guard, const struct nvme_disk *disk,
-                                        const struct service *service)
+                                        const struct storage *storage)
 {
     struct kernel_device *device = malloc(sizeof(*device));
 
@@ -208,13 +215,13 @@ static struct kernel_device *add_device(struct kernel_guard *guard, const struct
     *device = (struct kernel_device){
         .guard = guard, .sysfs = guard->sysfs, .disk = *disk, .wanted = true};
     (void)snprintf(device->path, sizeof(device->path), "%s/%s", guard->dev, disk->name);
-    (void)snprintf(device->volume, sizeof(device->volume), "%s", service->config.name);
+    (void)snprintf(device->volume, sizeof(device->volume), "%s", storage->service->config.name);
     list_append(&guard->devices, &device->link);
     log_event(LOG_EVENT_KERNEL_ATTACHED, device->volume, NULL,
               "This host's kernel has attached the namespace too, as %s. Writes through that would "
               "bypass nvpath, so nvpathd opens it exclusively. Run 'nvme disconnect -n %s', and "
               "take the target out of /etc/nvme/discovery.conf and config.json.",
-              device->path, service->config.storage.nqn);
+              device->path, storage->config.nqn);
     return device;
 }
 
@@ -229,13 +236,13 @@ static struct kernel_device *find_device(const struct kernel_guard *guard,
 
 static void claim_if_guarded(struct kernel_guard *guard, const struct nvme_disk *disk)
 {
-    const struct service *service = find_service(guard, disk);
+    const struct storage *storage = find_storage(guard, disk);
     struct kernel_device *device = find_device(guard, disk);
 
-    if (!service)
+    if (!storage)
         return;
     if (!device)
-        device = add_device(guard, disk, service);
+        device = add_device(guard, disk, storage);
     if (!device)
         return;
     device->wanted = true;
@@ -286,18 +293,10 @@ static void on_looked(struct task *task)
     free(look);
 }
 
-static bool any_is_guarded(const struct kernel_guard *guard)
-{
-    list_each (const struct service, service, &guard->site->services)
-        if (is_guarded(service))
-            return true;
-    return false;
-}
-
 static void drop_unguarded(struct kernel_guard *guard)
 {
     list_each_safe (struct kernel_device, device, &guard->devices)
-        if (guard->stopped || !find_service(guard, &device->disk))
+        if (guard->stopped || !find_storage(guard, &device->disk))
             drop(device);
 }
 
@@ -309,7 +308,7 @@ static void on_look(struct timer *timer)
     look_within(guard, LOOK_GAP);
     drop_unguarded(guard);
     guard->look_again = guard->looking;
-    if (guard->looking || !any_is_guarded(guard))
+    if (guard->looking || !find_storage(guard, NULL))
         return;
     look = malloc(sizeof(*look));
     if (!look)
@@ -383,14 +382,14 @@ void kernel_guard_stop(struct kernel_guard *guard)
     udev_unref(guard->udev);
 }
 
-json_object *kernel_guard_status(const struct kernel_guard *guard, const struct service *service)
+json_object *kernel_guard_status(const struct kernel_guard *guard, const struct storage *storage)
 {
     json_object *array = json_object_new_array();
 
     list_each (const struct kernel_device, device, &guard->devices) {
         json_object *object;
 
-        if (!device->wanted || !guards(service, &device->disk))
+        if (!device->wanted || !guards(storage, &device->disk))
             continue;
         object = json_object_new_object();
         field_add_text(object, "device", device->path);

@@ -33,4 +33,4 @@ void kernel_guard_stop(struct kernel_guard *guard);
 void kernel_guard_update(struct kernel_guard *guard);
 
 /* The "kernel_devices" of a volume's status. */
-json_object *kernel_guard_status(const struct kernel_guard *guard, const struct service *service);
+json_object *kernel_guard_status(const struct kernel_guard *guard, const struct storage *storage);

@@ -11,14 +11,14 @@ static uint64_t list_paths(void *context, struct nic_watch *watch)
 
     placement_review(&daemon->placement, &daemon->site); /* by what the watch last found */
     list_each (const struct service, service, &daemon->site.services) {
-        struct remote_status remote;
+        each_running_storage (storage, service) {
+            struct remote_status remote;
 
-        if (!service_is_running(service))
-            continue;
-        list_each (struct member, member, &service->paths.members)
-            nic_watch_want(watch, &member->config.endpoint);
-        remote_status(service->remote, &remote);
-        commands += remote.commands;
+            list_each (struct member, member, &storage->paths.members)
+                nic_watch_want(watch, &member->config.endpoint);
+            storage_status(storage, &remote);
+            commands += remote.commands;
+        }
     }
     return commands;
 }
@@ -27,6 +27,20 @@ static void on_pause_storm(void *context, const char *text)
 {
     (void)context;
     log_event(LOG_EVENT_PAUSE_STORM, NULL, NULL, "%s", text);
+}
+
+static void view_paths(const struct storage *storage, const char *copy, struct volume_view *view)
+{
+    list_each (const struct member, member, &storage->paths.members) {
+        struct path_view *path = &view->paths[view->path_count];
+
+        if (view->path_count == ARRAY_SIZE(view->paths))
+            break;
+        *path = (struct path_view){
+            .name = member->config.name, .copy = copy, .endpoint = &member->config.endpoint};
+        path_latency(member->path, &path->reads, &path->writes);
+        view->path_count++;
+    }
 }
 
 static bool view_next(void *context, const char *name, struct volume_view *view)
@@ -47,16 +61,9 @@ static bool view_next(void *context, const char *name, struct volume_view *view)
     if (!view->running)
         return true;
     volume_stats(service->volume, &view->stats);
-    list_each (const struct member, member, &service->paths.members) {
-        struct path_view *path = &view->paths[view->path_count];
-
-        if (view->path_count == ARRAY_SIZE(view->paths))
-            break;
-        *path =
-            (struct path_view){.name = member->config.name, .endpoint = &member->config.endpoint};
-        path_latency(member->path, &path->reads, &path->writes);
-        view->path_count++;
-    }
+    view_paths(service->storage, NULL, view);
+    if (service->second)
+        view_paths(service->second, service->second->config.name, view);
     return true;
 }
 
@@ -92,9 +99,11 @@ const char *nic_note(const struct service *service, const struct member *only,
 
     if (!service_is_running(service))
         return "";
-    list_each (const struct member, member, &service->paths.members)
-        if ((!only || member == only) && count < ARRAY_SIZE(endpoints))
-            endpoints[count++] = &member->config.endpoint;
+    each_running_storage (storage, service) {
+        list_each (const struct member, member, &storage->paths.members)
+            if ((!only || member == only) && count < ARRAY_SIZE(endpoints))
+                endpoints[count++] = &member->config.endpoint;
+    }
     nic_watch_describe(service->site->nics, endpoints, count, text);
     (void)snprintf(note, NIC_NOTE_SIZE, " [NIC counters just before: %s]", text);
     return *text ? note : "";
@@ -102,10 +111,10 @@ const char *nic_note(const struct service *service, const struct member *only,
 
 json_object *paths_evidence(const struct service *service)
 {
-    json_object *paths = paths_status(&service->paths);
+    json_object *paths = paths_status(&service->storage->paths);
     size_t index = 0;
 
-    list_each (struct member, member, &service->paths.members) {
+    list_each (struct member, member, &service->storage->paths.members) {
         const struct endpoint *endpoint = &member->config.endpoint;
         char text[NIC_TEXT_SIZE];
 

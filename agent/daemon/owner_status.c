@@ -5,7 +5,7 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
-#include "agent/daemon/service_private.h"
+#include "agent/daemon/storage_private.h"
 
 static struct phrase uuid_phrase(const uint8_t *id)
 {
@@ -29,17 +29,17 @@ static bool has_rival(const struct label_status *status)
     return !uuid_is_null(status->rival.token);
 }
 
-static struct phrase holder_phrase(const struct service *service, const struct label_status *status)
+static struct phrase holder_phrase(const struct storage *storage, const struct label_status *status)
 {
     if (uuid_is_null(status->holder))
         return phrase("another host");
-    if (uuid_compare(status->holder, service->site->host.hostid) == 0)
+    if (uuid_compare(status->holder, storage->service->site->host.hostid) == 0)
         return phrase("another initiator with this host's ID (%.36s)",
                       uuid_phrase(status->holder).text);
     return phrase("the host with ID %.36s", uuid_phrase(status->holder).text);
 }
 
-static struct phrase who_has_it(const struct service *service, const struct label_status *status)
+static struct phrase who_has_it(const struct storage *storage, const struct label_status *status)
 {
     const struct label_record *record = &status->record;
     struct phrase owner = host_phrase(&record->owner);
@@ -50,7 +50,7 @@ static struct phrase who_has_it(const struct service *service, const struct labe
     if (has_rival(status))
         return phrase("%.200s is taking it over", host_phrase(&status->rival).text);
     if (record->kind != LABEL_KIND_OWNED || (status->ours && !status->clone))
-        return phrase("%.200s has reserved the namespace", holder_phrase(service, status).text);
+        return phrase("%.200s has reserved the namespace", holder_phrase(storage, status).text);
     if (status->clone)
         return phrase("the namespace is a clone of volume %.36s, made while %.200s owned that",
                       uuid_phrase(record->id).text, owner.text);
@@ -61,19 +61,19 @@ static struct phrase who_has_it(const struct service *service, const struct labe
     return phrase("%.200s owns it", owner.text);
 }
 
-static uint64_t seconds_left(const struct service *service, uint64_t end)
+static uint64_t seconds_left(const struct storage *storage, uint64_t end)
 {
-    uint64_t now = loop_now(service_loop(service));
+    uint64_t now = loop_now(storage_loop(storage));
 
     return end > now ? (end - now + SEC - 1) / SEC : 0;
 }
 
-static struct phrase explain_wait(const struct service *service, const struct label_status *status)
+static struct phrase explain_wait(const struct storage *storage, const struct label_status *status)
 {
     struct remote_status remote;
-    uint64_t left = seconds_left(service, status->claim_ends);
+    uint64_t left = seconds_left(storage, status->claim_ends);
 
-    remote_status(service->remote, &remote);
+    storage_status(storage, &remote);
     if (status->trouble.error)
         return phrase("%s; it is tried again", status->trouble.text);
     if (left)
@@ -83,16 +83,16 @@ static struct phrase explain_wait(const struct service *service, const struct la
     return phrase("%s its label", status->state == LABEL_CLAIMING ? "writing" : "looking for");
 }
 
-struct phrase owner_explain(const struct service *service, const struct label_status *status)
+static struct phrase explain(const struct storage *storage, const struct label_status *status)
 {
-    const char *name = service->config.name;
+    const char *name = volume_of(storage);
 
     switch (status->state) {
     case LABEL_FOREIGN:
         return phrase(
             "%.500s. Detach it there and run 'nvpathctl attach %s' here, or see 'nvpathctl "
             "takeover %s'.",
-            who_has_it(service, status).text, name, name);
+            who_has_it(storage, status).text, name, name);
     case LABEL_LOST:
         return phrase("this host no longer owns the volume: %.200s%s%.200s. Its I/O fails; stop "
                       "what uses it, and run 'nvpathctl detach %s --force'.",
@@ -100,6 +100,12 @@ struct phrase owner_explain(const struct service *service, const struct label_st
                       has_rival(status) ? host_phrase(&status->rival).text : "", name);
     case LABEL_DAMAGED:
     case LABEL_MISSING:
+        if (storage != storage->service->storage)
+            return phrase("its label at byte %" PRIu64
+                          " is %s. Restore the namespace; or run 'nvpathctl mirror retire %s', and "
+                          "set it up anew with 'mirror init'.",
+                          status->offset, status->state == LABEL_DAMAGED ? "damaged" : "gone",
+                          name);
         return phrase("its label at byte %" PRIu64 " is %s, so nothing says who owns it or whether "
                       "its journal held writes. Restore the namespace; or make sure that no other "
                       "host uses it, and see 'nvpathctl label %s --remove'.",
@@ -109,8 +115,13 @@ struct phrase owner_explain(const struct service *service, const struct label_st
     case LABEL_UNCLAIMED:
         return phrase("no other host has it; 'nvpathctl attach %s' takes it", name);
     default:
-        return explain_wait(service, status);
+        return explain_wait(storage, status);
     }
+}
+
+struct phrase owner_explain(const struct storage *storage, const struct label_status *status)
+{
+    return phrase("%.100s%.900s", storage_prefix(storage).text, explain(storage, status).text);
 }
 
 struct phrase owner_announce(const struct label_status *status)
@@ -140,6 +151,9 @@ static struct phrase what_could_be_lost(const struct label_status *status)
     if (record->kind != LABEL_KIND_OWNED)
         return phrase("The holder's writes would fail from then on. Without a label of its own, "
                       "nothing says whether it has newer data in a mirror or a cache.");
+    if (label_role_is_paired(record->mirror.role))
+        return phrase("Its two copies have every write that it flushed. Only one that the labels "
+                      "prove to be current would serve.");
     if (!record->mirror.present || record->mirror_superseded)
         return phrase(
             "It has no mirror, so the namespace has every write that it flushed; what its "
@@ -154,12 +168,12 @@ static struct phrase what_could_be_lost(const struct label_status *status)
                   where);
 }
 
-struct phrase owner_warn_of_takeover(const struct service *service,
+struct phrase owner_warn_of_takeover(const struct storage *storage,
                                      const struct label_status *status)
 {
     return phrase("%s: %.400s. %.380s Nothing was changed. If it cannot be detached there, add "
                   "--force.",
-                  service->config.name, who_has_it(service, status).text,
+                  volume_of(storage), who_has_it(storage, status).text,
                   what_could_be_lost(status).text);
 }
 
@@ -177,7 +191,7 @@ static const char *state_name(const struct label_status *status)
     return names[status->state];
 }
 
-static json_object *describe_label(const struct service *service, const struct label_status *status)
+static json_object *describe_label(const struct storage *storage, const struct label_status *status)
 {
     const struct label_record *record = &status->record;
     bool lost = status->state == LABEL_LOST;
@@ -186,7 +200,7 @@ static json_object *describe_label(const struct service *service, const struct l
     bool owned = record->kind == LABEL_KIND_OWNED;
     bool fine = status->state == LABEL_OWNED || status->state == LABEL_READ_ONLY ||
                 status->state == LABEL_UNCLAIMED;
-    uint64_t offset = status->offset ? status->offset : service->binding.label.offset;
+    uint64_t offset = status->offset ? status->offset : storage->binding.label.offset;
     json_object *object;
 
     if (!offset || (status->state == LABEL_ABSENT && !record->kind))
@@ -205,20 +219,21 @@ static json_object *describe_label(const struct service *service, const struct l
     field_add_number(object, "journal_capacity", status->journal_capacity);
     field_add_number(object, "journal_writes", status->journal_writes);
     field_add_number(object, "journal_waits", status->journal_waits);
-    field_add_text(object, "reason", fine ? NULL : owner_explain(service, status).text);
+    field_add_text(object, "reason", fine ? NULL : owner_explain(storage, status).text);
     return object;
 }
 
-static struct phrase advise(const struct service *service, const struct label_status *status)
+static struct phrase advise(const struct storage *storage, const struct label_status *status)
 {
-    const struct remote_disk *shown = remote_disk(service->remote);
+    const struct remote_disk *shown = storage_shown(storage);
     struct phrase growth = {""};
     struct offer offer;
     uint64_t needed;
 
-    manager_offer(service->manager, &offer);
-    if (status->state != LABEL_ABSENT || status->busy || service->config.no_label ||
-        service->binding.disk.read_only || offer.state != OFFER_READY)
+    manager_offer(storage->service->manager, &offer);
+    if (status->state != LABEL_ABSENT || status->busy || storage_is_disk(storage) ||
+        storage != storage->service->storage || storage->service->config.no_label ||
+        storage->binding.disk.read_only || offer.state != OFFER_READY)
         return growth;
     needed = label_needs_namespace(offer.size);
     if (!shown || shown->size < needed)
@@ -230,7 +245,7 @@ static struct phrase advise(const struct service *service, const struct label_st
                   status->reservation == RESERVATION_OURS
                       ? "no other host is told if the namespace is stale"
                       : "nothing keeps a second host from using the volume",
-                  growth.text, service->config.name);
+                  growth.text, volume_of(storage));
 }
 
 static json_object *describe_reservation(const struct label_status *status)
@@ -247,14 +262,14 @@ static json_object *describe_reservation(const struct label_status *status)
     return object;
 }
 
-void owner_add_status(json_object *object, const struct service *service)
+void owner_add_status(json_object *object, const struct storage *storage)
 {
-    bool running = service_is_running(service);
+    bool running = storage_is_running(storage) && service_is_running(storage->service);
     struct label_status status = {0};
 
     if (running)
-        service_label_state(service, &status);
-    json_object_object_add(object, "label", running ? describe_label(service, &status) : NULL);
-    field_add_text(object, "label_advice", running ? advise(service, &status).text : NULL);
+        storage_label_state(storage, &status);
+    json_object_object_add(object, "label", running ? describe_label(storage, &status) : NULL);
+    field_add_text(object, "label_advice", running ? advise(storage, &status).text : NULL);
     json_object_object_add(object, "reservation", describe_reservation(&status));
 }

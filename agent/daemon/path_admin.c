@@ -7,7 +7,6 @@
 #include <time.h>
 
 #include "agent/base/text.h"
-#include "agent/mirror/mirror.h"
 #include "agent/runtime/directories.h"
 #include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
@@ -23,7 +22,7 @@ struct pending_answer {
 
 static bool is_last_way(const struct path_set *set, const struct member *member)
 {
-    if (path_set_has_usable(set, member) || local_copy_serves(set->volume))
+    if (path_set_has_usable(set, member) || set->other_copy_serves(set->context))
         return false;
     if (member_is_usable(member))
         return true;
@@ -46,7 +45,7 @@ static void cancel_drain(struct path_set *set, const struct member *member, uint
     overrides_edit(&set->overrides, &member->config.endpoint, now)->drained_until = 0;
     if (set->saver)
         save(set, NULL, NULL);
-    log_event(LOG_EVENT_PROBLEM, set->config->name, member->config.name,
+    log_event(LOG_EVENT_PROBLEM, set->volume_name, member->config.name,
               "The path was due to be drained again, but is now the last way to the data, so it "
               "stays in service.");
 }
@@ -60,7 +59,7 @@ static void steer(struct path_set *set, struct member *member, uint64_t now)
 
     if (priority != status.priority) {
         path_set_priority(member->path, priority);
-        log_event(LOG_EVENT_NOTE, set->config->name, member->config.name,
+        log_event(LOG_EVENT_NOTE, set->volume_name, member->config.name,
                   "The path's priority is now %u.", priority);
     }
     if (drained == status.drained)
@@ -70,7 +69,7 @@ static void steer(struct path_set *set, struct member *member, uint64_t now)
         return;
     }
     path_set_drained(member->path, drained);
-    log_event(LOG_EVENT_NOTE, set->config->name, member->config.name, "The path is %s.",
+    log_event(LOG_EVENT_NOTE, set->volume_name, member->config.name, "The path is %s.",
               drained ? "drained" : "no longer drained");
 }
 
@@ -108,11 +107,19 @@ static bool has_address(const struct member *member, const char *text)
            strcmp(endpoint.traddr, member->config.endpoint.traddr) == 0;
 }
 
+bool path_admin_knows(const struct path_set *set, const char *text)
+{
+    list_each (const struct member, member, &set->members)
+        if (text && (strcmp(member->config.name, text) == 0 || has_address(member, text)))
+            return true;
+    return false;
+}
+
 /* Answers the call if it returns NULL. */
 static struct member *named_member(struct path_set *set, struct call *call)
 {
     const char *text = call_string(call, "path");
-    const char *volume = set->config->name;
+    const char *volume = set->volume_name;
     struct member *found = NULL;
     unsigned matches = 0;
 
@@ -147,10 +154,10 @@ static struct override *edit(struct path_set *set, const struct member *member, 
         call_fail(call,
                   "%s is not bound to a disk yet, so this could not be saved. Change its "
                   "configuration and reload instead.",
-                  set->config->name);
+                  set->volume_name);
     else if (!override)
         call_fail(call, "Too many paths of %s are drained or have a priority set by hand.",
-                  set->config->name);
+                  set->volume_name);
     return override;
 }
 
@@ -203,8 +210,8 @@ void path_admin_call_drain(struct path_set *set, struct call *call)
     if (!member_status(member).drained && is_last_way(set, member)) {
         call_fail(call,
                   "%s is the last way to the data of %s: no other path is usable, and there is no "
-                  "complete local copy. Restore or repair another path first.",
-                  member->config.name, set->config->name);
+                  "other complete copy. Restore or repair another path first.",
+                  member->config.name, set->volume_name);
         return;
     }
     override = edit(set, member, call);

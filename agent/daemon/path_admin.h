@@ -9,6 +9,8 @@ int path_admin_open(struct path_set *set, const char *directory, struct cause *c
 /* Gives every path the priority and drain that it should have now, and sets `expiry`. */
 void path_admin_apply(struct path_set *set);
 
+/* Whether a command's PATH could mean one of these. */
+bool path_admin_knows(const struct path_set *set, const char *text);
 void path_admin_call_drain(struct path_set *set, struct call *call);
 void path_admin_call_restore(struct path_set *set, struct call *call);
 void path_admin_call_priority(struct path_set *set, struct call *call);

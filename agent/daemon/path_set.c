@@ -48,15 +48,15 @@ static int add_member(struct path_set *set, const struct path_config *config, bo
     }
     list_append(&set->members, &member->link);
     if (discovered)
-        log_event(LOG_EVENT_NOTE, set->config->name, config->name, "Discovered a path.");
+        log_event(LOG_EVENT_NOTE, set->volume_name, config->name, "Discovered a path.");
     return 0;
 }
 
 /* A configured path also stands for a discovered one that differs only on this host's side. */
 static bool is_configured(const struct path_set *set, const struct endpoint *found)
 {
-    for (size_t i = 0; i < set->config->storage.path_count; i++) {
-        struct endpoint configured = set->config->storage.paths[i].endpoint;
+    for (size_t i = 0; i < set->config->path_count; i++) {
+        struct endpoint configured = set->config->paths[i].endpoint;
 
         if (!found->host_traddr[0] && !found->host_iface[0]) {
             configured.host_traddr[0] = '\0';
@@ -91,8 +91,8 @@ static int want_all(struct path_set *set, bool may_add)
 {
     int failure = 0;
 
-    for (size_t i = 0; i < set->config->storage.path_count; i++) {
-        int error = want(set, &set->config->storage.paths[i], false, may_add);
+    for (size_t i = 0; i < set->config->path_count; i++) {
+        int error = want(set, &set->config->paths[i], false, may_add);
 
         failure = error < 0 ? error : failure;
     }
@@ -134,19 +134,19 @@ static void review(struct path_set *set)
     list_each_safe (struct member, member, &set->members) {
         if (member->listed || worth_keeping(set, member))
             continue;
-        log_event(LOG_EVENT_NOTE, set->config->name, member->config.name,
+        log_event(LOG_EVENT_NOTE, set->volume_name, member->config.name,
                   "Removed the path: it is no longer %s.",
                   member->discovered ? "offered by discovery" : "configured");
         remove_member(member);
     }
     error = want_all(set, true);
     if (error == -E2BIG && !set->overflowed)
-        log_event(LOG_EVENT_PROBLEM, set->config->name, NULL,
+        log_event(LOG_EVENT_PROBLEM, set->volume_name, NULL,
                   "A volume takes %d paths at most, so some are left out. List the wanted ones "
                   "with 'path ='.",
                   REMOTE_PATHS_MAX);
     else if (error < 0 && error != -E2BIG)
-        log_event(LOG_EVENT_PROBLEM, set->config->name, NULL,
+        log_event(LOG_EVENT_PROBLEM, set->volume_name, NULL,
                   "Cannot add a path: %s. Run 'nvpathctl reload' to try again.", strerror(-error));
     set->overflowed = error == -E2BIG;
     path_admin_apply(set);
@@ -175,11 +175,11 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
                       bool complete)
 {
     struct source *source = context;
-    const struct volume_config *config = source->set->config;
+    const struct storage_config *config = source->set->config;
 
     source->found_count = 0;
     for (size_t i = 0; i < count && source->found_count < ARRAY_SIZE(source->found); i++) {
-        if (strcmp(entries[i].subsystem, config->storage.nqn) == 0)
+        if (strcmp(entries[i].subsystem, config->nqn) == 0)
             source->found[source->found_count++] = entries[i].endpoint;
     }
     if (complete)
@@ -188,8 +188,9 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
         cause_set(&source->problem, -ENOENT,
                   "The discovery controller does not offer %s. Check the NQN, and that the target "
                   "allows this host, %s.",
-                  config->storage.nqn, source->set->fabric->host.nqn);
-        log_event(LOG_EVENT_PROBLEM, config->name, source->config.name, "%s", source->problem.text);
+                  config->nqn, source->set->fabric->host.nqn);
+        log_event(LOG_EVENT_PROBLEM, source->set->volume_name, source->config.name, "%s",
+                  source->problem.text);
     }
     source_changed(source);
 }
@@ -202,7 +203,7 @@ static void on_discovery_failed(void *context, const struct endpoint *endpoint,
 
     endpoint_name(endpoint, name);
     if (strcmp(source->problem.text, cause->text) != 0)
-        log_discovery_failure(source->set->config->name, name, kind, cause);
+        log_discovery_failure(source->set->volume_name, name, kind, cause);
     source->problem = *cause;
     source_changed(source);
 }
@@ -236,8 +237,8 @@ static void start_source(struct path_set *set, const struct path_config *config)
     struct discovery_params params = {
         .fabric = *set->fabric,
         .endpoint = config->endpoint,
-        .credentials = set->config->storage.remote.credentials,
-        .connect_timeout = set->config->storage.remote.connect_timeout,
+        .credentials = set->config->remote.credentials,
+        .connect_timeout = set->config->remote.connect_timeout,
         .persistent = true,
         .events = &events,
         .context = source,
@@ -250,7 +251,7 @@ static void start_source(struct path_set *set, const struct path_config *config)
         list_append(&set->sources, &source->link);
     } else {
         free(source);
-        log_event(LOG_EVENT_PROBLEM, set->config->name, config->name,
+        log_event(LOG_EVENT_PROBLEM, set->volume_name, config->name,
                   "Cannot start discovery: out of memory. Run 'nvpathctl reload' to try again.");
     }
     explicit_bzero(&params.credentials, sizeof(params.credentials));
@@ -279,9 +280,9 @@ void path_set_configure(struct path_set *set)
     struct link old;
 
     list_take_all(&old, &set->sources);
-    for (size_t i = 0; i < set->config->storage.discover_count; i++) {
-        const struct path_config *config = &set->config->storage.discover[i];
-        struct source *source = find_source(&old, config, &set->config->storage.remote.credentials);
+    for (size_t i = 0; i < set->config->discover_count; i++) {
+        const struct path_config *config = &set->config->discover[i];
+        struct source *source = find_source(&old, config, &set->config->remote.credentials);
 
         if (source) {
             source->config = *config;

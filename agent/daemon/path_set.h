@@ -1,5 +1,5 @@
 /*
- * Which paths a volume has: those configured and those discovered, as steered by the operator.
+ * Which paths a namespace has: those configured and those discovered, as steered by the operator.
  * Control loop; no callback runs from inside a call.
  */
 #pragma once
@@ -41,9 +41,11 @@ struct source {
 
 struct path_set {
     const struct fabric_access *fabric;
-    const struct volume_config *config;
+    const struct storage_config *config;
+    const char *volume_name;
     struct remote *remote;
-    struct volume *volume;
+    bool (*other_copy_serves)(void *context);
+    void *context;
     struct task *changed; /* deferred when a discovery controller has been tried */
 
     struct link members;

@@ -61,9 +61,9 @@ static void add_preferred_paths(const struct service *service, cpu_set_t *near)
 {
     uint64_t best = UINT64_MAX;
 
-    list_each (struct member, member, &service->paths.members)
+    list_each (struct member, member, &service->storage->paths.members)
         best = min_u64(best, numa_rank(&member->config));
-    list_each (struct member, member, &service->paths.members) {
+    list_each (struct member, member, &service->storage->paths.members) {
         const struct path_config *path = &member->config;
         const struct nic_location *location =
             nic_watch_location(service->site->nics, &path->endpoint);

@@ -8,13 +8,15 @@
 #include "agent/base/text.h"
 #include "agent/mirror/mirror.h"
 
-bool rebind_is_called_for(const struct service *service)
+bool rebind_is_called_for(const struct storage *storage)
 {
     bool other_disk = false;
 
-    if (!service->bound || !service_is_running(service))
+    if (!storage->bound || !storage_is_running(storage))
         return false;
-    list_each (struct member, member, &service->paths.members) {
+    if (storage_is_disk(storage))
+        return storage->disk.problem.error == -EMEDIUMTYPE;
+    list_each (struct member, member, &storage->paths.members) {
         struct path_status status = member_status(member);
 
         if (status.state == PATH_LIVE)
@@ -54,30 +56,43 @@ static struct phrase identity_phrase(const struct remote_disk *disk)
 }
 
 /* Empty without a mirror. */
-static const char *newer_copy(const struct service *service)
+static struct phrase newer_copy(const struct storage *storage)
 {
+    const struct service *service = storage->service;
+    enum side side = storage == service->storage ? SIDE_REMOTE : SIDE_LOCAL;
     struct mirror_status status;
+    const char *other;
 
     if (!service_is_running(service) || !mirror_status(service->volume, &status))
-        return "";
-    if (status.complete == SIDE_BIT(SIDE_LOCAL))
-        return " The local copy is newer than the namespace: it alone has every write.";
-    if (status.complete == SIDE_BIT(SIDE_REMOTE))
-        return " The old namespace is newer than the local copy: it alone has every write.";
-    return " The local copy is complete, and is the newer one from the next write on.";
+        return (struct phrase){""};
+    other = volume_copy_name(service->volume, other_side(side));
+    if (status.complete == SIDE_BIT(other_side(side)))
+        return phrase(" The %s copy is newer than the namespace: it alone has every write.", other);
+    if (status.complete == SIDE_BIT(side))
+        return phrase(" The old namespace is newer than the %s copy: it alone has every write.",
+                      other);
+    return phrase(" The %s copy is complete, and is the newer one from the next write on.", other);
 }
 
-static struct phrase first_remedy(const struct service *service)
+static struct phrase first_remedy(const struct storage *storage)
 {
     return phrase("If the namespace still has the volume's data, restore its identity on the "
-                  "target (%s), and the paths return by themselves.%s",
-                  identity_phrase(&service->binding.disk).text, newer_copy(service));
+                  "target (%.200s), and the paths return by themselves.%.200s",
+                  identity_phrase(&storage->binding.disk).text, newer_copy(storage).text);
 }
 
-void rebind_advise(const struct service *service, struct cause *ret_advice)
+void rebind_advise(const struct storage *storage, struct cause *ret_advice)
 {
-    cause_set(ret_advice, -ESTALE, "%s If it was replaced on purpose, run 'nvpathctl rebind %s'.",
-              first_remedy(service).text, service->config.name);
+    const struct service *service = storage->service;
+    const char *name = service->config.name;
+    struct phrase steps = phrase("'nvpathctl rebind %s'", name);
+
+    if (storage != service->storage)
+        steps = phrase("'nvpathctl mirror retire %s', and 'mirror init'", name);
+    else if (service->second && manager_has_pair(service->manager))
+        steps = phrase("'nvpathctl move %s --to %s'", name, service->second->config.name);
+    cause_set(ret_advice, -ESTALE, "%s If it was replaced on purpose, run %s.",
+              first_remedy(storage).text, steps.text);
 }
 
 static void on_rebound(const struct service *service, void *call, const struct cause *cause)
@@ -102,7 +117,7 @@ static bool has_mirror(const struct service *service)
 
     /* A released volume's state is read only once it is claimed, and its mirror has nothing newer.
      */
-    if (service->state == SERVICE_CLAIMING && service->binding.label.released)
+    if (service->state == SERVICE_CLAIMING && service->storage->binding.label.released)
         return service->config.mirror != NULL;
     manager_offer(service->manager, &offer);
     return mirror_status(service->volume, &status) || offer.state == OFFER_REFUSED ||
@@ -117,7 +132,7 @@ void rebind_call(struct service *service, struct call *call, const struct cause 
 
     if (unclear && !force)
         call_fail(call, "%s", service->problem.text);
-    else if (!unclear && !rebind_is_called_for(service))
+    else if (!unclear && !rebind_is_called_for(service->storage))
         call_fail(call,
                   "Nothing was changed: %s can be bound anew only when its target shows another "
                   "disk, and no path shows its own. See 'nvpathctl status %s'.",
@@ -132,7 +147,7 @@ void rebind_call(struct service *service, struct call *call, const struct cause 
                   "%s Binding %s anew leaves its mirror behind with the old namespace; 'nvpathctl "
                   "mirror accept %s local' can then copy that to the new one. Nothing was changed; "
                   "add --force to go ahead.",
-                  first_remedy(service).text, name, name);
+                  first_remedy(service->storage).text, name, name);
     else
         service_rebind(service, on_rebound, call);
 }

@@ -4,7 +4,7 @@
 #include "agent/daemon/service.h"
 
 /* Whether no path reaches the volume's disk, and one has found something else in its place. */
-bool rebind_is_called_for(const struct service *service);
-/* What to do about that. For a service that is bound. */
-void rebind_advise(const struct service *service, struct cause *ret_advice);
+bool rebind_is_called_for(const struct storage *storage);
+/* What to do about that. For a storage that is bound. */
+void rebind_advise(const struct storage *storage, struct cause *ret_advice);
 void rebind_call(struct service *service, struct call *call, const struct cause *in_use);

@@ -87,7 +87,8 @@ static void change_volume(struct reload *reload, struct service *service,
 {
     bool depth = config->queue_depth != service->config.queue_depth;
     bool cache = config->write_back != service->config.write_back;
-    bool reservation = config->storage.no_reservation != service->config.storage.no_reservation;
+    bool reservation = service_find_storage(service, config)->no_reservation !=
+                       service->storage->config.no_reservation;
 
     if (!config->manual_start)
         service_attach(service);
@@ -125,7 +126,7 @@ static void apply(struct reload *reload)
     struct cause cause;
 
     config_free(daemon->config);
-    daemon->config = reload->config;
+    daemon->site.config = daemon->config = reload->config;
     if (metrics_listen(daemon->metrics, &daemon->config->agent.metrics, &cause) < 0) {
         reload->incomplete = true;
         report(reload, " %s", cause.text);
@@ -137,7 +138,7 @@ static void apply(struct reload *reload)
 
         if (service->state == SERVICE_STOPPING)
             continue;
-        if (config && same_address(config, &service->config)) {
+        if (config && service_find_storage(service, config)) {
             change_volume(reload, service, config);
         } else if (service_check_unused(service, on_use_known, reload) == 0) {
             reload->pending++;

@@ -2,7 +2,7 @@
  * One configured volume, from its saved state to its device and back. Control loop; no callback
  * runs from inside a call.
  *
- *   loading -> connecting <-> binding -> claiming -> waiting -> exporting -> ready
+ *   loading -> connecting -> claiming -> waiting -> exporting -> ready
  *
  * Any of these may lead to failed or stopping. A service runs once: detaching a volume, or trying
  * a failed one again, stops it and starts another.
@@ -10,17 +10,13 @@
 #pragma once
 
 #include "agent/daemon/manager/manager.h"
-#include "agent/daemon/path_set.h"
+#include "agent/daemon/storage.h"
 #include "agent/monitor/latency/monitor.h"
-#include "agent/state/binding.h"
-#include "agent/state/fence_file.h"
-#include "agent/state/owner_file.h"
 #include "agent/ublk/export.h"
 
 enum service_state {
     SERVICE_LOADING,    /* its saved state */
-    SERVICE_CONNECTING, /* until the paths have shown the disk and its limits */
-    SERVICE_BINDING,    /* saving which disk it is, and that writes may follow */
+    SERVICE_CONNECTING, /* until its own storage is open */
     SERVICE_CLAIMING,   /* until the label and the reservation say that it is this host's */
     SERVICE_WAITING,    /* for the mirror manager, for a copy that can serve, or for the operator */
     SERVICE_EXPORTING,
@@ -40,13 +36,6 @@ enum detachment {
     DETACHED_UNTIL_RENEWED,
 };
 
-/* What the `label` command has the label do. */
-enum label_task {
-    LABEL_TASK_NONE,
-    LABEL_TASK_ADD,
-    LABEL_TASK_REMOVE,
-};
-
 enum device_fate {
     DEVICE_REMOVE,
     DEVICE_FORCE_OUT, /* also one that is known only by its link, as when the binding is damaged */
@@ -60,6 +49,7 @@ struct service;
 struct site {
     struct fabric_access fabric;
     struct label_host host;
+    const struct config *config; /* the present one, for its copies */
     const char *state_dir;
     const char *runtime_dir;
     struct link services;
@@ -85,57 +75,69 @@ struct service_job {
     service_work_fn *run;
     service_then_fn *then;
     struct cause cause;
-    struct binding binding;
-    bool found; /* there was a saved binding */
+    struct binding binding; /* of its own storage */
+    bool bound;
     unsigned queue_depth;
     struct export_info device;
     bool has_device;
     char name[VOLUME_NAME_SIZE];
 };
 
+enum move_step {
+    MOVE_NOT,
+    MOVE_RECORDING, /* in the state directory */
+    MOVE_RECORDED,
+    MOVE_HANDING_OVER,
+};
+
+/* The end of a move, once the second namespace's label says so. */
+struct service_move {
+    enum move_step step;
+    uint64_t retry_at;
+    struct binding binding; /* these two are the job's */
+    struct mirror_record record;
+    /* Made beforehand, so that nothing can fail after the hand-over. */
+    struct mirror_manager *next_manager;
+    struct latency_monitor *next_latmon;
+    /* What the volume has left, until it has closed. */
+    struct storage *storage;
+    struct mirror_manager *manager;
+    struct task closed;
+};
+
+/* The end of a `grow`. */
+struct service_growth {
+    uint64_t size; /* 0 unless the device is to get it */
+    bool resizing;
+    mirror_done_fn *done;
+    void *context;
+};
+
 struct service {
     struct link link;
     struct site *site;
-    struct volume_config config;
+    struct volume_config config; /* after a move, without the `mirror =` that it went to */
     enum service_state state;
     enum detachment detachment;
-    struct cause problem; /* why it has failed, or cannot save its binding */
+    struct cause problem; /* why it has failed */
 
-    struct binding binding;
-    bool claimed;         /* no other service may use binding.disk.id */
-    bool bound;           /* `binding` is on disk */
-    bool binding_unsaved; /* but for what it says of the label */
-    bool saving_binding;
-    uint64_t save_at; /* after a failure */
+    struct link storages;    /* also those that are being stopped */
+    struct storage *storage; /* its own */
+    struct storage *second;  /* for `mirror = copy:`, or NULL */
+    unsigned moves_followed;
+    bool needs_namespace; /* for a command, although it is detached */
+    uint64_t needed_until;
+
     struct export_info device;
     bool has_device;
     uint64_t unused_until; /* how long to believe the last check that found the device unused */
-    uint64_t grace_end;    /* of the wait for slow paths; NEVER until that begins */
-    uint64_t retry_at;
-    bool had_path;
-
-    struct boot_file owner_file;
-    uint64_t served_size;   /* of a namespace that has served here without a label; else 0 */
-    struct label_goal goal; /* the last that the label was given */
-    bool claim_due;         /* it has been asked for since */
-    bool needs_namespace;   /* for a command, although it is detached */
-    uint64_t needed_until;
-    enum label_state told_state;
-    uint64_t look_at;
-    enum label_task label_task;
-    struct call *label_call; /* until it is answered, which may be before that task ends */
-    struct timer label_deadline;
 
     struct buffer_arena *arena;
     struct job lock_job;
     bool arena_locked;
-    struct fence_file fences;
-    struct remote *remote;
-    struct label *label;
     struct volume *volume;
     struct mirror_manager *manager;
     struct latency_monitor *latmon;
-    struct path_set paths; /* started along with the latency monitor */
     struct export *export;
     bool export_running;
 
@@ -143,12 +145,13 @@ struct service {
     struct timer timer;
     struct service_job work;
     unsigned pending; /* jobs and steps of stopping that are under way */
+    struct service_move move;
+    struct service_growth growth;
 
     unsigned stop_steps; /* how many have begun */
     enum device_fate fate;
-    bool rebinding; /* the stop ends by releasing the binding */
-    bool removed;   /* from the configuration */
-    enum label_farewell farewell;
+    bool rebinding;    /* the stop ends by releasing its own storage's binding */
+    bool removed;      /* from the configuration */
     struct cause kept; /* why the stop has not released the volume */
     struct cause stop_problem;
     struct task part_closed;
@@ -156,11 +159,14 @@ struct service {
     void *stop_context;
 };
 
-const char *service_state_name(enum service_state state);
+const char *service_state_name(const struct service *service);
 
 /* Adds it to the site. Fails only for lack of memory. */
 int service_start(struct site *site, const struct volume_config *config, bool detached);
-/* `config` has the same name and address. Its queue depth and write cache are not applied. */
+/* What describes its own storage in a new configuration of the volume; NULL if that is another. */
+const struct storage_config *service_find_storage(const struct service *service,
+                                                  const struct volume_config *config);
+/* For such a configuration. Its queue depth and write cache are not applied. */
 void service_configure(struct service *service, const struct volume_config *config);
 /* Undoes `detach`, and tries again for a volume that was not to be had. */
 void service_attach(struct service *service);
@@ -178,23 +184,19 @@ void service_detach(struct service *service, enum device_fate fate, service_done
 void service_rebind(struct service *service, service_done_fn *done, void *context);
 
 /* These are for one that is running. */
-enum label_state service_label_state(const struct service *service,
-                                     struct label_status *ret_status);
-/* Of the namespace, what the volume may use. */
-uint64_t service_data_size(const struct service *service);
-/* A command is about to use it, so it is claimed although it is detached. */
+/* A command is about to use its namespaces, so they are claimed although it is detached. */
 void service_need_namespace(struct service *service);
-/* Whether its claim has ended well, and that is on record. */
-bool service_owns_namespace(const struct service *service);
-/* Whether the label is out of reach, for lack of a path or because the target fails its I/O. */
-bool service_label_is_away(const struct service *service);
-/* From claiming on, unless the label is owned, lost, or busy for a command. */
-void service_acquire(struct service *service, bool force);
-void service_look_at_owner(struct service *service);
+/* The storage whose label says most about whether this host has the volume. */
+struct storage *service_lead(const struct service *service);
 
-/* Whether it has a remote, a label, a volume, a mirror manager, a latency monitor and paths, all of
- * which take calls. */
+/* Whether it has a volume, a mirror manager, a latency monitor and a storage, all of which take
+ * calls. */
 static inline bool service_is_running(const struct service *service)
 {
     return service->latmon && service->state != SERVICE_STOPPING;
 }
+
+/* Visits those whose paths and label take calls. */
+#define each_running_storage(storage, service)                                                     \
+    list_each (struct storage, storage, &(service)->storages)                                      \
+        if (storage_is_running(storage))

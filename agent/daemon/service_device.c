@@ -29,8 +29,8 @@ static void on_started(void *context, const struct cause *cause)
         service_fail(service, cause);
         return;
     }
-    if (service->has_device && service->config.mirror)
-        hotplug_announce_mirror(service->site, service->config.mirror);
+    if (service->has_device)
+        hotplug_announce_disks(service);
     service->device = *export_info(service->export);
     service->has_device = true;
     if (service->state != SERVICE_EXPORTING)
@@ -59,6 +59,8 @@ static void note_removal(struct service *service, const struct cause *cause)
                   cause->text);
     } else {
         service->has_device = false;
+        service->storage->binding_unsaved |= *service->storage->binding.device_key != '\0';
+        service->storage->binding.device_key[0] = '\0';
         log_event(LOG_EVENT_NOTE, service->config.name, NULL, "Removed the device.");
     }
 }
@@ -90,14 +92,15 @@ static uint32_t discard_limit(const struct remote_disk *disk)
 int service_export(struct service *service, const struct offer *offer, struct cause *cause)
 {
     static const struct export_events events = {on_started, on_paused, on_removed, on_lost};
-    const struct remote_disk *disk = &service->binding.disk;
+    const struct binding *binding = &service->storage->binding;
+    const struct remote_disk *disk = &binding->disk;
     const struct export_params params = {
         .loops = service->site->fabric.loops,
         .arena = service->arena,
         .max_transfer = disk->max_transfer,
         .volume = service->volume,
         .name = service->config.name,
-        .key = binding_key(&service->binding),
+        .key = binding_device_key(binding),
         .geometry =
             {
                 .size = offer->size,
@@ -114,7 +117,7 @@ int service_export(struct service *service, const struct offer *offer, struct ca
 
     /* A new device owes its users nothing from before. */
     if (!service->has_device)
-        *service->fences.writes_lost = false;
+        *service->storage->fences.writes_lost = false;
     error = export_start(&params, &service->export);
     if (error < 0)
         return cause_set(cause, error, "Cannot export the volume: %s.", strerror(-error));
@@ -129,6 +132,56 @@ enum device_use service_device_use(void *context)
     if (!service->has_device && !service->export_running)
         return DEVICE_ABSENT;
     return loop_now(service_loop(service)) < service->unused_until ? DEVICE_IDLE : DEVICE_IN_USE;
+}
+
+static void end_growth(void *context, const struct cause *cause)
+{
+    struct service *service = context;
+    struct service_growth growth = service->growth;
+
+    if (growth.resizing && !cause)
+        service->device = *export_info(service->export);
+    service->growth = (struct service_growth){0};
+    growth.done(growth.context, cause);
+}
+
+void service_grow_device(void *context, uint64_t size, mirror_done_fn *done, void *done_context)
+{
+    struct service *service = context;
+
+    service->growth = (struct service_growth){.size = size, .done = done, .context = done_context};
+    each_running_storage (storage, service)
+        if (storage == service->storage || manager_has_pair(service->manager))
+            storage_require_size(storage, size);
+    service_poke(service);
+}
+
+/* The next daemon goes by the binding, and would refuse a device that is larger. */
+void service_continue_growth(struct service *service)
+{
+    const struct storage *storage = service->storage;
+    struct service_growth *growth = &service->growth;
+    struct cause cause;
+    int error = 0;
+
+    if (!growth->size || growth->resizing)
+        return;
+    if (service->state == SERVICE_STOPPING || storage->save_at) {
+        cause_set(&cause, -EIO, "%s",
+                  storage->save_at ? "the state directory cannot be written"
+                                   : "the volume is stopping");
+        end_growth(service, &cause);
+        return;
+    }
+    if (storage->binding_unsaved || storage->saving_binding || service->state == SERVICE_EXPORTING)
+        return;
+    if (service->export_running && service->device.geometry.size < growth->size) {
+        error = export_resize(service->export, growth->size, end_growth, service);
+        growth->resizing = error == 0;
+    }
+    cause_set(&cause, error, "%s", strerror(-error));
+    if (!growth->resizing)
+        end_growth(service, error ? &cause : NULL);
 }
 
 static void check_work(struct job *job)
@@ -180,8 +233,8 @@ static int delete_device(struct service *service, struct cause *cause)
 {
     const struct service_job *work = &service->work;
 
-    return export_force_delete(work->name, work->has_device ? binding_key(&work->binding) : NULL,
-                               cause);
+    return export_force_delete(work->name,
+                               work->has_device ? binding_device_key(&work->binding) : NULL, cause);
 }
 
 static void on_deleted(struct service *service, const struct cause *cause)

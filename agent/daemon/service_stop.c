@@ -1,8 +1,7 @@
-/* Stopping a service, one step at a time: device, volume, remote, saved state. */
+/* Stopping a service, one step at a time: device, volume, storage, and what watched them. */
 #include <stdlib.h>
 
 #include "agent/daemon/service_private.h"
-#include "agent/runtime/log.h"
 
 static void on_use_known(struct service *service, void *context, const struct cause *in_use)
 {
@@ -42,14 +41,45 @@ static struct task *await_part(struct service *service)
     return &service->part_closed;
 }
 
-static void stop_remote(struct service *service)
+static void stop_storages(struct service *service)
 {
-    if (service->latmon)
-        path_set_close(&service->paths, await_part(service));
-    if (service->remote) {
-        service->pending++;
-        remote_stop(service->remote);
+    bool keeps_device = service->has_device || service->rebinding ||
+                        (service->fate != DEVICE_REMOVE && service->fate != DEVICE_FORCE_OUT);
+
+    service->storage->rebinding = service->rebinding && service->stop_problem.error == 0;
+    list_each (struct storage, storage, &service->storages)
+        storage_stop(storage, keeps_device);
+}
+
+static bool storages_are_stopping(const struct service *service)
+{
+    list_each (const struct storage, storage, &service->storages)
+        if (storage->state == STORAGE_STOPPING)
+            return true;
+    return false;
+}
+
+/* The next host takes an incomplete copy by itself, so that one need not be released. */
+static void note_outcome(struct service *service)
+{
+    list_each (const struct storage, storage, &service->storages) {
+        if (!service->kept.error && !storage_is_dispensable(storage))
+            service->kept = storage->kept;
+        if (!service->stop_problem.error)
+            service->stop_problem = storage->stop_problem;
     }
+}
+
+static void close_next_latmon(struct service *service)
+{
+    if (service->move.next_latmon)
+        latmon_close(service->move.next_latmon, await_part(service));
+}
+
+static void close_next_manager(struct service *service)
+{
+    if (service->move.next_manager)
+        manager_close(service->move.next_manager, await_part(service));
 }
 
 static void close_latmon(struct service *service)
@@ -66,80 +96,27 @@ static void close_manager(struct service *service)
     service->manager = NULL;
 }
 
-static void on_quiet_saved(struct service *service, const struct cause *cause)
-{
-    if (cause)
-        log_event(LOG_EVENT_STATE_UNWRITABLE, service->config.name, NULL,
-                  "The clean stop is not on record, so writes may wait a few seconds after a "
-                  "reboot: %s",
-                  cause->text);
-}
-
-static int restate_binding(struct service *service, struct cause *cause)
-{
-    return binding_restate(&service->work.binding, cause);
-}
-
-static void save_quiet(struct service *service)
-{
-    bool quiet =
-        service->binding.known_quiet || (service->remote && remote_is_quiet(service->remote));
-
-    if (!service->bound || (quiet == service->binding.known_quiet && !service->binding_unsaved))
-        return;
-    service->binding.known_quiet = quiet;
-    service_offload(service, restate_binding, on_quiet_saved);
-}
-
-static int release_binding(struct service *service, struct cause *cause)
-{
-    struct binding *binding = &service->work.binding;
-    const char *state_dir = service->site->state_dir;
-    int error = binding_release(state_dir, binding->nqn, binding->nsid, cause);
-
-    /* A disk that has a directory is not new, so no unreadable binding holds it back. */
-    if (error == 0 && service->claimed && !service->bound)
-        error = binding_make_directory(state_dir, binding, cause);
-    return error;
-}
-
-static void on_released(struct service *service, const struct cause *cause)
-{
-    if (cause)
-        service->stop_problem = *cause;
-    else
-        log_event(LOG_EVENT_NOTE, service->config.name, NULL,
-                  "The operator released the volume's binding.");
-}
-
-static void save_binding(struct service *service)
-{
-    if (service->rebinding && service->stop_problem.error == 0)
-        service_offload(service, release_binding, on_released);
-    else
-        save_quiet(service);
-}
-
 /* What the kernel or a hung disk can still write to is left allocated. */
 static void free_engine(struct service *service)
 {
-    bool export_idle = !service->export || export_is_idle(service->export);
-    bool volume_idle = !service->volume || volume_is_idle(service->volume);
+    bool idle = (!service->export || export_is_idle(service->export)) &&
+                (!service->volume || volume_is_idle(service->volume));
 
-    if (!export_idle || !volume_idle)
-        return;
-    export_free(service->export);
-    volume_free(service->volume);
-    remote_free(service->remote);
-    label_free(service->label);
-    boot_file_unmap(&service->owner_file);
-    fence_file_close(&service->fences);
-    buffer_arena_free(service->arena);
+    if (idle) {
+        export_free(service->export);
+        volume_free(service->volume);
+    }
+    list_each_safe (struct storage, storage, &service->storages)
+        storage_free(storage, idle);
+    service->storage = service->second = NULL;
+    if (idle)
+        buffer_arena_free(service->arena);
 }
 
 static void finish(struct service *service)
 {
     loop_cancel(service_loop(service), &service->advance);
+    timer_stop(&service->timer);
     list_remove(&service->link);
     free_engine(service);
     service->site->stopped(service->site, service);
@@ -153,14 +130,11 @@ static void finish(struct service *service)
 void service_continue_stopping(struct service *service)
 {
     static void (*const steps[])(struct service *) = {
-        check_use,          service_release_device,
-        stop_volume,        service_plan_farewell,
-        service_stop_label, stop_remote,
-        close_latmon,       close_manager,
-        save_binding,
+        check_use,    service_release_device, stop_volume,       stop_storages,      note_outcome,
+        close_latmon, close_manager,          close_next_latmon, close_next_manager,
     };
 
-    while (service->pending == 0) {
+    while (service->pending == 0 && !storages_are_stopping(service)) {
         if (service->stop_steps == ARRAY_SIZE(steps)) {
             finish(service);
             return;

@@ -103,9 +103,9 @@ static json_object *discovery_status(const struct path_set *set)
 }
 
 /* Names the path whose trouble says most: another disk, then a refusal, then any. */
-static void explain_no_path(const struct service *service, char reason[REASON_SIZE])
+static void explain_no_path(const struct storage *storage, char reason[REASON_SIZE])
 {
-    const struct path_set *set = &service->paths;
+    const struct path_set *set = &storage->paths;
     struct path_status worst = {.name = NULL};
     struct cause advice = {0};
 
@@ -117,9 +117,13 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
             (status.last_failure > worst.last_failure && worst.last_failure != FAILURE_IDENTITY))
             worst = status;
     }
-    if (worst.last_failure == FAILURE_IDENTITY && service->bound)
-        rebind_advise(service, &advice);
-    if (worst.name)
+    if (worst.last_failure == FAILURE_IDENTITY && storage->bound)
+        rebind_advise(storage, &advice);
+    if (storage_is_disk(storage))
+        (void)snprintf(reason, REASON_SIZE, "%s",
+                       storage->disk.problem.error ? storage->disk.problem.text
+                                                   : "opening the disk");
+    else if (worst.name)
         (void)snprintf(reason, REASON_SIZE, "no usable path; %s: %s%s%s", worst.name, worst.reason,
                        advice.error ? " " : "", advice.text);
     else if (list_empty(&set->sources))
@@ -129,10 +133,20 @@ static void explain_no_path(const struct service *service, char reason[REASON_SI
                        container_of(set->sources.next, struct source, link)->problem.text);
 }
 
+struct phrase status_explain_no_path(const struct storage *storage)
+{
+    struct phrase text = {""};
+    char reason[REASON_SIZE];
+
+    explain_no_path(storage, reason);
+    text_append(text.text, sizeof(text.text), "%s", reason);
+    return text;
+}
+
 static bool is_pathless(const struct service *service)
 {
     return service->state != SERVICE_EXPORTING && service_is_running(service) &&
-           !path_set_has_usable(&service->paths, NULL);
+           !storage_is_usable(service_lead(service));
 }
 
 static void explain_not_ready(const struct service *service, char reason[REASON_SIZE])
@@ -140,29 +154,33 @@ static void explain_not_ready(const struct service *service, char reason[REASON_
     struct offer offer = {.state = OFFER_READY};
     struct label_status label = {.state = LABEL_ABSENT};
     bool detached = service->detachment != NOT_DETACHED;
+    const struct storage *lead = service_lead(service);
+    bool paired = service->storage->binding.label.paired;
     struct phrase owner;
     const char *text = "starting";
 
     if (service->state == SERVICE_CLAIMING || service->state == SERVICE_WAITING)
-        service_label_state(service, &label);
+        storage_label_state(lead, &label);
     if (service->state == SERVICE_WAITING)
         manager_offer(service->manager, &offer);
     if (service->state == SERVICE_STOPPING) {
         text = "stopping";
     } else if (service->problem.error < 0) {
         text = service->problem.text;
+    } else if (service->storage->problem.error < 0) {
+        text = service->storage->problem.text;
     } else if (!detached && !label_state_serves(label.state) &&
-               (label.state >= LABEL_FOREIGN ||
+               (label.state >= LABEL_FOREIGN || label.state == LABEL_CLAIMING ||
                 (offer.state == OFFER_READY && !is_pathless(service)))) {
-        owner = owner_explain(service, &label);
+        owner = owner_explain(lead, &label);
         text = owner.text;
-    } else if (offer.state != OFFER_READY) {
+    } else if (offer.state != OFFER_READY && !(detached && paired)) {
         text = offer.reason;
     } else if (detached) {
         text = "detached; 'nvpathctl attach' exports it";
     } else if (is_pathless(service)) {
-        explain_no_path(service, reason);
-        if (service->config.mirror && service->binding.label.released)
+        explain_no_path(lead, reason);
+        if (service->config.mirror && service->storage->binding.label.released && !paired)
             text_append(reason, REASON_SIZE,
                         " The volume was released, so another host may have newer data than the "
                         "mirror. If none has, 'nvpathctl takeover %s --force' serves from that.",
@@ -177,35 +195,103 @@ static const char *who_serves(const struct service *service, const struct remote
                               const struct mirror_status *mirror, char reason[REASON_SIZE])
 {
     bool remote_complete = !mirror || (mirror->complete & SIDE_BIT(SIDE_REMOTE));
+    const char *stand_in = service->volume && local_copy_serves(service->volume)
+                               ? volume_copy_name(service->volume, SIDE_LOCAL)
+                               : "none";
+    const struct storage *own = service->storage;
+    const struct storage *lead = service_lead(service);
     struct label_status label;
 
     if (service->state != SERVICE_READY) {
         explain_not_ready(service, reason);
         return "none";
     }
-    if (service_label_state(service, &label) >= LABEL_FOREIGN) {
-        (void)snprintf(reason, REASON_SIZE, "%s", owner_explain(service, &label).text);
-        return label.state != LABEL_LOST && label.state != LABEL_FOREIGN &&
-                       local_copy_serves(service->volume)
-                   ? "local"
-                   : "none";
+    if (storage_label_state(lead, &label) >= LABEL_FOREIGN) {
+        (void)snprintf(reason, REASON_SIZE, "%s", owner_explain(lead, &label).text);
+        return label.state != LABEL_LOST && label.state != LABEL_FOREIGN ? stand_in : "none";
     }
-    if ((remote_complete && remote->usable_paths == 0) || rebind_is_called_for(service)) {
-        explain_no_path(service, reason);
+    if (!remote_complete && lead != own && !storage_is_usable(lead)) {
+        (void)snprintf(reason, REASON_SIZE, "only the %s copy is complete: %s", storage_name(lead),
+                       status_explain_no_path(lead).text);
+        return "none";
+    }
+    if ((remote_complete && remote->usable_paths == 0) || rebind_is_called_for(own)) {
+        explain_no_path(own, reason);
     } else if (remote_complete && remote->wholly_fenced) {
         (void)snprintf(reason, REASON_SIZE,
                        "waiting out writes that an earlier nvpathd may have left on the target");
     } else {
         (void)snprintf(reason, REASON_SIZE, "%s", mirror ? mirror->reason : HEALTHY);
     }
-    if (remote_complete && remote->usable_paths > 0)
-        return "remote";
-    return local_copy_serves(service->volume) ? "local" : "none";
+    return remote_complete && remote->usable_paths > 0 ? "remote" : stand_in;
+}
+
+static void put_growth(json_object *object, const struct service *service)
+{
+    struct offer offer = {0};
+    uint64_t capacity = 0;
+
+    if (service_is_running(service)) {
+        manager_offer(service->manager, &offer);
+        capacity = manager_capacity(service->manager);
+    }
+    field_add_optional(object, "can_grow_to", capacity != 0, capacity);
+    field_add_optional(object, "size_at_next_attach",
+                       service->state == SERVICE_READY && offer.state == OFFER_READY &&
+                           offer.size > service->device.geometry.size,
+                       offer.size);
+}
+
+/* What the volume's own storage and a copy have in common. */
+static void put_storage(json_object *object, const struct storage *storage,
+                        struct remote_status *ret_remote)
+{
+    bool running = storage_is_running(storage) && service_is_running(storage->service);
+    const struct remote_disk *shown = running ? storage_shown(storage) : NULL;
+    bool is_disk = storage_is_disk(storage);
+
+    *ret_remote = (struct remote_status){0};
+    if (running)
+        storage_status(storage, ret_remote);
+    field_add_text(object, "nqn", is_disk ? NULL : storage->config.nqn);
+    field_add_number(object, "nsid", is_disk ? 0 : storage->config.nsid);
+    field_add_text(object, "namespace", storage->bound ? binding_key(&storage->binding) : NULL);
+    field_add_optional(object, "namespace_size", shown != NULL, shown ? shown->size : 0);
+    field_add_number(object, "fenced_bytes", ret_remote->fenced_bytes);
+    field_add_flag(object, "wholly_fenced", ret_remote->wholly_fenced);
+    field_add_number(object, "usable_paths", ret_remote->usable_paths);
+    field_add_number(object, "commands", ret_remote->commands);
+    field_add_number(object, "early_retries", ret_remote->early_retries);
+    field_add_number(object, "failovers", ret_remote->failovers);
+    owner_add_status(object, storage);
+    json_object_object_add(object, "discovery",
+                           running ? discovery_status(&storage->paths) : json_object_new_array());
+    json_object_object_add(object, "paths",
+                           running ? paths_status(&storage->paths) : json_object_new_array());
+    json_object_object_add(object, "kernel_devices", daemon_kernel_devices(storage));
+}
+
+static json_object *copies_status(const struct service *service)
+{
+    const struct storage *second = service->second;
+    json_object *array = json_object_new_array();
+    struct remote_status remote;
+    json_object *object;
+
+    if (!second || !array)
+        return array;
+    object = json_object_new_object();
+    field_add_text(object, "name", second->config.name);
+    field_add_text(object, "problem", second->problem.error ? second->problem.text : NULL);
+    put_storage(object, second, &remote);
+    json_object_array_add(array, object);
+    return array;
 }
 
 static void put_device(json_object *object, const struct service *service)
 {
-    const struct remote_disk *disk = &service->binding.disk;
+    const struct storage *storage = service->storage;
+    const struct remote_disk *disk = &storage->binding.disk;
     const struct export_geometry *geometry = &service->device.geometry;
     char device[32];
     char link[sizeof(EXPORT_LINK_DIRECTORY) + VOLUME_NAME_SIZE];
@@ -215,12 +301,12 @@ static void put_device(json_object *object, const struct service *service)
     (void)snprintf(link, sizeof(link), "%s/%s", EXPORT_LINK_DIRECTORY, service->config.name);
     field_add_text(object, "device", exists ? device : NULL);
     field_add_text(object, "link", service->state == SERVICE_READY ? link : NULL);
-    field_add_optional(object, "size", service->bound,
-                       exists ? geometry->size : service_data_size(service));
-    field_add_optional(object, "block_size", service->bound,
+    field_add_optional(object, "size", storage->bound,
+                       exists ? geometry->size : storage_data_size(storage));
+    field_add_optional(object, "block_size", storage->bound,
                        exists ? geometry->block_size : disk->block_size);
     field_add_flag(object, "read_only", exists ? geometry->read_only : disk->read_only);
-    field_add_text(object, "namespace", service->bound ? binding_key(&service->binding) : NULL);
+    put_growth(object, service);
 }
 
 static json_object *describe_incident(const struct incident_summary *summary)
@@ -277,17 +363,16 @@ json_object *service_status(const struct service *service)
     bool running = service_is_running(service);
     bool detached = service->detachment != NOT_DETACHED && service->state < SERVICE_FAILED;
     json_object *object = json_object_new_object();
-    struct remote_status remote = {0};
+    struct remote_status remote;
     struct mirror_status mirror;
     bool mirrored = running && mirror_status(service->volume, &mirror);
     char reason[REASON_SIZE];
 
-    if (running)
-        remote_status(service->remote, &remote);
     field_add_text(object, "name", service->config.name);
-    field_add_text(object, "nqn", service->config.storage.nqn);
-    field_add_number(object, "nsid", service->config.storage.nsid);
-    field_add_text(object, "state", detached ? "detached" : service_state_name(service->state));
+    put_storage(object, service->storage, &remote);
+    field_add_text(object, "storage_device", service->storage->config.device);
+    field_add_text(object, "moved_to", service->storage->config.name);
+    field_add_text(object, "state", detached ? "detached" : service_state_name(service));
     field_add_text(object, "start", service->config.manual_start ? "manual" : "auto");
     field_add_flag(object, "ready", service->state == SERVICE_READY);
     put_device(object, service);
@@ -295,23 +380,13 @@ json_object *service_status(const struct service *service)
                    who_serves(service, &remote, mirrored ? &mirror : NULL, reason));
     field_add_text(object, "serving_reason", reason);
     field_add_flag(object, "rolled_back", mirrored && mirror.rolled_back);
-    field_add_number(object, "fenced_bytes", remote.fenced_bytes);
-    field_add_flag(object, "wholly_fenced", remote.wholly_fenced);
-    field_add_number(object, "usable_paths", remote.usable_paths);
-    field_add_number(object, "commands", remote.commands);
-    field_add_number(object, "early_retries", remote.early_retries);
-    field_add_number(object, "failovers", remote.failovers);
     json_object_object_add(object, "io", load_status(service));
     json_object_object_add(object, "mirror", running ? manager_status(service->manager) : NULL);
     if (service->state == SERVICE_CLAIMING && get_member(object, "mirror"))
         field_add_text(get_member(object, "mirror"), "reason", reason);
-    owner_add_status(object, service);
+
     json_object_object_add(object, "rollback", running ? latmon_status(service->latmon) : NULL);
-    json_object_object_add(object, "discovery",
-                           running ? discovery_status(&service->paths) : json_object_new_array());
-    json_object_object_add(object, "paths",
-                           running ? paths_status(&service->paths) : json_object_new_array());
-    json_object_object_add(object, "kernel_devices", daemon_kernel_devices(service));
+    json_object_object_add(object, "copies", copies_status(service));
     settle_health(object);
     return object;
 }

@@ -137,8 +137,10 @@ bool labels_allow_resync(const struct mirror *mirror)
 {
     enum side behind = other_side(first_side(mirror->saved.complete));
 
-    return !mirror->volume->pair || (mirror->labels.complete == mirror->saved.complete &&
-                                     labels_have_recorded(mirror, behind));
+    return !mirror->volume->pair ||
+           (mirror->labels.complete == mirror->saved.complete &&
+            labels_have_recorded(mirror, behind) &&
+            note_of(mirror, behind).data_size >= mirror->saved.binding.size);
 }
 
 static void begin_waiting(struct mirror *mirror, enum label_wait wait, uint64_t timeout)

@@ -19,6 +19,13 @@ struct namespace_id pair_id(const struct pair *pair, enum side side)
                                                    : pair->ids[side];
 }
 
+void pair_identify(const struct pair *pair, char local_id[LOCAL_ID_SIZE])
+{
+    struct namespace_id id = pair_id(pair, SIDE_LOCAL);
+
+    namespace_id_format(&id, stpcpy(local_id, PAIR_ID_PREFIX));
+}
+
 enum label_role pair_role(const struct pair *pair, enum side side)
 {
     const struct namespace_id *other = &pair->ids[other_side(side)];
@@ -146,7 +153,6 @@ void pair_metadata(const struct pair *pair, struct pair_ruling ruling, uint32_t 
                    struct metadata *metadata)
 {
     struct mirror_binding *binding = &metadata->binding;
-    struct namespace_id second = pair_id(pair, SIDE_LOCAL);
 
     if (ruling.verdict == PAIR_RESUME) {
         metadata->complete = ruling.complete;
@@ -161,7 +167,7 @@ void pair_metadata(const struct pair *pair, struct pair_ruling ruling, uint32_t 
         .rolled_back =
             ruling.complete == SIDE_BIT(SIDE_LOCAL) && note_of(pair, SIDE_LOCAL).mirror.rolled_back,
     };
-    namespace_id_format(&second, binding->local_id);
+    pair_identify(pair, binding->local_id);
     for (enum side side = 0; side < SIDES; side++) {
         struct label_note note = note_of(pair, side);
 

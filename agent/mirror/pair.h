@@ -9,6 +9,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "agent/mirror/metadata.h"
 #include "fabric/label/label.h"
 
@@ -18,6 +20,16 @@ struct pair {
     char name[LABEL_NAME_SIZE];     /* of the second copy */
     char where[SIDES][LABEL_WHERE_SIZE];
 };
+
+#define PAIR_ID_PREFIX "namespace:"
+
+/* What a mirror's binding calls the second namespace, in place of a disk's identity. */
+void pair_identify(const struct pair *pair, char local_id[LOCAL_ID_SIZE]);
+
+static inline bool pair_is_named_by(const char *local_id)
+{
+    return strncmp(local_id, PAIR_ID_PREFIX, strlen(PAIR_ID_PREFIX)) == 0;
+}
 
 enum pair_verdict {
     PAIR_RESUME,   /* from this host's metadata */

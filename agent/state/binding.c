@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <uuid.h>
 
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
@@ -18,6 +19,7 @@
 
 #define BINDING_VERSION 2
 #define IDENTIFIER_MAX 16
+#define DEVICE_NQN "device:"
 #define ONE_BLOCK 1024 /* the smallest that a filesystem allocates */
 
 static void put_hex(json_object *object, const char *name, const uint8_t *bytes, size_t size)
@@ -83,6 +85,39 @@ static bool decode_label(json_object *object, struct binding *binding)
            label->data_size <= label->offset && (label->data_size > 0) == (label->offset > 0);
 }
 
+static bool optional_text(json_object *object, const char *name, char *text, size_t size)
+{
+    return !get_member(object, name) || field_text(object, name, text, size);
+}
+
+static bool decode_extras(json_object *object, struct binding *binding)
+{
+    json_object *moved = get_member(object, "moved_to");
+
+    binding->label.paired = get_flag(object, "paired");
+    return optional_text(object, "device_id", binding->device_id, sizeof(binding->device_id)) &&
+           optional_text(object, "device_key", binding->device_key, sizeof(binding->device_key)) &&
+           (!moved || (field_text(moved, "nqn", binding->moved_nqn, sizeof(binding->moved_nqn)) &&
+                       get_u32(moved, "nsid", &binding->moved_nsid)));
+}
+
+static void encode_extras(json_object *object, const struct binding *binding)
+{
+    json_object *moved = *binding->moved_nqn ? json_object_new_object() : NULL;
+
+    if (binding->label.paired)
+        field_add_flag(object, "paired", true);
+    if (*binding->device_id)
+        field_add_text(object, "device_id", binding->device_id);
+    if (*binding->device_key)
+        field_add_text(object, "device_key", binding->device_key);
+    if (!moved)
+        return;
+    field_add_text(moved, "nqn", binding->moved_nqn);
+    field_add_number(moved, "nsid", binding->moved_nsid);
+    json_object_object_add(object, "moved_to", moved);
+}
+
 static bool decode(json_object *object, void *into)
 {
     struct binding *binding = into;
@@ -100,7 +135,7 @@ static bool decode(json_object *object, void *into)
            get_u32(object, "max_discard", &disk->max_discard) &&
            field_flag(object, "read_only", &disk->read_only) &&
            field_flag(object, "known_quiet", &binding->known_quiet) && disk_is_plausible(disk) &&
-           decode_label(object, binding);
+           decode_label(object, binding) && decode_extras(object, binding);
 }
 
 static json_object *encode(const struct binding *binding)
@@ -127,6 +162,7 @@ static json_object *encode(const struct binding *binding)
     field_add_number(object, "data_size", binding->label.data_size);
     field_add_number(object, "search_from", binding->label.search_from);
     field_add_flag(object, "released", binding->label.released);
+    encode_extras(object, binding);
     return object;
 }
 
@@ -241,11 +277,8 @@ static int consider(struct search *search, const char *volumes, const char *name
         error = binding_read(&binding, cause);
     if ((error == -ENOENT || error == -EBADMSG) && ours) {
         /* The directory's name says all that the file did. */
-        binding.nqn[0] = '\0';
-        binding.nsid = 0;
+        memset(binding.nqn, 0, sizeof(binding) - offsetof(struct binding, nqn));
         binding.disk = *search->disk;
-        binding.known_quiet = false;
-        binding.label = (struct bound_label){0};
     } else if (error < 0) {
         if (error != -ENOENT && error != -ENOTDIR)
             search->unreadable = *cause;
@@ -335,9 +368,33 @@ int binding_make_directory(const char *state_dir, struct binding *binding, struc
     return error < 0 ? error : make_directory(binding->directory, cause);
 }
 
+struct namespace_id binding_identify_disk(const char *identity)
+{
+    static const uuid_t space = {0x7a, 0x41, 0x0c, 0x9e, 0x52, 0xd3, 0x4b, 0x68,
+                                 0x8f, 0x17, 0xe4, 0x2b, 0x60, 0xa5, 0x39, 0xcd};
+    struct namespace_id id = {0};
+
+    uuid_generate_sha1(id.uuid, space, identity, strlen(identity));
+    return id;
+}
+
+void binding_set_address(struct binding *binding, const char *nqn, uint32_t nsid,
+                         const char *device)
+{
+    (void)snprintf(binding->nqn, sizeof(binding->nqn), "%s", device ? DEVICE_NQN : nqn);
+    binding->nsid = device ? 0 : nsid;
+    if (device)
+        uuid_unparse_lower(binding_identify_disk(device).uuid, binding->nqn + strlen(DEVICE_NQN));
+}
+
 const char *binding_key(const struct binding *binding)
 {
     return strrchr(binding->directory, '/') + 1;
+}
+
+const char *binding_device_key(const struct binding *binding)
+{
+    return *binding->device_key ? binding->device_key : binding_key(binding);
 }
 
 int binding_restate(const struct binding *binding, struct cause *cause)

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 
+#include "agent/block/past.h"
 #include "fabric/label/label.h"
 
 #define BINDING_FILE "binding.json"
@@ -18,6 +19,7 @@ struct bound_label {
     uint64_t data_size;
     uint64_t search_from; /* without one: none lies before this */
     bool released;        /* another host may have it */
+    bool paired;          /* the volume has a copy on a second namespace */
 };
 
 struct binding {
@@ -27,6 +29,12 @@ struct binding {
     struct remote_disk disk;
     bool known_quiet; /* its last user left no write that could still land */
     struct bound_label label;
+    char device_id[LOCAL_ID_SIZE]; /* for `device =`: the disk's identity, from which `disk.id`
+                                      follows */
+    /* After a move: where the volume went, and there, the key of a device from before it. */
+    char moved_nqn[NQN_SIZE];
+    uint32_t moved_nsid;
+    char device_key[NAMESPACE_ID_TEXT_SIZE];
 };
 
 /* No label is made before this offset in a namespace of that size or more. */
@@ -34,6 +42,12 @@ static inline uint64_t binding_search_floor(uint64_t size)
 {
     return size - min_u64(size, LABEL_REACH);
 }
+
+/* A `device =` disk's files are named after its path, as a namespace's are after its NQN. */
+void binding_set_address(struct binding *binding, const char *nqn, uint32_t nsid,
+                         const char *device);
+/* What stands in for such a disk's namespace identifiers. This and the above do not block. */
+struct namespace_id binding_identify_disk(const char *identity);
 
 /* -ENOENT if nothing readable is bound to this address, and -ENOTUNIQ if several disks are. */
 int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,
@@ -52,7 +66,10 @@ int binding_make_directory(const char *state_dir, struct binding *binding, struc
 /* Durable on return. */
 int binding_write(const struct binding *binding, struct cause *cause);
 
-/* The name of the namespace's directory, which also names its device for good. */
+/* The name of the namespace's directory, which also names a device made for it. */
 const char *binding_key(const struct binding *binding);
+/* That, unless its device was made before the volume moved here. */
+const char *binding_device_key(const struct binding *binding);
+
 /* Like binding_write(), but leaves alone a binding that has gone meanwhile. */
 int binding_restate(const struct binding *binding, struct cause *cause);

@@ -1,6 +1,10 @@
 #include "agent/state/mirror_record.h"
 
+#include <errno.h>
+
 #include "agent/base/fields.h"
+#include "agent/runtime/boot_file.h"
+#include "agent/runtime/directories.h"
 #include "agent/runtime/saved_file.h"
 
 #define BLOCK_SIZE_MIN 512
@@ -40,6 +44,8 @@ json_object *record_to_json(const struct mirror_record *record)
     field_add_text(object, "metadata", record->metadata);
     if (record->generation)
         field_add_number(object, "generation", record->generation);
+    if (record->moving)
+        field_add_flag(object, "moving", true);
     json_object_object_add(object, "last_verify", verify_record_to_json(&record->verify));
     return object;
 }
@@ -84,6 +90,7 @@ static bool decode(json_object *object, void *into)
     if (!field_flag(object, "from_local", &from_local))
         return false;
     record->source = from_local ? SIDE_LOCAL : SIDE_REMOTE;
+    record->moving = get_flag(object, "moving");
     return parse_state(object, record) && parse_geometry(object, record) &&
            field_flag(object, "exported", &record->exported) &&
            field_text(object, "disk", record->disk, sizeof(record->disk)) &&
@@ -102,6 +109,26 @@ int record_read(const char *path, struct mirror_record *ret_record, struct cause
     if (r == 0)
         *ret_record = record;
     return r;
+}
+
+int record_start_over(const char *directory, const char *runtime_dir,
+                      const struct mirror_record *record, struct cause *cause)
+{
+    char path[PATH_MAX];
+    json_object *object;
+    const char *text;
+    int error;
+
+    if (boot_file_path(path, runtime_dir, basename(directory), TRACKING_SUFFIX, cause) < 0 ||
+        boot_file_remove(path, cause) < 0 || join_path(path, directory, RECORD_FILE, cause) < 0)
+        return cause->error;
+    object = record_to_json(record);
+    field_add_number(object, "version", RECORD_VERSION);
+    text = object ? json_object_to_json_string_ext(object, JSON_C_TO_STRING_PRETTY) : NULL;
+    error = text ? file_replace(path, text, strlen(text), cause)
+                 : cause_set(cause, -ENOMEM, "Out of memory.");
+    json_object_put(object);
+    return error;
 }
 
 void record_undo_start(struct mirror_record *record)

@@ -11,6 +11,7 @@
 #define RECORD_FILE "mirror.json"
 #define RECORD_VERSION 1
 #define DEFAULT_METADATA_FILE "mirror.meta"
+#define TRACKING_SUFFIX ".mirror" /* in the runtime directory */
 
 #define COPY_PREFIX "copy:"
 
@@ -50,6 +51,7 @@ struct mirror_record {
     char metadata[PATH_MAX]; /* empty for the default, so that the state directory can be moved */
     uint64_t generation;     /* with which the last mirror ended; see struct label_mirror */
     struct verify_record verify;
+    bool moving; /* the second namespace is to become the only storage */
 };
 
 static inline bool record_has_mirror(const struct mirror_record *record)
@@ -61,5 +63,8 @@ static inline bool record_has_mirror(const struct mirror_record *record)
 int record_read(const char *path, struct mirror_record *ret_record, struct cause *cause);
 json_object *record_to_json(const struct mirror_record *record);
 json_object *verify_record_to_json(const struct verify_record *verify);
+/* Blocks. Makes this a directory's record, whatever mirror it knew of. */
+int record_start_over(const char *directory, const char *runtime_dir,
+                      const struct mirror_record *record, struct cause *cause);
 /* Takes back an init that copied nothing. */
 void record_undo_start(struct mirror_record *record);

@@ -116,12 +116,13 @@ static int follow_record(const struct mirror_site *site, struct survey *survey)
     }
     if (r < 0)
         return r;
-    if (strcmp(binding->local_id, record->disk_id) != 0 || binding->size != record->size ||
+    if (strcmp(binding->local_id, record->disk_id) != 0 || binding->size < record->size ||
         binding->block_size != record->block_size)
         return cause_set(&survey->refusal, -EMEDIUMTYPE,
                          "the metadata %s describes another mirror of this namespace", path);
-    survey->record_changed = record->state != RECORD_MIRRORED;
+    survey->record_changed = record->state != RECORD_MIRRORED || record->size != binding->size;
     record->state = RECORD_MIRRORED;
+    record->size = binding->size; /* a `grow` reaches the metadata first */
     return 0;
 }
 
@@ -224,7 +225,7 @@ void survey_mirror(const struct mirror_site *site, struct survey *ret_survey)
         record->exported = true;
         record->generation = survey->metadata.sequence;
         survey->record_changed = true;
-    } else if (survey->store) {
+    } else if (survey->store && !pair_is_named_by(record->disk_id)) {
         memcpy(recorded, record->disk, sizeof(recorded));
         survey_disk(site, record, &survey->disk, &survey->disk_problem);
         survey->record_changed |= strcmp(recorded, record->disk) != 0;

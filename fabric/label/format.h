@@ -72,6 +72,11 @@ enum label_role {
     LABEL_ROLES,
 };
 
+static inline bool label_role_is_paired(enum label_role role)
+{
+    return role != LABEL_ROLE_NONE && role != LABEL_ROLE_MOVED_HERE;
+}
+
 /* What one host has said of its mirror. */
 struct label_mirror {
     bool present;

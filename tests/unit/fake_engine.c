@@ -308,6 +308,43 @@ void volume_pass_generation(struct volume *volume, uint64_t generation)
     fake.least_sequence = max_u64(fake.least_sequence, generation + 1);
 }
 
+/* A second namespace, and growing, are tested with the real engine. */
+
+void mirror_set_pair(struct volume *volume, const struct pair *pair)
+{
+    (void)volume;
+    assert_null(pair);
+}
+
+int mirror_grow(struct volume *volume, uint64_t size, mirror_done_fn *done, void *context,
+                struct cause *cause)
+{
+    (void)volume, (void)size, (void)done, (void)context;
+    return cause_set(cause, -ENOSYS, "the fake cannot");
+}
+
+int mirror_move(struct volume *volume, mirror_done_fn *done, void *context, struct cause *cause)
+{
+    return mirror_grow(volume, 0, done, context, cause);
+}
+
+void label_make_room(struct label *label, label_done_fn *done, void *context)
+{
+    (void)label;
+    done(context, &(struct cause){-ENOSYS, "the fake cannot"});
+}
+
+void label_remove(struct label *label, label_done_fn *done, void *context)
+{
+    label_make_room(label, done, context);
+}
+
+const char *volume_copy_name(const struct volume *volume, enum side side)
+{
+    (void)volume;
+    return side_name(side);
+}
+
 void volume_fail_requests(struct volume *volume)
 {
     (void)volume;
@@ -395,6 +432,15 @@ void label_status(struct label *label, struct label_status *ret_status)
 {
     (void)label;
     *ret_status = fake.label;
+    ret_status->room = fake.label.offset;
+}
+
+struct label_note label_note(const struct label *label)
+{
+    (void)label;
+    return (struct label_note){.state = fake.label.state,
+                               .mirror = fake.label.record.mirror,
+                               .data_size = fake.label.record.data_size};
 }
 
 void label_acquire(struct label *label, const struct label_goal *goal, label_done_fn *done,

@@ -31,6 +31,7 @@ static char root[64];
 static struct runtime *runtime;
 static struct site site;
 static struct service service;
+static struct storage storage;
 static struct kernel_guard guard;
 
 static struct phrase path_of(const char *name)
@@ -72,7 +73,7 @@ static void turn(void)
 
 static bool status_has(const char *text)
 {
-    json_object *status = kernel_guard_status(&guard, &service);
+    json_object *status = kernel_guard_status(&guard, &storage);
     bool found = strstr(json_object_to_json_string_ext(status, JSON_C_TO_STRING_PLAIN), text);
 
     json_object_put(status);
@@ -114,7 +115,11 @@ static int set_up(void **state)
     assert_int_equal(mkdir(path_of("block").text, 0700), 0);
     assert_int_equal(runtime_create(&(struct runtime_params){0}, &runtime, &cause), 0);
     site = (struct site){.fabric.loops = runtime_loops(runtime)};
-    service = (struct service){.bound = true, .binding.disk.id.uuid = {1, [15] = 0xff}};
+    service = (struct service){.storage = &storage};
+    storage = (struct storage){
+        .service = &service, .bound = true, .binding.disk.id.uuid = {1, [15] = 0xff}};
+    list_init(&service.storages);
+    list_append(&service.storages, &storage.link);
     list_init(&site.services);
     list_append(&site.services, &service.link);
     kernel_guard_start(&guard, &site, root, root);
@@ -151,7 +156,7 @@ static void identifiers_are_read_as_the_kernel_prints_them(void **state)
 
     assert_int_equal(nvme_disks_list(root, &disks), 3);
     assert_string_equal(disks[0].name, "nvme0n1");
-    assert_memory_equal(&disks[0].id, &service.binding.disk.id, sizeof(disks[0].id));
+    assert_memory_equal(&disks[0].id, &storage.binding.disk.id, sizeof(disks[0].id));
     assert_int_equal(disks[1].sequence, 5000000000);
     assert_memory_equal(&disks[1].id, &without_uuid, sizeof(without_uuid));
     assert_true(namespace_id_is_empty(&disks[2].id));

@@ -33,10 +33,11 @@ static struct phrase describe_conflict(const struct mirror_status *status, enum 
                       : ", and so are the writes that the incomplete local copy lacks");
 }
 
-static struct phrase describe_loss(const struct mirror_status *status, enum side side)
+static struct phrase describe_loss(const struct mirror_manager *manager,
+                                   const struct mirror_status *status, enum side side)
 {
-    const char *chosen = side_name(side);
-    const char *other = side_name(other_side(side));
+    const char *chosen = manager_side_name(manager, side);
+    const char *other = manager_side_name(manager, other_side(side));
 
     if (status->conflict)
         return describe_conflict(status, side);
@@ -93,10 +94,14 @@ static void accepted(void *context, const struct cause *cause)
 static bool may_accept(struct mirror_manager *manager, struct call *call,
                        const struct mirror_status *status, enum side side)
 {
-    struct phrase loss = describe_loss(status, side);
+    struct phrase loss = describe_loss(manager, status, side);
 
-    if (side == SIDE_LOCAL && !manager->disk)
-        call_fail(call, "the local copy cannot be used: %s", manager->disk_problem.text);
+    if (side == SIDE_LOCAL && !status->local_present)
+        call_fail(call, "the %s copy cannot be used: %s", manager_side_name(manager, side),
+                  manager->disk_problem.text);
+    else if (manager_has_pair(manager) && manager->views[side].problem.error)
+        call_fail(call, "the %s copy cannot be used: %s", manager_side_name(manager, side),
+                  manager->views[side].problem.text);
     else if (changes_data(status, side) && manager_device_use(manager) == DEVICE_IN_USE)
         call_fail(call,
                   "%s. That would change the data under a device in use: unmount it, or run "
@@ -115,9 +120,13 @@ void manager_call_accept(struct mirror_manager *manager, struct call *call)
     struct cause cause;
     enum side side;
 
-    if (!manager_admit(manager, call, manager_call_accept) || !call_side(call, "side", &side) ||
-        !ownership_allows(manager, call))
+    if (!manager_admit(manager, call, manager_call_accept) ||
+        !call_side(manager, call, "side", &side) || !ownership_allows(manager, call))
         return;
+    if (manager->state == MANAGER_PAIRING) {
+        pairing_accept(manager, call, side);
+        return;
+    }
     if (manager->state != MANAGER_MIRRORED || !mirror_status(manager->volume, &status)) {
         init_recover(manager, call, side);
         return;

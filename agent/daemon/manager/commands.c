@@ -7,26 +7,38 @@
 #include "agent/daemon/manager/internal.h"
 #include "agent/runtime/log.h"
 
-bool call_side(struct call *call, const char *name, enum side *ret_side)
+const char *manager_side_name(const struct mirror_manager *manager, enum side side)
+{
+    const char *copy = side == SIDE_LOCAL ? manager_copy_name(manager) : NULL;
+
+    return copy ? copy : side_name(side);
+}
+
+bool call_side(const struct mirror_manager *manager, struct call *call, const char *name,
+               enum side *ret_side)
 {
     const char *text = call_string(call, name);
 
     for (unsigned side = 0; text && side < SIDES; side++) {
-        if (strcmp(text, side_name(side)) == 0) {
+        if (strcmp(text, manager_side_name(manager, side)) == 0) {
             *ret_side = side;
             return true;
         }
     }
-    call_fail(call, "name the copy that has the right data: local or remote");
+    call_fail(call, "name the copy that has the right data: %s or remote",
+              manager_side_name(manager, SIDE_LOCAL));
     return false;
 }
 
 bool manager_require_mirror(const struct mirror_manager *manager, struct call *call)
 {
+    struct offer offer;
+
     if (manager->state == MANAGER_MIRRORED)
         return true;
-    if (manager->state == MANAGER_REFUSED)
-        call_fail(call, "%s", manager->refusal.text);
+    manager_offer(manager, &offer);
+    if (manager->state == MANAGER_REFUSED || manager->state == MANAGER_PAIRING)
+        call_fail(call, "%s", offer.reason);
     else
         call_fail(call, "%s has no mirror; `mirror =` and `nvpathctl mirror init` set one up",
                   manager->name);
@@ -39,8 +51,8 @@ static void report_differences(struct mirror_manager *manager, struct call *call
     struct phrase remedy =
         result->repaired
             ? phrase("repaired from the %s copy", call_string(call, "from"))
-            : phrase("mend that with `nvpathctl mirror verify %s --repair --from local|remote`",
-                     manager->name);
+            : phrase("mend that with `nvpathctl mirror verify %s --repair --from %s|remote`",
+                     manager->name, manager_side_name(manager, SIDE_LOCAL));
     struct phrase report = phrase("The copies differ in %s, first at byte %" PRIu64 "; %s",
                                   size_phrase(result->differing_bytes).text, first, remedy.text);
 
@@ -85,7 +97,8 @@ void manager_call_verify(struct mirror_manager *manager, struct call *call)
     struct cause cause;
 
     if (!manager_admit(manager, call, manager_call_verify) ||
-        !manager_require_mirror(manager, call) || (repair && !call_side(call, "from", &source)))
+        !manager_require_mirror(manager, call) ||
+        (repair && !call_side(manager, call, "from", &source)))
         return;
     if (manager->verify)
         call_fail(call, "a comparison is already running; `nvpathctl status` shows its progress");
@@ -113,11 +126,19 @@ static void retire_released(void *context)
 
     log_event(LOG_EVENT_NOTE, manager->name, NULL, "The mirror on %s is retired",
               manager->record.disk);
-    call_succeed(manager->command, NULL,
-                 "The mirror is retired: %s runs on the remote alone and can no longer roll back. "
-                 "%s is released and goes stale; wipe it, so that nothing mounts it by its UUID, "
-                 "and remove `mirror =`",
-                 manager->name, *manager->record.disk ? manager->record.disk : "The local disk");
+    if (mirror_copy_name(manager->record.disk))
+        call_succeed(
+            manager->command, NULL,
+            "The mirror is retired: %s runs on the remote alone and can no longer roll back. "
+            "%s goes stale, and is released if it can be reached; remove `mirror =`",
+            manager->name, manager->record.disk);
+    else
+        call_succeed(
+            manager->command, NULL,
+            "The mirror is retired: %s runs on the remote alone and can no longer roll back. "
+            "%s is released and goes stale; wipe it, so that nothing mounts it by its UUID, "
+            "and remove `mirror =`",
+            manager->name, *manager->record.disk ? manager->record.disk : "The local disk");
     manager_end(manager);
 }
 
@@ -141,6 +162,7 @@ static void retired(void *context, const struct cause *cause)
         return;
     }
     manager_mark_retired(manager);
+    ownership_judge(manager);
     saver_save_json(manager->saver, record_to_json(&manager->record), RECORD_VERSION, retire_saved,
                     manager);
 }

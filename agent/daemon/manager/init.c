@@ -15,7 +15,7 @@ struct step {
     unsigned kinds; /* that take it */
     int (*blocking)(struct init_plan *plan, struct cause *cause);
     void (*start)(struct init *init); /* leads to init_step_done(), possibly at once */
-    bool needs_disk;                  /* so it is skipped if the plan has none */
+    bool looks;                       /* so it is skipped unless the plan has a look */
 };
 
 static void released(void *context)
@@ -23,7 +23,12 @@ static void released(void *context)
     struct init *init = context;
     struct mirror_manager *manager = init->manager;
 
-    init_answer(init);
+    manager->pairing.wants_copy = manager->pairing.claims_copy = false;
+    if (init->moving && manager_has_pair(manager) && !manager->stopping)
+        move_await(manager, init->call);
+    else
+        init_answer(init);
+    manager_announce(manager);
     free(init->plan.ends);
     free(init);
     manager_end(manager);
@@ -31,6 +36,7 @@ static void released(void *context)
 
 static void finish(struct init *init)
 {
+    init->disk_in_use = init->plan.disk && disk_info(init->plan.disk)->in_use;
     manager_release(init->manager, init->plan.disk, init->plan.store, released, init);
 }
 
@@ -81,7 +87,7 @@ static void take_step(struct init *init, const struct step *step)
 {
     static const struct cause stopping = {-ESHUTDOWN, "the volume is stopping"};
 
-    while (step->kinds && (!(step->kinds & init->kind) || (step->needs_disk && !init->plan.disk)))
+    while (step->kinds && (!(step->kinds & init->kind) || (step->looks && !init->plan.has_look)))
         step++;
     init->step = step;
     if (!step->kinds)
@@ -100,6 +106,7 @@ void init_step_done(void *context, const struct cause *cause)
 {
     struct init *init = context;
 
+    init->label_deadline = 0;
     if (cause)
         fail(init, cause);
     else
@@ -193,7 +200,8 @@ static void record_start(struct init *init)
     record->block_size = plan->block_size;
     record->source = plan->source;
     memcpy(record->disk, plan->site.disk, sizeof(record->disk));
-    memcpy(record->disk_id, disk_info(plan->disk)->identity, sizeof(record->disk_id));
+    memcpy(record->disk_id, plan->identity, sizeof(record->disk_id));
+    record->moving = init->moving;
     memcpy(record->metadata, plan->site.metadata, sizeof(record->metadata));
     init->recorded = true;
     saver_save_json(init->manager->saver, record_to_json(record), RECORD_VERSION, init_step_done,
@@ -222,6 +230,9 @@ static void engine_started(void *context, const struct cause *cause)
         init->plan.disk = NULL;
         init->plan.store = NULL;
         init->recorded = false;
+    } else {
+        manager->pairing.has_copy = false;
+        mirror_set_pair(manager->volume, NULL);
     }
     if (cause) {
         init_step_done(init, cause);
@@ -239,6 +250,7 @@ static void engine_started(void *context, const struct cause *cause)
 
 static void start_engine(struct init *init)
 {
+    struct mirror_manager *manager = init->manager;
     const struct init_plan *plan = &init->plan;
     struct mirror_binding binding = {
         .remote_id = plan->site.remote_id,
@@ -247,10 +259,19 @@ static void start_engine(struct init *init)
     };
 
     memcpy(binding.local_id, init->record.disk_id, sizeof(binding.local_id));
-    ownership_overrule(init->manager);
-    if (mirror_init(init->manager->volume, disk_copy(plan->disk), plan->store, &binding,
-                    plan->source, engine_started, init, &init->cause) < 0)
-        init_step_done(init, &init->cause);
+    ownership_overrule(manager);
+    if (!plan->disk) {
+        struct label_note note = label_note(manager->pair.labels[SIDE_LOCAL]);
+
+        volume_pass_generation(manager->volume, note.mirror.generation);
+        manager->pairing.has_copy = true;
+        manager->owner.judged = false; /* from here on the engine writes the notes */
+    }
+    mirror_set_pair(manager->volume, plan->disk ? NULL : &manager->pair);
+    if (mirror_init(manager->volume,
+                    plan->disk ? disk_copy(plan->disk) : manager->views[SIDE_LOCAL].copy,
+                    plan->store, &binding, plan->source, engine_started, init, &init->cause) < 0)
+        engine_started(init, &init->cause);
 }
 
 static void abandoned(void *context, const struct cause *cause)
@@ -288,27 +309,36 @@ static void record_abandoned(struct init *init)
     saver_save_json(init->manager->saver, record_to_json(record), RECORD_VERSION, abandoned, init);
 }
 
+#define PAIR (TO_COPY | FROM_COPY)
+#define FRESH (FROM_REMOTE | FROM_LOCAL | PAIR)
+
 static const struct step steps[] = {
-    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL | KEEP_REMOTE, .start = init_measure_remote},
-    {FROM_REMOTE, .start = init_place_label_in_blank},
+    {PAIR, .start = init_await_copy},
+    {FRESH | KEEP_LOCAL | KEEP_REMOTE, .start = init_measure_remote},
+    {FROM_REMOTE | TO_COPY, .start = init_place_label_in_blank},
+    {FROM_COPY, .start = init_measure_copy},
+    {PAIR, .start = init_check_pair},
+    {PAIR, .blocking = plan_inspect_store},
     {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_inspect},
     {FROM_LOCAL, .start = init_place_label_beyond},
     {KEEP_REMOTE, .blocking = plan_inspect_abandoned},
-    {FROM_LOCAL | KEEP_REMOTE, .start = init_peek_head, .needs_disk = true},
-    {FROM_LOCAL | KEEP_REMOTE, .start = init_peek_tail, .needs_disk = true},
-    {FROM_LOCAL | KEEP_REMOTE, .blocking = init_examine_ends, .needs_disk = true},
-    {FROM_LOCAL | KEEP_REMOTE, .start = init_sample_remote, .needs_disk = true},
-    {KEEP_REMOTE, .blocking = plan_compare_copies, .needs_disk = true},
-    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL | KEEP_REMOTE, .start = confirm},
-    {FROM_LOCAL | KEEP_LOCAL, .start = withhold},
+    {FROM_LOCAL | KEEP_REMOTE | PAIR, .start = init_peek_head, .looks = true},
+    {FROM_LOCAL | KEEP_REMOTE | PAIR, .start = init_peek_tail, .looks = true},
+    {FROM_LOCAL | KEEP_REMOTE | PAIR, .blocking = init_examine_ends, .looks = true},
+    {FROM_LOCAL | KEEP_REMOTE | PAIR, .start = init_sample_remote, .looks = true},
+    {KEEP_REMOTE, .blocking = plan_compare_copies, .looks = true},
+    {FRESH | KEEP_LOCAL | KEEP_REMOTE, .start = confirm},
+    {FROM_LOCAL | FROM_COPY | KEEP_LOCAL, .start = withhold},
     /* The record comes first here: damaged metadata may be all that says the remote is in doubt. */
     {KEEP_LOCAL, .start = record_start},
-    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_create_store},
-    {FROM_REMOTE | FROM_LOCAL, .start = init_make_label},
-    {FROM_REMOTE | FROM_LOCAL, .start = retire_old},
-    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .blocking = plan_blank_store},
-    {FROM_REMOTE | FROM_LOCAL, .start = record_start},
-    {FROM_REMOTE | FROM_LOCAL | KEEP_LOCAL, .start = start_engine},
+    {FRESH | KEEP_LOCAL, .blocking = plan_create_store},
+    {FROM_REMOTE | FROM_LOCAL | TO_COPY, .start = init_make_label},
+    {PAIR, .start = init_claim_copy},
+    {PAIR, .start = init_label_pair},
+    {FRESH, .start = retire_old},
+    {FRESH | KEEP_LOCAL, .blocking = plan_blank_store},
+    {FRESH, .start = record_start},
+    {FRESH | KEEP_LOCAL, .start = start_engine},
     {KEEP_REMOTE, .blocking = plan_retire_left},
     {KEEP_REMOTE, .start = record_abandoned},
     {0},
@@ -317,6 +347,7 @@ static const struct step steps[] = {
 void init_start(struct mirror_manager *manager, struct call *call, enum side source,
                 bool recovering)
 {
+    const char *copy = mirror_copy_name(manager->site.disk);
     struct init *init = calloc(1, sizeof(*init));
 
     if (!init) {
@@ -327,6 +358,8 @@ void init_start(struct mirror_manager *manager, struct call *call, enum side sou
     init->call = call;
     init->recovering = recovering;
     init->dry_run = !recovering && call_flag(call, "dry_run");
+    init->moving = call_string(call, "to") != NULL;
+    init->plan.dry_run = init->dry_run;
     init->lost = manager->record;
     init->plan.lost = recovering ? &init->lost : NULL;
     memcpy(init->plan.name, manager->name, sizeof(init->plan.name));
@@ -334,12 +367,21 @@ void init_start(struct mirror_manager *manager, struct call *call, enum side sou
     init->plan.source = source;
     init->plan.current_disk = manager->disk;
     init->plan.current_store = manager->store;
-    init->wants_label = !recovering && !manager->no_label && manager_waits_for_init(manager) &&
+    init->wants_label = !recovering && !manager->no_label && !manager->on_disk &&
+                        manager_waits_for_init(manager) &&
                         manager_device_use(manager) == DEVICE_ABSENT;
     if (recovering)
         init->kind = source == SIDE_LOCAL ? KEEP_LOCAL : KEEP_REMOTE;
+    else if (copy)
+        init->kind = source == SIDE_LOCAL ? FROM_COPY : TO_COPY;
     else
         init->kind = source == SIDE_LOCAL ? FROM_LOCAL : FROM_REMOTE;
+    if (init->kind & PAIR) {
+        (void)snprintf(manager->pair.name, sizeof(manager->pair.name), "%.*s", VOLUME_NAME_MAX,
+                       copy);
+        manager->pairing.wants_copy = true;
+        manager_announce(manager);
+    }
     manager_begin(manager, ACTIVITY_COMMAND);
     take_step(init, steps);
 }

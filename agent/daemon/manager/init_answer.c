@@ -22,7 +22,8 @@ static const char *destination_holds(const struct init *init)
 
 bool init_needs_force(const struct init *init)
 {
-    return *destination_holds(init) || *init->plan.store_holds || *init->plan.owner.name;
+    return *destination_holds(init) || *init->plan.store_holds || *init->plan.owner.name ||
+           init->source_may_be_stale;
 }
 
 static void name_owner(const struct init_plan *plan, char *text)
@@ -59,6 +60,11 @@ static void warn(const struct init *init, const char *verb, char *text)
 
     summarise(init, verb, text);
     name_owner(plan, text);
+    if (init->source_may_be_stale)
+        text_append(text, SUMMARY_MAX, ". By its label, %s had another copy, which may be newer",
+                    plan->site.disk);
+    if (mirror_copy_name(plan->site.disk))
+        return;
     if (*plan->owner.name)
         text_append(text, SUMMARY_MAX, "; `nvpathctl mirror accept %s local` keeps its data",
                     plan->name);
@@ -72,7 +78,7 @@ static void warn(const struct init *init, const char *verb, char *text)
 /* 0 unless the volume goes without a label for lack of room. */
 static uint64_t room_needed(const struct init *init)
 {
-    return init->wants_label && !init->label_place && init->plan.source == SIDE_LOCAL
+    return init->wants_label && !init->label_place && init->kind == FROM_LOCAL
                ? label_needs_namespace(init->plan.size)
                : 0;
 }
@@ -131,7 +137,8 @@ static json_object *describe(const struct init *init)
     json_object *fields = json_object_new_object();
 
     field_add_flag(fields, "dry_run", init->dry_run);
-    field_add_text(fields, "from", side_name(plan->source));
+    field_add_text(fields, "from", manager_side_name(init->manager, plan->source));
+    field_add_flag(fields, "disk_in_use", init->disk_in_use);
     field_add_text(fields, "disk", plan->site.disk);
     field_add_number(fields, "size", plan->size);
     field_add_number(fields, "block_size", plan->block_size);
@@ -166,6 +173,10 @@ void init_answer(const struct init *init)
     } else if (init->dry_run) {
         warn(init, "This would overwrite", summary);
         describe_label(init, summary);
+        if (init->disk_in_use)
+            text_append(summary, SUMMARY_MAX,
+                        ". %s is in use now, and must be unmounted or released first",
+                        init->plan.site.disk);
         call_succeed(init->call, describe(init), "%s.%s%s Nothing was changed", summary,
                      init->plan.current_store ? " The present mirror would be retired first." : "",
                      init_needs_force(init) ? " That needs --force." : "");
@@ -183,7 +194,7 @@ void init_answer(const struct init *init)
                      "%s. The volume can be used meanwhile; `nvpathctl wait %s in-sync` waits for "
                      "the end%s",
                      summary, manager->name,
-                     disk_info(manager->disk)->weak_identity
+                     manager->disk && disk_info(manager->disk)->weak_identity
                          ? ". The disk has no serial number, so another one in its place would "
                            "not be told from it"
                          : "");

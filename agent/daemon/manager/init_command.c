@@ -28,6 +28,16 @@ static bool may_init(struct mirror_manager *manager, struct call *call, enum sid
                   name);
     else if (manager->remote_disk.read_only)
         call_fail(call, "the namespace is write-protected, so it cannot be mirrored");
+    else if (manager->state == MANAGER_PAIRING || pairing_is_due(manager))
+        call_fail(call,
+                  "by their labels, the copies of %s are a mirror already; see `nvpathctl status`",
+                  name);
+    else if (manager->state == MANAGER_MIRRORED &&
+             (manager_has_pair(manager) || mirror_copy_name(manager->site.disk)))
+        call_fail(
+            call,
+            "%s has a mirror already, on %s; end that with `nvpathctl mirror retire %s` first",
+            name, manager->record.disk, name);
     else if (manager->state == MANAGER_MIRRORED && source == SIDE_LOCAL)
         call_fail(call,
                   "%s has a mirror already, on %s. Replace that with --from remote, or end it with "
@@ -47,20 +57,26 @@ static bool may_init(struct mirror_manager *manager, struct call *call, enum sid
     else if (source == SIDE_LOCAL && manager_device_use(manager) != DEVICE_ABSENT)
         call_fail(call,
                   "%s is exported with the remote's data, so only --from remote is possible. To "
-                  "overwrite that data with the local disk's, run `nvpathctl detach %s` first",
-                  name, name);
+                  "overwrite that data with the %s disk's, run `nvpathctl detach %s` first",
+                  name, manager_side_name(manager, SIDE_LOCAL), name);
     else
         return true;
     return false;
+}
+
+void init_begin(struct mirror_manager *manager, struct call *call, enum side source)
+{
+    if (may_init(manager, call, source))
+        init_start(manager, call, source, false);
 }
 
 void manager_call_init(struct mirror_manager *manager, struct call *call)
 {
     enum side source;
 
-    if (manager_admit(manager, call, manager_call_init) && call_side(call, "from", &source) &&
-        ownership_allows(manager, call) && may_init(manager, call, source))
-        init_start(manager, call, source, false);
+    if (manager_admit(manager, call, manager_call_init) &&
+        call_side(manager, call, "from", &source) && ownership_allows(manager, call))
+        init_begin(manager, call, source);
 }
 
 static bool may_recover(struct mirror_manager *manager, struct call *call, enum side side)
@@ -71,7 +87,12 @@ static bool may_recover(struct mirror_manager *manager, struct call *call, enum 
 
     if (serves_remote && (side == SIDE_REMOTE || !*manager->site.disk))
         return manager_require_mirror(manager, call);
-    if (side == SIDE_LOCAL && !record_has_mirror(&manager->record) && !*manager->site.disk)
+    if (side == SIDE_LOCAL && manager_copy_name(manager))
+        call_fail(call,
+                  "its label does not call it a copy of %s; `nvpathctl mirror init %s --from %s` "
+                  "makes it one",
+                  name, name, manager_copy_name(manager));
+    else if (side == SIDE_LOCAL && !record_has_mirror(&manager->record) && !*manager->site.disk)
         call_fail(call, "nothing says where the local disk is; name it with `mirror =` and reload");
     else if (side == SIDE_LOCAL && manager->remote_disk.read_only)
         call_fail(call, "the namespace is write-protected, so it cannot be mirrored");

@@ -18,38 +18,40 @@ static void try_step_again(struct timer *timer)
     init_repeat_step(container_of(timer, struct init, label_timer));
 }
 
-/* If the daemon or another command is at work on the label, the step is repeated, or has failed. */
-static bool label_is_idle(struct init *init, struct label_status *ret_label)
+bool init_wait(struct init *init)
 {
     struct loop *loop = init->manager->control;
 
-    label_status(init->manager->label, ret_label);
-    if (!ret_label->busy) {
-        init->label_deadline = 0;
-        return true;
-    }
     if (!init->label_deadline)
         init->label_deadline = loop_now(loop) + IDLE_TIMEOUT;
-    if (loop_now(loop) >= init->label_deadline) {
-        fail(init, -ETIMEDOUT,
-             "the namespace's label could not be looked for; `nvpathctl status` says why");
+    if (loop_now(loop) >= init->label_deadline)
         return false;
-    }
     timer_init(&init->label_timer, try_step_again);
     loop_timer_set(loop, &init->label_timer, loop_now(loop) + IDLE_POLL);
-    return false;
+    return true;
+}
+
+bool init_label_is_idle(struct init *init, struct label *label, struct label_status *ret_status)
+{
+    label_status(label, ret_status);
+    if (!ret_status->busy)
+        init->label_deadline = 0;
+    else if (!init_wait(init))
+        fail(init, -ETIMEDOUT,
+             "the namespace's label could not be looked for; `nvpathctl status` says why");
+    return !ret_status->busy;
 }
 
 void init_measure_remote(struct init *init)
 {
     struct mirror_manager *manager = init->manager;
-    const struct remote_disk *seen = remote_disk(manager->remote);
+    const struct remote_disk *seen = manager->on_disk ? NULL : remote_disk(manager->remote);
     struct init_plan *plan = &init->plan;
     struct label_status label;
     struct offer offer;
 
-    label_status(manager->label, &label);
-    if (init->wants_label && !label_is_idle(init, &label))
+    manager_label(manager, &label);
+    if (init->wants_label && !init_label_is_idle(init, init->manager->label, &label))
         return;
     plan->remote_size = manager->remote_disk.size;
     plan->remote_block_size = manager->remote_disk.block_size;
@@ -60,6 +62,7 @@ void init_measure_remote(struct init *init)
         /* Only then is all of it known to be data. */
         plan->remote_size = max_u64(plan->remote_size, seen->size);
     }
+    plan->look_size = plan->remote_size;
     init->wants_label &= label.state == LABEL_ABSENT;
     manager_offer(manager, &offer);
     plan->size = offer.size;
@@ -79,7 +82,7 @@ static void acquire(struct init *init, bool dry_run, label_done_fn *done)
     };
     struct label_status label;
 
-    if (!label_is_idle(init, &label))
+    if (!init_label_is_idle(init, init->manager->label, &label))
         return;
     if (label.state == LABEL_ABSENT)
         label_acquire(init->manager->label, &goal, done, init);

@@ -12,6 +12,7 @@ enum manager_state {
     MANAGER_UNBOUND,    /* the namespace is not known yet */
     MANAGER_SURVEYING,  /* for the first time */
     MANAGER_UNMIRRORED, /* the engine has no mirror, and the remote is trusted */
+    MANAGER_PAIRING,    /* until the labels of two namespaces say which may serve */
     MANAGER_MIRRORED,   /* the engine has the mirror */
     MANAGER_REFUSED,    /* nothing says which copy is complete */
 };
@@ -32,8 +33,10 @@ struct mirror_manager {
     struct volume *volume;
     struct remote *remote;
     struct label *label;
+    bool on_disk;
     struct task *changed;
     enum device_use (*device_use)(void *context);
+    void (*grow_device)(void *context, uint64_t size, mirror_done_fn *done, void *done_context);
     void *context;
     char name[VOLUME_NAME_SIZE];
     struct mirror_site site;
@@ -65,9 +68,34 @@ struct mirror_manager {
                        */
         uint64_t sequence; /* of that metadata */
         bool initialising;
+        bool overruled;         /* the operator has chosen, whatever the label says */
         bool left_remote_stale; /* see struct survey */
         struct timer timer;
     } owner;
+
+    struct storage_view views[SIDES];
+    struct pair pair;
+    struct {
+        bool has_copy;   /* the engine has been given the second namespace */
+        bool wants_copy; /* for an init, which may go on to claim it */
+        bool claims_copy;
+        struct cause misfit; /* why the namespace that is configured cannot be the copy */
+        bool has_metadata;
+        struct metadata metadata;
+        uint64_t grace_end; /* of the wait for a namespace that is away */
+        uint64_t retry_at;
+        struct cause problem; /* why it could not be opened */
+        int told;             /* 1 + the verdict whose refusal was logged last; 0 for none */
+        unsigned chosen;      /* SIDE_BIT, while `mirror accept` opens it */
+        struct timer timer;
+    } pairing;
+
+    struct {
+        struct call *call;
+        bool busy;     /* with the engine */
+        bool recorded; /* in the second label */
+        bool finished;
+    } move;
 
     struct timer look_timer;
     struct {
@@ -118,6 +146,43 @@ void manager_host_mirror(struct mirror_manager *manager, const char *directory);
 bool manager_has_cause_to_look(const struct mirror_manager *manager);
 void manager_look(struct mirror_manager *manager);
 
+/* The volume's own label; a disk has none. */
+void manager_label(const struct mirror_manager *manager, struct label_status *ret_status);
+/* As commands call a copy. */
+const char *manager_side_name(const struct mirror_manager *manager, enum side side);
+/* The name of the second namespace that the volume has or is to have; NULL if it is a disk's. */
+const char *manager_copy_name(const struct mirror_manager *manager);
+
+/* pairing.c */
+
+void pairing_init(struct mirror_manager *manager);
+/* Whether the labels show a second copy that the state knows nothing of. */
+bool pairing_is_due(const struct mirror_manager *manager);
+bool pairing_was_ended_here(const struct mirror_manager *manager);
+/* False while a label may yet be heard of. */
+bool pairing_rule(const struct mirror_manager *manager, struct pair_ruling *ret_ruling);
+/* On the helper thread of a look: a store for metadata that is made from the labels. */
+void pairing_make_store(const struct mirror_site *site, uint64_t size, struct survey *survey);
+/* The size to call that with for the next look; 0 for none. */
+uint64_t pairing_rebuild_size(const struct mirror_manager *manager);
+/* Takes what it needs of a survey, which has `rebuilt_size` or else the metadata that was found. */
+void pairing_follow_survey(struct mirror_manager *manager, struct survey *survey,
+                           uint64_t rebuilt_size);
+void pairing_tell_sizes(struct mirror_manager *manager);
+
+/* pairing_answer.c */
+
+void pairing_offer(const struct mirror_manager *manager, struct offer *offer);
+/* `mirror accept` in MANAGER_PAIRING. The call is admitted. */
+void pairing_accept(struct mirror_manager *manager, struct call *call, enum side side);
+
+/* move.c */
+
+/* Answers the call once the volume has moved. */
+void move_await(struct mirror_manager *manager, struct call *call);
+void move_fail(struct mirror_manager *manager, const char *why);
+void move_continue(struct mirror_manager *manager);
+
 /* ownership.c */
 void ownership_init(struct mirror_manager *manager);
 /* Before the engine gets what a survey has found. A cause means that the volume is refused. */
@@ -133,7 +198,8 @@ void ownership_tell_label(struct mirror_manager *manager);
 bool ownership_allows(const struct mirror_manager *manager, struct call *call);
 
 /* Fails the call unless its argument `name` is a side. */
-bool call_side(struct call *call, const char *name, enum side *ret_side);
+bool call_side(const struct mirror_manager *manager, struct call *call, const char *name,
+               enum side *ret_side);
 /* Fails the call unless the engine has a mirror. */
 bool manager_require_mirror(const struct mirror_manager *manager, struct call *call);
 /* An activity that answers `manager->command`, and its end with a failure. */

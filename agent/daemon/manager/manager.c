@@ -32,12 +32,13 @@ void manager_set_state(struct mirror_manager *manager, enum manager_state state)
 
 void manager_refuse(struct mirror_manager *manager, const struct cause *why)
 {
-    struct cause refusal;
+    struct cause refusal = *why;
 
-    cause_set(&refusal, why->error,
-              "%.340s. Either copy may be stale, so neither is served or changed. Restore the "
-              "file, or name the good copy with `nvpathctl mirror accept %s local|remote`",
-              why->text, manager->name);
+    if (why->error != -EXDEV) /* a second namespace, whose advice is its own */
+        cause_set(&refusal, why->error,
+                  "%.340s. Either copy may be stale, so neither is served or changed. Restore the "
+                  "file, or name the good copy with `nvpathctl mirror accept %s %s|remote`",
+                  why->text, manager->name, manager_side_name(manager, SIDE_LOCAL));
     if (strcmp(refusal.text, manager->refusal.text) != 0)
         log_event(LOG_EVENT_VOLUME_FAILED, manager->name, NULL, "%s", refusal.text);
     manager->refusal = refusal;
@@ -49,13 +50,22 @@ enum device_use manager_device_use(const struct mirror_manager *manager)
     return manager->stopping ? DEVICE_IN_USE : manager->device_use(manager->context);
 }
 
+void manager_label(const struct mirror_manager *manager, struct label_status *ret_status)
+{
+    if (manager->on_disk)
+        *ret_status = (struct label_status){.state = LABEL_ABSENT};
+    else
+        label_status(manager->label, ret_status);
+}
+
 void manager_require_size(struct mirror_manager *manager)
 {
     struct label_status label;
 
     /* A namespace that still has its label is large enough. */
-    label_status(manager->label, &label);
-    if (manager->record.size <= manager->remote_disk.size || manager->stopping || label.record.kind)
+    manager_label(manager, &label);
+    if (manager->record.size <= manager->remote_disk.size || manager->stopping ||
+        manager->on_disk || label.record.kind)
         return;
     manager->remote_disk.size = manager->record.size;
     remote_bind(manager->remote, &manager->remote_disk);
@@ -88,6 +98,12 @@ void manager_mark_retired(struct mirror_manager *manager)
     manager->record.exported = true;
     manager->record.generation =
         max_u64(manager->record.generation, volume_generation(manager->volume));
+    manager->record.moving = false;
+    manager->pairing.has_copy = false;
+    /* The label's note of a pair was the engine's, and is this mirror manager's again. */
+    manager->owner.judged &= !pair_is_named_by(manager->record.disk_id);
+    mirror_set_pair(manager->volume, NULL);
+    move_fail(manager, "its mirror was retired");
     boot_file_unmap(&manager->tracking);
     (void)unlink(manager->tracking.path);
     manager_set_state(manager, MANAGER_UNMIRRORED);
@@ -115,9 +131,14 @@ bool manager_is_busy(const struct mirror_manager *manager)
 {
     struct mirror_status status;
 
-    return manager->activity != ACTIVITY_NONE || manager->waiting.call ||
+    return manager->activity != ACTIVITY_NONE || manager->waiting.call || manager->move.call ||
            (mirror_status(manager->volume, &status) &&
             (status.copying || status.comparing || status.verify.running));
+}
+
+bool manager_has_command(const struct mirror_manager *manager)
+{
+    return manager->activity > ACTIVITY_LOOKING;
 }
 
 static struct call *take_waiting(struct mirror_manager *manager)
@@ -172,6 +193,11 @@ static void release_work(struct job *job)
 
     disk_close(manager->release.disk);
     store_file_close(manager->release.store);
+    if (manager->move.finished) {
+        (void)unlink(manager->site.record);
+        (void)unlink(manager->site.default_metadata);
+        (void)unlink(manager->site.tracking);
+    }
 }
 
 static void release_done(struct task *task)
@@ -211,9 +237,11 @@ static void close_saver(void *context)
 
 static void close_disks(struct mirror_manager *manager)
 {
-    if (volume_is_idle(manager->volume))
+    bool idle = manager->move.finished || volume_is_idle(manager->volume);
+
+    if (idle)
         boot_file_unmap(&manager->tracking);
-    if ((manager->disk || manager->store) && volume_is_idle(manager->volume))
+    if ((manager->disk || manager->store || manager->move.finished) && idle)
         manager_release(manager, manager->disk, manager->store, close_saver, manager);
     else
         close_saver(manager);
@@ -229,6 +257,8 @@ void manager_end(struct mirror_manager *manager)
         return;
     }
     plan_look(manager);
+    if (!manager->stopping)
+        loop_defer(manager->control, manager->changed);
     if (manager->waiting.call)
         manager->waiting.handler(manager, take_waiting(manager));
 }
@@ -264,8 +294,10 @@ void manager_volume_event(struct mirror_manager *manager, enum volume_event even
         [VOLUME_WRITES_LOST] = LOG_EVENT_PROBLEM,
     };
 
-    log_event(event < ARRAY_SIZE(logged) ? logged[event] : LOG_EVENT_NOTE, manager->name, NULL,
-              "%s", text);
+    bool routine =
+        event >= ARRAY_SIZE(logged) || (event == VOLUME_ROLLED_BACK && manager->move.busy);
+
+    log_event(routine ? LOG_EVENT_NOTE : logged[event], manager->name, NULL, "%s", text);
     if (event == VOLUME_READY && manager->state == MANAGER_MIRRORED)
         manager->served = true;
     manager_announce(manager);
@@ -299,11 +331,14 @@ int manager_create(const struct manager_params *params, struct mirror_manager **
     manager->remote = params->remote;
     manager->label = params->label;
     manager->changed = params->changed;
+    manager->on_disk = params->on_disk;
     manager->device_use = params->device_use;
+    manager->grow_device = params->grow_device;
     manager->context = params->context;
     timer_init(&manager->look_timer, look_timer_fired);
     timer_init(&manager->waiting.deadline, waited_too_long);
     ownership_init(manager);
+    pairing_init(manager);
     task_init(&manager->saver_closed, free_manager);
     manager_configure(manager, params->config);
     *ret_manager = manager;
@@ -330,6 +365,8 @@ void manager_stop(struct mirror_manager *manager)
     manager->stopping = true;
     timer_stop(&manager->look_timer);
     timer_stop(&manager->owner.timer);
+    timer_stop(&manager->pairing.timer);
+    move_fail(manager, "the volume is stopping, and carries on after its next start");
     if (manager->waiting.call)
         call_fail(take_waiting(manager), "the volume is stopping");
 }

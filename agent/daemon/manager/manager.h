@@ -5,13 +5,13 @@
  */
 #pragma once
 
-#include "agent/mirror/volume.h"
+#include "agent/config/config.h"
+#include "agent/mirror/mirror.h"
 #include "agent/runtime/call.h"
 #include "agent/state/mirror_record.h"
 #include "fabric/label/label.h"
 
 struct mirror_manager;
-struct volume_config;
 
 enum device_use {
     DEVICE_ABSENT,
@@ -24,11 +24,37 @@ struct manager_params {
     struct volume *volume;
     struct remote *remote;
     struct label *label;
+    bool on_disk;                       /* `device =`, which has neither */
     const struct volume_config *config; /* what is needed of it is copied */
     const char *runtime_dir;            /* outlives the mirror manager */
     struct task *changed;               /* deferred whenever manager_offer() may have changed */
     enum device_use (*device_use)(void *context); /* must not block */
+    /* The volume now has `size` bytes. `done` gets -EOPNOTSUPP if its device cannot follow yet. */
+    void (*grow_device)(void *context, uint64_t size, mirror_done_fn *done, void *done_context);
     void *context;
+};
+
+/* One of the volume's storages, as the daemon has it now. */
+struct storage_view {
+    struct copy *copy; /* NULL until it is bound; only `away` and `problem` count before */
+    struct remote *remote;
+    struct label *label;
+    struct remote_disk disk; /* as bound */
+    uint64_t size;           /* as shown now; 0 if unknown */
+    bool away;
+    bool settled; /* no look at its label, and no claim, is under way or due */
+    bool claimed; /* and the last was a claim */
+    char where[LABEL_WHERE_SIZE];
+    struct cause problem; /* why it cannot be used */
+};
+
+/* What the daemon is to do about a second namespace. */
+struct manager_wishes {
+    const char *copy;         /* the name of the one to connect; empty for none */
+    bool takes_any_namespace; /* no mirror is on record there, so one that was replaced will do */
+    bool claims_copy;
+    bool uses_copy; /* so it must not be stopped */
+    bool moved;     /* its label says that it is the volume's only storage */
 };
 
 enum offer_state {
@@ -63,6 +89,22 @@ void manager_stop(struct mirror_manager *manager);
  */
 void manager_close(struct mirror_manager *manager, struct task *closed);
 
+/* After every event that may concern them, from the mirror manager's creation on. */
+void manager_see_storage(struct mirror_manager *manager, const struct storage_view views[SIDES]);
+/* The second namespace is about to be stopped. */
+void manager_forget_copy(struct mirror_manager *manager);
+struct manager_wishes manager_wishes(const struct mirror_manager *manager);
+/* The labels of both namespaces, as far as there are any. */
+const struct pair *manager_pair(const struct mirror_manager *manager);
+/* Whether the engine has a mirror on a second namespace. */
+bool manager_has_pair(const struct mirror_manager *manager);
+/* For the directory of the namespace that the volume has moved to. */
+void manager_record_after_move(const struct mirror_manager *manager,
+                               struct mirror_record *ret_record);
+/* The engine has been handed over. Only manager_close() may follow, which removes the mirror's
+ * files. */
+void manager_note_moved(struct mirror_manager *manager);
+
 void manager_offer(const struct mirror_manager *manager, struct offer *ret_offer);
 /* The device now exists. From here on, adding `mirror =` does not hold the volume back. */
 void manager_note_exported(struct mirror_manager *manager);
@@ -85,6 +127,12 @@ int manager_check_remote(const struct mirror_manager *manager, struct cause *cau
 int manager_check_release(struct mirror_manager *manager, struct cause *cause);
 /* Whether a command, or the copying or comparing that follows from one, is under way. */
 bool manager_is_busy(const struct mirror_manager *manager);
+/* Whether a label of a pair may yet be heard of, and decide which copy serves. */
+bool manager_awaits_labels(const struct mirror_manager *manager);
+bool manager_has_command(const struct mirror_manager *manager);
+/* The size that `grow` would give the volume; 0 unless that is more than it has. */
+uint64_t manager_capacity(const struct mirror_manager *manager);
+
 /* A block device has appeared: look for a missing disk now rather than at the next timer. */
 void manager_look_again(struct mirror_manager *manager);
 
@@ -97,3 +145,5 @@ void manager_call_init(struct mirror_manager *manager, struct call *call);
 void manager_call_verify(struct mirror_manager *manager, struct call *call);
 void manager_call_retire(struct mirror_manager *manager, struct call *call);
 void manager_call_accept(struct mirror_manager *manager, struct call *call);
+void manager_call_grow(struct mirror_manager *manager, struct call *call);
+void manager_call_move(struct mirror_manager *manager, struct call *call);

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "agent/base/text.h"
 #include "agent/daemon/manager/internal.h"
 #include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
@@ -14,7 +15,7 @@
 
 static bool is_owned(const struct mirror_manager *manager, struct label_status *ret_label)
 {
-    label_status(manager->label, ret_label);
+    manager_label(manager, ret_label);
     return ret_label->state == LABEL_OWNED;
 }
 
@@ -25,9 +26,14 @@ static bool engine_has_mirror(const struct mirror_manager *manager)
     return mirror_status(manager->volume, &status);
 }
 
+static bool engine_has_pair(const struct mirror_manager *manager)
+{
+    return manager->pairing.has_copy || manager_has_pair(manager);
+}
+
 /* Judging */
 
-/* Only `mirror init --from local` changes the size, so another host has replaced the data. */
+/* Another host has replaced the data, or has grown the volume beyond what a mirror here holds. */
 static bool was_resized(const struct label_status *label, uint64_t size)
 {
     return label->state == LABEL_OWNED && !label->mirror_is_ours && size &&
@@ -49,12 +55,46 @@ static int check_size(const struct label_status *label, uint64_t size, struct ca
     return 0;
 }
 
+static int check_unpaired(const struct mirror_manager *manager, const struct label_status *label,
+                          struct cause *cause)
+{
+    const struct label_mirror *note = &label->record.mirror;
+    char where[2 * LABEL_WHERE_SIZE];
+
+    if (!label_role_is_paired(note->role) || !label_state_serves(label->state) ||
+        pairing_was_ended_here(manager) || manager->owner.overruled)
+        return 0;
+    return cause_set(
+        cause, -EXDEV,
+        "the namespace is %s copy of a volume that is also on %.140s. Name that with "
+        "`mirror = copy:NAME`, or as the volume's own if it has moved there. To use this "
+        "one alone, see `nvpathctl mirror accept %s remote`",
+        note->role == LABEL_ROLE_STALE   ? "the STALE"
+        : note->role == LABEL_ROLE_ALONE ? "the newer"
+                                         : "one",
+        text_printable(where, sizeof(where), note->where), manager->name);
+}
+
+/* Without a mirror, this host has nothing that another's `grow` could have left too small. */
+static void follow_growth(struct mirror_manager *manager, const struct label_status *label)
+{
+    struct mirror_record *record = &manager->record;
+
+    if (record_has_mirror(record) || !was_resized(label, record->size) ||
+        label->record.data_size < record->size || label->record.data_size % record->block_size)
+        return;
+    record->size = label->record.data_size;
+    manager_save(manager);
+}
+
 /* The claim of a label that was not released sets `remote_stale` too. */
 static int check_none_is_lost(const struct mirror_manager *manager,
                               const struct label_status *label, struct cause *cause)
 {
     const struct label_mirror *note = &label->record.mirror;
 
+    if (check_unpaired(manager, label, cause) < 0)
+        return cause->error;
     if (label->state != LABEL_OWNED || !label->mirror_is_ours || !note->present ||
         !(note->remote_stale || manager->owner.left_remote_stale) ||
         note->generation <= manager->record.generation)
@@ -82,14 +122,16 @@ int ownership_check_survey(struct mirror_manager *manager, struct survey *survey
 {
     struct label_status label;
 
-    label_status(manager->label, &label);
+    manager_label(manager, &label);
     manager->owner.judged = manager->owner.told = false;
     manager->owner.resumed = survey->store != NULL;
     manager->owner.sequence = survey->metadata.sequence;
     manager->owner.initialising = survey->metadata.initialising;
     manager->owner.left_remote_stale = survey->left_remote_stale;
     survey->past.restored |= metadata_is_behind(manager, &label);
-    if (check_size(&label, manager->record.size, cause) < 0)
+    follow_growth(manager, &label);
+    if (check_size(&label, manager->record.size, cause) < 0 ||
+        check_unpaired(manager, &label, cause) < 0)
         return cause->error;
     return survey->store ? 0 : check_none_is_lost(manager, &label, cause);
 }
@@ -105,7 +147,7 @@ static void judge_mirror(struct mirror_manager *manager, const struct label_stat
 {
     struct cause cause;
 
-    if (check_size(label, size, &cause) < 0) {
+    if (check_size(label, size, &cause) < 0 || check_unpaired(manager, label, &cause) < 0) {
         log_event(LOG_EVENT_VOLUME_FAILED, manager->name, NULL,
                   "I/O fails: %s. Detach the volume, and see `nvpathctl mirror accept`",
                   cause.text);
@@ -125,6 +167,7 @@ static void judge_lack_of_mirror(struct mirror_manager *manager, const struct la
 {
     struct cause cause;
 
+    follow_growth(manager, label);
     if (check_size(label, manager->record.size, &cause) == 0 &&
         check_none_is_lost(manager, label, &cause) == 0)
         return;
@@ -137,7 +180,7 @@ static void note_disowned(const struct mirror_manager *manager)
 {
     struct label_status label;
 
-    label_status(manager->label, &label);
+    manager_label(manager, &label);
     mirror_note_conflict(manager->volume, label.offset ? CONFLICT_TAKEN : CONFLICT_RESERVED);
 }
 
@@ -146,10 +189,20 @@ void ownership_judge(struct mirror_manager *manager)
     struct mirror_status mirror;
     struct label_status label;
 
-    label_status(manager->label, &label);
+    manager_label(manager, &label);
     if (manager->owner.disowned)
         note_disowned(manager);
     if (manager->owner.judged || !label_state_serves(label.state) || !label.record.kind)
+        return;
+    if (engine_has_pair(manager) || manager->state == MANAGER_PAIRING) {
+        ownership_tell_label(manager);
+        return;
+    }
+    /* No device has served from the remote alone, so the labels can still be asked. */
+    if (label_role_is_paired(label.record.mirror.role) && mirror_copy_name(manager->site.disk) &&
+        !pairing_was_ended_here(manager) && !manager->owner.overruled &&
+        !engine_has_mirror(manager) &&
+        (manager_device_use(manager) == DEVICE_ABSENT || !manager->record.exported))
         return;
     if (mirror_status(manager->volume, &mirror))
         judge_mirror(manager, &label, mirror.size);
@@ -182,6 +235,7 @@ uint64_t ownership_overrule(struct mirror_manager *manager)
         generation = max_u64(generation, wall_clock() / USEC);
     }
     manager->owner.resumed = false;
+    manager->owner.overruled = true;
     manager->owner.left_remote_stale = false;
     volume_pass_generation(manager->volume, generation);
     return generation + 1;
@@ -201,7 +255,7 @@ void manager_note_disowned(struct mirror_manager *manager)
 {
     struct label_status label;
 
-    label_status(manager->label, &label);
+    manager_label(manager, &label);
     manager->owner.disowned = true;
     note_disowned(manager);
     /* The local copy would go on answering reads, with data that the new owner changes. */
@@ -226,13 +280,14 @@ bool ownership_allows(const struct mirror_manager *manager, struct call *call)
 
 /* Telling */
 
-static int check_mirror(const struct mirror_status *status, struct cause *cause)
+/* The labels of a pair tell the next host which copy is stale. */
+static int check_mirror(const struct mirror_status *status, bool paired, struct cause *cause)
 {
     if (status->conflict)
         return cause_set(cause, -ESTALE, "its copies are in conflict, and none has been accepted");
-    if (status->rolled_back)
+    if (status->rolled_back && !paired)
         return cause_set(cause, -ESTALE, "it is rolled back, so the namespace is stale");
-    if (!(status->complete & SIDE_BIT(SIDE_REMOTE)))
+    if (!(status->complete & SIDE_BIT(SIDE_REMOTE)) && !paired)
         return cause_set(cause, -ESTALE, "the namespace has not caught up with the mirror");
     if (status->changed || status->differs)
         return cause_set(cause, -ESTALE, "its copies differ, and none has been chosen");
@@ -249,7 +304,9 @@ void ownership_tell_label(struct mirror_manager *manager)
     struct label_status label;
     struct cause stale;
 
-    if (!manager->owner.judged || !is_owned(manager, &label))
+    if (manager_has_pair(manager) && !manager->move.recorded)
+        pairing_tell_sizes(manager);
+    if (engine_has_pair(manager) || !manager->owner.judged || !is_owned(manager, &label))
         return;
     note.present = mirror_status(manager->volume, &mirror);
     /* Otherwise a command is between two of its steps, or the volume is refused. */
@@ -263,15 +320,20 @@ void ownership_tell_label(struct mirror_manager *manager)
     }
     note.generation = max_u64(label.record.mirror.generation, volume_generation(manager->volume));
     if (note.present) {
-        note.remote_stale = check_mirror(&mirror, &stale) < 0;
+        note.remote_stale = check_mirror(&mirror, false, &stale) < 0;
         snprintf(note.where, sizeof(note.where), "%.*s", LABEL_WHERE_SIZE - 1, record->disk);
     } else {
         note.generation = max_u64(note.generation, record->generation);
+        /* A host with the configuration from before the move goes by this. */
+        if (label.record.mirror.role == LABEL_ROLE_MOVED_HERE) {
+            note.role = LABEL_ROLE_MOVED_HERE;
+            note.peer = label.record.mirror.peer;
+        }
     }
     /* It comes from a file, and must not leave the label unreadable. */
     note.generation = min_u64(note.generation, LABEL_COUNT_MOST - 1);
     manager->owner.told = true;
-    if (record->size && record->size <= label.offset) {
+    if (record->size && record->size <= label.room) {
         manager->remote_disk.size = record->size;
         label_set_data_size(manager->label, record->size);
     }
@@ -295,13 +357,14 @@ int manager_check_remote(const struct mirror_manager *manager, struct cause *cau
     struct mirror_status mirror;
     struct label_status label;
 
-    if (manager->state == MANAGER_REFUSED)
+    if (manager->state == MANAGER_REFUSED && manager->refusal.error != -EXDEV)
         return cause_set(cause, -ESTALE, "nothing says which copy is complete");
     if (manager->activity == ACTIVITY_ADOPTING)
         return cause_set(cause, -ESTALE, "the namespace is about to be overwritten by the mirror");
     if (mirror_status(manager->volume, &mirror))
-        return check_mirror(&mirror, cause);
-    if (is_owned(manager, &label) && label.record.mirror.present && !manager->owner.judged)
+        return check_mirror(&mirror, engine_has_pair(manager), cause);
+    if (is_owned(manager, &label) && label.record.mirror.present && !label.record.mirror.role &&
+        !manager->owner.judged)
         return cause_set(cause, -ESTALE,
                          "its label names a mirror that this host has not accounted for");
     if (manager->state == MANAGER_SURVEYING && *manager->site.disk)

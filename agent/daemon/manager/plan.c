@@ -82,7 +82,8 @@ static int open_disk(struct init_plan *plan, struct cause *cause)
                          path);
     if (plan->lost && record_has_mirror(plan->lost))
         return open_lost_disk(plan, cause);
-    return disk_open(plan->site.loops, path, &plan->disk, cause);
+    return (plan->dry_run ? disk_open_to_look : disk_open)(plan->site.loops, path, &plan->disk,
+                                                           cause);
 }
 
 struct owner_search {
@@ -232,7 +233,7 @@ static int judge_store(struct init_plan *plan, struct store *store, const char *
     return 0;
 }
 
-static int inspect_store(struct init_plan *plan, struct cause *cause)
+int plan_inspect_store(struct init_plan *plan, struct cause *cause)
 {
     const char *path = site_metadata_path(&plan->site, plan->site.metadata);
     struct store *store;
@@ -242,7 +243,7 @@ static int inspect_store(struct init_plan *plan, struct cause *cause)
         plan->current_store && is_open_as(path, store_file_fd(plan->current_store));
     if (plan->reuses_store)
         return 0;
-    r = store_file_open(path, 0, plan->site.disk, &store, cause);
+    r = store_file_open(path, 0, plan->disk ? plan->site.disk : NULL, &store, cause);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
     r = judge_store(plan, store, path, cause);
@@ -268,16 +269,20 @@ int plan_inspect(struct init_plan *plan, struct cause *cause)
     }
     if ((plan->source == SIDE_REMOTE || plan->lost) && examine_disk(plan, cause) < 0)
         return cause->error;
-    return inspect_store(plan, cause);
+    memcpy(plan->identity, disk_info(plan->disk)->identity, sizeof(plan->identity));
+    plan->has_look = plan->source == SIDE_LOCAL;
+    return plan_inspect_store(plan, cause);
 }
 
 int plan_create_store(struct init_plan *plan, struct cause *cause)
 {
-    disk_count_writes(plan->disk, plan->site.runtime_dir, NULL);
+    if (plan->disk)
+        disk_count_writes(plan->disk, plan->site.runtime_dir, NULL);
     if (plan->reuses_store)
         return 0;
     return store_file_open(site_metadata_path(&plan->site, plan->site.metadata),
-                           metadata_size(plan->size), plan->site.disk, &plan->store, cause);
+                           metadata_size(plan->size), plan->disk ? plan->site.disk : NULL,
+                           &plan->store, cause);
 }
 
 int plan_blank_store(struct init_plan *plan, struct cause *cause)
@@ -317,15 +322,17 @@ int plan_inspect_abandoned(struct init_plan *plan, struct cause *cause)
         take_geometry(plan, plan->left.binding.size, plan->left.binding.block_size);
         return follow_label(plan);
     }
-    r = *plan->site.disk ? open_disk(plan, cause) : -ENOENT;
+    r = *plan->site.disk && !mirror_copy_name(plan->site.disk) ? open_disk(plan, cause) : -ENOENT;
     /* A disk that is broken or gone must not keep the remote from being used. */
     if (r < 0)
         return r == -EBUSY ? r : 0;
     infer_geometry(plan);
     if (plan->size &&
         (plan->size != plan->remote_size || plan->block_size != plan->remote_block_size) &&
-        examine_disk(plan, cause) == 0 && *plan->holds[SIDE_LOCAL].text)
+        examine_disk(plan, cause) == 0 && *plan->holds[SIDE_LOCAL].text) {
+        plan->has_look = true;
         return 0;
+    }
     take_geometry(plan, plan->remote_size, plan->remote_block_size);
     disk_close(plan->disk);
     plan->disk = NULL;

@@ -17,6 +17,7 @@ struct init_plan {
     char name[VOLUME_NAME_SIZE];
     struct mirror_site site;
     enum side source;
+    bool dry_run;
     uint64_t remote_size;  /* with a label, of the data before it */
     uint64_t label_offset; /* of the one that it has; 0 for none */
     uint32_t remote_block_size;
@@ -30,12 +31,16 @@ struct init_plan {
 
     /* Found. The caller closes `disk` and `store`. */
     struct disk *disk;
-    struct store *store; /* stays NULL if `current_store` is used again */
+    char identity[LOCAL_ID_SIZE]; /* of that, or of a second namespace */
+    struct store *store;          /* stays NULL if `current_store` is used again */
     bool reuses_store;
     struct contents holds[SIDES]; /* the destination's, and with `lost` the local disk's */
     char store_holds[DISK_SIGNATURE_SIZE];
     struct former_owner owner;
-    char *ends; /* of the remote; later, a sample of it. The caller frees it. */
+    bool has_look; /* at what a namespace holds: */
+    enum side looks_at;
+    uint64_t look_size;
+    char *ends; /* of that; later, a sample of it. The caller frees it. */
     size_t end_size;
 
     /* Found with `lost`. */
@@ -46,6 +51,8 @@ struct init_plan {
 
 /* Opens the disk and checks it and the metadata's place. Writes nothing. */
 int plan_inspect(struct init_plan *plan, struct cause *cause);
+/* The second half of that, for a mirror without a disk. */
+int plan_inspect_store(struct init_plan *plan, struct cause *cause);
 /* Also starts the count of writes to the disk. */
 int plan_create_store(struct init_plan *plan, struct cause *cause);
 int plan_blank_store(struct init_plan *plan, struct cause *cause);

@@ -17,6 +17,7 @@ struct look {
     bool for_disk; /* the engine has the mirror, and lacks only that */
     struct mirror_site site;
     struct survey survey;
+    uint64_t rebuilt_size; /* see pairing_make_store() */
 };
 
 static void end(void *context)
@@ -115,12 +116,30 @@ static void open_mirror(struct look *look)
         note_disk_problem(manager, &survey->disk_problem);
 }
 
+static bool is_of_pair(const struct mirror_manager *manager, const struct survey *survey)
+{
+    const struct mirror_record *record = &survey->record;
+
+    if (manager->state == MANAGER_PAIRING)
+        return true;
+    if (survey->refusal.error == -EPROTONOSUPPORT)
+        return false;
+    if (record_has_mirror(record) && pair_is_named_by(record->disk_id))
+        return true;
+    /* A disk's mirror that is on record is judged against the label as any other. */
+    return !survey->store && pairing_is_due(manager);
+}
+
 static void follow_survey(struct look *look)
 {
     struct mirror_manager *manager = look->manager;
     struct survey *survey = &look->survey;
 
     manager->record = survey->record;
+    if (is_of_pair(manager, survey)) {
+        pairing_follow_survey(manager, survey, look->rebuilt_size);
+        return;
+    }
     if (survey->refusal.error || ownership_check_survey(manager, survey, &survey->refusal) < 0) {
         manager_refuse(manager, &survey->refusal);
         return;
@@ -168,6 +187,8 @@ static void look_work(struct job *job)
         survey_disk(&look->site, &survey->record, &survey->disk, &survey->disk_problem);
     else
         survey_mirror(&look->site, survey);
+    if (look->rebuilt_size)
+        pairing_make_store(&look->site, look->rebuilt_size, survey);
     if (survey->disk)
         survey->past.local_writes =
             disk_count_writes(survey->disk, look->site.runtime_dir, survey->metadata.boot);
@@ -180,7 +201,7 @@ static void look_done(struct task *task)
 
     if (!look->manager->stopping && look->for_disk)
         attach_disk(look);
-    else if (!look->manager->stopping)
+    else if (!look->manager->stopping || look->manager->pairing.chosen)
         follow_survey(look);
     /* Whatever the engine has not taken. */
     if (survey->disk || survey->store)
@@ -207,9 +228,12 @@ static int map_tracking(struct mirror_host *host, size_t size, void **ret_memory
 
 static bool remote_is_usable(struct mirror_host *host)
 {
+    const struct mirror_manager *manager = container_of(host, struct mirror_manager, host);
     struct remote_status status;
 
-    remote_status(container_of(host, struct mirror_manager, host)->remote, &status);
+    if (manager->on_disk)
+        return !manager->views[SIDE_REMOTE].away;
+    remote_status(manager->remote, &status);
     return status.usable_paths > 0;
 }
 
@@ -228,6 +252,8 @@ static void tick(struct mirror_host *host)
     if (manager->disk)
         disk_update_count(manager->disk);
     ownership_tell_label(manager); /* not every change of the record has an event */
+    if (manager->record.moving)
+        manager_announce(manager);
 }
 
 void manager_host_mirror(struct mirror_manager *manager, const char *directory)
@@ -238,7 +264,7 @@ void manager_host_mirror(struct mirror_manager *manager, const char *directory)
     /* The fence file has needed the boot ID and the directory already. */
     (void)sd_id128_get_boot(&boot);
     (void)boot_file_path(manager->site.tracking, manager->site.runtime_dir, basename(directory),
-                         ".mirror", &cause);
+                         TRACKING_SUFFIX, &cause);
     memcpy(manager->tracking.path, manager->site.tracking, sizeof(manager->tracking.path));
     manager->host =
         (struct mirror_host){map_tracking, remote_is_usable, local_writes_recorded, tick, {0}};
@@ -249,7 +275,7 @@ void manager_host_mirror(struct mirror_manager *manager, const char *directory)
 bool manager_has_cause_to_look(const struct mirror_manager *manager)
 {
     return manager->state == MANAGER_SURVEYING || manager->state == MANAGER_REFUSED ||
-           (manager->state == MANAGER_MIRRORED && !manager->disk);
+           (manager->state == MANAGER_MIRRORED && !manager->disk && !manager_has_pair(manager));
 }
 
 void manager_look(struct mirror_manager *manager)
@@ -261,11 +287,15 @@ void manager_look(struct mirror_manager *manager)
         manager->saver = saver_create(manager->control, manager->site.record);
     if (!look || !manager->saver) {
         free(look);
+        if (manager->pairing.chosen)
+            call_fail(manager->command, "out of memory");
+        manager->pairing.chosen = 0;
         manager_end(manager);
         return;
     }
     look->manager = manager;
     look->for_disk = manager->state == MANAGER_MIRRORED;
+    look->rebuilt_size = pairing_rebuild_size(manager);
     look->site = manager->site;
     look->survey.record = manager->record;
     memcpy(look->survey.metadata.boot, manager->disk_held_in, sizeof(manager->disk_held_in));

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "agent/base/fields.h"
+#include "agent/base/phrase.h"
 #include "agent/base/text.h"
 #include "agent/daemon/manager/internal.h"
 
@@ -21,7 +22,7 @@ static void offer_mirrored(const struct mirror_manager *manager, struct offer *o
         explain(offer, OFFER_REFUSED, status.reason);
     } else if (!present || status.ready || manager->served) {
         offer->state = OFFER_READY;
-    } else if (!manager->disk && status.complete == SIDE_BIT(SIDE_LOCAL)) {
+    } else if (!status.local_present && status.complete == SIDE_BIT(SIDE_LOCAL)) {
         offer->state = OFFER_REFUSED;
         snprintf(offer->reason, sizeof(offer->reason),
                  "only the local copy is complete, and %.400s. If it is gone for good, see "
@@ -37,22 +38,28 @@ static void ask_for_init(const struct mirror_manager *manager, const char *sourc
 {
     snprintf(text, size,
              "the mirror is not set up; name the copy that has the data with "
-             "`nvpathctl mirror init %s --from %s`",
+             "`nvpathctl mirror init %s --from %.80s`",
              manager->name, sources);
 }
 
 static void offer_unmirrored(const struct mirror_manager *manager, struct offer *offer)
 {
+    if (pairing_is_due(manager)) {
+        explain(offer, OFFER_PENDING, "reading the labels of both copies");
+        return;
+    }
     if (!*manager->site.disk || manager->record.exported) {
         offer->state = OFFER_READY;
         return;
     }
     offer->state = OFFER_NEEDS_INIT;
-    ask_for_init(manager, "local|remote", offer->reason, sizeof(offer->reason));
-    text_append(offer->reason, sizeof(offer->reason),
-                ". If it had a mirror and its state was lost, use `nvpathctl mirror accept %s "
-                "local|remote`",
-                manager->name);
+    ask_for_init(manager, phrase("%s|remote", manager_side_name(manager, SIDE_LOCAL)).text,
+                 offer->reason, sizeof(offer->reason));
+    if (!manager_copy_name(manager))
+        text_append(offer->reason, sizeof(offer->reason),
+                    ". If it had a mirror and its state was lost, use `nvpathctl mirror accept %s "
+                    "local|remote`",
+                    manager->name);
 }
 
 void manager_offer(const struct mirror_manager *manager, struct offer *ret_offer)
@@ -70,6 +77,8 @@ void manager_offer(const struct mirror_manager *manager, struct offer *ret_offer
         explain(offer, OFFER_PENDING, "reading the saved state");
     else if (manager->state == MANAGER_REFUSED)
         explain(offer, OFFER_REFUSED, manager->refusal.text);
+    else if (manager->state == MANAGER_PAIRING)
+        pairing_offer(manager, offer);
     else if (manager->state == MANAGER_MIRRORED)
         offer_mirrored(manager, offer);
     else
@@ -129,7 +138,7 @@ static const char *describe_absent(const struct mirror_manager *manager,
     const struct mirror_record *record = &manager->record;
     struct offer offer;
 
-    if (manager->state != MANAGER_REFUSED &&
+    if (manager->state != MANAGER_REFUSED && manager->state != MANAGER_PAIRING &&
         (!*manager->site.disk ||
          (record->state == RECORD_RETIRED &&
           (!*record->disk || strcmp(record->disk, manager->site.disk) == 0))))
@@ -161,6 +170,13 @@ static void add_progress(json_object *object, const struct mirror_status *status
     field_add_number(object, "copied_bytes", status->copied_bytes);
 }
 
+static const char *name_sides(const struct mirror_manager *manager, unsigned sides)
+{
+    if (!sides)
+        return NULL;
+    return sides == BOTH_SIDES ? sides_name(sides) : manager_side_name(manager, first_side(sides));
+}
+
 json_object *manager_status(const struct mirror_manager *manager)
 {
     const struct mirror_record *record = &manager->record;
@@ -178,15 +194,17 @@ json_object *manager_status(const struct mirror_manager *manager)
 
     object = json_object_new_object();
     field_add_text(object, "state", state);
-    field_add_text(object, "complete", status.complete ? sides_name(status.complete) : NULL);
+    field_add_text(object, "complete", name_sides(manager, status.complete));
     field_add_text(object, "reason", status.reason);
     add_progress(object, &status);
     field_add_text(object, "disk", recorded ? record->disk : manager->site.disk);
+    field_add_text(object, "copy", manager_copy_name(manager));
+    field_add_flag(object, "moving", record->moving);
     field_add_text(object, "disk_problem", manager->disk_problem.text);
     field_add_text(
         object, "metadata",
         site_metadata_path(&manager->site, recorded ? record->metadata : manager->site.metadata));
-    field_add_text(object, "changed", status.changed ? sides_name(status.changed) : NULL);
+    field_add_text(object, "changed", name_sides(manager, status.changed));
     json_object_object_add(object, "doubt", describe_doubt(&status));
     field_add_flag(object, "conflict", status.conflict);
     field_add_flag(object, "local_present", status.local_present);

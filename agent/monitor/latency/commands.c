@@ -50,9 +50,10 @@ static void rolled_back(void *context, const struct cause *cause)
     latmon_record(latmon, "manual-rollback", reason.text);
     log_event(LOG_EVENT_NOTE, latmon->name, NULL, "%s", reason.text);
     call_succeed(call, NULL,
-                 "%s is rolled back: the local copy alone serves it until "
+                 "%s is rolled back: the %s copy alone serves it until "
                  "`nvpathctl rollforward %s`%s",
-                 latmon->name, latmon->name, latmon->rollback_doubt.text);
+                 latmon->name, latmon_mirror_name(latmon), latmon->name,
+                 latmon->rollback_doubt.text);
 }
 
 void latmon_call_rollback(struct latency_monitor *latmon, struct call *call)

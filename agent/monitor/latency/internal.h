@@ -95,6 +95,8 @@ struct phrase latmon_describe_breach(const struct latency_monitor *latmon);
 /* Empty if the local copy is not slower than the degraded remote. */
 struct phrase latmon_describe_slower(const struct latency_monitor *latmon);
 struct phrase latmon_describe_baseline(const struct latency_monitor *latmon);
+/* "local", or a second namespace's name. */
+const char *latmon_mirror_name(const struct latency_monitor *latmon);
 bool latmon_has_baseline(const struct latency_monitor *latmon);
 /* By class: baseline, limit, and the latest p99 of both copies. */
 json_object *latmon_classes(const struct latency_monitor *latmon);

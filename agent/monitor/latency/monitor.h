@@ -14,7 +14,7 @@ struct latency_monitor;
 struct latmon_params {
     const struct loops *loops;
     struct volume *volume;
-    struct remote *remote;
+    struct remote *remote;                   /* NULL for a disk that the kernel attaches */
     const struct verify_record *last_verify; /* not used after latmon_stop() */
     const struct volume_config *config;      /* what is needed of it is copied */
     /* Optional. A new array of the paths as `status` shows them, kept with each decision. */

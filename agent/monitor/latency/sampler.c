@@ -44,9 +44,10 @@ static void read_stats(struct sampler *sampler, struct sample *sample)
 
 static void read_remote(struct sampler *sampler, struct sample *sample, uint64_t now)
 {
-    struct remote_status remote;
+    struct remote_status remote = {.usable_paths = 1};
 
-    remote_status(sampler->remote, &remote);
+    if (sampler->remote)
+        remote_status(sampler->remote, &remote);
     sample->failovers = advance(&sampler->failovers, remote.failovers);
     if (remote.overdue_since && remote.overdue_since < now)
         sample->facts.remote.overdue_for = now - remote.overdue_since;

@@ -1,6 +1,11 @@
 /* The latency monitor's state, as JSON and in words. */
 #include "agent/monitor/latency/internal.h"
 
+const char *latmon_mirror_name(const struct latency_monitor *latmon)
+{
+    return volume_copy_name(latmon->params.volume, SIDE_LOCAL);
+}
+
 bool latmon_has_baseline(const struct latency_monitor *latmon)
 {
     return baseline_missing(&latmon->policy->rules.baseline) != ALL_CLASSES;
@@ -43,7 +48,7 @@ struct phrase latmon_describe_doubt(const struct latency_monitor *latmon)
 
     if (!mirror_status(latmon->params.volume, &mirror) || !mirror.in_doubt)
         return (struct phrase){""};
-    return phrase(". The local copy is %s", mirror.doubt);
+    return phrase(". The %s copy is %s", latmon_mirror_name(latmon), mirror.doubt);
 }
 
 struct phrase latmon_describe_slower(const struct latency_monitor *latmon)
@@ -53,8 +58,9 @@ struct phrase latmon_describe_slower(const struct latency_monitor *latmon)
 
     if (!breach_time(breach) || !rollback_local_is_slower(latmon->policy, &kind))
         return (struct phrase){""};
-    return phrase("the local disk is slower than the degraded remote (p99 %s for %s)",
-                  time_phrase(breach->classes[kind].local_p99).text, io_class_words(kind));
+    return phrase("the %s disk is slower than the degraded remote (p99 %s for %s)",
+                  latmon_mirror_name(latmon), time_phrase(breach->classes[kind].local_p99).text,
+                  io_class_words(kind));
 }
 
 json_object *latmon_classes(const struct latency_monitor *latmon)
@@ -141,12 +147,15 @@ static bool can_roll_back(const struct latency_monitor *latmon, struct phrase *r
         *ret_reason =
             phrase("already rolled back; `nvpathctl rollforward %s` returns", latmon->name);
     } else if (mirror.rollback_pending) {
-        *ret_reason = phrase("a rollback is under way: the local copy is catching up");
+        *ret_reason = phrase("a rollback is under way: the %s copy is catching up",
+                             latmon_mirror_name(latmon));
     } else if (mirror_check_rollback(latmon->params.volume, &cause) < 0) {
         *ret_reason = phrase("%s", cause.text);
     } else {
-        *ret_reason = phrase("%s%s%s", describe_watch(latmon).text, background_note(latmon->policy),
-                             mirror.in_doubt ? "; the local copy is in doubt" : "");
+        *ret_reason = phrase(
+            "%s%s%s", describe_watch(latmon).text, background_note(latmon->policy),
+            mirror.in_doubt ? phrase("; the %s copy is in doubt", latmon_mirror_name(latmon)).text
+                            : "");
         return true;
     }
     return false;
