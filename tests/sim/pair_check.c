@@ -73,6 +73,9 @@ void pair_check_copies(void)
         if (records[side][true]->mirror.role == LABEL_ROLE_STALE &&
             records[other_side(side)][true]->mirror.role == LABEL_ROLE_ALONE)
             pair_host.forfeited &= ~SIDE_BIT(side);
+    if (records[SIDE_REMOTE][false]->mirror.role == LABEL_ROLE_STALE &&
+        records[SIDE_LOCAL][false]->mirror.role == LABEL_ROLE_STALE)
+        sim_fail("both labels call their copies stale");
     for (unsigned reachable = 1; reachable <= BOTH_SIDES; reachable++)
         for (unsigned restarted = 0; restarted <= BOTH_SIDES; restarted++)
             if (!(reachable & pair_host.forfeited) && !(restarted & ~reachable))
@@ -93,6 +96,13 @@ static void before_change(const struct exchange *exchange, struct extent extent)
     if (is_in_tail(extent.offset / setup.block_size) &&
         extent.offset < tail_label_offset() + LABEL_JOURNAL)
         pair_check_copies();
+}
+
+void pair_check_resync(enum side side)
+{
+    if (tail_label_of(node_of(side), true)->record.mirror.role != LABEL_ROLE_STALE)
+        sim_fail("the %s copy is being overwritten, and its label does not say so",
+                 side_name(side));
 }
 
 void pair_check_init(void)

@@ -133,7 +133,7 @@ static void tend_mirror(void)
     if (!mirror_status(agent.volume, &mirror))
         return;
     tell_size();
-    if (!mirror.local_present && is_owned(SIDE_LOCAL))
+    if (!mirror.local_present && !mirror.closed && is_owned(SIDE_LOCAL))
         attach_second();
     each_side (side) {
         if (is_turned_away(side) && pair_may_take(&pair_host.pair, side)) {

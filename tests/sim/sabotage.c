@@ -3,6 +3,7 @@
 #include "agent/mirror/mirror_state.h"
 #include "fabric/multipath/fence.h"
 #include "tests/sim/daemon.h"
+#include "tests/sim/pair_check.h"
 #include "tests/sim/report.h"
 
 bool real_fence_blocks(struct fence *fence, uint64_t offset, uint64_t length,
@@ -52,5 +53,7 @@ void wrap_leg_send(struct transfer *transfer, enum side side, enum io_op op, uns
 {
     tallies[TALLY_REPAIR] +=
         op == IO_WRITE && transfer->bg_io && transfer->bg_io->kind == BG_IO_REPAIR;
+    if (setup.two_nodes && op == IO_WRITE && transfer->bg_io && transfer->bg_io->kind == BG_IO_COPY)
+        pair_check_resync(side);
     real_leg_send(transfer, side, op, flags, extent, buffer, now);
 }
