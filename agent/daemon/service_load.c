@@ -111,7 +111,7 @@ void service_continue_loading(struct service *service)
     struct storage *storage = service->storage;
     struct cause cause;
 
-    if (storage->state == STORAGE_CONNECTING) {
+    if (storage->state >= STORAGE_CONNECTING) {
         service_set_state(service, SERVICE_CONNECTING);
     } else if (storage->state != STORAGE_LOADED || storage->started) {
         return;

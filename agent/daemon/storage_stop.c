@@ -203,7 +203,8 @@ void storage_stop(struct storage *storage, bool stays_owned)
     if (storage->state >= STORAGE_STOPPING)
         return;
     storage->stays_owned = stays_owned;
-    timer_stop(&storage->disk.timer);
+    if (storage->disk.removable)
+        timer_stop(&storage->disk.timer);
     storage_set_state(storage, STORAGE_STOPPING);
 }
 

@@ -90,6 +90,7 @@ static void take_step(struct init *init, const struct step *step)
     while (step->kinds && (!(step->kinds & init->kind) || (step->looks && !init->plan.has_look)))
         step++;
     init->step = step;
+    init->cause.error = 0;
     if (!step->kinds)
         finish(init);
     else if (init->manager->stopping)
