@@ -74,6 +74,14 @@ static bool may_be_outrun(const struct pair *pair, enum side side)
     return !status.mirror_is_ours && status.record.mirror.role != LABEL_ROLE_ALONE;
 }
 
+/* The operator may have chosen the other copy while this one was away. Only its label can tell. */
+static bool may_be_overruled(const struct metadata *metadata, enum side side,
+                             struct label_note note, unsigned witnesses)
+{
+    return !(metadata->complete & SIDE_BIT(side)) &&
+           (metadata->accepted || (!witnesses && note.mirror.role == LABEL_ROLE_ALONE));
+}
+
 /* A host that serves writes its own note first, so another's shows that the metadata is old. */
 static bool labels_vouch_for(const struct pair *pair, const struct metadata *metadata)
 {
@@ -82,8 +90,7 @@ static bool labels_vouch_for(const struct pair *pair, const struct metadata *met
     for (enum side side = 0; side < SIDES; side++) {
         struct label_note note = note_of(pair, side);
 
-        /* The operator has overruled whatever that one says. */
-        if (!is_read(note) || (metadata->accepted && !(metadata->complete & SIDE_BIT(side))))
+        if (!is_read(note) || may_be_overruled(metadata, side, note, witnesses))
             continue;
         if (note.ours ? note.mirror.generation > metadata->sequence
                       : witnesses != SIDE_BIT(other_side(side)))
