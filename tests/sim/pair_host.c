@@ -100,7 +100,7 @@ static void attach_second(void)
     struct cause cause;
 
     trace("daemon: the second copy is at hand");
-    if (mirror_attach_local(agent.volume, copy_of(SIDE_LOCAL), OUTSIDE_WRITES_NONE, &cause))
+    if (mirror_attach_local(agent.volume, copy_of(SIDE_LOCAL), OUTSIDE_WRITES_UNKNOWN, &cause))
         sim_fail("the second copy was not taken: %s", cause.text);
 }
 
@@ -205,7 +205,8 @@ static void open_mirror(struct pair_ruling ruling, bool accepted)
     struct pair_machine *machine = pair_host.machine;
     struct metadata metadata = store.record;
     void *previous = machine->tracking;
-    struct mirror_past past = {.device_waits = machine->has_device};
+    struct mirror_past past = {.local_writes = OUTSIDE_WRITES_UNKNOWN,
+                               .device_waits = machine->has_device};
     struct cause cause;
 
     pair_metadata(&pair_host.pair, ruling, setup.block_size, &metadata);
@@ -342,7 +343,8 @@ static void volume_event(void *context, enum volume_event event, const char *tex
     struct mirror_status mirror;
 
     (void)context;
-    daemon_note_event(event, text);
+    if (event != VOLUME_COPY_CHANGED || !pair_host.forfeited)
+        daemon_note_event(event, text);
     if ((event == VOLUME_MISMATCH || event == VOLUME_RESERVED) && !agent.tampered)
         sim_fail("the operator is asked about nvpath's own doings: %s", text);
     if (event != VOLUME_READY || !mirror_status(agent.volume, &mirror))
@@ -735,6 +737,15 @@ bool pair_take_over(void)
     return any;
 }
 
+/* What the operator could not be shown is not given up yet. */
+static void open_chosen(enum side side)
+{
+    thread_enter(agent.loops->control);
+    open_mirror((struct pair_ruling){PAIR_REBUILD, side, SIDE_BIT(side)},
+                note_of(other_side(side)).data_size > 0);
+    thread_leave();
+}
+
 bool pair_accept(void)
 {
     struct pair_ruling ruling = pair_host.ruling;
@@ -748,11 +759,7 @@ bool pair_accept(void)
     trace("operator: accept %s by force", side_name(ruling.side));
     tallies[TALLY_FORCED_ACCEPT]++;
     pair_check_overrule(ruling.side);
-    ruling.verdict = PAIR_REBUILD;
-    ruling.complete = SIDE_BIT(ruling.side);
-    thread_enter(agent.loops->control);
-    open_mirror(ruling, true);
-    thread_leave();
+    open_chosen(ruling.side);
     return true;
 }
 
@@ -784,6 +791,25 @@ bool pair_accept_open(enum side side)
     if (agent.mirror_busy)
         pair_check_overrule(side);
     return agent.mirror_busy;
+}
+
+void pair_insist(void)
+{
+    enum side chosen = first_side(BOTH_SIDES & ~pair_host.forfeited);
+    struct mirror_status mirror;
+    struct cause cause;
+
+    if (!is_running() || !pair_host.forfeited || !is_owned(chosen) || agent.mirror_busy)
+        return;
+    if (!process.decided && pair_host.ruling.verdict == PAIR_FORKED) {
+        trace("operator: accept %s again", side_name(chosen));
+        open_chosen(chosen);
+    } else if (mirror_status(agent.volume, &mirror) && mirror.changed) {
+        trace("operator: accept %s again", side_name(chosen));
+        thread_enter(agent.loops->control);
+        agent.mirror_busy = !mirror_accept(agent.volume, chosen, accept_ended, NULL, &cause);
+        thread_leave();
+    }
 }
 
 static void retired(void *context, const struct cause *cause)

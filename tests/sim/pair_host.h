@@ -74,6 +74,8 @@ bool pair_take_over(void);
 bool pair_accept(void);
 /* Of either copy of a mirror that is open. agent.mirror_busy is set until it has ended. */
 bool pair_accept_open(enum side side);
+/* Repeats that choice if the other copy has turned up, and has served alone too. */
+void pair_insist(void);
 bool pair_retire(void);
 bool pair_grow(uint64_t size);
 /* It goes on by itself, also after a crash. */

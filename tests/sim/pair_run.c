@@ -385,6 +385,7 @@ static void reconnect_other(unsigned side)
 static bool has_caught_up(void)
 {
     pair_take_over();
+    pair_insist();
     return world_is_serving() && workload_is_idle();
 }
 

@@ -66,6 +66,7 @@ static bool is_whole_again(void)
     struct mirror_status mirror;
 
     pair_take_over();
+    pair_insist();
     if (!pair_world_is_calm())
         return false;
     if (pair_host.moved)
@@ -74,7 +75,9 @@ static bool is_whole_again(void)
         pair_init_mirror();
         return false;
     }
-    if (pair_host.machine->moving)
+    if (mirror.closed)
+        pair_retire(); /* again, if a copy could not be let go */
+    if (mirror.closed || pair_host.machine->moving)
         return false;
     if (mirror.rolled_back || mirror.rollback_pending)
         operator_rollforward();

@@ -83,6 +83,11 @@ static bool has_grown(void)
     return setup.size == setup.room;
 }
 
+static bool is_marked(uint64_t offset)
+{
+    return store.record.intent[0] >> (offset >> intent_region_shift(setup.size)) & 1;
+}
+
 static void finish(void)
 {
     assert_int_equal(workload.errors, 0);
@@ -116,6 +121,7 @@ static void both_copies_get_zeroes_and_nothing_else_changes(void **state)
             assert_int_equal(world_mirror().complete, before.complete);
             assert_int_equal(world_mirror().rolled_back, before.rolled_back);
             assert_int_equal(world_mirror().dirty_bytes, before.dirty_bytes);
+            assert_true(condition == IN_SYNC || is_marked(300 * KIB));
             finish();
         }
     }
