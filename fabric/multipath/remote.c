@@ -76,6 +76,15 @@ static uint64_t smallest_size(const struct remote *remote, uint64_t size)
     return size;
 }
 
+/* The path that showed the smallest may have gone. */
+static void follow_size(struct remote *remote)
+{
+    uint64_t size = smallest_size(remote, UINT64_MAX);
+
+    if (remote->has_disk && size != UINT64_MAX)
+        remote->disk.size = max_u64(remote->disk.size, size);
+}
+
 int remote_admit(struct remote *remote, const struct controller_info *info, struct cause *cause)
 {
     struct remote_disk *disk = &remote->disk;
@@ -202,6 +211,7 @@ static void review(struct task *task)
     if (remote->state == REMOTE_FINISHING)
         return;
     remote_review_paths(remote);
+    follow_size(remote);
     zeroing_review(remote);
     if (remote->state == REMOTE_RUNNING && remote->layer)
         remote->layer->changed(remote->layer);
