@@ -98,8 +98,15 @@ static bool await_device(struct attach *attach, struct service *service)
     return false;
 }
 
+/* A second namespace whose label does not name this volume may be any other. */
 static bool is_theirs(const struct storage *storage, struct label_status *ret_status)
 {
+    const struct service *service = storage->service;
+
+    if (storage != service->storage &&
+        (storage != service->second ||
+         pair_role(manager_pair(service->manager), SIDE_LOCAL) == LABEL_ROLE_NONE))
+        return false;
     return storage_label_state(storage, ret_status) == LABEL_FOREIGN ||
            ret_status->reservation == RESERVATION_THEIRS;
 }

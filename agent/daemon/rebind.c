@@ -101,6 +101,11 @@ static void on_rebound(const struct service *service, void *call, const struct c
 
     if (cause)
         call_fail(call, "%s", cause->text);
+    else if (mirror_copy_name(service->config.mirror))
+        call_succeed(call, NULL,
+                     "%s starts again with the disk that the target now shows. If that is new, "
+                     "'nvpathctl mirror init %s --from %s' fills it.",
+                     name, name, mirror_copy_name(service->config.mirror));
     else
         call_succeed(call, NULL,
                      "%s starts again with the disk that the target now shows. If it has "
@@ -145,9 +150,12 @@ void rebind_call(struct service *service, struct call *call, const struct cause 
     else if (!force && has_mirror(service))
         call_fail(call,
                   "%s Binding %s anew leaves its mirror behind with the old namespace; 'nvpathctl "
-                  "mirror accept %s local' can then copy that to the new one. Nothing was changed; "
+                  "mirror %s' can then copy that to the new one. Nothing was changed; "
                   "add --force to go ahead.",
-                  first_remedy(service->storage).text, name, name);
+                  first_remedy(service->storage).text, name,
+                  service->second
+                      ? phrase("init %s --from %s", name, service->second->config.name).text
+                      : phrase("accept %s local", name).text);
     else
         service_rebind(service, on_rebound, call);
 }

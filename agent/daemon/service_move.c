@@ -30,6 +30,7 @@ static int record_work(struct service *service, struct cause *cause)
                           cause) < 0 ||
         binding_write(&move->binding, cause) < 0)
         return cause->error;
+    service->work.binding.device_key[0] = '\0';
     return binding_write(&service->work.binding, cause);
 }
 
@@ -60,7 +61,7 @@ static void record(struct service *service)
     /* The device's limits stay, and the next daemon must be able to meet them. */
     if (service->has_device)
         new->binding.disk.max_transfer = service->device.max_transfer;
-    old->binding.device_key[0] = '\0';
+
     ((struct owner_file *)new->owner_file.memory)->attached = service->detachment == NOT_DETACHED;
     service->move.binding = new->binding;
     manager_record_after_move(service->manager, &service->move.record);
@@ -94,6 +95,7 @@ static void swap_parts(struct service *service)
     move->manager = service->manager;
     service->storage = service->second;
     service->second = NULL;
+    move->storage->binding.device_key[0] = '\0';
     service->manager = move->next_manager;
     manager_note_moved(move->manager);
     task_init(&move->closed, on_latmon_closed);

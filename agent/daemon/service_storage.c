@@ -153,7 +153,7 @@ static void tend_second(struct service *service)
             storage_claim_again(second);
         second->needed = needed;
         /* A namespace that the volume once left is a copy of it again. */
-        if (wishes.uses_copy && *second->binding.moved_nqn) {
+        if (wishes.is_copy && *second->binding.moved_nqn) {
             second->binding.moved_nqn[0] = '\0';
             second->binding_unsaved = true;
         }
@@ -170,6 +170,7 @@ static struct storage_view view_of(const struct storage *storage)
             view.problem = storage->problem;
         return view;
     }
+    view.moved_here = storage == storage->service->storage && *storage->config.name;
     view.away = storage_label_is_away(storage);
     if (storage->state == STORAGE_OPEN) {
         storage_label_state(storage, &status);

@@ -294,7 +294,7 @@ static void on_bound(struct storage *storage, const struct cause *cause)
         storage->bound = true;
         storage->binding_unsaved = false;
     }
-    if (storage->state != STORAGE_BINDING)
+    if (storage->state != STORAGE_BINDING || storage->service->state == SERVICE_STOPPING)
         return;
     if (error == -ENOSPC || error == -EDQUOT || error == -EROFS) {
         retry_binding(storage, cause);

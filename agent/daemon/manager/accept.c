@@ -14,7 +14,8 @@ static bool changes_data(const struct mirror_status *status, enum side side)
     return status->in_doubt && side != first_side(status->complete);
 }
 
-static struct phrase describe_conflict(const struct mirror_status *status, enum side side)
+static struct phrase describe_conflict(const struct mirror_status *status, enum side side,
+                                       const char *mirror)
 {
     static const char *const causes[] = {
         [CONFLICT_RESERVED] = "Another host has reserved the namespace. Whatever it wrote there",
@@ -24,13 +25,12 @@ static struct phrase describe_conflict(const struct mirror_status *status, enum 
     };
 
     if (side == SIDE_REMOTE)
-        return phrase(
-            "%s becomes the volume's data, and whatever differs on the local copy is lost",
-            causes[status->conflict_kind]);
+        return phrase("%s becomes the volume's data, and whatever differs on the %s copy is lost",
+                      causes[status->conflict_kind], mirror);
     return phrase("%s is lost when the remote is overwritten%s", causes[status->conflict_kind],
                   status->complete & SIDE_BIT(side)
                       ? ""
-                      : ", and so are the writes that the incomplete local copy lacks");
+                      : ", and so are the writes that the incomplete copy lacks");
 }
 
 static struct phrase describe_loss(const struct mirror_manager *manager,
@@ -40,7 +40,7 @@ static struct phrase describe_loss(const struct mirror_manager *manager,
     const char *other = manager_side_name(manager, other_side(side));
 
     if (status->conflict)
-        return describe_conflict(status, side);
+        return describe_conflict(status, side, manager_side_name(manager, SIDE_LOCAL));
     if (!(status->complete & SIDE_BIT(side)) && status->in_doubt)
         return phrase(
             "The %s copy is incomplete, and how much it lacks is not known. Whatever only "

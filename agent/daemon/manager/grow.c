@@ -23,6 +23,7 @@ struct grow {
     unsigned pending;
     uint64_t before;
     uint64_t size;
+    bool in_part; /* the size may be on record */
     uint64_t deadline;
     struct timer timer;
     struct job job;
@@ -149,9 +150,12 @@ static void choose_size(struct grow *grow)
         succeed(grow, true,
                 phrase("%s would have %" PRIu64
                        " bytes (%s), as much as the %s copy holds, and has %" PRIu64
-                       ". Nothing was changed",
+                       ".%s Nothing was changed",
                        manager->name, grow->size, size_phrase(grow->size).text,
-                       manager_side_name(manager, side), grow->before)
+                       manager_side_name(manager, side), grow->before,
+                       manager->state == MANAGER_MIRRORED && grow->size > grow->before
+                           ? " Whatever lies between the two would be zeroed on both copies."
+                           : "")
                     .text);
 }
 
@@ -225,6 +229,7 @@ static void record_size(struct grow *grow)
     struct mirror_manager *manager = grow->manager;
     struct mirror_record record = manager->record;
 
+    grow->in_part = true;
     /* A volume that never had a mirror goes by its storage. */
     if (!record.size || record.size == grow->size) {
         step_done(grow, NULL);
@@ -322,7 +327,9 @@ static void take_step(struct grow *grow)
     if (grow->manager->stopping)
         cause_set(&grow->cause, -ESHUTDOWN, "the volume is stopping");
     if (grow->cause.error) {
-        call_fail(grow->call, "%s has not grown: %s", grow->manager->name, grow->cause.text);
+        call_fail(grow->call, "%s has %s: %s", grow->manager->name,
+                  grow->in_part ? "grown only in part, so run `grow` again" : "not grown",
+                  grow->cause.text);
         finish(grow);
         return;
     }

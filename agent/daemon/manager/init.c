@@ -23,7 +23,7 @@ static void released(void *context)
     struct init *init = context;
     struct mirror_manager *manager = init->manager;
 
-    manager->pairing.wants_copy = manager->pairing.claims_copy = false;
+    manager->pairing.wants_copy = manager->pairing.claims_copy = manager->pairing.examined = false;
     if (init->moving && manager_has_pair(manager) && !manager->stopping)
         move_await(manager, init->call);
     else

@@ -103,7 +103,9 @@ static void describe_recovery(const struct init *init, char *text)
     const struct metadata *left = &plan->left;
     bool local = plan->source == SIDE_LOCAL;
 
-    if (left->complete && left->complete != BOTH_SIDES)
+    if (init->manager->refusal.error == -EXDEV)
+        snprintf(text, SUMMARY_MAX, "By its label, %s", init->manager->refusal.text);
+    else if (left->complete && left->complete != BOTH_SIDES)
         snprintf(text, SUMMARY_MAX,
                  "The metadata that is left, which may be out of date, calls the %s copy the newer",
                  sides_name(left->complete));
@@ -111,12 +113,14 @@ static void describe_recovery(const struct init *init, char *text)
         snprintf(text, SUMMARY_MAX, "This namespace's state does not say which copy is newer");
     name_owner(plan, text);
     text_append(text, SUMMARY_MAX, ". Any writes that only the %s copy has are lost: ",
-                side_name(other_side(plan->source)));
+                init->manager->refusal.error == -EXDEV ? "other"
+                                                       : side_name(other_side(plan->source)));
     if (local)
         text_append(text, SUMMARY_MAX, "the remote is overwritten with %s (%s)", plan->site.disk,
                     holding(plan, SIDE_LOCAL));
     else
-        text_append(text, SUMMARY_MAX, "the mirror ends, and the local disk is left as it is");
+        text_append(text, SUMMARY_MAX, "the mirror ends, and the %s is left as it is",
+                    init->manager->refusal.error == -EXDEV ? "other copy" : "local disk");
     if (*plan->store_holds)
         text_append(text, SUMMARY_MAX, ", and %.400s (%s) with new metadata",
                     site_metadata_path(&plan->site, plan->site.metadata), plan->store_holds);

@@ -28,6 +28,12 @@ static bool may_init(struct mirror_manager *manager, struct call *call, enum sid
                   name);
     else if (manager->remote_disk.read_only)
         call_fail(call, "the namespace is write-protected, so it cannot be mirrored");
+    else if (manager->views[SIDE_REMOTE].moved_here && mirror_copy_name(manager->site.disk))
+        call_fail(call,
+                  "[volume %s] still names the namespace that it has moved from, which would "
+                  "mislead another host. "
+                  "Give it the settings of the one that it is on now, and reload",
+                  name);
     else if (manager->state == MANAGER_PAIRING || pairing_is_due(manager))
         call_fail(call,
                   "by their labels, the copies of %s are a mirror already; see `nvpathctl status`",
@@ -52,8 +58,8 @@ static bool may_init(struct mirror_manager *manager, struct call *call, enum sid
     else if (manager_waits_for_init(manager) && manager_device_use(manager) == DEVICE_IN_USE)
         call_fail(call,
                   "%s has a device in use, but no state that says which copy served it. Run "
-                  "`nvpathctl detach %s --force`, then `nvpathctl mirror accept %s local|remote`",
-                  name, name, name);
+                  "`nvpathctl detach %s --force`, then `nvpathctl mirror accept %s %s|remote`",
+                  name, name, name, manager_side_name(manager, SIDE_LOCAL));
     else if (source == SIDE_LOCAL && manager_device_use(manager) != DEVICE_ABSENT)
         call_fail(call,
                   "%s is exported with the remote's data, so only --from remote is possible. To "

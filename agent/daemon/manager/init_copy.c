@@ -42,6 +42,7 @@ void init_await_copy(struct init *init)
     }
     if (!init->cause.error)
         init->cause = manager->pairing.misfit;
+    manager->pairing.examined = true;
     end_step(init);
 }
 

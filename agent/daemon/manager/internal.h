@@ -79,6 +79,7 @@ struct mirror_manager {
         bool has_copy;   /* the engine has been given the second namespace */
         bool wants_copy; /* for an init, which may go on to claim it */
         bool claims_copy;
+        bool examined;       /* by that init, so it must stay the same namespace */
         struct cause misfit; /* why the namespace that is configured cannot be the copy */
         bool has_metadata;
         struct metadata metadata;

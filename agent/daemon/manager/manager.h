@@ -41,6 +41,7 @@ struct storage_view {
     struct label *label;
     struct remote_disk disk; /* as bound */
     uint64_t size;           /* as shown now; 0 if unknown */
+    bool moved_here;         /* the configuration still has it as a [copy] */
     bool away;
     bool settled; /* no look at its label, and no claim, is under way or due */
     bool claimed; /* and the last was a claim */
@@ -53,6 +54,7 @@ struct manager_wishes {
     const char *copy;         /* the name of the one to connect; empty for none */
     bool takes_any_namespace; /* no mirror is on record there, so one that was replaced will do */
     bool claims_copy;
+    bool is_copy;   /* the engine has it */
     bool uses_copy; /* so it must not be stopped */
     bool moved;     /* its label says that it is the volume's only storage */
 };

@@ -4,6 +4,7 @@
  */
 #include <string.h>
 
+#include "agent/base/phrase.h"
 #include "agent/daemon/manager/init.h"
 
 void move_fail(struct mirror_manager *manager, const char *why)
@@ -47,7 +48,10 @@ void move_continue(struct mirror_manager *manager)
         manager->activity != ACTIVITY_NONE || !mirror_status(manager->volume, &status))
         return;
     if (status.conflict || status.changed || status.differs)
-        move_fail(manager, status.reason);
+        move_fail(manager,
+                  phrase("%s. It moves once that is settled, unless `mirror retire` calls that off",
+                         status.reason)
+                      .text);
     else if (status.rolled_back)
         manager->move.busy = mirror_move(manager->volume, moved, manager, &not_yet) == 0;
     else if (status.in_sync || status.complete == SIDE_BIT(SIDE_LOCAL))

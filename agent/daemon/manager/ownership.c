@@ -229,13 +229,15 @@ uint64_t ownership_overrule(struct mirror_manager *manager)
 
     if (is_owned(manager, &label)) {
         generation = max_u64(generation, label.record.mirror.generation);
-        manager->owner.judged = true;
+        manager->owner.judged = !label_role_is_paired(label.record.mirror.role) ||
+                                !mirror_copy_name(manager->site.disk);
     } else if (label.offset) {
         /* The label cannot be read now, and this choice is later than whatever it says. */
         generation = max_u64(generation, wall_clock() / USEC);
     }
     manager->owner.resumed = false;
-    manager->owner.overruled = true;
+    /* With its copy configured, a pair goes on, and only an outdated mirror of this host's ends. */
+    manager->owner.overruled = !mirror_copy_name(manager->site.disk) || manager->pairing.wants_copy;
     manager->owner.left_remote_stale = false;
     volume_pass_generation(manager->volume, generation);
     return generation + 1;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/block/identify.h"
 #include "agent/block/store_file.h"
 #include "agent/daemon/manager/internal.h"
 #include "agent/runtime/log.h"
@@ -43,7 +44,8 @@ struct manager_wishes manager_wishes(const struct mirror_manager *manager)
         name = "";
     return (struct manager_wishes){
         .copy = name,
-        .takes_any_namespace = manager->state == MANAGER_UNMIRRORED && !manager->pairing.has_copy,
+        .takes_any_namespace = manager->state == MANAGER_UNMIRRORED && !manager->pairing.examined,
+        .is_copy = manager->pairing.has_copy,
         .claims_copy = manager->pairing.claims_copy ||
                        (manager->pair.labels[SIDE_LOCAL] &&
                         (manager->state == MANAGER_PAIRING || manager_has_pair(manager))),
@@ -176,7 +178,7 @@ bool pairing_rule(const struct mirror_manager *manager, struct pair_ruling *ret_
     }
     *ret_ruling = pair_judge(&manager->pair, usable_metadata(manager), has_device);
     /* The device's users would find their data changed under them. */
-    if (ret_ruling->verdict == PAIR_REBUILD && has_device &&
+    if (ret_ruling->verdict <= PAIR_UNPAIRED && has_device &&
         another_host_has_served(manager, ret_ruling->complete))
         ret_ruling->verdict = PAIR_TAKEN;
     for (enum side side = 0; side < SIDES; side++)
@@ -205,28 +207,35 @@ uint64_t pairing_rebuild_size(const struct mirror_manager *manager)
     return metadata.binding.size;
 }
 
+static bool may_overwrite(const struct mirror_site *site, struct store *store)
+{
+    struct metadata metadata;
+    struct contents contents;
+    struct cause ignored;
+    int found = metadata_read(store, &metadata, &ignored);
+
+    if (found == 0)
+        return metadata.retired ||
+               namespace_id_matches(&metadata.binding.remote_id, &site->remote_id);
+    return (found == -ENOENT || found == -EBADMSG) &&
+           disk_signature(store_file_fd(store), &contents) == 0;
+}
+
 void pairing_make_store(const struct mirror_site *site, uint64_t size, struct survey *survey)
 {
     struct mirror_record *record = &survey->record;
     struct cause *cause = &survey->refusal;
     const char *path;
-    int found;
 
     store_file_close(survey->store);
     survey->store = NULL;
+    if (cause->error == -EPROTONOSUPPORT)
+        return;
     if (!record_has_mirror(record))
         memcpy(record->metadata, site->metadata, sizeof(record->metadata));
     path = site_metadata_path(site, record->metadata);
-    if (store_file_open(path, metadata_size(size), NULL, &survey->store, cause) < 0)
-        return;
-    found = metadata_read(survey->store, &survey->metadata, cause);
-    if (found == -EPROTONOSUPPORT)
-        return;
-    cause->error = 0;
-    if (*record->metadata &&
-        (found == -EILSEQ ||
-         (found == 0 && !survey->metadata.retired &&
-          !namespace_id_matches(&survey->metadata.binding.remote_id, &site->remote_id))))
+    cause->error = store_file_open(path, metadata_size(size), NULL, &survey->store, cause);
+    if (!cause->error && *record->metadata && !may_overwrite(site, survey->store))
         cause_set(cause, -EEXIST, "%s holds other data; wipe it, or change `metadata =`", path);
 }
 
@@ -260,8 +269,7 @@ static void record_opened(struct mirror_manager *manager, const struct metadata 
     record->size = metadata->binding.size;
     record->block_size = metadata->binding.block_size;
     memcpy(record->disk_id, metadata->binding.local_id, sizeof(record->disk_id));
-    if (manager_copy_name(manager) == NULL && mirror_copy_name(manager->site.disk))
-        memcpy(record->disk, manager->site.disk, sizeof(record->disk));
+    (void)snprintf(record->disk, sizeof(record->disk), COPY_PREFIX "%s", manager->pair.name);
 }
 
 static int open_pair(struct mirror_manager *manager, struct survey *survey,
@@ -290,7 +298,6 @@ static int open_pair(struct mirror_manager *manager, struct survey *survey,
     manager->store = survey->store;
     survey->store = NULL;
     if (ruling.verdict == PAIR_REBUILD) {
-        memcpy(manager->record.disk, manager->site.disk, sizeof(manager->record.disk));
         log_event(
             LOG_EVENT_NOTE, manager->name, NULL,
             "This host's state is missing or outdated, so the mirror is opened from the labels");
@@ -307,7 +314,11 @@ static void go_on_unpaired(struct mirror_manager *manager)
 {
     struct mirror_record *record = &manager->record;
 
-    if (manager->pairing.has_metadata && manager->pairing.metadata.initialising) {
+    /* An adoption may have served from the second namespace before this label could be told. */
+    bool adopting =
+        record_has_mirror(record) && record->source == SIDE_LOCAL && own_note(manager).ours;
+
+    if (adopting || (manager->pairing.has_metadata && manager->pairing.metadata.initialising)) {
         record_undo_start(record);
     } else if (record_has_mirror(record)) {
         record->size = record->size == manager->remote_disk.size ? record->size : 0;
@@ -423,11 +434,8 @@ void manager_see_storage(struct mirror_manager *manager, const struct storage_vi
         return;
     } else if (manager->state == MANAGER_PAIRING) {
         await_ruling(manager);
-    } else if ((manager->state == MANAGER_UNMIRRORED ||
-                (manager->state == MANAGER_REFUSED &&
-                 manager->refusal.error != -EPROTONOSUPPORT)) &&
-               pairing_is_due(manager)) {
-        manager_look(manager);
+    } else if (manager->state == MANAGER_UNMIRRORED && pairing_is_due(manager)) {
+        manager_look(manager); /* one that is refused looks again by itself */
     }
 }
 
