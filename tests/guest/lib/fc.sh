@@ -4,7 +4,7 @@
 
 FC_NQN=nqn.2025-09.example.lab:elsewhere.fc
 FC_PORT=20
-FC_DEVICE=$WORK/fc-disk # leads to the kernel's device while there is one, as a link of udev's would
+FC_DEVICE=${WORK:-}/fc-disk # leads to the kernel's device while there is one, as a link of udev's would
 FC_HOST=(0x10001100aa000001 0x20001100aa000001) # node name and port name
 FC_TARGET=(0x10001100aa000002 0x20001100aa000002)
 
