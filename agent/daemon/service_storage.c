@@ -124,7 +124,7 @@ static bool second_is_needed(const struct service *service, const struct manager
 
     if (!wishes->claims_copy && role_of(service, SIDE_LOCAL) == LABEL_ROLE_NONE)
         return false;
-    if (service->second->needed || service->has_device || storage_is_dispensable(own))
+    if (service->has_device || storage_is_dispensable(own))
         return true;
     return own->state == STORAGE_OPEN &&
            (storage_label_state(own, &status) == LABEL_UNKNOWN ? storage_label_is_away(own)
@@ -144,14 +144,13 @@ static void tend_second(struct service *service)
         second->rebinding = true;
         drop_second(service, true);
     } else if (second) {
-        bool needed = second_is_needed(service, &wishes);
-
         bring_up(second);
         if (second->state == STORAGE_OPEN)
             learn_from_second(service);
-        if (needed && !second->needed)
+        if (!second->needed && second_is_needed(service, &wishes)) {
+            second->needed = true;
             storage_claim_again(second);
-        second->needed = needed;
+        }
         /* A namespace that the volume once left is a copy of it again. */
         if (wishes.is_copy && *second->binding.moved_nqn) {
             second->binding.moved_nqn[0] = '\0';
@@ -171,6 +170,7 @@ static struct storage_view view_of(const struct storage *storage)
         return view;
     }
     view.moved_here = storage == storage->service->storage && *storage->config.name;
+    view.paired = storage->binding.label.paired;
     view.away = storage_label_is_away(storage);
     if (storage->state == STORAGE_OPEN) {
         storage_label_state(storage, &status);

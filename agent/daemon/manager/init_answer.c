@@ -1,4 +1,5 @@
 /* What `mirror init`, and `mirror accept` in place of lost state, tell the operator. */
+#include <errno.h>
 #include <inttypes.h>
 
 #include "agent/base/fields.h"

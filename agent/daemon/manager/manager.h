@@ -41,6 +41,7 @@ struct storage_view {
     struct label *label;
     struct remote_disk disk; /* as bound */
     uint64_t size;           /* as shown now; 0 if unknown */
+    bool paired;             /* as its label was last known */
     bool moved_here;         /* the configuration still has it as a [copy] */
     bool away;
     bool settled; /* no look at its label, and no claim, is under way or due */

@@ -64,6 +64,12 @@ static int check_unpaired(const struct mirror_manager *manager, const struct lab
     if (!label_role_is_paired(note->role) || !label_state_serves(label->state) ||
         pairing_was_ended_here(manager) || manager->owner.overruled)
         return 0;
+    if (record_has_mirror(&manager->record))
+        return cause_set(cause, -EXDEV,
+                         "another host has given the volume a second namespace, so the mirror on "
+                         "%.200s is outdated; "
+                         "`nvpathctl mirror accept %s remote` ends that",
+                         manager->record.disk, manager->name);
     return cause_set(
         cause, -EXDEV,
         "the namespace is %s copy of a volume that is also on %.140s. Name that with "

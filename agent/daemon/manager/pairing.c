@@ -144,7 +144,7 @@ bool pairing_is_due(const struct mirror_manager *manager)
         manager->pairing.wants_copy || pairing_was_ended_here(manager))
         return false;
     verdict = pair_judge(&manager->pair, NULL, false).verdict;
-    return verdict != PAIR_UNPAIRED && verdict != PAIR_UNSEEN;
+    return verdict == PAIR_UNSEEN ? manager->views[SIDE_REMOTE].paired : verdict != PAIR_UNPAIRED;
 }
 
 static const struct metadata *usable_metadata(const struct mirror_manager *manager)
@@ -297,11 +297,10 @@ static int open_pair(struct mirror_manager *manager, struct survey *survey,
     manager->pairing.has_copy = has_copy;
     manager->store = survey->store;
     survey->store = NULL;
-    if (ruling.verdict == PAIR_REBUILD) {
+    if (ruling.verdict == PAIR_REBUILD)
         log_event(
             LOG_EVENT_NOTE, manager->name, NULL,
             "This host's state is missing or outdated, so the mirror is opened from the labels");
-    }
     record_opened(manager, metadata);
     if (ruling.verdict == PAIR_REBUILD || survey->record_changed)
         manager_save(manager);

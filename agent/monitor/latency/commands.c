@@ -172,6 +172,7 @@ void latmon_call_baseline_show(struct latency_monitor *latmon, struct call *call
                     policy->learning_paused ? ", and waits while " : "",
                     policy->learning_paused ? policy->learning_paused : "");
     fields = json_object_new_object();
+    latmon_add_copy(latmon, fields);
     field_add_real(fields, "threshold", policy->settings.threshold);
     json_object_object_add(fields, "classes", latmon_classes(latmon));
     json_object_object_add(fields, "learning", learning);

@@ -97,6 +97,8 @@ struct phrase latmon_describe_slower(const struct latency_monitor *latmon);
 struct phrase latmon_describe_baseline(const struct latency_monitor *latmon);
 /* "local", or a second namespace's name. */
 const char *latmon_mirror_name(const struct latency_monitor *latmon);
+/* Adds "copy": the second namespace's name, or null. */
+void latmon_add_copy(const struct latency_monitor *latmon, json_object *object);
 bool latmon_has_baseline(const struct latency_monitor *latmon);
 /* By class: baseline, limit, and the latest p99 of both copies. */
 json_object *latmon_classes(const struct latency_monitor *latmon);

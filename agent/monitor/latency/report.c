@@ -148,6 +148,7 @@ void latmon_call_report(struct latency_monitor *latmon, struct call *call)
     verdict = reasons && json_object_array_length(reasons) == 0 ? "go" : "no-go";
     fields = json_object_new_object();
     field_add_text(fields, "volume", latmon->name);
+    latmon_add_copy(latmon, fields);
     field_add_text(fields, "verdict", verdict);
     field_add_number(fields, "since", total.started);
     json_object_object_add(fields, "reasons", reasons);

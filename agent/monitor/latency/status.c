@@ -1,9 +1,18 @@
 /* The latency monitor's state, as JSON and in words. */
+#include <string.h>
+
 #include "agent/monitor/latency/internal.h"
 
 const char *latmon_mirror_name(const struct latency_monitor *latmon)
 {
     return volume_copy_name(latmon->params.volume, SIDE_LOCAL);
+}
+
+void latmon_add_copy(const struct latency_monitor *latmon, json_object *object)
+{
+    const char *name = latmon_mirror_name(latmon);
+
+    field_add_text(object, "copy", strcmp(name, side_name(SIDE_LOCAL)) == 0 ? NULL : name);
 }
 
 bool latmon_has_baseline(const struct latency_monitor *latmon)
