@@ -14,6 +14,7 @@
 #include "agent/mirror/dirty_map.h"
 #include "agent/monitor/latency/baseline_file.h"
 #include "agent/monitor/latency/history_file.h"
+#include "agent/monitor/latency/internal.h"
 #include "agent/runtime/saved_file.h"
 #include "agent/state/binding.h"
 #include "agent/state/mirror_record.h"
@@ -22,6 +23,10 @@
 #include "fabric/multipath/fence.h"
 
 #define V1 SOURCE_DIR "/tests/unit/samples/v1/"
+/* Untouched, as the released daemon left it after a drain and a rollback. */
+#define STATE V1 "state"
+#define STATE_KEY "uuid.bbae4e67-1f82-409b-837e-10318aac886e"
+#define STATE_VOLUME STATE "/volumes/" STATE_KEY
 #define VOLUME_SIZE (64 * MIB)
 
 static char *sample;
@@ -212,6 +217,69 @@ static void test_host_1(void **state)
                         "nqn.2014-08.org.nvmexpress:uuid:588a0c50-c938-414c-a959-5696c9ec46b1");
 }
 
+static void test_released_binding_and_mirror(void **state)
+{
+    static struct binding binding;
+    const struct remote_disk *disk = &binding.disk;
+    struct mirror_record record;
+
+    (void)state;
+    assert_int_equal(
+        binding_find_by_address(STATE, "nqn.2025-09.example.lab:roce.tgt", 1, &binding, &cause), 0);
+    assert_string_equal(binding_key(&binding), STATE_KEY);
+    assert_true(disk->id.uuid[0] == 0xbb && disk->id.uuid[15] == 0x6e);
+    assert_true(disk->size == 12 * MIB && disk->block_size == 512 &&
+                disk->max_transfer == 128 * KIB);
+    assert_true(disk->max_zero == 8 * MIB && disk->max_discard == 8 * MIB && !disk->read_only);
+    assert_true(binding.known_quiet && !binding.label.fresh && binding.label.offset == 0);
+    assert_true(!binding.device_id[0] && !binding.moved_nqn[0] && !binding.device_key[0]);
+
+    assert_int_equal(record_read(STATE_VOLUME "/mirror.json", &record, &cause), 0);
+    assert_true(record.state == RECORD_MIRRORED && record.source == SIDE_REMOTE);
+    assert_true(record.size == 12 * MIB && record.block_size == 512);
+    assert_string_equal(record.disk, "/dev/local");
+    assert_string_equal(record.disk_id, "place:/sys/devices/virtual/block/local");
+    assert_true(!record.exported && !record.metadata[0] && !record.moving);
+}
+
+static void test_released_paths(void **state)
+{
+    const struct endpoint endpoint = {
+        .transport = TRANSPORT_RDMA, .traddr = "192.0.2.6", .trsvcid = "4420"};
+    static struct overrides overrides;
+
+    (void)state;
+    assert_int_equal(overrides_read(STATE_VOLUME, &overrides, &cause), 0);
+    assert_int_equal(overrides.count, 1);
+    assert_true(override_drains(overrides_find(&overrides, &endpoint), NEVER - 1));
+    assert_int_equal(override_priority(overrides_find(&overrides, &endpoint), 1, 0), 1);
+}
+
+/* test_latency_monitor starts a whole monitor on the other sample of decisions. */
+static void test_released_decisions_and_history(void **state)
+{
+    static struct history history;
+    static struct period total;
+    json_object *object, *decision, *summary;
+
+    (void)state;
+    assert_int_equal(file_read_json(STATE_VOLUME "/decisions.json", 1, &object, &cause), 0);
+    assert_int_equal(get_count(object, "decisions"), 1);
+    decision = get_item(object, "decisions", 0);
+    assert_string_equal(get_text(get_item(decision, "paths", 0), "use"), "drained");
+    summary = summarise_rollback(decision);
+    assert_int_equal(get_number(summary, "time"), 1798761047);
+    assert_true(get_flag(summary, "by_hand"));
+    assert_string_equal(get_text(summary, "reason"), "The operator rolled back");
+    json_object_put(summary);
+    json_object_put(object);
+
+    load(STATE_VOLUME "/history.bin");
+    assert_int_equal(history_decode(sample, sample_size, &history, &cause), 0);
+    history_total(&history, &total);
+    assert_int_equal(total.tallies[TALLY_MANUAL_ROLLBACKS], 1);
+}
+
 /* Each file is named after its offset in the label, and the rest is zeroes. */
 static void load_label(const char *directory, char *bytes, size_t size)
 {
@@ -292,6 +360,9 @@ int main(void)
         cmocka_unit_test(test_binding_1),
         cmocka_unit_test(test_paths_1),
         cmocka_unit_test(test_host_1),
+        cmocka_unit_test(test_released_binding_and_mirror),
+        cmocka_unit_test(test_released_paths),
+        cmocka_unit_test_teardown(test_released_decisions_and_history, unload),
         cmocka_unit_test(test_label_1),
         cmocka_unit_test(test_places_of_labels_1),
     };
