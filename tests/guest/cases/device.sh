@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # A volume on a disk that the kernel attaches, and a device that cannot be resized.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="grows_at_the_next_attach_on_an_older_kernel"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 # shellcheck source=../lib/fc.sh

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What the log, status, top, metrics and the report say while something is wrong.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="a_stopped_daemon_and_a_lost_path_are_named"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

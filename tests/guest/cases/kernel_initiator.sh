@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # This host's own kernel attaches a volume's namespace too. No udevd runs here.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="partitions_are_covered_and_a_stuck_open_delays_no_stop"
+
 # shellcheck source=/dev/null
 . "${BASH_SOURCE[0]%/*}/../lib/kernel_initiator.sh"
 

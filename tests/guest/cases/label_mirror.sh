@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What the mirror and the label mean for each other.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="only_a_released_volume_needs_a_path_to_start label_catches_restored_and_lost_state"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # A mirror from its first copy to its retirement, with real disks failing under it.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="policy_learns_observes_refuses_and_reports outside_changes_wait_for_the_operator"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Moving a volume to another storage node.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="leaves_a_dead_node_behind"
+
 # shellcheck source=../lib/nodes.sh
 . "${BASH_SOURCE[0]%/*}/../lib/nodes.sh"
 

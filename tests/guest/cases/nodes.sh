@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # A mirror on a second storage node.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="slow_node_rolls_back_unless_the_other_is_no_faster is_replaced_in_place"
+
 # shellcheck source=../lib/nodes.sh
 . "${BASH_SOURCE[0]%/*}/../lib/nodes.sh"
 

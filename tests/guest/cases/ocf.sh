@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The resource agent, driven as a cluster would drive it.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="passes_ocf_tester a_filesystem_moves_between_hosts"
+
 AGENT=/usr/lib/ocf/resource.d/nvpath/volume
 
 agent_install() {

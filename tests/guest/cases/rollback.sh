@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Rolling back to the mirror, and forward again.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="healthy_fabric_does_not_roll_back manual_rollback_and_roll_forward_under_load"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 
