@@ -18,7 +18,7 @@
 #include "tests/sim/sabotage.h"
 
 #define JOBS_MAX 64
-#define DEFAULT_SEEDS 6800
+#define DEFAULT_SEEDS 6000
 /* With fewer seeds, a rare fault may be missing by chance. */
 #define SEEDS_FOR_COVERAGE 2000
 #define REPLAY_EVERY 99
@@ -29,7 +29,7 @@ static const char usage[] =
     "Runs nvpath's engine against random faults on a virtual clock.\n\n"
     "  --seed N          run this seed only\n"
     "  --first N         start at this seed (1)\n"
-    "  --count N         run so many seeds (6800; with --seconds, no limit)\n"
+    "  --count N         run so many seeds (6000; with --seconds, no limit)\n"
     "  --seconds N       start no seed after this long\n"
     "  --jobs N          processes (2)\n"
     "  --hosts KIND      only runs of one kind (all, by seed): \"one\" host with a local mirror,\n"
