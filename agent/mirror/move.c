@@ -12,8 +12,8 @@ int mirror_move(struct volume *volume, mirror_done_fn *done, void *context, stru
 
     if (admin_ops_check_serving(volume, cause) < 0)
         return cause->error;
-    if (!volume->pair || !mirror->saved.rolled_back || mirror->link.conflict ||
-        mirror->wanted.changed)
+    if (!volume->pair || !mirror->saved.rolled_back || !mirror->wanted.rolled_back ||
+        mirror->link.conflict || mirror->wanted.changed)
         return cause_set(cause, -EINVAL, "the volume does not run on a second namespace alone");
     admin_ops_place(mirror, ADMIN_OP_MOVE, SIDE_LOCAL, done, context);
     mirror->admin_op.deadline = loop_now(mirror->loop) + STALE_MARK_WAIT;
