@@ -78,8 +78,10 @@ static bool may_be_outrun(const struct pair *pair, enum side side)
 static bool may_be_overruled(const struct metadata *metadata, enum side side,
                              struct label_note note, unsigned witnesses)
 {
+    bool would_serve = note.mirror.role != LABEL_ROLE_BOTH && note.mirror.role != LABEL_ROLE_STALE;
+
     return !(metadata->complete & SIDE_BIT(side)) &&
-           (metadata->accepted || (!witnesses && note.mirror.role == LABEL_ROLE_ALONE));
+           (metadata->accepted || (!witnesses && would_serve));
 }
 
 /* A host that serves writes its own note first, so another's shows that the metadata is old. */
@@ -126,7 +128,8 @@ static struct pair_ruling judge_labels(const struct pair *pair)
     enum label_role own = note_of(pair, SIDE_REMOTE).mirror.role;
 
     if (pair_role(pair, SIDE_LOCAL) == LABEL_ROLE_MOVED_HERE)
-        return serve(pair, PAIR_MOVED, SIDE_BIT(SIDE_LOCAL), SIDE_BIT(SIDE_LOCAL));
+        return alone ? rule(PAIR_FORKED, BOTH_SIDES)
+                     : serve(pair, PAIR_MOVED, SIDE_BIT(SIDE_LOCAL), SIDE_BIT(SIDE_LOCAL));
     if (alone == BOTH_SIDES || (alone && strangers))
         return rule(PAIR_FORKED, BOTH_SIDES);
     if ((read & SIDE_BIT(SIDE_REMOTE)) && (own == LABEL_ROLE_NONE || own == LABEL_ROLE_MOVED_HERE))
