@@ -69,10 +69,6 @@ void pair_check_copies(void)
     each_side (side)
         for (unsigned durable = 0; durable < 2; durable++)
             records[side][durable] = &tail_label_of(node_of(side), durable)->record;
-    each_side (side)
-        if (records[side][true]->mirror.role == LABEL_ROLE_STALE &&
-            records[other_side(side)][true]->mirror.role == LABEL_ROLE_ALONE)
-            pair_host.forfeited &= ~SIDE_BIT(side);
     if (records[SIDE_REMOTE][false]->mirror.role == LABEL_ROLE_STALE &&
         records[SIDE_LOCAL][false]->mirror.role == LABEL_ROLE_STALE)
         sim_fail("both labels call their copies stale");

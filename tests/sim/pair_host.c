@@ -297,11 +297,20 @@ static void label_settled(struct owner *owner)
     tell_size();
 }
 
+static bool has_on_record(enum side side, enum label_role role)
+{
+    return is_owned(side) && note_of(side).recorded && note_of(side).mirror.role == role;
+}
+
 static void label_changed(struct owner *owner)
 {
     if (owner->status.state > LABEL_FOREIGN)
         sim_fail("the only running host has lost a label: state %d: %s", owner->status.state,
                  owner->status.trouble.text);
+    each_side (side)
+        if (has_on_record(side, LABEL_ROLE_STALE) &&
+            has_on_record(other_side(side), LABEL_ROLE_ALONE))
+            pair_host.forfeited &= ~SIDE_BIT(side);
     mirror_labels_changed(agent.volume);
     event_after(&process.follow, 0);
 }
