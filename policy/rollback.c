@@ -101,6 +101,15 @@ static bool learn(struct rollback_policy *policy, const struct traffic *traffic,
     return true;
 }
 
+/* Of two nodes behind one slow link, either has the better window half of the time. */
+static bool shares_breach(const struct rollback_policy *policy, enum io_class kind)
+{
+    const struct class_track *track = &policy->breach.classes[kind];
+
+    return policy->mirror_is_remote && track->local_p99 > breach_limit(&policy->rules, kind) &&
+           (double)track->local_p99 * (1 + policy->settings.threshold) > (double)track->last_p99;
+}
+
 bool rollback_local_is_slower(const struct rollback_policy *policy, enum io_class *ret_kind)
 {
     const struct breach *breach = &policy->breach;
@@ -114,7 +123,8 @@ bool rollback_local_is_slower(const struct rollback_policy *policy, enum io_clas
 
         if (io_class_is_large(kind) && !track->last_p99)
             continue;
-        if (track->local_p99 > max_u64(degraded, track->last_p99)) {
+        if (track->local_p99 > max_u64(degraded, track->last_p99) ||
+            (kind == breach_worst_class(breach) && shares_breach(policy, kind))) {
             *ret_kind = kind;
             return true;
         }
@@ -195,6 +205,7 @@ struct rollback_outcome rollback_step(struct rollback_policy *policy, const stru
 {
     struct rollback_outcome outcome = {0};
 
+    policy->mirror_is_remote = facts->mirror_is_remote;
     outcome.baseline_learned = learn(policy, traffic, facts);
     outcome.window_ended =
         breach_feed(&policy->breach, &policy->rules, traffic, &facts->remote, now);

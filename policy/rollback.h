@@ -25,8 +25,9 @@ struct rollback_facts {
     bool paths_impaired;
     bool maintenance;
     bool mirrored;
-    bool rolled_back;  /* or on the way there */
-    bool local_usable; /* the local copy is complete, or can be made so */
+    bool mirror_is_remote; /* on a second storage node, which may share the remote's trouble */
+    bool rolled_back;      /* or on the way there */
+    bool local_usable;     /* the local copy is complete, or can be made so */
 };
 
 /* Each is given once when the situation arises, not in every window that it lasts. */
@@ -54,6 +55,7 @@ struct rollback_policy {
     struct learner learner;
     const char *learning_paused; /* why, or NULL */
     struct breach breach;
+    bool mirror_is_remote;
     enum rollback_decision standing; /* the last one given in this breach */
     bool observed;                   /* DECISION_WOULD_ROLL_BACK was among them */
     bool yielding;                   /* resync and verify are to pause, so that windows count */

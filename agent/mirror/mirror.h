@@ -150,6 +150,7 @@ struct verify_status {
 
 struct mirror_status {
     bool ready;
+    bool paired;       /* on a second namespace */
     unsigned complete; /* SIDE_BITs */
     unsigned changed;  /* sides that were written outside nvpath */
     bool rolled_back;

@@ -127,6 +127,7 @@ bool mirror_status(const struct volume *volume, struct mirror_status *ret_status
     left = min_u64(dirty_bytes(&mirror->link.dirty) + mirror->resync.bytes_running, size);
     *ret_status = (struct mirror_status){
         .ready = mirror->ready,
+        .paired = volume->pair != NULL,
         .complete = mirror->saved.complete,
         .changed = mirror->wanted.changed,
         .rolled_back = mirror->saved.rolled_back,

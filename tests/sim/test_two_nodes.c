@@ -254,13 +254,13 @@ static void a_slow_node_is_rolled_back_to_the_other(void **state)
     finish_sampling();
 }
 
-static void a_rollback_to_a_slower_node_is_refused(void **state)
+static void a_rollback_to_a_node_that_is_no_faster_is_refused(void **state)
 {
     uint64_t baseline = start_sampling();
 
     (void)state;
     target.delay = baseline;
-    second_target.delay = 3 * baseline / 2;
+    second_target.delay = baseline;
     world_run(10 * MINUTE);
     assert_false(world_mirror().rolled_back);
     assert_int_equal(decisions[DECISION_REFUSED_SLOWER], 1);
@@ -572,7 +572,7 @@ int main(void)
         scenario(a_dead_link_that_both_nodes_use_demotes_neither),
         scenario(verify_finds_a_bad_block_on_either_node_and_repairs_it),
         scenario(a_slow_node_is_rolled_back_to_the_other),
-        scenario(a_rollback_to_a_slower_node_is_refused),
+        scenario(a_rollback_to_a_node_that_is_no_faster_is_refused),
         scenario(a_demoted_copy_does_not_stand_in_for_a_dead_one),
         scenario(nor_does_one_that_was_rolled_back_from),
         scenario(a_rollforward_that_waits_for_a_dead_node_yields_to_an_accept),

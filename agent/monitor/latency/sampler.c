@@ -66,6 +66,7 @@ static void read_mirror(struct sampler *sampler, struct sample *sample)
     facts->mirrored = mirror_status(sampler->volume, &mirror);
     if (!facts->mirrored)
         return;
+    facts->mirror_is_remote = mirror.paired;
     facts->rolled_back = mirror.rolled_back || mirror.rollback_pending || sampler->rolling_back;
     facts->local_usable = mirror_check_rollback(sampler->volume, &sample->obstacle) == 0;
     facts->remote.faulted =

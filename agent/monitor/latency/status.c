@@ -67,9 +67,9 @@ struct phrase latmon_describe_slower(const struct latency_monitor *latmon)
 
     if (!breach_time(breach) || !rollback_local_is_slower(latmon->policy, &kind))
         return (struct phrase){""};
-    return phrase("the %s disk is slower than the degraded remote (p99 %s for %s)",
-                  latmon_mirror_name(latmon), time_phrase(breach->classes[kind].local_p99).text,
-                  io_class_words(kind));
+    return phrase("the %s %s than the degraded remote (p99 %s for %s)", latmon_mirror_name(latmon),
+                  latmon->policy->mirror_is_remote ? "copy is no faster" : "disk is slower",
+                  time_phrase(breach->classes[kind].local_p99).text, io_class_words(kind));
 }
 
 json_object *latmon_classes(const struct latency_monitor *latmon)

@@ -118,10 +118,10 @@ case_slow_node_rolls_back_unless_the_other_is_no_faster() {
   node2_start /dev/mapper/two tcp tcp
   pair_start "mirror-timeout = 10s" "baseline-read = 120ms" "baseline-write = 120ms" \
     "rollback-window = 1s" "rollback-after = 3s"
-  faulty_set two 450
+  faulty_set two 250
   faulty_set one 250
   load_start steady "$DEVICE" --bssplit=4k/100 --size=1m --iodepth=64 --verify_backlog=64
-  await_log "Rollback is refused.* node2 disk is slower" 60
+  await_log "Rollback is refused.* node2 copy is no faster" 60
   expect_status '.rolled_back == false'
   faulty_set two healthy
   await_status '.rolled_back and .serving == "node2"' 60
