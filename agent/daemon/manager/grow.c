@@ -210,6 +210,21 @@ static void extend_store(struct grow *grow)
     loop_offload(manager->control, &grow->job, extend_work, job_done);
 }
 
+/* At once: a resync may go on to write the new blocks, and a journal to name them. */
+static void mirror_grown(void *context, const struct cause *cause)
+{
+    struct grow *grow = context;
+    struct mirror_status status;
+
+    if (mirror_status(grow->manager->volume, &status) && status.size == grow->size) {
+        grow->in_part = true;
+        grow->manager->record.size = grow->size;
+        manager_save(grow->manager);
+        ownership_tell_label(grow->manager);
+    }
+    step_done(grow, cause);
+}
+
 static void grow_mirror(struct grow *grow)
 {
     struct mirror_status status;
@@ -220,7 +235,7 @@ static void grow_mirror(struct grow *grow)
     else if (status.size >= grow->size)
         step_done(grow,
                   &(struct cause){-EAGAIN, "the mirror's metadata is not written yet; try again"});
-    else if (mirror_grow(grow->manager->volume, grow->size, step_done, grow, &grow->cause) < 0)
+    else if (mirror_grow(grow->manager->volume, grow->size, mirror_grown, grow, &grow->cause) < 0)
         step_done(grow, NULL);
 }
 
