@@ -179,7 +179,8 @@ static struct storage_view view_of(const struct storage *storage)
         view.label = storage->label;
         view.disk = storage->binding.disk;
         view.settled = !status.busy && !storage->claim_due;
-        view.claimed = view.settled && storage->goal.claim;
+        /* A mere look resumes an ownership that an earlier daemon of this boot left. */
+        view.claimed = view.settled && (storage->goal.claim || status.state == LABEL_OWNED);
         view.size = storage_shown(storage) ? storage_shown(storage)->size : 0;
         (void)snprintf(view.where, sizeof(view.where), "%.100s nsid %u", storage->config.nqn,
                        storage->config.nsid);
