@@ -1,8 +1,10 @@
 #include "tests/threads/rig.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 void rig_fail(const char *format, ...)
@@ -28,6 +30,18 @@ int rig_bind(uint16_t *ret_port)
     REQUIRE(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0);
     *ret_port = ntohs(address.sin_port);
     return fd;
+}
+
+void *rig_map(const char *path, size_t size)
+{
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    void *memory;
+
+    REQUIRE(fd >= 0 && (lseek(fd, 0, SEEK_END) > 0 || ftruncate(fd, (off_t)size) == 0));
+    memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    REQUIRE(memory != MAP_FAILED);
+    close(fd);
+    return memory;
 }
 
 /* ThreadSanitizer does not know this way to join, and would miss the ordering that it gives. */

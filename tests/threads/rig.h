@@ -10,6 +10,8 @@
 /* The namespace has room for a label after the data. */
 #define RIG_LABEL_SIZE MIB
 #define RIG_NAMESPACE_SIZE (RIG_SIZE + RIG_LABEL_SIZE)
+/* Of a namespace in a file. */
+#define RIG_FILE_MAX (16 * MIB)
 #define RIG_PORTS 3U
 #define RIG_WORKERS_MAX 3U
 /* Only a hang takes this long. */
@@ -27,6 +29,9 @@ _Noreturn void rig_fail(const char *format, ...) __attribute__((format(printf, 1
 
 /* A socket bound to a free loopback port. Until it listens, the daemon may bind there too. */
 int rig_bind(uint16_t *ret_port);
+
+/* Maps a file for good. A missing or empty one is made `size` bytes long. */
+void *rig_map(const char *path, size_t size);
 
 static inline unsigned roll(uint64_t *dice, unsigned sides)
 {

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define ANA_GROUP 1
 #define QUEUE_ENTRIES 32
@@ -12,13 +13,48 @@
 #define IN_CAPSULE_MAX 8192U
 
 static pthread_mutex_t disk_lock = PTHREAD_MUTEX_INITIALIZER;
-static uint8_t disk[RIG_NAMESPACE_SIZE];
+static uint8_t memory_disk[RIG_NAMESPACE_SIZE];
+static uint8_t second_disk[RIG_NAMESPACE_SIZE];
+static uint8_t *disk = memory_disk;
+static const char *disk_file;
+static const char *subsystem = RIG_NQN;
+static uint32_t block = RIG_BLOCK;
+static uint64_t identifier;
 static _Atomic uint8_t ana_states[LISTENERS];
 static atomic_uint controllers;
+
+void target_use_file(const char *nqn, const char *path, uint32_t block_size)
+{
+    disk = rig_map(path, RIG_FILE_MAX);
+    disk_file = path;
+    subsystem = nqn;
+    block = block_size;
+    identifier = random_seed();
+}
+
+static uint64_t namespace_size(void)
+{
+    struct stat status = {.st_size = RIG_NAMESPACE_SIZE};
+
+    REQUIRE(!disk_file || stat(disk_file, &status) == 0);
+    return (uint64_t)status.st_size;
+}
 
 void target_set_ana(unsigned port, uint8_t state)
 {
     ana_states[port] = state;
+}
+
+void target_wipe_second(void)
+{
+    pthread_mutex_lock(&disk_lock);
+    memset(second_disk, 0, sizeof(second_disk));
+    pthread_mutex_unlock(&disk_lock);
+}
+
+static bool is_for_second(const struct sqe *sqe)
+{
+    return !disk_file && le32toh(sqe->nsid) == 2;
 }
 
 void target_copy_disk(void *data)
@@ -59,6 +95,7 @@ static uint64_t run_fabrics(struct session *session, const struct sqe *sqe)
     switch (le32toh(sqe->nsid) & 0xff) {
     case nvme_fabrics_type_connect:
         session->qid = (uint16_t)(le32toh(sqe->cdw10) >> 16);
+        session->size_told = namespace_size();
         session->keep_alive_ms = le32toh(sqe->cdw12);
         REQUIRE(session->qid <= queues_of(session));
         if (session->qid == 0)
@@ -74,18 +111,18 @@ static uint64_t run_fabrics(struct session *session, const struct sqe *sqe)
     }
 }
 
-static uint16_t identify(const struct session *session, uint8_t selector, void *data)
+static uint16_t identify(const struct session *session, uint8_t selector, bool second, void *data)
 {
     const struct traits *traits = session->traits;
     uint64_t patched = htole64(traits->patch.value);
 
-    if (selector == NVME_IDENTIFY_CNS_CTRL)
+    if (selector == NVME_IDENTIFY_CNS_CTRL) {
         *(struct nvme_id_ctrl *)data = (struct nvme_id_ctrl){
-            .subnqn = RIG_NQN,
             .cntlid = htole16(session->cntlid),
             .cmic = traits->no_ana ? 0x3 : 0xb,
             .mdts = (uint8_t)__builtin_ctz(TRANSFER_MAX / 4096),
-            .oaes = htole32(traits->no_ana ? 0 : NVME_CTRL_OAES_ANA),
+            .oaes = htole32((traits->no_ana ? 0 : NVME_CTRL_OAES_ANA) |
+                            (disk_file ? NVME_CTRL_OAES_NA : 0)),
             .kas = htole16(1),
             .anatt = 10,
             .nanagrpid = htole32(1),
@@ -94,16 +131,19 @@ static uint16_t identify(const struct session *session, uint8_t selector, void *
             .ioccsz = htole32((64 + (traits->no_in_capsule_data ? 0 : IN_CAPSULE_MAX)) / 16),
             .sgls = htole32(1U << 0 | 1U << 20),
         };
-    else if (selector == NVME_IDENTIFY_CNS_NS)
+        snprintf(((struct nvme_id_ctrl *)data)->subnqn, NVME_NQN_LENGTH, "%s", subsystem);
+    } else if (selector == NVME_IDENTIFY_CNS_NS) {
         *(struct nvme_id_ns *)data = (struct nvme_id_ns){
-            .nsze = htole64(RIG_NAMESPACE_SIZE / RIG_BLOCK),
+            .nsze = htole64(namespace_size() / block),
             .nmic = 1,
             .anagrpid = htole32(traits->no_ana ? 0 : ANA_GROUP),
-            .nguid = {1},
-            .lbaf = {{.ds = (uint8_t)__builtin_ctz(RIG_BLOCK)}},
+            .nguid = {second ? 2 : 1},
+            .lbaf = {{.ds = (uint8_t)__builtin_ctz(block)}},
         };
-    else if (selector != NVME_IDENTIFY_CNS_NS_DESC_LIST)
+        memcpy(((struct nvme_id_ns *)data)->nguid + 1, &identifier, sizeof(identifier));
+    } else if (selector != NVME_IDENTIFY_CNS_NS_DESC_LIST) {
         return NVME_SC_INVALID_FIELD | STATUS_DO_NOT_RETRY;
+    }
     if (selector == traits->patch.page)
         memcpy((char *)data + traits->patch.offset, &patched, traits->patch.size);
     return 0;
@@ -113,7 +153,7 @@ uint64_t session_in_capsule_max(const struct session *session)
 {
     struct nvme_id_ctrl id;
 
-    identify(session, NVME_IDENTIFY_CNS_CTRL, &id);
+    identify(session, NVME_IDENTIFY_CNS_CTRL, false, &id);
     return UINT64_C(16) * le32toh(id.ioccsz) - sizeof(struct sqe);
 }
 
@@ -147,7 +187,7 @@ static uint16_t run_admin(struct session *session, const struct sqe *sqe, uint8_
     uint8_t selector = (uint8_t)le32toh(sqe->cdw10);
 
     if (sqe->opcode == nvme_admin_identify)
-        return identify(session, selector, data);
+        return identify(session, selector, is_for_second(sqe), data);
     if (sqe->opcode == nvme_admin_get_log_page && selector == NVME_LOG_LID_ANA) {
         REQUIRE(!session->traits->no_ana);
         session->ana_told = ana_states[session->port];
@@ -184,20 +224,21 @@ static bool access_disk(const struct session *session, const struct sqe *sqe, ui
                         uint32_t length)
 {
     struct pollfd host = {.fd = session->fd, .events = POLLRDHUP};
-    size_t offset = (size_t)le32toh(sqe->cdw10) * RIG_BLOCK;
-    size_t size = ((size_t)(le32toh(sqe->cdw12) & 0xffff) + 1) * RIG_BLOCK;
+    size_t offset = (size_t)le32toh(sqe->cdw10) * block;
+    size_t size = ((size_t)(le32toh(sqe->cdw12) & 0xffff) + 1) * block;
+    uint8_t *bytes = is_for_second(sqe) ? second_disk : disk;
     bool connected;
 
-    REQUIRE(offset + size <= RIG_NAMESPACE_SIZE);
+    REQUIRE(offset + size <= namespace_size());
     REQUIRE(sqe->opcode == nvme_cmd_write_zeroes || size == length);
     pthread_mutex_lock(&disk_lock);
     connected = poll(&host, 1, 0) == 0;
     if (connected && sqe->opcode == nvme_cmd_read)
-        memcpy(data, disk + offset, size);
+        memcpy(data, bytes + offset, size);
     else if (connected && sqe->opcode == nvme_cmd_write)
-        memcpy(disk + offset, data, size);
+        memcpy(bytes + offset, data, size);
     else if (connected)
-        memset(disk + offset, 0, size);
+        memset(bytes + offset, 0, size);
     pthread_mutex_unlock(&disk_lock);
     return connected;
 }
@@ -233,14 +274,20 @@ enum verdict session_execute(struct session *session, const struct sqe *sqe, uin
 bool session_take_notice(struct session *session, struct cqe *cqe)
 {
     uint8_t state = ana_states[session->port];
+    uint64_t notice;
 
-    if (!session->event_requested || session->ana_told == state)
+    if (!session->event_requested)
         return false;
+    if (session->ana_told != state) {
+        session->ana_told = state;
+        notice = NVME_LOG_LID_ANA << 16 | NVME_AER_NOTICE_ANA << 8;
+    } else if (session->size_told != namespace_size()) {
+        session->size_told = namespace_size();
+        notice = NVME_LOG_LID_CHANGED_NS << 16 | NVME_AER_NOTICE_NS_CHANGED << 8;
+    } else {
+        return false;
+    }
     session->event_requested = false;
-    session->ana_told = state;
-    *cqe = (struct cqe){
-        .result = htole64(NVME_LOG_LID_ANA << 16 | NVME_AER_NOTICE_ANA << 8 | NVME_AER_NOTICE),
-        .cid = session->event_cid,
-    };
+    *cqe = (struct cqe){.result = htole64(notice | NVME_AER_NOTICE), .cid = session->event_cid};
     return true;
 }

@@ -21,6 +21,7 @@ struct session {
     bool event_requested;
     uint16_t event_cid;
     uint8_t ana_told;
+    uint64_t size_told;
 };
 
 enum verdict {
@@ -34,5 +35,5 @@ enum verdict session_execute(struct session *session, const struct sqe *sqe, uin
                              uint32_t length, struct cqe *cqe);
 /* What the port's Identify data allows an I/O command to carry. */
 uint64_t session_in_capsule_max(const struct session *session);
-/* Whether there is an ANA notice to send. */
+/* Whether there is a notice to send. */
 bool session_take_notice(struct session *session, struct cqe *cqe);

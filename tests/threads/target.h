@@ -1,4 +1,4 @@
-/* An NVMe/TCP target on loopback: one namespace behind RIG_PORTS ports, a thread a connection. */
+/* An NVMe/TCP target on loopback: a namespace behind RIG_PORTS ports, a thread a connection. */
 #pragma once
 
 #include "tests/threads/rig.h"
@@ -52,6 +52,8 @@ struct traits {
     enum misdeed misdeed;
 };
 
+/* Before the start: another subsystem, whose namespace is this file and grows with it. */
+void target_use_file(const char *nqn, const char *path, uint32_t block_size);
 void target_start(void);
 /* Every host connection must be closed. */
 void target_stop(void);
@@ -68,6 +70,8 @@ void target_drop_write(void);
 /* Holds up one command in eight, and those behind it. */
 void target_set_delay(uint64_t delay);
 void target_set_ana(unsigned port, uint8_t state);
+/* Namespace 2 is as large, and starts blank. The rest is about namespace 1. */
+void target_wipe_second(void);
 /* The first RIG_SIZE bytes. */
 void target_copy_disk(void *data);
 /* The RIG_LABEL_SIZE bytes after those. */
