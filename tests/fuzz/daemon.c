@@ -58,6 +58,13 @@ static const char *const commands[] = {
     "\"label\", \"remove\": true",
     "\"label\", \"remove\": true, \"dry_run\": true",
     "\"label\", \"remove\": true, \"force\": true",
+    "\"grow\"",
+    "\"grow\", \"dry_run\": true",
+    "\"move\", \"to\": \"second\"",
+    "\"move\", \"to\": \"second\", \"force\": true",
+    "\"mirror-init\", \"from\": \"second\", \"force\": true",
+    "\"mirror-accept\", \"side\": \"second\", \"force\": true",
+    "\"path-drain\", \"path\": \"c\"",
 };
 
 enum step {
@@ -182,8 +189,25 @@ static void write_label_seeds(uint8_t set_up)
     }
 }
 
+/* Making the copy's label takes a while, so each seed goes on at another stage. */
+static void write_copy_seeds(const char *command)
+{
+    static const char *const sequels[] = {"\"detach\"", "\"mirror-retire\"", "\"grow\""};
+
+    for (size_t i = 0; i < ARRAY_SIZE(sequels); i++) {
+        SEED_BYTES(0, step_of("\"mirror-retire\""), STEP_AWAIT_ANSWERS, STEP_RELOAD + CONFIG_COPY,
+                   STEP_AWAIT_ANSWERS, step_of(command));
+        for (size_t wait = 0; wait <= 4 * i; wait++)
+            SEED_BYTES(STEP_AWAIT_ANSWERS);
+        SEED_BYTES(step_of(sequels[i]), STEP_PAUSE);
+        seed_end();
+    }
+}
+
 void write_seeds(void)
 {
+    write_copy_seeds("\"move\", \"to\": \"second\"");
+    write_copy_seeds("\"mirror-init\", \"from\": \"remote\", \"force\": true");
     write_label_seeds(0);
     for (unsigned label = 0; label <= RIG_LABEL_NONE; label++)
         write_label_seeds((uint8_t)(OTHER_LABEL + label * 2 * OTHER_LABEL));

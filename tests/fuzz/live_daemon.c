@@ -43,17 +43,26 @@ void live_configure(enum live_config config)
     fputs("[agent]\nworkers = 2\nmetrics-listen = off\nhostnqn = " RIG_HOST_NQN "\n"
           "hostid = 6c1f5a0e-8f0b-4f6e-9d53-2b7a1c9e4d10\n",
           text.out);
-    if (config != CONFIG_NO_VOLUME) {
+    if (config == CONFIG_DEVICE) {
+        fprintf(text.out, "[volume data]\ndevice = %s\n", scratch_path("device.img"));
+    } else if (config != CONFIG_NO_VOLUME) {
         fprintf(text.out, "[volume %s]\nnqn = " RIG_NQN "\nqueue-depth = 4\nquiesce-time = %s\n",
                 config == CONFIG_RENAMED ? "other" : "data",
                 config == CONFIG_BROKEN ? "soon" : "10ms");
         fputs("keep-alive-tmo = 300ms\n", text.out);
-        if (config != CONFIG_NO_MIRROR)
+        if (config == CONFIG_COPY)
+            fputs("mirror = copy:second\n", text.out);
+        else if (config != CONFIG_NO_MIRROR)
             fprintf(text.out, "mirror = %s\n", scratch_path("mirror.img"));
         for (unsigned i = 0; i < 2; i++)
             fprintf(text.out, "path = transport=tcp traddr=127.0.0.1 trsvcid=%u name=%c\n",
                     target_port_number(i + (config == CONFIG_OTHER_PATHS)), 'a' + i);
     }
+    if (config == CONFIG_COPY)
+        fprintf(text.out,
+                "[copy second]\nnqn = " RIG_NQN "\nnsid = 2\nquiesce-time = 10ms\n"
+                "keep-alive-tmo = 300ms\npath = transport=tcp traddr=127.0.0.1 trsvcid=%u name=c\n",
+                target_port_number(0));
     capture_end(&text);
     REQUIRE_OF(file_replace(config_file, text.text, text.size, &cause) == 0, cause.text);
     free(text.text);
@@ -165,6 +174,7 @@ static void restore_state(void)
     struct cause cause;
 
     target_set_label(kept_label);
+    target_wipe_second();
     /* Or the last daemon's writes would count as someone else's. */
     REQUIRE(utimensat(AT_FDCWD, scratch_path("mirror.img"),
                       (struct timespec[]){kept_mirror.st_atim, kept_mirror.st_mtim}, 0) == 0);
@@ -190,6 +200,7 @@ static void create_mirror(void)
     REQUIRE(make_directory(scratch_path("state/" STATE_VOLUMES), &cause) == 0 &&
             make_directory(runtime_dir, &cause) == 0);
     scratch_write("mirror.img", zeroes, RIG_SIZE);
+    scratch_write("device.img", zeroes, RIG_SIZE);
     free(zeroes);
     signal(SIGPIPE, SIG_IGN);
     unsetenv("NOTIFY_SOCKET");

@@ -16,6 +16,8 @@ enum live_config {
     CONFIG_RENAMED,
     CONFIG_NO_VOLUME,
     CONFIG_BROKEN,
+    CONFIG_COPY, /* the mirror is `second`, a blank namespace */
+    CONFIG_DEVICE,
     LIVE_CONFIGS
 };
 

@@ -68,6 +68,11 @@ static void read_binding(void)
     REQUIRE(again.label.offset == label->offset && again.label.data_size == label->data_size);
     REQUIRE(again.label.search_from == label->search_from);
     REQUIRE(again.label.fresh == label->fresh && again.label.released == label->released);
+    REQUIRE(again.label.paired == label->paired);
+    REQUIRE(strcmp(again.device_id, binding.device_id) == 0);
+    REQUIRE(strcmp(again.device_key, binding.device_key) == 0);
+    REQUIRE(strcmp(again.moved_nqn, binding.moved_nqn) == 0);
+    REQUIRE(!*binding.moved_nqn || again.moved_nsid == binding.moved_nsid);
 }
 
 static void read_overrides(void)
@@ -99,6 +104,7 @@ static void read_record(void)
     REQUIRE(record.size ? record.size % record.block_size == 0 : !record_has_mirror(&record));
     save(RECORD_FILE, record_to_json(&record));
     REQUIRE_OF(record_read(scratch_path(RECORD_FILE), &again, &cause) == 0, cause.text);
+    REQUIRE(again.moving == record.moving);
     require_equal(record_to_json(&record), record_to_json(&again));
 }
 
@@ -148,12 +154,19 @@ static const struct {
      "\"max_discard\": 4096, \"read_only\": false, \"known_quiet\": true, "
      "\"token\": \"0123456789abcdef0123456789abcdef\", \"fresh\": false, "
      "\"label_offset\": 32505856, \"data_size\": 16777216, \"search_from\": 4096, "
-     "\"released\": true}"},
+     "\"released\": true, \"paired\": true, \"device_id\": \"wwid:naa.6001\", "
+     "\"device_key\": \"eui.0200000000000000\", \"moved_to\": {\"nqn\": \"" NQN
+     "2\", \"nsid\": 2}}"},
     {OVERRIDES_FILE, read_overrides,
      "{\"version\": 1, \"paths\": [{\"path\": \"tcp:192.0.2.6:4420\", \"drained_from\": 0, "
      "\"drained_until\": 18446744073709551615, \"priority\": 2, \"priority_until\": "
      "7200000000000}]}"},
     {RECORD_FILE, read_record, "tests/unit/samples/v1/mirror.json"},
+    {RECORD_FILE, read_record,
+     "{\"version\": 1, \"state\": \"mirrored\", \"exported\": true, \"size\": 16777216, "
+     "\"block_size\": 4096, \"from_local\": false, \"disk\": \"copy:second\", "
+     "\"disk_id\": \"namespace:eui.0200000000000000\", \"metadata\": \"\", \"generation\": 3, "
+     "\"moving\": true}"},
     {"host.json", read_host,
      "{\"version\": 1, \"hostid\": \"6c1f5a0e-8f0b-4f6e-9d53-2b7a1c9e4d10\", \"machine\": \"\"}"},
     {"baseline.json", run_latmon, "tests/unit/samples/v1/baseline.json"},
