@@ -34,6 +34,12 @@ static struct writer {
 static unsigned writer_count;
 static char *expected;
 
+static void fill(void *block, uint64_t stamp)
+{
+    for (size_t i = 0; i < RIG_BLOCK / sizeof(stamp); i++)
+        ((uint64_t *)block)[i] = stamp;
+}
+
 static void on_done(struct request *request, int error)
 {
     struct writer *writer = container_of(request, struct writer, request);
@@ -42,7 +48,8 @@ static void on_done(struct request *request, int error)
     if (error)
         rig_fail("a request of kind %d failed: %s", request->op, strerror(-error));
     if (request->op == IO_WRITE) {
-        memcpy(expected + request->offset, data, request->length);
+        /* Not from the buffer, which may be another by now. */
+        fill(expected + request->offset, writer->write->stamp);
         writer->write->stamp = 0;
     } else if (memcmp(expected + request->offset, data, request->length) != 0) {
         rig_fail("the data at %" PRIu64 " is not what was written", request->offset);
@@ -66,11 +73,7 @@ static void submit(struct writer *writer, enum io_op op, uint64_t offset, uint32
 
 static void submit_write(struct writer *writer)
 {
-    uint64_t *words = (uint64_t *)writer->request.buffer->data;
-    uint64_t stamp = writer->write->stamp;
-
-    for (size_t i = 0; i < RIG_BLOCK / sizeof(*words); i++)
-        words[i] = stamp;
+    fill(writer->request.buffer->data, writer->write->stamp);
     submit(writer, IO_WRITE, writer->write->offset, RIG_BLOCK);
 }
 
