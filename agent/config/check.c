@@ -249,6 +249,11 @@ static int check_mirror_copy(const struct config *config, const struct section_s
 
     if (!copy)
         return name ? refuse_unknown_copy(config, name, origin, cause) : 0;
+    if (config->volumes[index].volume.behind)
+        return refuse_at(origin_of(&sources[index], "mirror-mode"), cause,
+                         "copy %s could not take over from a dead node while it is behind; remove "
+                         "mirror-mode, which is for a disk",
+                         name);
     for (size_t i = 0; i < index; i++)
         if (volume_mirror_copy(&config->volumes[i]) == copy)
             return refuse_at(origin, cause,

@@ -394,6 +394,8 @@ static void mistakes_with_copies_and_devices(void **state)
         {VOLUME_A "mirror = copy:", "n.conf:4: ", "has no name"},
         {VOLUME_A "mirror = copy:a/b", "n.conf:4: ", "cannot name a copy"},
         {VOLUME_A "mirror = node2\n" COPY_N, "n.conf:4: ", "write copy:NAME"},
+        {VOLUME_A "mirror = copy:node2\nmirror-mode = behind\n" COPY_N,
+         "n.conf:5: ", "remove mirror-mode"},
         {VOLUME_A "metadata = copy:node2\n" COPY_N, "n.conf:4: ", "absolute"},
         {VOLUME_A "mirror = copy:node2\n" VOLUME_B "mirror = copy:node2\n" COPY_N,
          "n.conf:8: ", "already the mirror of volume a (n.conf:4)"},
