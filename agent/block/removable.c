@@ -221,6 +221,7 @@ int removable_create(const struct loops *loops, struct removable **ret_removable
     removable->queue.copy.ops = &disk_queue_device_ops;
     removable->queue.copy.networked = true;
     removable->queue.copy.volatile_cache = true;
+    removable->queue.copy.kernel_connects = true;
     for (unsigned i = 0; i < loops->worker_count; i++)
         removable->queue.channels[i].held = true;
     removable->caller.ended = ended;

@@ -55,7 +55,7 @@ void recovery_begin(struct mirror *mirror, const struct mirror_past *past)
     uint64_t flags = known ? past->tracking->flags : 0;
     uint64_t served_at = known ? past->tracking->served_at : 0;
     bool write_back =
-        (flags & TRACKING_WRITE_BACK) || mirror->volume->params.remote->volatile_cache;
+        (flags & TRACKING_WRITE_BACK) || copy_is_write_back(mirror->volume->params.remote);
 
     recovery->brief =
         past->device_waits && served_at && loop_now(mirror->loop) - served_at < BRIEF_GAP;
@@ -164,7 +164,7 @@ void recovery_protect(struct mirror *mirror)
 void recovery_note_serving(struct mirror *mirror)
 {
     struct tracking *tracking = mirror->link.tracking;
-    bool write_back = mirror->volume->params.remote->volatile_cache;
+    bool write_back = copy_is_write_back(mirror->volume->params.remote);
 
     mirror->recovery.exposed = 0;
     tracking->flags = (tracking->flags & TRACKING_REMOTE_STALE) | TRACKING_EXACT |

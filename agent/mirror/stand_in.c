@@ -33,7 +33,7 @@ unsigned stand_in_mode(struct mirror *mirror)
     if (!mirror->write_through_until)
         mirror->write_through_until = loop_now(mirror->loop) + WRITE_THROUGH_FOR;
     /* With `write-cache = back`, the operator has chosen speed. */
-    if (mirror->volume->params.remote->volatile_cache ||
+    if (copy_is_write_back(mirror->volume->params.remote) ||
         loop_now(mirror->loop) >= mirror->write_through_until)
         return MODE_STANDING_IN;
     return MODE_STANDING_IN | MODE_WRITE_THROUGH;

@@ -140,6 +140,13 @@ struct copy {
     _Atomic uint64_t timeout;  /* how long it is worth waiting for one I/O */
     bool networked;            /* other hosts can reach it, and it can restart without this one */
     bool volatile_cache;       /* a failure may have lost writes that were not flushed */
+    bool kernel_connects;      /* so that cache does not go with this process */
     atomic_bool unproven;      /* that may have happened, and not have been noticed yet */
     atomic_bool writes_zeroes; /* a zero costs as much as writing the blocks */
 };
+
+/* Whether the operator has chosen `write-cache = back` for a namespace. */
+static inline bool copy_is_write_back(const struct copy *copy)
+{
+    return copy->volatile_cache && !copy->kernel_connects;
+}
