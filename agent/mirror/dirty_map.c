@@ -156,6 +156,18 @@ void dirty_merge(struct dirty_map *map, const _Atomic uint64_t *words)
         mark_bits(map, walk.index, words[walk.index] & walk.mask);
 }
 
+/* `bits` stand for the chunks from `first` on, in a map with that `shift`. */
+static void mark_runs(struct dirty_map *map, uint64_t first, uint64_t bits, unsigned shift)
+{
+    while (bits) {
+        uint64_t run = bits & ~(bits + (bits & -bits));
+
+        dirty_mark(map, (struct extent){(first + (uint64_t)__builtin_ctzll(run)) << shift,
+                                        (uint64_t)__builtin_popcountll(run) << shift});
+        bits &= ~run;
+    }
+}
+
 void dirty_merge_scaled(struct dirty_map *map, uint64_t volume_size, _Atomic uint64_t *words)
 {
     struct dirty_map other;
@@ -165,8 +177,9 @@ void dirty_merge_scaled(struct dirty_map *map, uint64_t volume_size, _Atomic uin
         return;
     }
     dirty_map_init(&other, volume_size, words);
-    for (struct extent run = {0}; (run = dirty_next(&other, extent_end(run), GIB)).length;)
-        dirty_mark(map, run);
+    for (struct word_walk walk = walk_over(&other, (struct extent){0, volume_size});
+         walk_on(&walk);)
+        mark_runs(map, walk.index * 64, words[walk.index] & walk.mask, other.chunk_shift);
 }
 
 void dirty_export(const struct dirty_map *map, uint64_t *words)
