@@ -12,6 +12,7 @@
 
 #define ZERO_TIMEOUT (30 * SEC)
 #define BUSY_RETRY (100 * MSEC)
+#define SUSPEND_RETRY (5 * SEC) /* each attempt holds the application's I/O */
 
 int mirror_grow(struct volume *volume, uint64_t size, mirror_done_fn *done, void *context,
                 struct cause *cause)
@@ -168,11 +169,14 @@ static int resize(struct volume *volume)
 static void resized(struct volume *volume, int error)
 {
     struct mirror *mirror = volume->mirror;
+    uint64_t now = loop_now(control_of(volume));
 
     if (!mirror)
         return;
     mirror_poke(mirror);
-    if (error == -EAGAIN)
+    if (error == -EAGAIN && now - mirror->growth.progressed < ZERO_TIMEOUT)
+        mirror->growth.retry_at = now + SUSPEND_RETRY;
+    else if (error == -EAGAIN)
         grow_abandon(mirror, "a copy has I/O that it does not answer; try again");
     else if (error)
         grow_abandon(mirror, strerror(-error));
@@ -188,7 +192,8 @@ void grow_step(struct mirror *mirror)
     if (mirror->saved.binding.size != growth->size) {
         bool remote_zeroed = zero_on(mirror, SIDE_REMOTE);
 
-        if (zero_on(mirror, SIDE_LOCAL) && remote_zeroed)
+        if (zero_on(mirror, SIDE_LOCAL) && remote_zeroed &&
+            mirror_reached(mirror, growth->retry_at))
             volume_suspend(mirror->volume, resize, resized);
     } else if (!mirror->must_commit) {
         mirror_poke(mirror);
