@@ -12,6 +12,7 @@
 #define FINAL_PAIR 2
 #define FAILURES_MOST 4
 
+static void begin_move(struct label *label);
 static void vacate(struct label *label);
 
 static struct extent new_part(const struct label *label, uint64_t at, uint64_t length)
@@ -88,10 +89,24 @@ static void mark_written(struct label_io *io)
         label_note_trouble(label, io);
 }
 
+/* Other commands wait for this one, and one of them may be the way round a dead node. */
+static void give_up_if_unreachable(struct label *label)
+{
+    static const struct cause silent = {-ETIMEDOUT, "the target does not answer"};
+
+    if (!label->procedure.next || label->procedure.first != begin_move ||
+        !label_reached(label, label->lease.end + IO_TIMEOUT))
+        return;
+    if (!label->move.marking)
+        thaw(label);
+    procedure_end(label, &silent);
+}
+
 void move_step(struct label *label)
 {
     struct move *move = &label->move;
 
+    give_up_if_unreachable(label);
     if (!move->marking || move->io.running || label->state != LABEL_OWNED)
         return;
     if (move->marked) {

@@ -373,6 +373,27 @@ static void a_stop_still_releases_it(void **state)
     at_each_step(release, hand_over);
 }
 
+static void freeze_target(void)
+{
+    node_freeze(&target, true);
+}
+
+static void give_up_then_try_again(void)
+{
+    world_run(MINUTE);
+    assert_false(a->moving);
+    node_freeze(&target, false);
+    world_run(MINUTE);
+    grow(a);
+    expect_sole_owner(a);
+}
+
+static void it_is_given_up_while_the_target_is_silent(void **state)
+{
+    (void)state;
+    at_each_step(freeze_target, give_up_then_try_again);
+}
+
 static void use_snapshot_then_clone(void)
 {
     uint64_t changes;
@@ -598,6 +619,7 @@ int main(void)
         scenario(any_host_takes_it_from_a_dead_owner),
         scenario(or_from_a_running_one),
         scenario(a_stop_still_releases_it),
+        scenario(it_is_given_up_while_the_target_is_silent),
         scenario(a_snapshot_or_a_clone_of_any_step_serves),
         scenario(a_removal_leaves_nothing_of_an_unfinished_move),
         scenario(the_namespace_may_grow_again_meanwhile),
