@@ -119,7 +119,7 @@ struct recovery {
     bool brief;       /* the volume stayed in use since the last process */
     bool exact;       /* the dirty map names every difference that nvpath caused */
     bool interrupted; /* changes were under way */
-    bool needs_local;
+    bool counts_on_cache;
     unsigned exposed; /* SIDE_BITs: others may have written to these */
     bool local_unrecorded;
     uint64_t tick_at;

@@ -1,4 +1,4 @@
-/* Comparing the ranges where the remote may have run a write late. The local copy is right. */
+/* Comparing the ranges where a target may have run a write late. A local disk is right. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -103,7 +103,9 @@ static bool may_repair(const struct mirror *mirror, uint64_t offset)
     const struct doubt *doubt = &mirror->wanted.doubt;
     uint64_t region = offset >> mirror->link.region_shift;
 
-    return !doubt->compare_first && !region_is_set(doubt->differing, region) &&
+    /* On a second node, either copy may be the one that ran it. */
+    return !mirror->volume->pair && !doubt->compare_first &&
+           !region_is_set(doubt->differing, region) &&
            !(doubt->crashed && region_is_set(doubt->unchecked, region));
 }
 

@@ -61,7 +61,7 @@ void recovery_begin(struct mirror *mirror, const struct mirror_past *past)
         past->device_waits && served_at && loop_now(mirror->loop) - served_at < BRIEF_GAP;
     recovery->exact = wanted->clean || ((flags & TRACKING_EXACT) && !write_back);
     /* The application may count on writes that the target has since lost from its cache. */
-    recovery->needs_local = past->device_waits && write_back && !mirror->volume->pair;
+    recovery->counts_on_cache = past->device_waits && write_back;
     wanted->doubt.restored |= past->restored;
     if (wanted->doubt.restored) {
         wanted->fingerprinted = 0;
@@ -108,14 +108,14 @@ static bool choose_winner(struct mirror *mirror)
 {
     const struct recovery *recovery = &mirror->recovery;
     uint64_t grace = recovery->brief ? REMOTE_GRACE_IN_USE : REMOTE_GRACE;
+    bool pair = mirror->volume->pair != NULL;
     /* On the remote, the writes that a running application repeats would wait out their fences. */
-    bool would_stall =
-        recovery->brief && recovery->exact && recovery->interrupted && !mirror->volume->pair;
+    bool would_stall = recovery->brief && recovery->exact && recovery->interrupted && !pair;
 
     if (!mirror_has(mirror, SIDE_LOCAL)) {
         mirror_demote(mirror, SIDE_LOCAL, "is missing");
     } else if (mirror->volume->params.primary == SIDE_LOCAL || would_stall ||
-               recovery->needs_local || recheck_is_due(mirror)) {
+               (!pair && (recovery->counts_on_cache || recheck_is_due(mirror)))) {
         mirror_demote(mirror, SIDE_REMOTE, "may lag after an unclean stop");
     } else if (mirror->volume->host->remote_is_usable(mirror->volume->host)) {
         mirror_demote(mirror, SIDE_LOCAL, "may lag after an unclean stop");
@@ -132,18 +132,22 @@ bool recovery_finish(struct mirror *mirror)
 {
     struct recovery *recovery = &mirror->recovery;
     struct metadata *wanted = &mirror->wanted;
+    bool both_were_complete = wanted->complete == BOTH_SIDES;
     bool remote_serves;
 
     /* The operator's choice will overwrite one copy in full. */
     if (!recovery->due || wanted->conflict)
         return true;
-    if (wanted->complete == BOTH_SIDES && (wanted->changed || !choose_winner(mirror)))
+    if (both_were_complete && (wanted->changed || !choose_winner(mirror)))
         return false;
     remote_serves = wanted->complete == SIDE_BIT(SIDE_REMOTE);
     wanted->doubt.crashed |= remote_serves || !recovery->brief;
-    /* What differs on the remote in a marked region may be another host's: a comparison asks. */
-    if (!recovery->exact &&
-        (remote_serves || incomplete_copy_is_forfeit(mirror) || mirror->volume->pair)) {
+    if (mirror->volume->pair && recovery->counts_on_cache && both_were_complete) {
+        /* Either node may have lost writes that only the other still has: a comparison asks. */
+        wanted->doubt.local_may_be_right = true;
+    } else if (!recovery->exact &&
+               (remote_serves || incomplete_copy_is_forfeit(mirror) || mirror->volume->pair)) {
+        /* Otherwise a difference in a marked region may be another host's: a comparison asks. */
         intent_spoil(mirror);
         /* What is copied whole needs no comparison afterwards. */
         for (unsigned i = 0; mirror->volume->pair && i < INTENT_WORDS; i++)

@@ -170,8 +170,8 @@ static void on_suspect(struct copy_user *user, struct copy *copy, struct extent 
     if (!mirror || mirror->closing == CLOSING_DONE || extent.offset >= mirror->saved.binding.size)
         return;
     extent.length = min_u64(extent.length, mirror->saved.binding.size - extent.offset);
-    /* The metadata lists rechecks for the remote alone. */
-    if (copy == mirror->volume->params.remote)
+    /* A recheck beside a local disk repairs the remote. */
+    if (copy == mirror->volume->params.remote || mirror->volume->pair)
         recheck_add(mirror, extent);
     else if (copy == mirror->volume->copies[SIDE_LOCAL])
         doubt_extent(mirror, extent);

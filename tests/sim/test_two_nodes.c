@@ -181,6 +181,59 @@ static void verify_finds_a_bad_block_on_either_node_and_repairs_it(void **state)
     }
 }
 
+static void expect_a_question_about(enum side right, uint64_t block, uint32_t stamp)
+{
+    world_run(MINUTE);
+    assert_true(world_mirror().differs);
+    assert_int_equal(medium_read(&node_of(right)->medium, block), stamp);
+    world_destroy();
+}
+
+static void a_late_write_on_either_node_is_not_copied_to_the_other(void **state)
+{
+    (void)state;
+    each_side (side) {
+        start();
+        world_run(MINUTE);
+        agent.tampered = true;
+        history_spoil(7, STAMP_ZERO);
+        medium_write(&node_of(side)->medium, 7, STAMP_ZERO, true);
+        thread_enter(agent.loops->control);
+        /* Both have had a fence end by timer, as after a dead link that they share. */
+        for (enum side fenced = 0; fenced < SIDES; fenced++) {
+            struct copy *copy = remote_copy(attachment_of(fenced)->remote);
+
+            copy->user->suspect(copy->user, copy,
+                                (struct extent){0, 8 * (uint64_t)setup.block_size});
+        }
+        thread_leave();
+        expect_a_question_about(other_side(side), 7, STAMP_OLD_REMOTE);
+    }
+}
+
+static void nor_is_a_cache_that_was_lost_while_no_daemon_ran(void **state)
+{
+    (void)state;
+    each_side (side) {
+        struct setup made = setup_two_nodes();
+        uint32_t stamp;
+
+        made.size = MIB;
+        made.write_back = made.target.volatile_cache = true;
+        start_with(made);
+        world_run(MINUTE);
+        scenario_write(0, 64 * KIB);
+        stamp = medium_read(&node_of(other_side(side))->medium, 7);
+        agent.tampered = true;
+        pair_host_die(DEATH_CRASH);
+        pair_world_crash_node(node_of(side));
+        history_spoil(7, STAMP_OLD_REMOTE);
+        medium_write(&node_of(side)->medium, 7, STAMP_OLD_REMOTE, true);
+        return_node(side);
+        expect_a_question_about(other_side(side), 7, stamp);
+    }
+}
+
 /* Rollback on p99 */
 
 static struct sampler *sampler;
@@ -571,6 +624,8 @@ int main(void)
         scenario(losing_either_node_pauses_writes_for_the_mirror_timeout),
         scenario(a_dead_link_that_both_nodes_use_demotes_neither),
         scenario(verify_finds_a_bad_block_on_either_node_and_repairs_it),
+        scenario(a_late_write_on_either_node_is_not_copied_to_the_other),
+        scenario(nor_is_a_cache_that_was_lost_while_no_daemon_ran),
         scenario(a_slow_node_is_rolled_back_to_the_other),
         scenario(a_rollback_to_a_node_that_is_no_faster_is_refused),
         scenario(a_demoted_copy_does_not_stand_in_for_a_dead_one),
