@@ -113,6 +113,8 @@ static void learn_from_second(struct service *service)
         return;
     disk.id = note.mirror.peer;
     disk.size = note.data_size;
+    if (note.mirror.max_transfer)
+        disk.max_transfer = (uint32_t)min_u64(disk.max_transfer, note.mirror.max_transfer);
     storage_bind_unseen(own, &disk);
 }
 

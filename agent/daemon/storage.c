@@ -330,6 +330,9 @@ static void bind_disk(struct storage *storage, const struct remote_disk *shown)
     }
     disk.id = binding->disk.id;
     disk.max_transfer = (uint32_t)min_u64(disk.max_transfer, IO_BUFFER_SIZE);
+    /* The other node was found to take this much, and may not be there to ask again. */
+    if (storage->bound && binding->label.paired)
+        disk.max_transfer = (uint32_t)min_u64(disk.max_transfer, binding->disk.max_transfer);
     disk.max_zero = (uint32_t)min_u64(disk.max_zero, VOLUME_ZERO_MAX);
     disk.max_discard = (uint32_t)min_u64(disk.max_discard, VOLUME_ZERO_MAX);
     on_record = storage->bound && storage->problem.error == 0 && !binding->known_quiet &&

@@ -47,6 +47,7 @@ static void write_note(struct mirror *mirror, enum side side)
         .generation = min_u64(labels->generation, LABEL_COUNT_MOST - 1),
         .role = role_of(mirror, side),
         .peer = pair_id(pair, other_side(side)),
+        .max_transfer = mirror->volume->max_transfer,
         .clean = labels->clean,
         .rolled_back = labels->rolled_back && !labels->moved,
     };

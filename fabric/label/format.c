@@ -47,7 +47,8 @@ struct sector {
     uint32_t role;
     uint32_t other_size;
     uint64_t other_offset;
-    uint8_t unused[8];
+    uint32_t max_transfer;
+    uint8_t unused[4];
 };
 static_assert(sizeof(struct sector) == SECTOR, "label sector");
 
@@ -134,6 +135,7 @@ size_t label_encode(const struct label_record *record, const struct journal_map 
         .generation = htole64(record->mirror.generation),
         .peer = record->mirror.peer,
         .role = htole32(record->mirror.role),
+        .max_transfer = htole32(record->mirror.max_transfer),
         .other_size = htole32((uint32_t)record->other_place.length),
         .other_offset = htole64(record->other_place.offset),
     };
@@ -194,8 +196,9 @@ static bool is_plausible(const struct label_record *record, const struct label_s
            record->data_size > 0 && record->data_size <= place.offset &&
            record->data_size % source->block_size == 0 && record->epoch < LABEL_COUNT_MOST &&
            record->sequence < LABEL_COUNT_MOST && record->mirror.generation < LABEL_COUNT_MOST &&
-           record->mirror.role < LABEL_ROLES && record->lease <= TIME_PLAUSIBLE &&
-           record->hold <= TIME_PLAUSIBLE &&
+           record->mirror.role < LABEL_ROLES &&
+           record->mirror.max_transfer % source->block_size == 0 &&
+           record->lease <= TIME_PLAUSIBLE && record->hold <= TIME_PLAUSIBLE &&
            memchr(record->owner.name, 0, sizeof(record->owner.name)) &&
            memchr(record->mirror.where, 0, sizeof(record->mirror.where));
 }
@@ -218,6 +221,7 @@ static struct label_record record_of(const struct sector *sector)
         .mirror.generation = le64toh(sector->generation),
         .mirror.role = le32toh(sector->role),
         .mirror.peer = sector->peer,
+        .mirror.max_transfer = le32toh(sector->max_transfer),
         .mirror.clean = flags & FLAG_CLEAN,
         .mirror.rolled_back = flags & FLAG_ROLLED_BACK,
         .mirror_superseded = flags & FLAG_SUPERSEDED,

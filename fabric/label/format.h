@@ -86,7 +86,8 @@ struct label_mirror {
     /* The rest is for a mirror on a second namespace, and zero otherwise. */
     enum label_role role;
     struct namespace_id peer;
-    bool clean; /* stopped in order, so complete copies are equal */
+    uint32_t max_transfer; /* the volume's, for a host that cannot ask the other node */
+    bool clean;            /* stopped in order, so complete copies are equal */
     bool rolled_back;
 };
 

@@ -151,8 +151,8 @@ void label_open(struct label *label, const struct label_binding *binding)
 static bool same_standing(const struct label_mirror *a, const struct label_mirror *b)
 {
     return a->present == b->present && a->remote_stale == b->remote_stale && a->role == b->role &&
-           a->clean == b->clean && a->rolled_back == b->rolled_back &&
-           memcmp(&a->peer, &b->peer, sizeof(a->peer)) == 0;
+           a->max_transfer == b->max_transfer && a->clean == b->clean &&
+           a->rolled_back == b->rolled_back && memcmp(&a->peer, &b->peer, sizeof(a->peer)) == 0;
 }
 
 void label_set_mirror(struct label *label, const struct label_mirror *mirror)

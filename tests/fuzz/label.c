@@ -154,7 +154,8 @@ static bool is_same(const struct label_record *a, const struct label_record *b)
            a->mirror.remote_stale == b->mirror.remote_stale &&
            a->mirror.generation == b->mirror.generation &&
            a->mirror_superseded == b->mirror_superseded && a->mirror.role == b->mirror.role &&
-           a->mirror.clean == b->mirror.clean && a->mirror.rolled_back == b->mirror.rolled_back &&
+           a->mirror.max_transfer == b->mirror.max_transfer && a->mirror.clean == b->mirror.clean &&
+           a->mirror.rolled_back == b->mirror.rolled_back &&
            memcmp(&a->mirror.peer, &b->mirror.peer, sizeof(a->mirror.peer)) == 0 &&
            a->other_place.offset == b->other_place.offset &&
            a->other_place.length == b->other_place.length && a->provisional == b->provisional &&

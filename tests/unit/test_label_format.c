@@ -330,14 +330,18 @@ static void test_the_note_of_a_second_namespace_is_kept(void **state)
 {
     (void)state;
     for (unsigned i = 0; i < 4 * LABEL_ROLES; i++) {
-        record.mirror = (struct label_mirror){
-            .role = i / 4, .clean = i & 1, .rolled_back = i & 2, .peer.uuid = {9, (uint8_t)i}};
+        record.mirror = (struct label_mirror){.role = i / 4,
+                                              .clean = i & 1,
+                                              .rolled_back = i & 2,
+                                              .peer.uuid = {9, (uint8_t)i},
+                                              .max_transfer = i * 4096};
         put_newest();
         assert_int_equal(newest_field(ROLE_AT), i / 4);
         assert_int_equal(newest_field(FLAGS_AT), i % 4 * 8);
         assert_int_equal(newest_field(PEER_AT), 9 + 256 * i);
         expect_record(11, 2);
         assert_int_equal(found.record.mirror.role, record.mirror.role);
+        assert_int_equal(found.record.mirror.max_transfer, i * 4096);
         assert_int_equal(found.record.mirror.clean, record.mirror.clean);
         assert_int_equal(found.record.mirror.rolled_back, record.mirror.rolled_back);
         assert_memory_equal(&found.record.mirror.peer, &record.mirror.peer,
