@@ -20,8 +20,8 @@ static struct phrase describe_conflict(const struct mirror_status *status, enum 
     static const char *const causes[] = {
         [CONFLICT_RESERVED] = "Another host has reserved the namespace. Whatever it wrote there",
         [CONFLICT_TAKEN] = "Another host has had the volume. Whatever it wrote to the namespace",
-        [CONFLICT_RESTORED] = "The metadata was restored, so either copy may be the newer. "
-                              "Whatever only the namespace has",
+        [CONFLICT_RESTORED] =
+            "The restored metadata may be out of date. Whatever only the namespace has",
     };
 
     if (side == SIDE_REMOTE)
