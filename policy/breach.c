@@ -168,14 +168,21 @@ bool breach_feed(struct breach *breach, const struct breach_rules *rules,
     return true;
 }
 
-void breach_forgive(struct breach *breach)
+void breach_excuse(struct breach *breach)
 {
     breach->faulted_time = 0;
     breach->open.faulted = false;
     for (unsigned kind = 0; kind < IO_CLASSES; kind++) {
         clear(&breach->classes[kind]);
-        reopen(&breach->classes[kind]);
+        breach->classes[kind].slow_time = 0;
     }
+}
+
+void breach_forgive(struct breach *breach)
+{
+    breach_excuse(breach);
+    for (unsigned kind = 0; kind < IO_CLASSES; kind++)
+        reopen(&breach->classes[kind]);
 }
 
 enum io_class breach_worst_class(const struct breach *breach)

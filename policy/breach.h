@@ -78,6 +78,8 @@ bool breach_feed(struct breach *breach, const struct breach_rules *rules,
                  uint64_t now);
 /* Drops what speaks against the remote, and keeps the latest figures. */
 void breach_forgive(struct breach *breach);
+/* The same, but a quiet class goes on collecting for its next figure. */
+void breach_excuse(struct breach *breach);
 
 /* How long the breach has lasted. */
 uint64_t breach_time(const struct breach *breach);

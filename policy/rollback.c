@@ -52,11 +52,17 @@ void rollback_relearn(struct rollback_policy *policy, uint64_t duration, bool fo
     policy->learner.forced = forced;
 }
 
-void rollback_start_afresh(struct rollback_policy *policy)
+static void stand_down(struct rollback_policy *policy)
 {
-    breach_forgive(&policy->breach);
+    breach_excuse(&policy->breach);
     policy->standing = DECISION_NONE;
     policy->observed = false;
+}
+
+void rollback_start_afresh(struct rollback_policy *policy)
+{
+    stand_down(policy);
+    breach_forgive(&policy->breach);
 }
 
 /*
@@ -212,7 +218,7 @@ struct rollback_outcome rollback_step(struct rollback_policy *policy, const stru
     if (!outcome.window_ended)
         return outcome;
     if (facts->maintenance || facts->rolled_back)
-        rollback_start_afresh(policy);
+        stand_down(policy);
     else if (facts->mirrored && policy->settings.mode != ROLLBACK_OFF)
         outcome.decision = announce(policy, judge(policy, facts));
     else

@@ -220,6 +220,18 @@ static void test_resync_and_maintenance_set_off_nothing(void **state)
     assert_int_equal(rollbacks(), 1);
 }
 
+static void test_a_quiet_volume_has_a_p99_in_maintenance(void **state)
+{
+    (void)state;
+    rig.facts.maintenance = true;
+    rig.gap = SEC;
+    run(5 * MINUTE, SLOW);
+    assert_true(rig.policy.breach.classes[rig.kind].last_p99 > (NORMAL + SLOW) / 2);
+    rig.facts.maintenance = false;
+    run(170 * SEC, SLOW);
+    assert_int_equal(rollbacks(), 0);
+}
+
 static void test_refusals_are_reconsidered(void **state)
 {
     (void)state;
@@ -351,6 +363,7 @@ int main(void)
         cmocka_unit_test_setup(test_a_silent_remote_is_a_breach, armed),
         cmocka_unit_test_setup(test_brief_faults_do_not_add_up, armed),
         cmocka_unit_test_setup(test_resync_and_maintenance_set_off_nothing, armed),
+        cmocka_unit_test_setup(test_a_quiet_volume_has_a_p99_in_maintenance, armed),
         cmocka_unit_test_setup(test_refusals_are_reconsidered, armed),
         cmocka_unit_test_setup(test_a_slow_local_disk_is_not_the_remotes_fault, armed),
         cmocka_unit_test_setup(test_observe_and_off, armed),
