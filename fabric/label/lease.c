@@ -2,14 +2,22 @@
  */
 #include "fabric/label/internal.h"
 
+/* Hosts that race to make a label each draw an id, and the losers' writes can land last. */
+static bool is_from_the_making(const struct label_record *record)
+{
+    return record->kind == LABEL_KIND_CLAIM && record->epoch == 0;
+}
+
 enum head_verdict lease_judge(const struct label_head *head, const struct label_record *owned)
 {
     const struct label_record *claim = &head->claim;
     const struct label_record *confirmation = &head->confirmation;
+    bool same_label = same_id(claim->id, owned->id) || same_id(confirmation->id, owned->id) ||
+                      (is_from_the_making(claim) && is_from_the_making(confirmation));
 
     /* Claims for this epoch or an earlier one are those of hosts that have lost. */
-    if ((!same_id(claim->id, owned->id) && !same_id(confirmation->id, owned->id)) ||
-        confirmation->kind == LABEL_KIND_REMOVED || confirmation->epoch > owned->epoch)
+    if (!same_label || confirmation->kind == LABEL_KIND_REMOVED ||
+        confirmation->epoch > owned->epoch)
         return HEAD_DEPOSED;
     if (claim->epoch <= owned->epoch)
         return HEAD_CLEAR;

@@ -1,4 +1,4 @@
-/* The grid of a label's places, the journal's map, and Reservation Reports. */
+/* The grid of a label's places, the journal's map, Reservation Reports, and the owner's reading. */
 #include <endian.h>
 #include <nvme/types.h>
 #include <setjmp.h>
@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "agent/runtime/thread.h"
-#include "fabric/label/format.h"
+#include "fabric/label/internal.h"
 #include "fabric/label/report.h"
 
 #define BLOCK UINT64_C(512)
@@ -276,6 +276,19 @@ static void test_a_report_ends_with_its_count_or_its_bytes(void **state)
     assert_true(report_of(NVME_RESERVATION_RTYPE_WE, 256, 3, hosts, 1 << 1).holds);
 }
 
+static void test_hosts_that_lost_the_making_depose_nobody(void **state)
+{
+    const struct label_record owned = {.kind = LABEL_KIND_OWNED, .epoch = 1, .id = {1}};
+    struct label_head head = {.claim = {.kind = LABEL_KIND_CLAIM, .id = {2}},
+                              .confirmation = {.kind = LABEL_KIND_CLAIM, .id = {3}}};
+
+    (void)state;
+    assert_int_equal(lease_judge(&head, &owned), HEAD_CLEAR);
+    head.claim.epoch = 1;
+    assert_int_equal(lease_judge(&head, &owned), HEAD_DEPOSED);
+    assert_int_equal(lease_judge(&(struct label_head){0}, &owned), HEAD_DEPOSED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -285,6 +298,7 @@ int main(void)
         cmocka_unit_test(test_the_map_agrees_with_a_table_of_blocks),
         cmocka_unit_test(test_a_split_can_fill_the_map),
         cmocka_unit_test(test_a_report_says_who_holds),
+        cmocka_unit_test(test_hosts_that_lost_the_making_depose_nobody),
         cmocka_unit_test(test_nobody_holds_without_a_type),
         cmocka_unit_test(test_no_key_preempts_all_registrants),
         cmocka_unit_test(test_a_report_ends_with_its_count_or_its_bytes),
