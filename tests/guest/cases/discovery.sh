@@ -64,7 +64,7 @@ domains_are() {
   [[ $(domains) == "$*" && $(rdma resource show pd | grep -c rxe_host1) == $(($# + 2)) ]]
 }
 
-# Each volume has an admin queue and a discovery controller, and two I/O queues with 19 or 25 MiB.
+# Each volume has an admin queue and a discovery controller, and two I/O queues with 21 or 27 MiB.
 case_volumes_and_discovery_share_no_protection_domain() {
   local discover
   discover="discover = transport=rdma traddr=$(target_addr 1) trsvcid=4420"
@@ -77,9 +77,9 @@ case_volumes_and_discovery_share_no_protection_domain() {
   daemon_start
   await_ready
   VOLUME=second await_ready
-  eventually 10 domains_are 1/0 1/0 1/0 1/0 2/19 2/25 || fail "the domains are: $(domains)"
+  eventually 10 domains_are 1/0 1/0 1/0 1/0 2/21 2/27 || fail "the domains are: $(domains)"
 
   cp alone.conf "$CONFIG"
   ctl reload
-  eventually 10 domains_are 1/0 1/0 2/19 || fail "the domains are: $(domains)"
+  eventually 10 domains_are 1/0 1/0 2/21 || fail "the domains are: $(domains)"
 }
