@@ -16,6 +16,7 @@ static const struct path_label path_labels[] = {
     {"standby-ana", "standby", TONE_PLAIN},
     {"standby-priority", "standby", TONE_PLAIN},
     {"standby-tcp", "standby", TONE_PLAIN},
+    {"other-network", "not needed", TONE_PLAIN},
     {"held-down", "held down", TONE_WARNING},
     {"no-access", "no access", TONE_BAD},
     {"down", "down", TONE_BAD},

@@ -9,6 +9,9 @@
 #include "agent/runtime/log.h"
 #include "agent/runtime/thread.h"
 
+/* By then the latency over the other paths is the volume's normal one. */
+#define DOWN_FOR_GOOD (5 * MINUTE)
+
 static struct member *find_member(const struct path_set *set, const struct endpoint *endpoint)
 {
     list_each (struct member, member, &set->members)
@@ -331,12 +334,30 @@ bool path_set_all_tried(const struct path_set *set)
     return sources_tried(set);
 }
 
+bool path_set_can_spare(const struct path_set *set, const struct member *member)
+{
+    struct path_status status = member_status(member);
+
+    if (!member->discovered || status.has_connected || status.use != PATH_DOWN ||
+        (status.tried && status.last_failure != FAILURE_NETWORK))
+        return false;
+    list_each (const struct member, other, &set->members)
+        if (endpoint_same_port(&other->config.endpoint, &member->config.endpoint) &&
+            member_status(other).has_connected)
+            return true;
+    return false;
+}
+
 bool path_set_impaired(const struct path_set *set)
 {
+    uint64_t now = loop_now(set->fabric->loops->control);
+
     list_each (struct member, member, &set->members) {
         struct path_status status = member_status(member);
+        bool newly_down = status.use == PATH_DOWN && now - status.last_live < DOWN_FOR_GOOD &&
+                          !path_set_can_spare(set, member);
 
-        if (!status.drained && (status.use == PATH_DOWN || status.use == PATH_SLOW ||
+        if (!status.drained && (newly_down || status.use == PATH_SLOW ||
                                 status.use == PATH_SUSPECT || status.use == PATH_LAST_RESORT))
             return true;
     }

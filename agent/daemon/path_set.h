@@ -70,7 +70,12 @@ void path_set_look_again(struct path_set *set);
 void path_set_close(struct path_set *set, struct task *closed);
 
 bool path_set_all_tried(const struct path_set *set);
-/* Whether a path that is not drained is down, slow or suspect. */
+/*
+ * Discovery pairs every port with the local address that asked. On isolated subnets some pairs can
+ * never connect, which is no fault while another address has reached their port.
+ */
+bool path_set_can_spare(const struct path_set *set, const struct member *member);
+/* Whether a path that is not drained is slow or suspect, or has lately gone down. */
 bool path_set_impaired(const struct path_set *set);
 /* Whether a path other than `except` could carry I/O now. */
 bool path_set_has_usable(const struct path_set *set, const struct member *except);

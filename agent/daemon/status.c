@@ -49,6 +49,7 @@ static json_object *describe_member(const struct path_set *set, const struct mem
     const struct override *override = overrides_find(&set->overrides, endpoint);
     json_object *object = json_object_new_object();
     struct path_status status = member_status(member);
+    bool spare = path_set_can_spare(set, member);
 
     field_add_text(object, "name", member->config.name);
     field_add_text(object, "traddr", endpoint->traddr);
@@ -58,9 +59,11 @@ static json_object *describe_member(const struct path_set *set, const struct mem
     field_add_flag(object, "discovered", member->discovered);
     field_add_text(object, "state", path_state_name(status.state));
     field_add_text(object, "ana", ana_state_name(status.ana));
-    field_add_text(object, "use", use_names[status.use]);
+    field_add_text(object, "use", spare ? "other-network" : use_names[status.use]);
     field_add_flag(object, "in_use", path_use_serves(status.use));
-    field_add_text(object, "reason", status.reason);
+    field_add_text(object, "reason",
+                   spare ? "this address does not reach the port, and another does"
+                         : status.reason);
     field_add_text(object, "last_failure", failure_names[status.last_failure]);
     field_add_number(object, "priority", status.priority);
     field_add_flag(object, "drained", status.drained);

@@ -38,8 +38,9 @@ static void on_path_event(void *context, struct path *path, enum path_event even
     path_status(path, &status);
     remote_status(storage->remote, &remote);
     rebind_advise(storage, &advice);
-    log_path_event(volume_of(storage), member->config.name, &status, event, remote.usable_paths,
-                   storage->bound ? advice.text : NULL, nic_note(service, member, note));
+    if (!path_set_can_spare(&storage->paths, member))
+        log_path_event(volume_of(storage), member->config.name, &status, event, remote.usable_paths,
+                       storage->bound ? advice.text : NULL, nic_note(service, member, note));
     if (event == PATH_EVENT_UP)
         hotplug_locate(service->site, member);
     path_set_look_again(&storage->paths);

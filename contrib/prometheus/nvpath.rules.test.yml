@@ -69,6 +69,8 @@ tests:
     input_series:
       - {series: 'nvpath_path_state{volume="a",path="p",state="live"}', values: 0x30}
       - {series: 'nvpath_path_state{volume="b",path="p",state="live"}', values: 1x30}
+      - {series: 'nvpath_path_state{volume="b",path="q",state="live"}', values: 0x30}
+      - {series: 'nvpath_path_use{volume="b",path="q",use="other-network"}', values: 1x30}
     alert_rule_test:
       - eval_time: 1m
         alertname: NvpathPathDown

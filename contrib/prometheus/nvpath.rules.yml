@@ -149,6 +149,7 @@ groups:
       - alert: NvpathPathDown
         expr: |
           nvpath_path_state{state="live"} == 0
+          unless ignoring (state, use) nvpath_path_use{use="other-network"} == 1
           unless on (job, instance, volume) nvpath_volume_standby == 1
         for: 2m
         labels: {severity: warning}

@@ -198,6 +198,7 @@ struct path {
     struct connect_slot turn;
     uint64_t connect_started;
     uint64_t times_live;
+    uint64_t last_live;      /* when it left PATH_LIVE, or was added */
     uint64_t connect_number; /* among the remote's, once live */
     struct flap_record flaps;
     uint64_t held_until;

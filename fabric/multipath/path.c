@@ -82,6 +82,8 @@ static void set_state(struct path *path, enum path_state state)
     };
 
     assert(legal[path->state][state]);
+    if (path->state == PATH_LIVE)
+        path->last_live = loop_now(control_of(path));
     path->state = state;
     path->since = loop_now(control_of(path));
     timer_stop(&path->timer);
@@ -448,7 +450,7 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
     path->drained = params->drained;
     path->state = PATH_WAITING;
     path->use = PATH_DOWN;
-    path->since = loop_now(control_of(path));
+    path->since = path->last_live = loop_now(control_of(path));
     remote->used_slots |= path_bit(path);
     list_append(&remote->paths, &path->link);
     path->turn.endpoint = &path->endpoint;

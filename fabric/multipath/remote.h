@@ -57,10 +57,12 @@ struct path_status {
     enum failure_kind last_failure;
     unsigned priority;
     bool drained;
-    bool tried;        /* it has connected or failed at least once */
-    uint64_t since;    /* when `state` was entered, on the loop's clock */
-    uint64_t latency;  /* recent small reads and probes; 0 if unknown */
-    uint64_t commands; /* sent, probes aside */
+    bool tried; /* it has connected or failed at least once */
+    bool has_connected;
+    uint64_t last_live; /* of a path that is down; or when it was added */
+    uint64_t since;     /* when `state` was entered, on the loop's clock */
+    uint64_t latency;   /* recent small reads and probes; 0 if unknown */
+    uint64_t commands;  /* sent, probes aside */
     uint64_t probes;
     uint64_t early_retries; /* of commands that were late on this path */
     uint64_t failovers;     /* commands that this path lost or turned away */

@@ -202,6 +202,8 @@ void path_status(const struct path *path, struct path_status *ret_status)
         .priority = path->priority,
         .drained = path->drained,
         .tried = path->tried,
+        .has_connected = path->times_live > 0,
+        .last_live = path->last_live,
         .since = path->since,
         .reconnects = path->times_live > 0 ? path->times_live - 1 : 0,
     };

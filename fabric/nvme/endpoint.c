@@ -203,10 +203,15 @@ int endpoint_normalize(struct endpoint *endpoint, struct cause *cause)
     return 0;
 }
 
-bool endpoint_same_path(const struct endpoint *a, const struct endpoint *b)
+bool endpoint_same_port(const struct endpoint *a, const struct endpoint *b)
 {
     return a->transport == b->transport && strcmp(a->traddr, b->traddr) == 0 &&
-           strcmp(a->trsvcid, b->trsvcid) == 0 && strcmp(a->host_traddr, b->host_traddr) == 0 &&
+           strcmp(a->trsvcid, b->trsvcid) == 0;
+}
+
+bool endpoint_same_path(const struct endpoint *a, const struct endpoint *b)
+{
+    return endpoint_same_port(a, b) && strcmp(a->host_traddr, b->host_traddr) == 0 &&
            strcmp(a->host_iface, b->host_iface) == 0;
 }
 

@@ -18,6 +18,7 @@ enum result {
 
 struct path_facts {
     struct path_config config;
+    bool discovered;
     struct probe_facts probe;
 
     /* From check_link(). */

@@ -120,14 +120,15 @@ static struct probe_target target_of(const struct examination *exam,
                                  exam->storage->nqn, exam->storage->nsid};
 }
 
-static void add_path(struct examination *exam, const struct path_config *config)
+static void add_path(struct examination *exam, const struct path_config *config, bool discovered)
 {
     for (size_t i = 0; i < exam->path_count; i++) {
         if (endpoint_same_path(&exam->paths[i].config.endpoint, &config->endpoint))
             return;
     }
     if (exam->path_count < ARRAY_SIZE(exam->paths))
-        exam->paths[exam->path_count++] = (struct path_facts){.config = *config};
+        exam->paths[exam->path_count++] =
+            (struct path_facts){.config = *config, .discovered = discovered};
 }
 
 static void examine_discovery(struct examination *exam, const struct volume_config *volume,
@@ -150,7 +151,7 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
         if (strcmp(found.entries[i].subsystem, exam->storage->nqn) != 0)
             continue;
         endpoint_name(&path.endpoint, path.name);
-        add_path(exam, &path);
+        add_path(exam, &path, true);
         ports++;
     }
     if (found.problem_count > 0)
@@ -167,13 +168,47 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
     free(found.problems);
 }
 
+/* A daemon that runs also knows whether it has ever connected. */
+static bool is_on_other_network(const struct examination *exam, const struct path_facts *path)
+{
+    bool reached = false;
+
+    if (!path->discovered || path->probe.connected || path->probe.failure.kind != FAILURE_NETWORK)
+        return false;
+    for (size_t i = 0; i < get_count(exam->storage_status, "paths"); i++) {
+        json_object *known = get_item(exam->storage_status, "paths", i);
+
+        if (member_is(known, "name", path->config.name))
+            return member_is(known, "use", "other-network");
+    }
+    for (size_t i = 0; i < exam->path_count; i++)
+        reached |= exam->paths[i].probe.connected &&
+                   endpoint_same_port(&exam->paths[i].config.endpoint, &path->config.endpoint);
+    return reached;
+}
+
+static void probe_paths(struct examination *exam, const struct volume_config *volume)
+{
+    for (size_t i = 0; i < exam->path_count && exam->has_identity; i++) {
+        struct probe_target target = target_of(exam, &exam->paths[i].config.endpoint);
+
+        exam->source->probe(&target, &exam->paths[i].probe);
+    }
+    for (size_t i = exam->path_count; i-- > 0;) {
+        struct path_facts *path = &exam->paths[i];
+
+        if (!is_on_other_network(exam, path))
+            continue;
+        turn_to(exam, "path", volume->name, path->config.name);
+        find(exam, "pairing", RESULT_PASS, NULL,
+             "not needed: this address does not reach the port, and another does");
+        memmove(path, path + 1, (--exam->path_count - i) * sizeof(*path));
+    }
+}
+
 static void examine_path(struct examination *exam, const struct volume_config *volume,
                          struct path_facts *path)
 {
-    struct probe_target target = target_of(exam, &path->config.endpoint);
-
-    if (exam->has_identity)
-        exam->source->probe(&target, &path->probe);
     if (namespace_id_is_empty(&exam->expected.id))
         exam->expected = (struct expected_disk){path->probe.info.id, path->config.name};
     turn_to(exam, "path", volume->name, path->config.name);
@@ -219,9 +254,10 @@ static int examine_namespace(struct examination *exam, const struct volume_confi
         exam->expected.id = binding.disk.id;
     exam->path_count = 0;
     for (size_t i = 0; i < storage->path_count; i++)
-        add_path(exam, &storage->paths[i]);
+        add_path(exam, &storage->paths[i], false);
     for (size_t i = 0; i < storage->discover_count; i++)
         examine_discovery(exam, volume, &storage->discover[i]);
+    probe_paths(exam, volume);
     for (size_t i = 0; i < exam->path_count; i++) {
         examine_path(exam, volume, &exam->paths[i]);
         if (note_adapters(exam, &exam->paths[i]) < 0)
