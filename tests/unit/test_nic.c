@@ -338,9 +338,34 @@ static void a_path_may_go_while_it_is_looked_up(void **state)
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+static int without_pfc(const char *netdev, nic_statistic_fn *each, void *context)
+{
+    (void)netdev;
+    each(context, "rx_global_pause_duration", 1);
+    each(context, "tx_global_pause_duration", 2);
+    each(context, "rx_out_of_buffer", 3);
+    return 0;
+}
+
+static void global_pause_is_read_like_pfc(void **state)
+{
+    const struct nic_source plain = {.sysfs = "/nonexistent", .statistics = without_pfc};
+    struct nic_counters counters = {0};
+
+    (void)state;
+    nic_read_link(&plain, "ens1", &counters);
+    assert_int_equal(counters.count, 3);
+    for (unsigned i = 0; i < counters.count; i++) {
+        assert_int_equal(counters.items[i].kind, i < 2 ? NIC_PAUSE_TIME : NIC_DROPS);
+        assert_int_equal(counters.items[i].direction, i == 1 ? NIC_TX : NIC_RX);
+        assert_int_equal(counters.items[i].priority, NIC_NO_PRIORITY);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(global_pause_is_read_like_pfc),
         CASE(finds_the_ports_under_a_vlan_on_a_bond),
         CASE(asks_the_kernel_for_a_route),
         CASE(a_bad_counter_is_absent_and_harms_no_other),
