@@ -259,7 +259,8 @@ const struct verb commands[] = {
                        "the subsystem to reach through discovery controllers"}},
         .summary = "Print a configuration made from nvme-cli's settings",
         .details =
-            "A FILE is a discovery.conf, a config.json, or a script with nvme connect lines, "
+            "A FILE is an nvme-fabrics.conf, a discovery.conf, a config.json, or a script with "
+            "nvme connect lines, "
             "which is read and never run; - is standard input. The default is the two files "
             "in " NVME_CLI_DIR ". It names whatever it cannot carry over, and prints no secret.",
         .run = run_import,

@@ -95,6 +95,12 @@ static void one_connection_however_it_is_written(void **state)
         "modprobe nvme-tcp && /usr/sbin/nvme connect --transport tcp --traddr=192.0.2.1 --nqn "
         "nqn.x:a"
         " >/dev/null 2>&1 || exit 1",
+        "[Service]\nEnvironment=\"T=-t tcp\" N=nqn.x:a\nExecStart=/usr/sbin/nvme connect $T -a "
+        "192.0.2.1 -n ${N}",
+        "# ours\r\n[Subsystem] # a\r\ncontroller = transport=tcp; traddr=192.0.2.1;\r\nnqn=nqn.x:a "
+        " # b",
+        "[{\"subsystems\": [{\"nqn\": \"nqn.x:a \", \"ports\": [{\"transport\": \"tcp\", "
+        "\"traddr\": \" 192.0.2.1 \", \"host_traddr\": \" \"}]}]}]",
         "$ nvme connect -ttcp -a192.0.2.1 -nqn=nqn.x:a --host-iface=none -v",
         "[Service]\nExecStart=-/usr/sbin/nvme connect --trans=tcp -a 192.0.2.1 -n nqn.x:a",
         "NET=192.0.2; export N=\"nqn.x:a\"\nO=\"-t tcp -n $N\"\n\"$NVME\" connect $O -a ${NET}.1",
@@ -237,6 +243,8 @@ static void broken_input_is_refused(void **state)
         {"[{\"hostnqn\":\n\"a\" \"b\"}]", ":2: this is not valid JSON"},
         {"[]\n[]", "text after the end"},
         {"{\"Devices\": []}", "expected an array of hosts"},
+        {"{\"hosts\": [], \"ports\": [], \"subsystems\": []}", "is a target's file"},
+        {"[Host]\n\n" SECRET, ":3: this is neither"},
         {"[{\"subsystems\": [3]}]", "subsystem 1: expected an object"},
         {CONNECT "\necho \"a\n", ":2: a quote"},
         {"N='1 2 3 4 5 6 7 8 9'; N=\"$N $N $N $N\"; for a in $N; do for b in $N; do for c in $N; "
@@ -302,6 +310,32 @@ static void whole_numbers_may_have_a_point(void **state)
     assert_contains(notes, "\"64.5\" is not a whole number");
 }
 
+static void the_most_specific_section_of_fabrics_conf_wins(void **state)
+{
+    (void)state;
+    assert_converts("[Subsystem]\nnqn = nqn.x:a\nkxchap-secret = " SECRET "\nkeep-alive-tmo =\n"
+                    "controller = transport=tcp;traddr=192.0.2.1;trsvcid=4420\n"
+                    "controller = transport=tcp;traddr=192.0.2.2;data-digest=true\n"
+                    "[Subsystem]\nnqn = nqn.x:b\ntls = true\n"
+                    "controller = transport=tcp;traddr=192.0.2.3\n"
+                    "[I/O Controller Defaults]\nctrl-loss-tmo = 900\nkeep-alive-tmo = 7\n"
+                    "queue-size = 32\n"
+                    "[Discovery Controller Defaults]\nctrl-loss-tmo = 60\n"
+                    "[Host]\nhostnqn = nqn.x:host\nqueue-size = 64\nhostsymname = a\n"
+                    "[Subsystem]\nnqn = nqn.x:c\n[Service]\nnqn = nqn.x:d",
+                    PATH(1));
+    assert_contains(output, "traddr=192.0.2.2 trsvcid=4420 data_digest");
+    assert_contains(output, "no-path-timeout = 15min");
+    assert_contains(output, "queue-depth = 64");
+    assert_contains(output, "hostnqn = nqn.x:host");
+    assert_null(strstr(output, "keep-alive-tmo"));
+    assert_contains(notes, ":5: dhchap-secret is not carried over: secrets are never printed");
+    assert_contains(notes, ":10: " LEFT_OUT "it uses TLS");
+    assert_contains(notes, ":20: hostsymname is not carried over");
+    assert_contains(notes, ":21: this is left out: it has no controller line");
+    assert_contains(notes, ":23: this section is left out");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -311,6 +345,7 @@ int main(void)
         cmocka_unit_test(what_is_not_carried_over_is_named),
         cmocka_unit_test(discovery_needs_a_subsystem),
         cmocka_unit_test(config_json_inherits_from_its_host),
+        cmocka_unit_test(the_most_specific_section_of_fabrics_conf_wins),
         cmocka_unit_test(colour_codes_hide_no_connection),
         cmocka_unit_test(whole_numbers_may_have_a_point),
         cmocka_unit_test(broken_input_is_refused),

@@ -247,6 +247,27 @@ static int take_connection(struct import *import, const struct connection *conne
     return 0;
 }
 
+bool means_yes(const char *value)
+{
+    static const char *const no[] = {"", "0", "false", "no", "off", "none", NULL};
+
+    return !keyword_among(value, no);
+}
+
+void connection_set(struct import *import, struct connection *connection, const char *name,
+                    const char *value)
+{
+    const struct setting *setting = setting_by_member(name);
+
+    if (!setting)
+        import_note(import, connection->place, "%s is not carried over: nvpath has no such setting",
+                    EXCERPT(name));
+    else if (setting->is_switch)
+        connection->values[setting - nvme_settings] = means_yes(value) ? "yes" : "";
+    else
+        connection->values[setting - nvme_settings] = value;
+}
+
 void import_connection(struct import *import, const struct connection *connection)
 {
     struct cause cause = {0};

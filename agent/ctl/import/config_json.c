@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <json-c/json.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "agent/base/text.h"
@@ -37,38 +38,31 @@ bool looks_like_json(const char *text)
     return *text == '{' && strchr("\"}", *skip_blanks(text + 1));
 }
 
-static bool is_on(json_object *value)
-{
-    static const char *const off[] = {"", "0", "false", "no", "none", NULL};
-
-    return value && !keyword_among(json_object_get_string(value), off);
-}
-
 /* JSON has one kind of number, so a program that rewrites the file may turn 5 into 5.0. */
 static const char *text_of(json_object *value)
 {
     if (json_object_is_type(value, json_type_double) && fmod(json_object_get_double(value), 1) == 0)
         json_object_set_serializer(value, json_object_double_to_json_string, "%.0f", NULL);
+    if (json_object_is_type(value, json_type_string)) {
+        char *copy = strdup(json_object_get_string(value));
+
+        /* Targets pad their fields with spaces, and some tools save them so. */
+        if (copy)
+            json_object_set_string(value, text_trim(copy));
+        free(copy);
+    }
     return json_object_get_string(value);
 }
 
 static void take_member(struct import *import, struct connection *connection, const char *name,
                         json_object *value)
 {
-    const struct setting *setting = setting_by_member(name);
+    const char *text = value ? text_of(value) : "none";
 
-    if (!value)
-        return;
-    if (keyword_is(name, "discovery")) {
-        connection->discovery = is_on(value);
-    } else if (!setting) {
-        import_note(import, connection->place, "%s is not carried over: nvpath has no such setting",
-                    EXCERPT(name));
-    } else if (setting->is_switch) {
-        connection->values[setting - nvme_settings] = is_on(value) ? "yes" : NULL;
-    } else if (strcmp(json_object_get_string(value), "none") != 0) {
-        connection->values[setting - nvme_settings] = text_of(value);
-    }
+    if (keyword_is(name, "discovery"))
+        connection->discovery = means_yes(text);
+    else if (strcmp(text, "none") != 0)
+        connection_set(import, connection, name, text);
 }
 
 /* Each item inherits the settings of the one that it is in. */
@@ -133,7 +127,13 @@ int read_json(struct import *import, const char *file, const char *text, struct 
     text_printable(top.place, PLACE_SIZE / 2, file);
     if (json_object_is_type(root, json_type_object))
         hosts = json_object_object_get(root, "hosts");
-    if (root && !*skip_blanks(text + end))
+    if (json_object_object_get_ex(root, "ports", NULL) &&
+        json_object_object_get_ex(root, "subsystems", NULL))
+        error = cause_set(cause, -EINVAL,
+                          "%s is a target's file, from nvmetcli; import a host's, or run "
+                          "`nvpathctl discover` with one of its ports",
+                          top.place);
+    else if (root && !*skip_blanks(text + end))
         error = read_list(import, hosts, 0, &top, cause);
     else
         error = refuse_at((struct origin){file, line_at(text, end)}, cause,

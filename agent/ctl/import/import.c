@@ -75,14 +75,20 @@ static int read_file(struct import *import, const char *file, struct cause *caus
 
     const char *text = lines_whole(&lines);
 
-    error = (looks_like_json(text) ? read_json : read_script)(import, name, text, cause);
+    if (looks_like_json(text))
+        error = read_json(import, name, text, cause);
+    else if (looks_like_fabrics_conf(text))
+        error = read_fabrics_conf(import, name, text, cause);
+    else
+        error = read_script(import, name, text, cause);
     lines_close(&lines);
     return error;
 }
 
 static int read_request(struct import *import, json_object *request, struct cause *cause)
 {
-    static const char *const usual[] = {NVME_CLI_DIR "/config.json",
+    static const char *const usual[] = {NVME_CLI_DIR "/nvme-fabrics.conf",
+                                        NVME_CLI_DIR "/config.json",
                                         NVME_CLI_DIR "/discovery.conf"};
     const char *nqn = get_optional_text(request, "nqn");
     size_t count = get_count(request, "files");

@@ -45,11 +45,18 @@ struct import {
 
 void import_note(struct import *import, const char *place, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* By the name that a file has for the setting. An empty value hides one that it would inherit. */
+void connection_set(struct import *import, struct connection *connection, const char *name,
+                    const char *value);
+bool means_yes(const char *value);
 void import_connection(struct import *import, const struct connection *connection);
 void import_flags(struct import *import, const char *place, bool discovery,
                   const struct shell_word *words, size_t count);
 
 int read_script(struct import *import, const char *file, const char *text, struct cause *cause);
+bool looks_like_fabrics_conf(const char *text);
+int read_fabrics_conf(struct import *import, const char *file, const char *text,
+                      struct cause *cause);
 bool looks_like_json(const char *text);
 int read_json(struct import *import, const char *file, const char *text, struct cause *cause);
 

@@ -157,6 +157,21 @@ static void assign(struct script *script, const struct shell_word *word)
                     variable->name);
 }
 
+/* A unit file's Environment=NAME=VALUE NAME=VALUE... */
+static bool follow_environment(struct script *script, const struct shell_word *words, size_t count)
+{
+    static const char key[] = "Environment=";
+    struct shell_word first = words[0];
+
+    if (strncmp(first.text, key, strlen(key)) != 0)
+        return false;
+    first.text += strlen(key);
+    for (size_t i = 0; i < count; i++)
+        if (is_assignment(i ? &words[i] : &first))
+            assign(script, i ? &words[i] : &first);
+    return true;
+}
+
 /* Returns whether the command only sets variables. */
 static bool follow_variables(struct script *script, const struct shell_word *words, size_t count)
 {
@@ -221,7 +236,8 @@ static void read_command(struct script *script)
 
     if (count > 0 && words[0].text[0] == '-' && !command->too_long)
         import_flags(script->import, script->place, true, words, count);
-    else if (count > 0 && !follow_variables(script, words, count))
+    else if (count > 0 && !follow_environment(script, words, count) &&
+             !follow_variables(script, words, count))
         find_connection(script, words, count);
     if (command->hides_connection)
         import_note(script->import, script->place,

@@ -17,9 +17,10 @@ const struct setting nvme_settings[] = {
     [SETTING_FAST_FAIL] = {VALUE("fast-io-fail-tmo", 'F', FATE_SECONDS),
                            .outcome = "no-path-timeout"},
     [SETTING_SECRET] = {VALUE("dhchap-secret", 'S', FATE_SECRET), .outcome = "dhchap-secret-file",
-                        .member = "dhchap-key"},
+                        .member = "dhchap-key", .newer_name = "kxchap-secret"},
     [SETTING_CTRL_SECRET] = {VALUE("dhchap-ctrl-secret", 'C', FATE_SECRET),
-                             .outcome = "dhchap-ctrl-secret-file", .member = "dhchap-ctrl-key"},
+                             .outcome = "dhchap-ctrl-secret-file", .member = "dhchap-ctrl-key",
+                             .newer_name = "kxchap-ctrl-secret"},
     {VALUE("trsvcid", 's', FATE_ADDRESS)},
     {VALUE("host-traddr", 'w', FATE_ADDRESS)},
     {VALUE("host-iface", 'f', FATE_ADDRESS)},
@@ -64,7 +65,8 @@ const struct setting *setting_by_member(const char *name)
 {
     for (const struct setting *setting = nvme_settings; setting->name; setting++)
         if (keyword_is(name, setting->name) ||
-            (setting->member && keyword_is(name, setting->member)))
+            (setting->member && keyword_is(name, setting->member)) ||
+            (setting->newer_name && keyword_is(name, setting->newer_name)))
             return setting;
     return NULL;
 }

@@ -32,8 +32,9 @@ struct setting {
     char letter;
     bool is_switch;
     enum setting_fate fate;
-    const char *outcome; /* nvpath's key; if it is dropped, why */
-    const char *member;  /* its name in config.json, if that is another word */
+    const char *outcome;    /* nvpath's key; if it is dropped, why */
+    const char *member;     /* its name in config.json, if that is another word */
+    const char *newer_name; /* in nvme-cli 3 */
 };
 
 /* Ends with a NULL name. */
