@@ -44,7 +44,7 @@ NVPATH_LIBRARY([ncursesw], [libncurses-dev])
 NVPATH_LIBRARY([libisal], [libisal-dev])
 NVPATH_LIBRARY([libcrypto >= 3.0], [libssl-dev])
 NVPATH_LIBRARY([uuid], [uuid-dev])
-NVPATH_LIBRARY([libnvme], [libnvme-dev])
+NVPATH_LIBRARY([libnvme < 2], [libnvme-dev])
 AC_SEARCH_LIBS([u8_strmbtouc], [unistring], [], [NVPATH_MISSING([libunistring], [libunistring-dev])])
 AC_CHECK_HEADER([linux/ublk_cmd.h], [],
     [NVPATH_MISSING([linux/ublk_cmd.h, from Linux 6.1 or later], [linux-libc-dev])])
@@ -53,6 +53,10 @@ $missing_list
 
 On Debian: apt-get install$missing_packages])])
 PKG_CHECK_MODULES([DEPS], [$modules])
+
+# udev wants a full path, and the Red Hat family keeps partx in sbin.
+AC_ARG_VAR([PARTX], [where partx is on the hosts that will run nvpath])
+AC_PATH_PROG([PARTX], [partx], [/usr/bin/partx], [/usr/bin:/usr/sbin])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no
 AC_MSG_WARN([cmocka is missing (Debian package: libcmocka-dev); only "make check" needs it])])

@@ -119,8 +119,9 @@ int driver_check(struct cause *cause)
     if (fd < 0 && (errno == ENOENT || errno == ENODEV || errno == ENXIO))
         return cause_set(cause, -ENODEV,
                          "the ublk driver is not loaded: there is no " CONTROL_DEVICE ". Run "
-                         "`modprobe ublk_drv`; if that fails, boot a kernel of 6.5 or later with "
-                         "CONFIG_BLK_DEV_UBLK");
+                         "`modprobe ublk_drv`; if that fails, install linux-modules-extra-$(uname "
+                         "-r) on Ubuntu, or boot a kernel of 6.5 or later with "
+                         "CONFIG_BLK_DEV_UBLK, which RHEL 9 and its rebuilds lack");
     if (fd < 0)
         return cause_set(cause, -errno, "cannot open " CONTROL_DEVICE ": %m");
     close(fd);

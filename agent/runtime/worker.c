@@ -90,8 +90,9 @@ int ring_explain(int error, struct cause *cause)
     case -EPERM:
     case -EACCES:
         return cause_set(cause, error,
-                         "io_uring is disabled for this process. Run `sysctl "
-                         "kernel.io_uring_disabled=0`, and allow the io_uring system calls in any "
+                         "io_uring is disabled for this process. Put `kernel.io_uring_disabled = "
+                         "0` in /etc/sysctl.d/90-nvpath.conf, run `sysctl --system`, and allow the "
+                         "io_uring system calls in any "
                          "seccomp or security policy");
     case -ENOSYS:
         return cause_set(cause, error,

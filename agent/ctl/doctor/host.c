@@ -51,8 +51,9 @@ static void check_io_uring(const struct examination *exam, const struct cause *i
         find(exam, "io-uring", RESULT_PASS, NULL, "available");
     else if (exam->daemon)
         find(exam, "io-uring", RESULT_WARN,
-             "unless only this user is barred, nvpathd cannot restart: run `sysctl "
-             "kernel.io_uring_disabled=0`",
+             "unless only this user is barred, nvpathd cannot restart: put "
+             "`kernel.io_uring_disabled = 0` in /etc/sysctl.d/90-nvpath.conf, and run `sysctl "
+             "--system`",
              "nvpathd has its rings, but the doctor gets none: %s", strerror(-io_uring->error));
     else
         find_cause(exam, "io-uring", RESULT_FAIL, io_uring,
