@@ -84,6 +84,7 @@ struct agent_config {
     unsigned workers;          /* 1 to WORKERS_MAX */
     cpu_set_t cpus;            /* empty: any */
     uint64_t busy_poll;        /* 0: off */
+    bool strict_ordering;
 };
 
 struct config {

@@ -28,6 +28,8 @@ const struct config_key config_keys[] = {
     {AGENT("cpus", KEY_CPUS, cpus)},
     {AGENT("busy-poll", KEY_DURATION, busy_poll), .fallback = "off", RANGE(0, SEC),
      OR_WORD("off", 0)},
+    {AGENT("relaxed-ordering", KEY_EITHER, strict_ordering), .fallback = "auto",
+     .words = {"auto", "no"}},
 
     {CONNECTION("nqn", KEY_NQN, nqn)},
     {CONNECTION("nsid", KEY_NUMBER, nsid), .fallback = "1", RANGE(1, UINT32_MAX - 1)},

@@ -13,6 +13,7 @@
 #include "agent/runtime/directories.h"
 #include "agent/runtime/log.h"
 #include "agent/runtime/transports.h"
+#include "fabric/rdma/rdma.h"
 
 /* Each step of stopping has its own deadline; this is for a hung disk or kernel. */
 #define STOP_TIMEOUT (30 * SEC)
@@ -201,6 +202,8 @@ static int open_daemon(struct daemon *daemon, struct cause *cause)
         catch_signals(daemon, cause) < 0 || monitoring_open(daemon, cause) < 0 ||
         join_path(path, daemon->options->runtime_dir, CONTROL_SOCKET, cause) < 0)
         return cause->error;
+    if (daemon->started_with.strict_ordering)
+        rdma_transport_keep_order(fabric->transports[TRANSPORT_RDMA]);
     return control_listen(control_loop(daemon), path, commands_dispatch, daemon, &daemon->control,
                           cause);
 }

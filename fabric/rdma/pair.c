@@ -42,7 +42,7 @@ static int register_memory(struct pair *pair, struct ibv_context *verbs, struct 
 {
     size_t size = pair->depth * (sizeof(struct sqe) + sizeof(struct cqe));
 
-    if (registry_ref(registry, verbs, pair->regions, &pair->holding, cause))
+    if (registry_ref(registry, verbs, pair->regions, pair->strict_ordering, &pair->holding, cause))
         return cause->error;
     pair->commands_size = size;
     pair->commands = pages_allocate(size);

@@ -12,6 +12,7 @@ struct pair {
     uint16_t depth;
     uint16_t qid;
     struct memory_region regions[QUEUE_MEMORIES];
+    bool strict_ordering;
 
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;

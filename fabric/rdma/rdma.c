@@ -21,6 +21,7 @@ struct rdma_transport {
     struct loop *control;
     struct resolver resolver;
     struct link devices;
+    bool strict_ordering;
     unsigned references; /* the creator's, and one for each connection */
 };
 
@@ -221,7 +222,9 @@ static int open_queue(struct queue *queue, struct cause *cause)
         (struct cm_connect){.tos = params->endpoint->tos,
                             .cntlid = params->cntlid,
                             .silence_limit = params->silence_limit,
-                            .pair = {.depth = params->depth, .qid = params->qid}};
+                            .pair = {.depth = params->depth,
+                                     .qid = params->qid,
+                                     .strict_ordering = connection->rdma->strict_ordering}};
     memcpy(connection->cm_connect.pair.regions, params->memory, sizeof(params->memory));
     lookup_init(&connection->lookup, route_found);
     if (params->admin) {
@@ -308,6 +311,11 @@ int rdma_transport_create(struct loop *control, struct transport **ret_transport
     list_init(&rdma->devices);
     *ret_transport = &rdma->transport;
     return 0;
+}
+
+void rdma_transport_keep_order(struct transport *transport)
+{
+    container_of(transport, struct rdma_transport, transport)->strict_ordering = true;
 }
 
 void rdma_transport_free(struct transport *transport)

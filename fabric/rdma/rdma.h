@@ -7,5 +7,7 @@
 void rdma_clean_environment(void);
 /* Needs no RDMA hardware or driver: without them each connect fails, and says what is missing. */
 int rdma_transport_create(struct loop *control, struct transport **ret_transport);
+/* Buffers are then registered without PCIe relaxed ordering. Before the first connect. */
+void rdma_transport_keep_order(struct transport *transport);
 /* Before the control loop is freed, once every queue has reported `closed`. Accepts NULL. */
 void rdma_transport_free(struct transport *transport);

@@ -42,8 +42,8 @@ void registry_done(struct registry *registry)
     pthread_mutex_destroy(&registry->lock);
 }
 
-static int expose(struct ibv_pd *pd, struct memory_region region, struct ibv_mr **mr,
-                  struct cause *cause)
+static int expose(struct ibv_pd *pd, struct memory_region region, unsigned options,
+                  struct ibv_mr **mr, struct cause *cause)
 {
     char what[64];
 
@@ -51,7 +51,8 @@ static int expose(struct ibv_pd *pd, struct memory_region region, struct ibv_mr 
         return 0;
     (void)snprintf(what, sizeof(what), "%zu KiB of buffers", region.size / 1024);
     *mr = ibv_reg_mr(pd, region.base, region.size,
-                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                         options);
     return *mr ? 0 : explain_allocation(what, cause);
 }
 
@@ -79,8 +80,8 @@ static struct domain *find_or_add_domain(struct registry *registry, struct ibv_c
 }
 
 int registry_ref(struct registry *registry, struct ibv_context *verbs,
-                 const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
-                 struct cause *cause)
+                 const struct memory_region regions[QUEUE_MEMORIES], bool strict_ordering,
+                 struct holding *holding, struct cause *cause)
 {
     struct domain *domain;
     int error = 0;
@@ -88,7 +89,9 @@ int registry_ref(struct registry *registry, struct ibv_context *verbs,
     pthread_mutex_lock(&registry->lock);
     domain = find_or_add_domain(registry, verbs, regions[QUEUE_MEMORY_IO], cause);
     if (domain) {
-        error = expose(domain->pd, regions[QUEUE_MEMORY_IO], &domain->buffers, cause);
+        /* Data is read only after its completion. A driver that lacks the option ignores it. */
+        error = expose(domain->pd, regions[QUEUE_MEMORY_IO],
+                       strict_ordering ? 0 : IBV_ACCESS_RELAXED_ORDERING, &domain->buffers, cause);
         domain->references++;
         domain->buffer_users++;
         *holding = (struct holding){domain, domain->pd, {[QUEUE_MEMORY_IO] = domain->buffers}};
@@ -96,7 +99,7 @@ int registry_ref(struct registry *registry, struct ibv_context *verbs,
     pthread_mutex_unlock(&registry->lock);
     if (!domain || error)
         return cause->error;
-    return expose(domain->pd, regions[QUEUE_MEMORY_SETUP], &holding->mrs[QUEUE_MEMORY_SETUP],
+    return expose(domain->pd, regions[QUEUE_MEMORY_SETUP], 0, &holding->mrs[QUEUE_MEMORY_SETUP],
                   cause);
 }
 

@@ -32,8 +32,8 @@ void registry_done(struct registry *registry);
  * Release both parts even after a failure: the domain last, once nothing else is left in it.
  */
 int registry_ref(struct registry *registry, struct ibv_context *verbs,
-                 const struct memory_region regions[QUEUE_MEMORIES], struct holding *holding,
-                 struct cause *cause);
+                 const struct memory_region regions[QUEUE_MEMORIES], bool strict_ordering,
+                 struct holding *holding, struct cause *cause);
 void registry_release_regions(struct holding *holding);
 void registry_release_domain(struct holding *holding);
 

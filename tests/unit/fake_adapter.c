@@ -172,11 +172,12 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     return 0;
 }
 
-#undef ibv_reg_mr
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned access)
 {
     struct region *region;
 
+    assert_int_equal(iova, (uintptr_t)addr);
     assert_ptr_equal(pd->context, &adapter.verbs);
     assert_true(!(access & IBV_ACCESS_REMOTE_WRITE) || (access & IBV_ACCESS_LOCAL_WRITE));
     errno = EINVAL;
@@ -188,10 +189,25 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
                                  .length = length,
                                  .lkey = adapter.calls,
                                  .rkey = adapter.calls | REMOTE_KEY};
-    region->access = (unsigned)access;
+    region->access = access;
     list_append(&regions, &region->link);
     adapter.registrations++;
     return &region->mr;
+}
+
+#undef ibv_reg_mr
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+unsigned adapter_relaxed_regions(void)
+{
+    unsigned count = 0;
+
+    list_each (const struct region, region, &regions)
+        count += (region->access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+    return count;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)

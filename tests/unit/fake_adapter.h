@@ -61,6 +61,7 @@ void adapter_unplug(void);
 /* The two steps of a driver's removal. The second may come from another thread. */
 void adapter_revoke(void);
 void adapter_vanish(void);
+unsigned adapter_relaxed_regions(void);
 void adapter_raise(struct ibv_async_event event);
 /* For the connection of `pair`; with NULL, for every identifier on the device. */
 void adapter_raise_cm(const struct ibv_qp *pair, enum rdma_cm_event_type type);

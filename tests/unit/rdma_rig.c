@@ -58,6 +58,11 @@ void rig_start(const struct adapter_model *model)
     assert_int_equal(rdma_transport_create(loop, &transport), 0);
 }
 
+void rig_keep_order(void)
+{
+    rdma_transport_keep_order(transport);
+}
+
 void rig_finish(void)
 {
     rig_turn();

@@ -19,6 +19,7 @@ struct rig_queue {
 void rig_start(const struct adapter_model *model);
 /* Fails the test if an object or a descriptor is left. */
 void rig_finish(void);
+void rig_keep_order(void);
 void rig_turn(void);
 
 /* Returns whether it connected, and if so starts it. Close it either way. */

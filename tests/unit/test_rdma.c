@@ -280,6 +280,20 @@ static void queues_share_one_registration_of_the_buffers(void **state)
     finish();
 }
 
+static void the_buffers_have_relaxed_ordering_unless_it_is_turned_off(void **state)
+{
+    (void)state;
+    for (unsigned strict = 0; strict < 2; strict++) {
+        rig_start(roomy);
+        if (strict)
+            rig_keep_order();
+        assert_true(rig_open(&queue, 1, 65));
+        assert_int_equal(adapter_relaxed_regions(), !strict);
+        run_load(100, submit_any);
+        finish();
+    }
+}
+
 /* One path of a volume, or with only its admin queue, a discovery controller. */
 struct tenant {
     uint8_t setup[4096];
@@ -496,6 +510,7 @@ int main(void)
         cmocka_unit_test(device_events_are_acknowledged_and_fail_whom_they_concern),
         cmocka_unit_test(a_bond_failover_or_a_disconnect_fails_the_queue),
         cmocka_unit_test(queues_share_one_registration_of_the_buffers),
+        cmocka_unit_test(the_buffers_have_relaxed_ordering_unless_it_is_turned_off),
         cmocka_unit_test(no_key_leads_a_target_to_another_volume_or_discovery),
         cmocka_unit_test(a_failure_at_any_step_is_explained_and_undone),
         cmocka_unit_test(refusals_name_their_cause),
