@@ -1,5 +1,6 @@
 /* The operator's view of the paths: why each is or is not used, and announcing what changed. */
 #include <stdio.h>
+#include <string.h>
 
 #include "fabric/multipath/internal.h"
 
@@ -139,6 +140,21 @@ void remote_review_paths(struct remote *remote)
         announce(path, degradation_changed & path_bit(path));
 }
 
+static void explain_absence(const struct path *path, char *text, size_t size)
+{
+    const uint32_t *others = path->info.others;
+    char list[NAMESPACES_NAMED * sizeof(", 4294967295")] = "";
+
+    for (unsigned i = 0; i < NAMESPACES_NAMED && others[i]; i++)
+        (void)snprintf(list + strlen(list), sizeof(list) - strlen(list), "%s%u", i ? ", " : "",
+                       others[i]);
+    (void)snprintf(text, size,
+                   "no access: the target does not show namespace %u; enable it there, or "
+                   "correct nsid%s%s%s",
+                   path->remote->params.nsid, others[0] ? ". It shows " : "", list,
+                   others[NAMESPACES_NAMED - 1] ? " and maybe more" : "");
+}
+
 static void explain(const struct path *path, enum path_use use, char *text, size_t size)
 {
     static const char *const words[] = {
@@ -168,10 +184,7 @@ static void explain(const struct path *path, enum path_use use, char *text, size
     else if (ana == ANA_INACCESSIBLE || ana == ANA_PERSISTENT_LOSS || ana == ANA_CHANGE)
         (void)snprintf(text, size, "no access: the target reports ANA %s", ana_state_name(ana));
     else
-        (void)snprintf(text, size,
-                       "no access: the target does not show namespace %u; enable it there, or "
-                       "correct nsid",
-                       path->remote->params.nsid);
+        explain_absence(path, text, size);
 }
 
 void path_latency(const struct path *path, struct histogram *reads, struct histogram *writes)

@@ -24,6 +24,8 @@ enum ana_state {
 /* "optimized", "non-optimized", "inaccessible", "persistent-loss", "change" or "unknown". */
 const char *ana_state_name(enum ana_state state);
 
+#define NAMESPACES_NAMED 8
+
 struct controller_info {
     uint16_t cntlid;
     uint64_t connected_at; /* it had that ID by then */
@@ -34,8 +36,9 @@ struct controller_info {
     uint64_t quiesce_time;    /* CQT; 0 if it reports none */
     uint64_t retry_delays[4]; /* by a status's CRD field; [0] is 0 */
     uint32_t max_transfer;
-    uint32_t max_zero;    /* bytes in one command; 0 if unsupported */
-    uint32_t max_discard; /* likewise */
+    uint32_t max_zero;                 /* bytes in one command; 0 if unsupported */
+    uint32_t max_discard;              /* likewise */
+    uint32_t others[NAMESPACES_NAMED]; /* if the namespace is missing: active IDs, then zeroes */
     bool volatile_cache;
     bool honours_fua; /* as far as is known: SPDK takes the bit and ignores it */
 

@@ -270,6 +270,7 @@ void identify_describe(const struct identified_controller *controller,
         .honours_fua = controller->is_linux,
     };
     memcpy(info->retry_delays, controller->retry_delays, sizeof(info->retry_delays));
+    memcpy(info->others, namespace->others, sizeof(info->others));
     if (!namespace->present)
         return;
     info->namespace_known = true;

@@ -39,7 +39,8 @@ struct identified_controller {
 };
 
 struct identified_namespace {
-    bool present; /* otherwise only `ana_group` may be set */
+    bool present; /* otherwise only the next two may be set */
+    uint32_t others[NAMESPACES_NAMED];
     uint32_t ana_group;
     struct namespace_id id;
     uint64_t size;

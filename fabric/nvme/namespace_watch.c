@@ -165,11 +165,26 @@ static bool means_absent(uint16_t status)
            STATUS_CODE(status) == NVME_SC_NS_NOT_READY || status_is_path_error(status);
 }
 
+static void list_read(struct admin_request *request)
+{
+    struct namespace_watch *watch = watch_of(request);
+    const struct nvme_ns_list *list = request->command.data;
+
+    for (unsigned i = 0; !request->command.status && i < NAMESPACES_NAMED; i++)
+        watch->namespace.others[i] = le32toh(list->ns[i]);
+    conclude(watch);
+}
+
 /* The group is kept: its state may be what hides the namespace. */
 static void conclude_absent(struct namespace_watch *watch)
 {
     watch->namespace = (struct identified_namespace){.ana_group = watch->namespace.ana_group};
-    conclude(watch);
+    if (watch->namespace.ana_group)
+        conclude(watch);
+    else
+        submit(watch, "Identify (active namespaces)",
+               command_identify(NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0, watch->admin->memory->page),
+               list_read);
 }
 
 static void descriptors_read(struct admin_request *request)

@@ -132,3 +132,12 @@ case_idle_daemon_does_not_spin() {
   # One spinning thread would use 400. Keep-alives are costly under emulation.
   ((REPLY - before < 80)) || fail "idle for 4 s, it used $((REPLY - before))0 ms of CPU"
 }
+
+case_a_wrong_nsid_is_told_the_right_ones() {
+  disk_add second 8
+  target_start tcp
+  namespace_add 7 /dev/second
+  config_write 1 "nsid = 2"
+  daemon_start
+  await_status '.paths[0].reason | endswith("correct nsid. It shows 1, 7")'
+}
