@@ -32,6 +32,8 @@ void show_copying(struct screen *screen, json_object *volume);
 void show_load(struct screen *screen, json_object *volume);
 void show_latency(struct screen *screen, json_object *volume);
 struct path_label path_label(json_object *path);
+/* To follow the remote's figure for this member of `classes`; empty if the mirror has none. */
+struct phrase mirror_p99_phrase(json_object *volume, json_object *class);
 struct phrase path_latency_phrase(json_object *path);
 void show_rollback(struct screen *screen, json_object *volume);
 struct phrase copy_phrase(json_object *mirror);

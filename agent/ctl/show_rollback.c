@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "agent/base/copies.h"
 #include "agent/base/fields.h"
 #include "agent/ctl/show.h"
 #include "agent/ctl/table.h"
@@ -32,9 +33,18 @@ static struct phrase learning_phrase(json_object *learning)
     return needs;
 }
 
+struct phrase mirror_p99_phrase(json_object *volume, json_object *class)
+{
+    if (!get_member(class, "local_p99_ns"))
+        return (struct phrase){""};
+    return phrase("; %s %s", mirror_side(get_member(volume, "mirror")),
+                  latency_member(class, "local_p99_ns").text);
+}
+
 void show_latency(struct screen *screen, json_object *volume)
 {
     json_object *rollback = get_member(volume, "rollback");
+    json_object *class = get_member(get_member(rollback, "classes"), get_text(rollback, "class"));
     const char *words = "";
 
     for (enum io_class i = 0; i < IO_CLASSES; i++)
@@ -42,10 +52,10 @@ void show_latency(struct screen *screen, json_object *volume)
             words = io_class_words(i);
     if (member_is(volume, "serving", "remote") && get_number(rollback, "breach_ns") == 0 &&
         get_member(rollback, "p99_ns") && get_member(rollback, "limit_ns"))
-        screen_item(screen, LABEL_WIDTH, "Latency", TONE_PLAIN,
-                    "remote p99 %s for %s; the limit is %s",
-                    latency_member(rollback, "p99_ns").text, words,
-                    latency_member(rollback, "limit_ns").text);
+        screen_item(
+            screen, LABEL_WIDTH, "Latency", TONE_PLAIN, "remote p99 %s for %s; the limit is %s%s",
+            latency_member(rollback, "p99_ns").text, words,
+            latency_member(rollback, "limit_ns").text, mirror_p99_phrase(volume, class).text);
 }
 
 static void show_rolled_back(struct screen *screen, json_object *rollback)
@@ -59,6 +69,13 @@ static void show_rolled_back(struct screen *screen, json_object *rollback)
         screen_item(screen, LABEL_WIDTH, "Rollback", TONE_WARNING,
                     "its time and cause are not on record; see the journal");
     screen_item(screen, LABEL_WIDTH, "", TONE_WARNING, "%s", get_text(rollback, "reason"));
+}
+
+static const char *cause_words(json_object *rollback)
+{
+    if (member_is(rollback, "likely_cause", "network"))
+        return "; likely the network";
+    return member_is(rollback, "likely_cause", "disk") ? "; likely the target's disk" : "";
 }
 
 void show_rollback(struct screen *screen, json_object *volume)
@@ -81,9 +98,10 @@ void show_rollback(struct screen *screen, json_object *volume)
         screen_item(screen, LABEL_WIDTH, "Rollback", mirrored ? TONE_BAD : TONE_PLAIN,
                     "not possible: %s", reason);
     if (get_number(rollback, "breach_ns") > 0)
-        screen_item(
-            screen, LABEL_WIDTH, "Latency", TONE_WARNING, "over the limit for %s of the %s allowed",
-            span_member(rollback, "breach_ns").text, span_member(rollback, "after_ns").text);
+        screen_item(screen, LABEL_WIDTH, "Latency", TONE_WARNING,
+                    "over the limit for %s of the %s allowed%s",
+                    span_member(rollback, "breach_ns").text, span_member(rollback, "after_ns").text,
+                    cause_words(rollback));
     if (mirrored && get_member(rollback, "learning"))
         screen_item(screen, LABEL_WIDTH, "Baseline", TONE_PLAIN, "%s",
                     learning_phrase(get_member(rollback, "learning")).text);

@@ -320,6 +320,7 @@ static void add_path(struct table *table, json_object *path)
     table_cell(table, TONE_PLAIN, live ? get_text(path, "ana") : "-");
     table_cell(table, TONE_PLAIN, phrase("%" PRIu64, get_number(path, "priority")).text);
     table_cell(table, TONE_PLAIN, path_latency_phrase(path).text);
+    table_cell(table, TONE_PLAIN, latency_member(path, "round_trip_ns").text);
 
     if (!member_is(path, "reason", label.text))
         add_remark(&note, get_text(path, "reason"));
@@ -343,6 +344,7 @@ static void show_paths(struct screen *screen, json_object *storage)
         {.heading = "ANA"},
         {.heading = "PRIO", .right = true},
         {.heading = "LATENCY", .right = true},
+        {.heading = "RTT", .right = true},
     };
 
     for (size_t i = 0; i < get_count(storage, "discovery"); i++) {

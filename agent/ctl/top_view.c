@@ -100,9 +100,9 @@ static void show_limits(struct screen *screen, json_object *volume)
         if (p99 <= 0 || limit <= 0)
             continue;
         screen_item(screen, LABEL_WIDTH, label, p99 > limit ? TONE_BAD : TONE_PLAIN,
-                    "%s %-12s %s, %s %s", bar(p99 / limit).text, io_class_words(i),
+                    "%s %-12s %s, %s %s%s", bar(p99 / limit).text, io_class_words(i),
                     latency_member(entry, "p99_ns").text, p99 > limit ? "OVER" : "limit",
-                    latency_member(entry, "limit_ns").text);
+                    latency_member(entry, "limit_ns").text, mirror_p99_phrase(volume, entry).text);
         label = "";
     }
 }
@@ -131,6 +131,7 @@ static void add_path(struct table *table, const struct trend *trend, json_object
     table_cell(table, label.tone, label.text);
     table_cell(table, TONE_PLAIN, rated ? phrase("%" PRIu64, rate).text : "-");
     table_cell(table, TONE_PLAIN, path_latency_phrase(path).text);
+    table_cell(table, TONE_PLAIN, latency_member(path, "round_trip_ns").text);
     table_cell(table, TONE_PLAIN, phrase("%" PRIu64, get_number(path, "failovers")).text);
     if (label.tone >= TONE_WARNING)
         table_note(table, get_text(path, "reason"));
@@ -141,9 +142,9 @@ static void show_paths(struct screen *screen, const struct trend *trend, json_ob
                        json_object *copy)
 {
     static const struct table_column columns[] = {
-        {.heading = "PATH", .wraps = true},      {.heading = "USE"},
-        {.heading = "IOPS", .right = true},      {.heading = "LATENCY", .right = true},
-        {.heading = "FAILOVERS", .right = true},
+        {.heading = "PATH", .wraps = true}, {.heading = "USE"},
+        {.heading = "IOPS", .right = true}, {.heading = "LATENCY", .right = true},
+        {.heading = "RTT", .right = true},  {.heading = "FAILOVERS", .right = true},
     };
     json_object *storage = copy ? copy : volume;
 

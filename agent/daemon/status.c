@@ -73,6 +73,7 @@ static json_object *describe_member(const struct path_set *set, const struct mem
     field_add_number(object, "state_seconds",
                      (loop_now(set->fabric->loops->control) - status.since) / SEC);
     field_add_optional(object, "latency_us", status.latency > 0, status.latency / USEC);
+    field_add_optional(object, "round_trip_ns", status.round_trip.median, status.round_trip.median);
     field_add_number(object, "commands", status.commands);
     field_add_number(object, "probes", status.probes);
     field_add_number(object, "early_retries", status.early_retries);

@@ -339,6 +339,18 @@ struct copy *remote_copy(struct remote *remote)
     return &remote->copy;
 }
 
+static struct round_trip longest_round_trip(const struct remote *remote)
+{
+    struct round_trip longest = {0};
+
+    list_each (const struct path, path, &remote->paths) {
+        if (path->state == PATH_LIVE && path_use_serves(path->use) &&
+            controller_group_round_trip(path->controllers).high > longest.high)
+            longest = controller_group_round_trip(path->controllers);
+    }
+    return longest;
+}
+
 void remote_status(struct remote *remote, struct remote_status *ret_status)
 {
     uint64_t size = remote->has_disk ? remote->disk.size : remote->bound.size;
@@ -356,6 +368,7 @@ void remote_status(struct remote *remote, struct remote_status *ret_status)
     }
     remote_decide_uses(remote); /* which counts the failovers */
     status.failovers = remote->failovers;
+    status.round_trip = longest_round_trip(remote);
     for (unsigned i = 0; i < remote->params.loops->worker_count; i++) {
         uint64_t since = remote->channels[i].overdue_since;
 

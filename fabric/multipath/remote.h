@@ -59,10 +59,11 @@ struct path_status {
     bool drained;
     bool tried; /* it has connected or failed at least once */
     bool has_connected;
-    uint64_t last_live; /* of a path that is down; or when it was added */
-    uint64_t since;     /* when `state` was entered, on the loop's clock */
-    uint64_t latency;   /* recent small reads and probes; 0 if unknown */
-    uint64_t commands;  /* sent, probes aside */
+    uint64_t last_live;           /* of a path that is down; or when it was added */
+    uint64_t since;               /* when `state` was entered, on the loop's clock */
+    uint64_t latency;             /* recent small reads and probes; 0 if unknown */
+    struct round_trip round_trip; /* of keep-alives */
+    uint64_t commands;            /* sent, probes aside */
     uint64_t probes;
     uint64_t early_retries; /* of commands that were late on this path */
     uint64_t failovers;     /* commands that this path lost or turned away */
@@ -90,7 +91,8 @@ struct remote_status {
     bool wholly_fenced;     /* waiting out writes that an earlier process may have left */
     uint64_t hold;          /* the longest that a fence outlasts its connection */
     uint64_t overdue_since; /* since when late I/O has been waiting with none succeeding; or 0 */
-    uint64_t commands;      /* this and the counts below include paths since removed */
+    struct round_trip round_trip; /* the longest among the paths that carry I/O */
+    uint64_t commands;            /* this and the counts below include paths since removed */
     uint64_t early_retries;
     uint64_t failovers; /* times that I/O left a path because it failed, lagged or lost access */
 };

@@ -224,6 +224,8 @@ void path_status(const struct path *path, struct path_status *ret_status)
     /* The caller may have changed a path since the last review. */
     remote_decide_uses(path->remote);
     status.use = path->use;
+    if (live)
+        status.round_trip = controller_group_round_trip(path->controllers);
     for (unsigned i = 0; i < path->remote->params.loops->worker_count; i++) {
         const struct route *route = &path->routes[i];
 

@@ -1,6 +1,7 @@
 #include "fabric/nvme/admin_steps.h"
 
 #include <errno.h>
+#include <nvme/types.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -97,6 +98,13 @@ static void send_request(struct admin_request *request)
     queue_submit(request->admin->queue, command);
 }
 
+static void note_answer(struct admin *admin, const struct admin_request *request)
+{
+    admin->alive_at = max_u64(admin->alive_at, request->sent);
+    if (request->command.length == 0 && request->command.sqe.opcode != nvme_admin_async_event)
+        round_trips_record(&admin->round_trips, loop_now(admin->loop) - request->sent);
+}
+
 static void request_answered(struct command *command)
 {
     struct admin_request *request = container_of(command, struct admin_request, command);
@@ -110,7 +118,7 @@ static void request_answered(struct command *command)
     if (!wanted)
         return;
     if (command->outcome == COMMAND_ANSWERED) {
-        request->admin->alive_at = max_u64(request->admin->alive_at, request->sent);
+        note_answer(request->admin, request);
         request->done(request);
         return;
     }

@@ -66,6 +66,7 @@ struct admin {
     size_t memory_size;
     struct handshake handshake;
     struct keep_alive keep_alive;
+    struct round_trips round_trips;
 
     uint64_t connected_at;
     uint64_t alive_at; /* when the latest request that it has answered was sent */

@@ -213,6 +213,11 @@ int controller_start(const struct controller_params *params, struct controller *
     return 0;
 }
 
+struct round_trip controller_round_trip(const struct controller *controller)
+{
+    return controller->admin.round_trips.recent;
+}
+
 void controller_refresh(struct controller *controller)
 {
     namespace_watch_refresh(&controller->watch);

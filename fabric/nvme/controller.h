@@ -11,6 +11,7 @@
 #include "fabric/nvme/identity.h"
 #include "fabric/nvme/queue.h"
 #include "fabric/nvme/secret.h"
+#include "policy/round_trip.h"
 
 enum ana_state {
     ANA_UNKNOWN = 0,
@@ -33,8 +34,9 @@ struct controller_info {
     unsigned scans;      /* from a group: how often the controller with that ID has answered one */
     unsigned queues;     /* one each for the first workers; the target may grant too few for all */
     uint64_t keep_alive; /* as the controller really set it */
-    uint64_t quiesce_time;    /* CQT; 0 if it reports none */
-    uint64_t retry_delays[4]; /* by a status's CRD field; [0] is 0 */
+    uint64_t quiesce_time;        /* CQT; 0 if it reports none */
+    uint64_t retry_delays[4];     /* by a status's CRD field; [0] is 0 */
+    struct round_trip round_trip; /* at the time of this report */
     uint32_t max_transfer;
     uint32_t max_zero;                 /* bytes in one command; 0 if unsupported */
     uint32_t max_discard;              /* likewise */
@@ -111,6 +113,7 @@ struct controller;
 int controller_start(const struct controller_params *params, struct controller **ret_controller);
 /* Reads the namespace and the ANA log again; `updated` follows. Calls are coalesced. */
 void controller_refresh(struct controller *controller);
+struct round_trip controller_round_trip(const struct controller *controller);
 /*
  * Ends the association; `stopped` follows. `graceful` stops the I/O queues, then asks the target
  * for a shutdown and waits briefly for it. Does nothing if teardown has begun.

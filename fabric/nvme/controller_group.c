@@ -238,6 +238,12 @@ int controller_group_start(const struct controller_params *params,
     return 0;
 }
 
+struct round_trip controller_group_round_trip(const struct controller_group *group)
+{
+    return group->stopping ? (struct round_trip){0}
+                           : controller_round_trip(group->members[0].controller);
+}
+
 void controller_group_refresh(struct controller_group *group)
 {
     for (unsigned i = 0; i < group->count && !group->stopping; i++)

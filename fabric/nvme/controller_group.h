@@ -15,4 +15,6 @@ struct controller_group;
 int controller_group_start(const struct controller_params *params,
                            struct controller_group **ret_group);
 void controller_group_refresh(struct controller_group *group);
+/* Only while it is up. */
+struct round_trip controller_group_round_trip(const struct controller_group *group);
 void controller_group_stop(struct controller_group *group, bool graceful);

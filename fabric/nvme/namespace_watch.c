@@ -142,6 +142,7 @@ static void conclude(struct namespace_watch *watch)
     info.keep_alive = admin->keep_alive.granted;
     info.connected_at = admin->connected_at;
     info.alive_at = admin->alive_at;
+    info.round_trip = admin->round_trips.recent;
     error = find_ana_state(watch, &info.ana, &failure);
     /* SPDK up to 24.05 overflows the log with namespaces, although asked for groups only. */
     if (error && !watch->long_ana_log) {

@@ -65,19 +65,19 @@ static void a_healthy_volume(void **state)
 {
     (void)state;
     render(show_status, healthy);
-    assert_string_equal(output,
-                        "data: /dev/nvpath/data (/dev/ublkb0), 4 GiB\n"
-                        "  Serving    remote copy: healthy\n"
-                        "  Data       safe: both copies are complete\n"
-                        "  Mirror     /dev/sdb\n"
-                        "  Rollback   possible now; armed\n"
-                        "  Latency    remote p99 190 us for small reads; the limit is 234 us\n"
-                        "  Load       1200 IOPS, 4.7 MiB/s, p99 1.25 ms\n"
-                        "\n"
-                        "  PATH                           USE      ANA            PRIO  LATENCY\n"
-                        "  rdma:192.0.2.6:4420@192.0.2.5  in use   optimized         1    85 us\n"
-                        "  tcp:192.0.2.10:4420            drained  non-optimized     2        -\n"
-                        "      drained by the operator; restored in 2h 1min\n");
+    assert_string_equal(
+        output, "data: /dev/nvpath/data (/dev/ublkb0), 4 GiB\n"
+                "  Serving    remote copy: healthy\n"
+                "  Data       safe: both copies are complete\n"
+                "  Mirror     /dev/sdb\n"
+                "  Rollback   possible now; armed\n"
+                "  Latency    remote p99 190 us for small reads; the limit is 234 us\n"
+                "  Load       1200 IOPS, 4.7 MiB/s, p99 1.25 ms\n"
+                "\n"
+                "  PATH                           USE      ANA            PRIO  LATENCY  RTT\n"
+                "  rdma:192.0.2.6:4420@192.0.2.5  in use   optimized         1    85 us    -\n"
+                "  tcp:192.0.2.10:4420            drained  non-optimized     2        -    -\n"
+                "      drained by the operator; restored in 2h 1min\n");
 }
 
 static void a_breach_shows_how_long_is_allowed(void **state)
@@ -249,8 +249,8 @@ static void a_copy_is_shown_under_its_name(void **state)
                                 "  Owner      this host, epoch 2\n"
                                 "  Journal    empty\n"
                                 "\n"
-                                "  PATH  USE     ANA  PRIO  LATENCY\n"
-                                "  b     in use  -       0        -\n");
+                                "  PATH  USE     ANA  PRIO  LATENCY  RTT\n"
+                                "  b     in use  -       0        -    -\n");
     render(show_top, TWO_NODES("", ",'fenced_bytes':4096"));
     assert_shown("1 volume, healthy");
     assert_shown("4 KiB of node2, until");

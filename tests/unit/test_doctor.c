@@ -348,6 +348,9 @@ static void what_the_target_shows(void **state)
     expect("namespace", "fail", "rdma:192.0.2.6:4420 shows");
     machine.probes[0].small.median = 3 * MSEC;
     expect("small-read", "warn", "3.00 ms");
+    expect("small-read", "warn", "cause is the target's disk");
+    machine.probes[0].info.round_trip = (struct round_trip){2 * MSEC, 2 * MSEC, 0};
+    expect("small-read", "warn", "take 2.00 ms, so the likelier cause is the network");
     machine.probes[0].info.ana = ANA_PERSISTENT_LOSS;
     expect("ana", "fail", "persistent-loss");
     machine.probes[0] = (struct probe_facts){.connected = true, .info.ana = ANA_INACCESSIBLE};

@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "policy/rollback.h"
+#include "policy/round_trip.h"
 #include "tests/latencies.h"
 
 #define NORMAL (200 * USEC)
@@ -350,12 +351,34 @@ static void test_a_breach_counts_at_any_load(void **state)
     assert_int_equal(rollbacks(), 1);
 }
 
+static struct round_trip after_trips(struct round_trips *trips, unsigned count, uint64_t time)
+{
+    while (count-- > 0)
+        round_trips_record(trips, time);
+    return trips->recent;
+}
+
+static void test_the_round_trip_tells_the_network_from_the_disk(void **state)
+{
+    struct round_trips trips = {0};
+
+    (void)state;
+    assert_true(round_trip_explains(after_trips(&trips, 5, NORMAL), SLOW, NORMAL));
+    /* Longer than half of the rise, but it always was. */
+    assert_false(round_trip_explains(after_trips(&trips, 40, 60 * USEC), SLOW, NORMAL));
+    assert_false(round_trip_explains(after_trips(&trips, 1, SEC), SLOW, NORMAL));
+    assert_true(round_trip_explains(after_trips(&trips, 1, 120 * USEC), SLOW, NORMAL));
+    assert_int_equal(trips.recent.median, 60 * USEC);
+    assert_false(round_trip_explains(after_trips(&trips, 20, 60 * USEC), SLOW, NORMAL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(test_a_quarter_slower_never_rolls_back, armed),
         cmocka_unit_test(test_three_minutes_at_any_phase),
         cmocka_unit_test(test_grown_windows_keep_time),
+        cmocka_unit_test(test_the_round_trip_tells_the_network_from_the_disk),
         cmocka_unit_test_setup(test_one_healthy_window_clears, armed),
         cmocka_unit_test_setup(test_idle_neither_proves_nor_clears, armed),
         cmocka_unit_test_setup(test_slow_ios_on_a_nearly_idle_volume, armed),

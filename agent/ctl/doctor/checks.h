@@ -99,6 +99,8 @@ void check_volume(const struct examination *exam);
 /* After a copy's paths, with those of the volume's own namespace. */
 void check_nodes(const struct examination *exam, const struct endpoint *own, size_t count);
 /* In place of all those. */
+/* `volume` is its status, or NULL. */
+void check_mirror_disk(const struct examination *exam, json_object *volume, const char *disk);
 void check_device(const struct examination *exam, const char *device);
 /* Finds nothing unless a daemon has the volume. */
 void check_owner(const struct examination *exam, const struct volume_config *volume);

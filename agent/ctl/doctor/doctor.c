@@ -285,12 +285,25 @@ static int examine_both(struct examination *exam, const struct volume_config *vo
     return 0;
 }
 
+static json_object *status_with_mirror(const struct examination *exam, const char *disk)
+{
+    for (size_t i = 0; i < get_count(exam->request->status, "volumes"); i++) {
+        json_object *volume = get_item(exam->request->status, "volumes", i);
+
+        if (member_is(get_member(volume, "mirror"), "disk", disk))
+            return volume;
+    }
+    return NULL;
+}
+
 static int examine_volume(struct examination *exam, const struct volume_config *volume)
 {
     const struct storage_config *copy = volume_mirror_copy(volume);
 
     exam->copy = NULL;
     turn_to(exam, "volume", volume->name, NULL);
+    if (volume->mirror && !copy)
+        check_mirror_disk(exam, status_with_mirror(exam, volume->mirror), volume->mirror);
     if (volume->storage.device) {
         check_device(exam, volume->storage.device);
         return 0;

@@ -70,12 +70,24 @@ static const char *read_remedy(const struct path_facts *path, const struct read_
     return "check the link and the target's disk";
 }
 
+static struct phrase slowness_remedy(const struct path_facts *path, const struct read_facts *reads)
+{
+    struct round_trip trip = path->probe.info.round_trip;
+
+    return phrase("commands that need no disk take %s, so the likelier cause is %s",
+                  delay_phrase(trip.median).text,
+                  round_trip_explains(trip, reads->median, 0)
+                      ? "the network: check this link's congestion and errors"
+                  : reads == &path->probe.large
+                      ? "the target's disk, or a link that is slow with large transfers"
+                      : "the target's disk: check it and its load");
+}
+
 static void check_reads(const struct examination *exam, const struct path_facts *path,
                         const char *check, const struct read_facts *reads, uint64_t slow)
 {
     enum result result = reads->median > slow ? RESULT_WARN : RESULT_PASS;
-    const char *remedy = "if the other paths are as slow, check the target's disk and load; if "
-                         "not, this link's congestion and errors";
+    struct phrase remedy = slowness_remedy(path, reads);
     struct phrase size = size_phrase(reads->size);
 
     if (reads->trouble.error < 0)
@@ -84,9 +96,10 @@ static void check_reads(const struct examination *exam, const struct path_facts 
     else if (reads->count == 0)
         find(exam, check, RESULT_UNKNOWN, "see the checks above", "not tried");
     else if (reads->count == 1)
-        find(exam, check, result, remedy, "%s in %s", size.text, delay_phrase(reads->median).text);
+        find(exam, check, result, remedy.text, "%s in %s", size.text,
+             delay_phrase(reads->median).text);
     else
-        find(exam, check, result, remedy, "%u of %s: median %s, slowest %s", reads->count,
+        find(exam, check, result, remedy.text, "%u of %s: median %s, slowest %s", reads->count,
              size.text, delay_phrase(reads->median).text, delay_phrase(reads->slowest).text);
 }
 

@@ -67,6 +67,7 @@ void latmon_record(struct latency_monitor *latmon, const char *decision, const c
     field_add_text(object, "doubt", mirror.in_doubt ? mirror.doubt : NULL);
     field_add_real(object, "threshold", latmon->policy->settings.threshold);
     field_add_number(object, "breach_ns", breach_time(&latmon->policy->breach));
+    field_add_text(object, "likely_cause", latmon_likely_cause(latmon));
     json_object_object_add(object, "classes", latmon_classes(latmon));
     json_object_object_add(object, "windows", describe_windows(latmon));
     json_object_object_add(object, "paths",

@@ -91,6 +91,8 @@ struct phrase latmon_describe_doubt(const struct latency_monitor *latmon);
 void latmon_announce(struct latency_monitor *latmon, const struct sample *sample);
 
 /* The worst class against its limit, or the remote's silence, as a clause. */
+/* Of a breach: "network", "disk", or NULL if there is none or nothing tells. */
+const char *latmon_likely_cause(const struct latency_monitor *latmon);
 struct phrase latmon_describe_breach(const struct latency_monitor *latmon);
 /* Empty if the local copy is not slower than the degraded remote. */
 struct phrase latmon_describe_slower(const struct latency_monitor *latmon);

@@ -33,6 +33,41 @@ struct phrase latmon_describe_baseline(const struct latency_monitor *latmon)
     return *list.text ? list : phrase("none yet");
 }
 
+static struct round_trip round_trip_of(const struct latency_monitor *latmon)
+{
+    struct remote_status remote = {0};
+
+    if (latmon->params.remote && !latmon->stopping)
+        remote_status(latmon->params.remote, &remote);
+    return remote.round_trip;
+}
+
+const char *latmon_likely_cause(const struct latency_monitor *latmon)
+{
+    const struct rollback_policy *policy = latmon->policy;
+    const struct breach *breach = &policy->breach;
+    enum io_class kind = breach_worst_class(breach);
+    struct round_trip trip = round_trip_of(latmon);
+
+    if (!trip.high || breach->classes[kind].breached <= breach->faulted_time)
+        return NULL;
+    return round_trip_explains(trip, breach->classes[kind].last_p99,
+                               policy->rules.baseline.classes[kind].p99)
+               ? "network"
+               : "disk";
+}
+
+static struct phrase describe_cause(const struct latency_monitor *latmon)
+{
+    const char *cause = latmon_likely_cause(latmon);
+
+    if (!cause)
+        return (struct phrase){""};
+    return phrase(" (keep-alives take up to %s, so the likelier cause is the %s)",
+                  time_phrase(round_trip_of(latmon).high).text,
+                  strcmp(cause, "disk") == 0 ? "target's disk" : cause);
+}
+
 struct phrase latmon_describe_breach(const struct latency_monitor *latmon)
 {
     const struct rollback_policy *policy = latmon->policy;
@@ -44,11 +79,11 @@ struct phrase latmon_describe_breach(const struct latency_monitor *latmon)
         return phrase("the remote has been failing or not answering for %s",
                       time_phrase(lasted).text);
     return phrase(
-        "the remote's p99 for %s is %s, and has been above %s (baseline %s + %g%%) for %s",
+        "the remote's p99 for %s is %s, and has been above %s (baseline %s + %g%%) for %s%s",
         io_class_words(kind), time_phrase(breach->classes[kind].last_p99).text,
         time_phrase(breach_limit(&policy->rules, kind)).text,
         time_phrase(policy->rules.baseline.classes[kind].p99).text,
-        policy->settings.threshold * 100, time_phrase(lasted).text);
+        policy->settings.threshold * 100, time_phrase(lasted).text, describe_cause(latmon).text);
 }
 
 struct phrase latmon_describe_doubt(const struct latency_monitor *latmon)
@@ -209,6 +244,7 @@ json_object *latmon_status(const struct latency_monitor *latmon)
     field_add_optional(object, "limit_ns", baseline, breach_limit(&policy->rules, kind));
     field_add_optional(object, "p99_ns", p99, p99);
     field_add_number(object, "breach_ns", breach_time(&policy->breach));
+    field_add_text(object, "likely_cause", latmon_likely_cause(latmon));
     /* Also where that starts no clock: in maintenance, and under a resync or verify. */
     field_add_flag(object, "over_limit", breach_verdict(&policy->breach) >= WINDOW_EXCUSED);
     field_add_number(object, "local_slow_ns", latmon->local_speed.slow_latency);

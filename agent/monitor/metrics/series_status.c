@@ -105,6 +105,9 @@ static const struct number path_numbers[] = {
     {"/in_use", {"nvpath_path_in_use", "Whether the path carries application I/O."}},
     {"/drained", {"nvpath_path_drained", "Whether the operator has drained the path."}},
     {"/priority", {"nvpath_path_priority", "The path's priority; lower is preferred."}},
+    {"/round_trip_ns",
+     {"nvpath_path_round_trip_seconds",
+      "The median time of recent keep-alives, which need no disk."}},
     {"/commands", {"nvpath_path_commands_total", "Commands sent, probes aside."}},
     {"/reconnects", {"nvpath_path_reconnects_total", "Times that the path came back."}},
     {"/failovers", {"nvpath_path_failovers_total", "Commands that the path lost or turned away."}},
@@ -156,6 +159,8 @@ static const struct family reservation_held = {
     "nvpath_volume_reservation_held", "Whether this host holds a reservation on the namespace."};
 static const struct family kernel_devices = {
     "nvpath_volume_kernel_devices", "Devices that this host's kernel has for the same namespace."};
+static const struct family likely_cause = {"nvpath_rollback_likely_cause",
+                                           "Whether a breach is likelier due to this."};
 static const struct family path_info = {"nvpath_path_info", "Where the path leads."};
 
 static void add_numbers(struct page *page, const char *labels, json_object *object,
@@ -275,6 +280,15 @@ static void add_owner(struct page *page, const char *labels, json_object *status
     add_numbers(page, labels, label, label_numbers, ARRAY_SIZE(label_numbers));
 }
 
+static void add_cause(struct page *page, const char *labels, json_object *rollback)
+{
+    static const char *const causes[] = {"network", "disk"};
+
+    for (size_t i = 0; rollback && i < ARRAY_SIZE(causes); i++)
+        page_count(page, &likely_cause, labels_and(labels, "cause", causes[i]).text,
+                   member_is(rollback, "likely_cause", causes[i]));
+}
+
 void series_of_volume_status(struct page *page, const char *labels, json_object *status)
 {
     json_object *mirror = get_member(status, "mirror");
@@ -287,6 +301,7 @@ void series_of_volume_status(struct page *page, const char *labels, json_object 
     add_serving(page, labels, status);
     add_storage(page, labels, status);
     add_owner(page, labels, status);
+    add_cause(page, labels, rollback);
     for (enum io_class kind = 0; kind < IO_CLASSES; kind++) {
         struct labels of_class =
             labels_and(labels, "op", io_class_is_write(kind) ? "write" : "read");
