@@ -85,7 +85,7 @@ void history_feed(struct history *history,
         close_minute(history, period);
 }
 
-void history_total(const struct history *history, struct period *ret_total)
+void history_tallies(const struct history *history, struct period *ret_total)
 {
     struct period *total = memset(ret_total, 0, sizeof(*ret_total));
 
@@ -97,12 +97,20 @@ void history_total(const struct history *history, struct period *ret_total)
         total->peak_iops = max_u64(total->peak_iops, period->peak_iops);
         for (unsigned tally = 0; tally < TALLIES; tally++)
             total->tallies[tally] += period->tallies[tally];
-        for (unsigned source = 0; source < HISTORY_SOURCES; source++) {
-            const struct source_history *part = &period->sources[source];
+    }
+}
 
-            histogram_add(&total->sources[source].reads, &part->reads);
-            histogram_add(&total->sources[source].writes, &part->writes);
-            widen(&total->sources[source], part->lowest_minute, part->highest_minute, part->drift);
+void history_total(const struct history *history, struct period *ret_total)
+{
+    history_tallies(history, ret_total);
+    for (unsigned index = 0; index < history_length(history); index++) {
+        for (unsigned source = 0; source < HISTORY_SOURCES; source++) {
+            const struct source_history *part = &history_period(history, index)->sources[source];
+            struct source_history *total = &ret_total->sources[source];
+
+            histogram_add(&total->reads, &part->reads);
+            histogram_add(&total->writes, &part->writes);
+            widen(total, part->lowest_minute, part->highest_minute, part->drift);
         }
     }
 }

@@ -65,5 +65,7 @@ const struct period *history_period(const struct history *history, unsigned inde
 void history_feed(struct history *history,
                   const struct histogram latency[HISTORY_SOURCES][IO_CLASSES], uint64_t elapsed,
                   uint64_t requests, uint64_t wall_time);
+/* Quick, as it leaves the histograms empty. */
+void history_tallies(const struct history *history, struct period *ret_total);
 /* Merges the histograms, so that the percentiles are true ones. */
 void history_total(const struct history *history, struct period *ret_total);

@@ -114,16 +114,17 @@ static void test_the_verdict(void **state)
     struct verify_record verify = {.time = 1};
 
     (void)state;
-    expect_objections(&total, &verify, "[]");
+    expect_objections(&total, &verify, "{}");
     total.tallies[TALLY_TIME]--;
     total.tallies[TALLY_BREACHED_WINDOWS]++;
     total.tallies[TALLY_WOULD_BE_ROLLBACKS]++;
     verify.differing_bytes = 4096;
-    expect_objections(&total, &verify,
-                      "[\"the volume has been watched for less than 24 hours\","
-                      "\"the remote was slow for long enough to call for a rollback\","
-                      "\"more than 5% of the windows were above the threshold\","
-                      "\"the last `mirror verify` found differences\"]");
+    expect_objections(
+        &total, &verify,
+        "{\"too-short\":\"the volume has been watched for less than 24 hours\","
+        "\"too-slow\":\"the remote was slow for long enough to call for a rollback\","
+        "\"often-over-limit\":\"more than 5% of the windows were above the threshold\","
+        "\"copies-differ\":\"the last `mirror verify` found differences\"}");
 }
 
 int main(void)

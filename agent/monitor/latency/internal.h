@@ -105,7 +105,9 @@ bool latmon_has_baseline(const struct latency_monitor *latmon);
 /* By class: baseline, limit, and the latest p99 of both copies. */
 json_object *latmon_classes(const struct latency_monitor *latmon);
 json_object *latmon_learning(const struct latency_monitor *latmon);
-/* An array of the reasons why the remote may not be the only copy yet. `mirror` may be NULL. */
+/* The verdict and its objections; NULL until the history has been read. */
+json_object *latmon_canary(const struct latency_monitor *latmon);
+/* Why the remote may not be the only copy yet: a sentence under each key. `mirror` may be NULL. */
 json_object *canary_objections(const struct period *total, bool has_baseline,
                                const struct mirror_status *mirror, bool behind,
                                const struct verify_record *verify);

@@ -33,10 +33,10 @@ static const char *const tally_keys[TALLIES] = {
     [TALLY_STALLS] = "stalls",
 };
 
-static void object_if(json_object *reasons, bool raised, const char *reason)
+static void object_if(json_object *reasons, bool raised, const char *key, const char *reason)
 {
     if (raised)
-        json_object_array_add(reasons, json_object_new_string(reason));
+        field_add_text(reasons, key, reason);
 }
 
 static void judge_mirror(json_object *reasons, const struct mirror_status *mirror, bool behind)
@@ -46,10 +46,12 @@ static void judge_mirror(json_object *reasons, const struct mirror_status *mirro
     bool in_sync = mirror->in_sync || (behind && mirror->copying && !mirror->initialising &&
                                        mirror->complete & SIDE_BIT(SIDE_REMOTE));
 
-    object_if(reasons, rolled_back, "the volume is rolled back");
-    object_if(reasons, !rolled_back && !in_sync && !mirror->in_doubt, "the copies are not in sync");
-    object_if(reasons, mirror->in_doubt, "the copies are in doubt; `nvpathctl status` says why");
-    object_if(reasons, mirror->conflict, "another host has reserved the namespace");
+    object_if(reasons, rolled_back, "rolled-back", "the volume is rolled back");
+    object_if(reasons, !rolled_back && !in_sync && !mirror->in_doubt, "not-in-sync",
+              "the copies are not in sync");
+    object_if(reasons, mirror->in_doubt, "in-doubt",
+              "the copies are in doubt; `nvpathctl status` says why");
+    object_if(reasons, mirror->conflict, "conflict", "another host has reserved the namespace");
 }
 
 json_object *canary_objections(const struct period *total, bool has_baseline,
@@ -58,29 +60,30 @@ json_object *canary_objections(const struct period *total, bool has_baseline,
 {
     const uint64_t *tallies = total->tallies;
     bool verified = verify->time && verify->time >= total->started;
-    json_object *reasons = json_object_new_array();
+    json_object *reasons = json_object_new_object();
 
-    object_if(reasons, tallies[TALLY_TIME] < CANARY_TIME_MIN,
+    object_if(reasons, tallies[TALLY_TIME] < CANARY_TIME_MIN, "too-short",
               "the volume has been watched for less than 24 hours");
-    object_if(reasons, !has_baseline, "there is no baseline to judge the remote by");
+    object_if(reasons, !has_baseline, "no-baseline", "there is no baseline to judge the remote by");
     object_if(reasons, has_baseline && tallies[TALLY_WINDOWS] < CANARY_WINDOWS_MIN,
-              "fewer than 100 windows had enough traffic to be judged");
-    object_if(reasons, tallies[TALLY_ERRORS], "the application saw I/O errors");
-    object_if(reasons, tallies[TALLY_REMOTE_FAULTS],
+              "little-traffic", "fewer than 100 windows had enough traffic to be judged");
+    object_if(reasons, tallies[TALLY_ERRORS], "io-errors", "the application saw I/O errors");
+    object_if(reasons, tallies[TALLY_REMOTE_FAULTS], "remote-failed",
               "the remote failed or fell silent; without the mirror, I/O would have stalled");
     object_if(reasons,
               tallies[TALLY_ROLLBACKS] || tallies[TALLY_WOULD_BE_ROLLBACKS] ||
                   tallies[TALLY_REFUSED_ROLLBACKS] || tallies[TALLY_OVERLOADS],
-              "the remote was slow for long enough to call for a rollback");
+              "too-slow", "the remote was slow for long enough to call for a rollback");
     object_if(reasons,
               tallies[TALLY_BREACHED_WINDOWS] * 100 >
                   tallies[TALLY_WINDOWS] * CANARY_BREACHED_PERCENT_MAX,
-              "more than 5% of the windows were above the threshold");
+              "often-over-limit", "more than 5% of the windows were above the threshold");
     if (!mirror)
         return reasons;
     judge_mirror(reasons, mirror, behind);
-    object_if(reasons, !verified, "the copies were not compared in this time; run `mirror verify`");
-    object_if(reasons, verified && verify->differing_bytes,
+    object_if(reasons, !verified, "not-verified",
+              "the copies were not compared in this time; run `mirror verify`");
+    object_if(reasons, verified && verify->differing_bytes, "copies-differ",
               "the last `mirror verify` found differences");
     return reasons;
 }
@@ -130,11 +133,48 @@ static void add_figures(json_object *fields, const struct latency_monitor *latmo
     json_object_object_add(fields, "decisions", json_object_get(latmon->decisions));
 }
 
+static json_object *judge(const struct latency_monitor *latmon, const struct period *total)
+{
+    struct mirror_status mirror;
+    json_object *canary = json_object_new_object();
+    json_object *objections =
+        canary_objections(total, latmon_has_baseline(latmon),
+                          mirror_status(latmon->params.volume, &mirror) ? &mirror : NULL,
+                          latmon->sampler.behind, latmon->params.last_verify);
+
+    field_add_text(canary, "verdict",
+                   objections && json_object_object_length(objections) == 0 ? "go" : "no-go");
+    json_object_object_add(canary, "objections", objections);
+    return canary;
+}
+
+json_object *latmon_canary(const struct latency_monitor *latmon)
+{
+    struct period total;
+
+    if (latmon->stopping || latmon->state != LATMON_WATCHING)
+        return NULL;
+    history_tallies(&latmon->history, &total);
+    return judge(latmon, &total);
+}
+
+static json_object *list_reasons(json_object *objections)
+{
+    json_object *reasons = json_object_new_array();
+
+    if (!objections)
+        return reasons;
+    json_object_object_foreach (objections, key, reason) {
+        (void)key;
+        json_object_array_add(reasons, json_object_get(reason));
+    }
+    return reasons;
+}
+
 void latmon_call_report(struct latency_monitor *latmon, struct call *call)
 {
     struct period total = {0};
-    struct mirror_status mirror;
-    json_object *reasons;
+    json_object *canary;
     json_object *fields;
     const char *verdict;
 
@@ -142,16 +182,15 @@ void latmon_call_report(struct latency_monitor *latmon, struct call *call)
         return;
     latmon_count_incidents(latmon); /* which also gives an empty history its start */
     history_total(&latmon->history, &total);
-    reasons = canary_objections(&total, latmon_has_baseline(latmon),
-                                mirror_status(latmon->params.volume, &mirror) ? &mirror : NULL,
-                                latmon->sampler.behind, latmon->params.last_verify);
-    verdict = reasons && json_object_array_length(reasons) == 0 ? "go" : "no-go";
+    canary = judge(latmon, &total);
+    verdict = get_text(canary, "verdict");
     fields = json_object_new_object();
     field_add_text(fields, "volume", latmon->name);
     latmon_add_copy(latmon, fields);
     field_add_text(fields, "verdict", verdict);
     field_add_number(fields, "since", total.started);
-    json_object_object_add(fields, "reasons", reasons);
+    json_object_object_add(fields, "reasons", list_reasons(get_member(canary, "objections")));
     add_figures(fields, latmon, &total);
     call_succeed(call, fields, "%s: %s", latmon->name, verdict);
+    json_object_put(canary);
 }

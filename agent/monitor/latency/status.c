@@ -252,6 +252,7 @@ json_object *latmon_status(const struct latency_monitor *latmon)
                            mirror.rolled_back ? json_object_get(latmon->last_rollback) : NULL);
     field_add_number(object, "after_ns", policy->settings.after);
     field_add_number(object, "maintenance_ns", sampler_held_for(&latmon->sampler));
+    json_object_object_add(object, "canary", latmon_canary(latmon));
     json_object_object_add(object, "learning", latmon_learning(latmon));
     json_object_object_add(object, "classes", latmon_classes(latmon));
     return object;

@@ -161,6 +161,9 @@ static const struct family kernel_devices = {
     "nvpath_volume_kernel_devices", "Devices that this host's kernel has for the same namespace."};
 static const struct family likely_cause = {"nvpath_rollback_likely_cause",
                                            "Whether a breach is likelier due to this."};
+static const struct family canary_go = {"nvpath_canary_go", "Whether the canary's verdict is go."};
+static const struct family objection = {"nvpath_canary_objection",
+                                        "A reason why the verdict is no-go."};
 static const struct family path_info = {"nvpath_path_info", "Where the path leads."};
 
 static void add_numbers(struct page *page, const char *labels, json_object *object,
@@ -289,6 +292,19 @@ static void add_cause(struct page *page, const char *labels, json_object *rollba
                    member_is(rollback, "likely_cause", causes[i]));
 }
 
+static void add_canary(struct page *page, const char *labels, json_object *canary)
+{
+    json_object *objections = get_member(canary, "objections");
+
+    if (!json_object_is_type(objections, json_type_object))
+        return;
+    page_count(page, &canary_go, labels, member_is(canary, "verdict", "go"));
+    json_object_object_foreach (objections, key, words) {
+        (void)words;
+        page_count(page, &objection, labels_and(labels, "reason", key).text, 1);
+    }
+}
+
 void series_of_volume_status(struct page *page, const char *labels, json_object *status)
 {
     json_object *mirror = get_member(status, "mirror");
@@ -302,6 +318,7 @@ void series_of_volume_status(struct page *page, const char *labels, json_object 
     add_storage(page, labels, status);
     add_owner(page, labels, status);
     add_cause(page, labels, rollback);
+    add_canary(page, labels, get_member(rollback, "canary"));
     for (enum io_class kind = 0; kind < IO_CLASSES; kind++) {
         struct labels of_class =
             labels_and(labels, "op", io_class_is_write(kind) ? "write" : "read");

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # /metrics, the NIC counters, and a real Prometheus that asks the dashboard's questions.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="prometheus_sees_the_fleet"
+
 # scrape [PORT]: leaves the page in $WORK/page.log.
 scrape() { curl -sf -m 10 -o "$WORK/page.log" "http://127.0.0.1:${1:-14420}/metrics"; }
 
@@ -61,21 +64,21 @@ fake_mlx5_port() {
 
 prometheus_start() {
   cat >"$WORK/prometheus.yml" <<YAML
-global: {scrape_interval: 1s}
-rule_files: [$SOURCE_DIR/contrib/prometheus/nvpath.rules.yml]
-scrape_configs: [{job_name: nvpath, static_configs: [{targets: ["127.0.0.1:14420"]}]}]
+global: {scrape_interval: 1s, evaluation_interval: 2s}
+rule_files: [$SOURCE_DIR/contrib/prometheus/*.rules.yml]
+scrape_configs: [{job_name: nvpath, static_configs: [{targets: ["127.0.0.1:14420", "127.0.0.1:14431", "127.0.0.1:14432"]}]}]
 YAML
   "$1/prometheus" --config.file="$WORK/prometheus.yml" --storage.tsdb.path="$WORK/tsdb" \
     --web.listen-address=127.0.0.1:9090 >"$WORK/prometheus.log" 2>&1 &
 }
 
-# Every query of the dashboard, as Grafana would send it with all volumes chosen, gives a number.
+# dashboard_has_data NAME: every query, as Grafana would send it with all volumes chosen, gives a number.
 dashboard_has_data() {
   # shellcheck disable=SC2016 # Grafana's variables
   gojq -r '.. | .expr? // empty
     | gsub("\\$__rate_interval"; "1m") | gsub("\\$(volume|instance)"; ".*")
     | "url = \"http://127.0.0.1:9090/api/v1/query?query=\(@uri)\""' \
-    "$SOURCE_DIR/contrib/grafana/nvpath.json" >"$WORK/queries"
+    "$SOURCE_DIR/contrib/grafana/$1.json" >"$WORK/queries"
   curl -sg -m 20 --fail-early -K "$WORK/queries" >"$WORK/answers" || return
   # shellcheck disable=SC2016 # jq's variable
   gojq -rn --rawfile queries "$WORK/queries" --slurpfile answers "$WORK/answers" '
@@ -109,7 +112,7 @@ case_prometheus_answers_the_dashboard() {
   refute page_has '.*roce_adp_retrans.*'
   while read -r name; do expect_series "$name\{.*"; done \
     < <(grep -ohE 'nvpath_[a-z0-9_]+' "$SOURCE_DIR/contrib/prometheus/nvpath.rules.yml" | sort -u)
-  POLL_INTERVAL=1 await 60 dashboard_has_data
+  POLL_INTERVAL=1 await 60 dashboard_has_data nvpath
   load_stop
 
   await_log 'pause storm: host1 is receiving [0-9]+ pause frames a second \(rx_prio3_pause\)'
@@ -121,4 +124,32 @@ case_prometheus_answers_the_dashboard() {
   scrape
   expect_series 'nvpath_volume_rolled_back\{volume="match"\} 1'
   expect_series 'nvpath_volume_serving\{volume="match",copy="local"\} 1'
+}
+
+# query_is PROMQL LABEL VALUES: the results have exactly these values of the label.
+query_is() {
+  [[ $(curl -s -m 10 --data-urlencode "query=$1" http://127.0.0.1:9090/api/v1/query |
+    gojq -r "[.data.result[].metric.$2] | sort | join(\" \")") == "$3" ]]
+}
+
+TIME_LIMIT["prometheus_sees_the_fleet"]=240
+case_prometheus_sees_the_fleet() {
+  local tools=$BUILD_DIR/tests/prometheus/bin sick='ALERTS{alertname=~".*Sick"}'
+  local settings=(1 2 "baseline-read = 1s" "baseline-write = 1s" "rollback-window = 1s")
+  disk_add second 8
+  target_start tcp tcp
+  namespace_add 2 /dev/second
+  prometheus_start "$tools"
+  volume_start "${settings[@]}"
+  on_host b volume_start "${settings[@]}" "nsid = 2"
+  load_start first "$DEVICE" --bssplit=4k/100 --size=1m --rate_iops=100
+  POLL_INTERVAL=1 await 90 dashboard_has_data nvpath-fleet
+  load_stop
+  await 10 query_is 'nvpath_canary_objection{reason="too-short"}' instance \
+    "127.0.0.1:14420 127.0.0.1:14431"
+  query_is "$sick" alertname ""
+
+  port_unlink 2
+  POLL_INTERVAL=1 await 30 query_is "$sick" traddr "$(target_addr 2)"
+  query_is "$sick" alertname NvpathStorageSick
 }
