@@ -55,6 +55,7 @@ static void enter_step(struct transfer *transfer, enum bg_io_step step, uint64_t
     transfer->step = step;
     transfer->sent = 0;
     transfer->succeeded = 0; /* if the step cannot even start, what is owed counts as missed */
+    transfer->partial = step != BG_STEP_WRITE || !is_last_piece(transfer);
     if (step != BG_STEP_READ)
         restart_clock(transfer, now);
 }

@@ -121,6 +121,7 @@ struct transfer {
     unsigned pending;
     unsigned succeeded;
     unsigned owed; /* the range is dirty unless these succeed */
+    bool partial;  /* and even then: the step under way is not the last */
     struct leg legs[SIDES];
 };
 

@@ -28,6 +28,7 @@ struct transfer *transfer_take(struct volume_channel *channel, struct extent ext
     transfer->sent = 0;
     transfer->succeeded = 0;
     transfer->owed = 0;
+    transfer->partial = false;
     transfer->retry_at = 0;
     transfer->flushes = 0;
     return transfer;
@@ -96,7 +97,7 @@ void transfer_owe(struct transfer *transfer, unsigned sides)
 void transfer_leave_table(struct transfer *transfer)
 {
     struct volume *volume = transfer->channel->volume;
-    unsigned missed = transfer->owed & ~transfer->succeeded;
+    unsigned missed = transfer->partial ? transfer->owed : transfer->owed & ~transfer->succeeded;
 
     /* A change that has failed may be in the cache all the same. */
     if (missed & transfer->sent & SIDE_BIT(SIDE_LOCAL))

@@ -323,6 +323,34 @@ static void a_copy_that_cannot_be_flushed_is_never_promoted(void **state)
     world_finish();
 }
 
+static bool local_disk_was_written(void)
+{
+    return local_disk.bytes_written > 0;
+}
+
+static void a_chunk_whose_copy_times_out_halfway_is_copied_again(void **state)
+{
+    const uint64_t chunk = 64 * KIB;
+    struct setup made = setup_mirrored(4096 * GIB);
+
+    (void)state;
+    made.buffer_size = chunk / 4;
+    scenario_start(made);
+    local_disk.failing_ops = 1U << IO_WRITE | 1U << IO_READ;
+    scenario_write(MIB, chunk); /* demotes it, so that it gets no part of the next */
+    scenario_write(0, chunk);
+    local_disk.failing_ops = 0;
+    local_disk.bytes_written = 0;
+    local_disk.delay = 100 * MSEC;
+    world_await(local_disk_was_written, MINUTE, "the first piece");
+    local_disk.delay = 2 * SEC;
+    world_run(500 * MSEC);
+    local_disk.delay = 0;
+    world_await(world_is_in_sync, MINUTE, "the rest");
+    assert_true(scenario_copies_agree_at(chunk - setup.block_size));
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -342,6 +370,7 @@ int main(void)
         scenario(a_queue_of_large_zeroes_demotes_nothing),
         scenario(a_discard_is_dropped_if_a_copy_would_write_it_out),
         scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
+        scenario(a_chunk_whose_copy_times_out_halfway_is_copied_again),
     };
 
     scenario_select();
