@@ -1,6 +1,7 @@
 /* Background I/O on worker 0: reading, flushing, copying and comparing, a buffer at a time. */
 #include <errno.h>
 #include <isa-l/crc64.h>
+#include <isa-l/mem_routines.h>
 #include <string.h>
 
 #include "agent/mirror/data_path.h"
@@ -80,17 +81,24 @@ static void flush(struct transfer *transfer, uint64_t now)
             leg_send(transfer, side, IO_FLUSH, 0, (struct extent){0}, NULL, now);
 }
 
-static void write_piece(struct transfer *transfer, uint64_t now)
+static void send_to_destination(struct transfer *transfer, enum bg_io_step step, enum io_op op,
+                                unsigned flags, uint64_t now)
 {
     const struct background_io *bg_io = transfer->bg_io;
 
-    enter_step(transfer, BG_STEP_WRITE, now);
-    /* No mark is on record for a repair, and no promotion follows that would flush it. */
-    leg_send(transfer, other_side(bg_io->side), IO_WRITE, bg_io->kind == BG_IO_REPAIR ? IO_FUA : 0,
-             current_piece(transfer), &transfer->buffers[bg_io->side], now);
+    enter_step(transfer, step, now);
+    leg_send(transfer, other_side(bg_io->side), op, flags,
+             op == IO_FLUSH ? (struct extent){0} : current_piece(transfer),
+             io_has_buffer(op) ? &transfer->buffers[bg_io->side] : NULL, now);
     /* The application need not wait for a copy that is incomplete. */
     if (bg_io->kind == BG_IO_COPY && is_last_piece(transfer))
         transfer_review_trailing(transfer);
+}
+
+static bool piece_is_zeroes(const struct transfer *transfer)
+{
+    return isal_zero_detect(transfer->buffers[transfer->bg_io->side]->data,
+                            current_piece(transfer).length) == 0;
 }
 
 static void begin(struct transfer *transfer, uint64_t now)
@@ -123,6 +131,7 @@ static void begin(struct transfer *transfer, uint64_t now)
 static void next_piece(struct transfer *transfer, uint64_t now)
 {
     if (is_last_piece(transfer)) {
+        transfer->partial = false;
         transfer_answer(transfer, 0);
         return;
     }
@@ -187,9 +196,30 @@ static void use_piece(struct transfer *transfer, uint64_t now)
         compare_piece(transfer, now);
     } else if (bg_io->kind == BG_IO_REPAIR && may_differ(transfer)) {
         transfer_answer(transfer, -EBUSY);
+    } else if (bg_io->kind == BG_IO_REPAIR) {
+        /* No mark is on record for a repair, and no promotion follows that would flush it. */
+        send_to_destination(transfer, BG_STEP_WRITE, IO_WRITE, IO_FUA, now);
+    } else if (piece_is_zeroes(transfer)) {
+        send_to_destination(transfer, BG_STEP_READ_DESTINATION, IO_READ, IO_SETTLED, now);
     } else {
-        write_piece(transfer, now);
+        send_to_destination(transfer, BG_STEP_WRITE, IO_WRITE, 0, now);
     }
+}
+
+/*
+ * Zeroes are written only over something else, so that a thin copy stays thin. Write Zeroes would
+ * not do: dm-thin, sparse files and SPDK's thin volumes allocate for it.
+ */
+static void use_destination(struct transfer *transfer, uint64_t now)
+{
+    const struct leg *leg = &transfer->legs[other_side(transfer->bg_io->side)];
+
+    if (leg->error == -EAGAIN && (leg->io.flags & IO_SETTLED))
+        send_to_destination(transfer, BG_STEP_FLUSH_DESTINATION, IO_FLUSH, 0, now);
+    else if (leg->error || !piece_is_zeroes(transfer))
+        send_to_destination(transfer, BG_STEP_WRITE, IO_ZERO, 0, now);
+    else
+        next_piece(transfer, now);
 }
 
 static void fail(struct transfer *transfer, unsigned culprits, int error)
@@ -212,13 +242,18 @@ static bool is_unsettled(const struct transfer *transfer, unsigned failed)
 static void finish_step(struct transfer *transfer, uint64_t now)
 {
     unsigned failed = transfer->sent & ~transfer->succeeded;
+    bool looked = transfer->step == BG_STEP_READ_DESTINATION;
 
-    if (is_unsettled(transfer, failed))
+    if (!looked && is_unsettled(transfer, failed))
         flush(transfer, now);
-    else if (failed)
+    else if (!looked && failed)
         fail(transfer, failed, 0);
     else if (transfer->in_table && is_reserved(transfer))
         transfer_answer(transfer, -ECANCELED);
+    else if (looked)
+        use_destination(transfer, now);
+    else if (transfer->step == BG_STEP_FLUSH_DESTINATION)
+        send_to_destination(transfer, BG_STEP_READ_DESTINATION, IO_READ, 0, now);
     else if (transfer->bg_io->kind == BG_IO_FLUSH || transfer->bg_io->kind == BG_IO_ZERO)
         transfer_answer(transfer, 0);
     else if (transfer->step == BG_STEP_FLUSH && !transfer->in_table)

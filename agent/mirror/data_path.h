@@ -89,6 +89,8 @@ enum bg_io_step {
     BG_STEP_READ,
     BG_STEP_FLUSH,
     BG_STEP_READ_AGAIN,
+    BG_STEP_READ_DESTINATION, /* of a piece of zeroes, which may be there already */
+    BG_STEP_FLUSH_DESTINATION,
     BG_STEP_WRITE,
 };
 

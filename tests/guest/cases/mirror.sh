@@ -2,7 +2,8 @@
 # A mirror from its first copy to its retirement, with real disks failing under it.
 
 # shellcheck disable=SC2034 # for tests/guest/run
-LONG="policy_learns_observes_refuses_and_reports outside_changes_wait_for_the_operator"
+LONG="policy_learns_observes_refuses_and_reports outside_changes_wait_for_the_operator
+  a_sparse_mirror_stays_sparse"
 
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
@@ -490,3 +491,28 @@ case_policy_learns_observes_refuses_and_reports() {
       .windows[-1].verdict == "slow" and .classes.small_read.local_p99_ns > 0)')" true
   expect_answer "NO-GO.*rolled back.*P99.9.*Would-be rollbacks 1 " report "$VOLUME"
 }
+
+allocated_mib() { echo $(($(stat -c %b "$1") / 2048)); }
+
+# first_copy_stays_thin local|remote: from that side, which has 4 MiB in use, to the other.
+first_copy_stays_thin() {
+  local source=$WORK/$1.img other=$WORK/remote.img
+  [[ $1 == local ]] || other=$WORK/local.img
+  truncate -s 32M "$source" "$other"
+  dd if=/dev/urandom of="$source" bs=1M seek=9 count=4 conv=notrunc status=none
+  dd if=/dev/urandom of="$other" bs=4k seek=5000 count=1 conv=notrunc status=none
+  subsystem_add "$(losetup --find --show "$WORK/remote.img")"
+  defer losetup --detach-all
+  port_add 1 tcp
+  config_write 1 "mirror = $WORK/local.img" "label = no"
+  daemon_start
+  await_status 'every_path(live)'
+  ctl mirror init "$VOLUME" --from "$1" --force
+  await_in_sync
+  daemon_stop
+  cmp "$source" "$other"
+  expect_equal "$(allocated_mib "$other")" 4
+}
+
+case_a_thin_namespace_stays_thin() { first_copy_stays_thin local; }
+case_a_sparse_mirror_stays_sparse() { first_copy_stays_thin remote; }
