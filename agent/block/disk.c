@@ -207,6 +207,13 @@ static bool offloads_zeroes(int fd)
     return block_queue_number(fd, "write_zeroes_max_bytes", &most) == 0 && most > 0;
 }
 
+static uint32_t preferred_size(int fd, const char *attribute)
+{
+    uint64_t bytes;
+
+    return block_queue_number(fd, attribute, &bytes) == 0 ? topology_size(bytes) : 0;
+}
+
 /* Takes the descriptor, also when it fails. */
 static int make_disk(const struct loops *loops, const char *path, const struct backing *backing,
                      struct disk **ret_disk, struct cause *cause)
@@ -226,8 +233,14 @@ static int make_disk(const struct loops *loops, const char *path, const struct b
     disk->queue.copy.volatile_cache = true;
     disk->queue.copy.writes_zeroes = !backing->is_file && !offloads_zeroes(backing->fd);
     disk->fd = backing->fd;
-    if (!backing->is_file)
+    if (!backing->is_file) {
         ioctl(disk->fd, BLKGETDISKSEQ, &disk->sequence);
+        disk->info.topology = (struct topology){
+            .physical_block = preferred_size(disk->fd, "physical_block_size"),
+            .io_min = preferred_size(disk->fd, "minimum_io_size"),
+            .io_opt = preferred_size(disk->fd, "optimal_io_size"),
+        };
+    }
     disk->info.size = backing->size - backing->size % backing->alignment;
     disk->info.block_size = backing->alignment;
     disk->info.write_cache = backing->is_file || block_has_write_cache(disk->fd);

@@ -4,12 +4,14 @@
 #include "agent/block/past.h"
 #include "fabric/base/cause.h"
 #include "fabric/base/copy.h"
+#include "fabric/base/topology.h"
 
 struct disk;
 
 struct disk_info {
     _Atomic uint64_t size;        /* disk_refresh() may raise it */
     uint32_t block_size;          /* offsets and lengths must be multiples of this */
+    struct topology topology;
     char identity[LOCAL_ID_SIZE]; /* printable ASCII; the same after a reboot */
     bool weak_identity;           /* it has no serial number, so this only says where it sits */
     bool write_cache;             /* a write is durable only with FUA or after a flush */

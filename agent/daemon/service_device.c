@@ -94,6 +94,7 @@ int service_export(struct service *service, const struct offer *offer, struct ca
     static const struct export_events events = {on_started, on_paused, on_removed, on_lost};
     const struct binding *binding = &service->storage->binding;
     const struct remote_disk *disk = &binding->disk;
+    char wwn[NAMESPACE_ID_TEXT_SIZE];
     const struct export_params params = {
         .loops = service->site->fabric.loops,
         .arena = service->arena,
@@ -101,10 +102,12 @@ int service_export(struct service *service, const struct offer *offer, struct ca
         .volume = service->volume,
         .name = service->config.name,
         .key = binding_device_key(binding),
+        .wwn = storage_is_disk(service->storage) ? NULL : wwn,
         .geometry =
             {
                 .size = offer->size,
                 .block_size = offer->block_size,
+                .topology = disk->topology,
                 .read_only = disk->read_only,
                 .max_discard = discard_limit(disk),
                 /* Without Write Zeroes, a zero is one write. */
@@ -115,6 +118,7 @@ int service_export(struct service *service, const struct offer *offer, struct ca
     };
     int error;
 
+    namespace_id_format_wwid(&disk->id, wwn);
     /* A new device owes its users nothing from before. */
     if (!service->has_device)
         *service->storage->fences.writes_lost = false;

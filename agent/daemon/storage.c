@@ -313,7 +313,8 @@ static void on_bound(struct storage *storage, const struct cause *cause)
 static bool same_shape(const struct remote_disk *a, const struct remote_disk *b)
 {
     return a->size == b->size && a->max_transfer == b->max_transfer && a->max_zero == b->max_zero &&
-           a->max_discard == b->max_discard && a->read_only == b->read_only;
+           a->max_discard == b->max_discard && a->read_only == b->read_only &&
+ topology_equals(a->topology, b->topology);
 }
 
 /* `shown` is NULL to go by the saved binding. */

@@ -18,6 +18,7 @@ static struct remote_disk describe(struct disk *disk)
         .id = binding_identify_disk(info->identity),
         .size = info->size,
         .block_size = info->block_size,
+        .topology = info->topology,
         .max_transfer = IO_BUFFER_SIZE,
         .max_zero = VOLUME_ZERO_MAX,
         /* A discard runs as a zero. */

@@ -90,6 +90,20 @@ static bool optional_text(json_object *object, const char *name, char *text, siz
     return !get_member(object, name) || field_text(object, name, text, size);
 }
 
+static bool optional_size(json_object *object, const char *name, uint32_t *ret_size)
+{
+    *ret_size = 0;
+    return !get_member(object, name) ||
+           (get_u32(object, name, ret_size) && *ret_size == topology_size(*ret_size));
+}
+
+static bool decode_topology(json_object *object, struct topology *topology)
+{
+    return optional_size(object, "physical_block", &topology->physical_block) &&
+           optional_size(object, "io_min", &topology->io_min) &&
+           optional_size(object, "io_opt", &topology->io_opt);
+}
+
 static bool decode_extras(json_object *object, struct binding *binding)
 {
     json_object *moved = get_member(object, "moved_to");
@@ -135,7 +149,7 @@ static bool decode(json_object *object, void *into)
            get_u32(object, "max_discard", &disk->max_discard) &&
            field_flag(object, "read_only", &disk->read_only) &&
            field_flag(object, "known_quiet", &binding->known_quiet) && disk_is_plausible(disk) &&
-           decode_label(object, binding) && decode_extras(object, binding);
+           decode_topology(object, &disk->topology) && decode_label(object, binding) && decode_extras(object, binding);
 }
 
 static json_object *encode(const struct binding *binding)
@@ -151,6 +165,9 @@ static json_object *encode(const struct binding *binding)
     put_hex(object, "eui64", disk->id.eui64, sizeof(disk->id.eui64));
     field_add_number(object, "size", disk->size);
     field_add_number(object, "block_size", disk->block_size);
+    field_add_number(object, "physical_block", disk->topology.physical_block);
+    field_add_number(object, "io_min", disk->topology.io_min);
+    field_add_number(object, "io_opt", disk->topology.io_opt);
     field_add_number(object, "max_transfer", disk->max_transfer);
     field_add_number(object, "max_zero", disk->max_zero);
     field_add_number(object, "max_discard", disk->max_discard);

@@ -157,19 +157,27 @@ int export_force_delete(const char *name, const char *key, struct cause *cause)
     return delete_abandoned(&device, found.dev_id, cause);
 }
 
+/* ublk has no way to say "unknown". */
+static uint8_t shift_at_least(uint8_t least, uint32_t size)
+{
+    return (uint8_t)__builtin_ctzll(max_u64(size, UINT64_C(1) << least));
+}
+
 static struct ublk_params params_for(const struct export_info *info)
 {
     const struct export_geometry *geometry = &info->geometry;
     uint8_t shift = (uint8_t)__builtin_ctz(geometry->block_size);
+    uint8_t physical = shift_at_least(shift, geometry->topology.physical_block);
+    uint8_t io_min = shift_at_least(physical, geometry->topology.io_min);
     struct ublk_params params = {
         .types = UBLK_PARAM_TYPE_BASIC,
         /* Always with a cache, since a mirror can be added later and these cannot change. */
         .basic.attrs = UBLK_ATTR_VOLATILE_CACHE | UBLK_ATTR_FUA |
                        (geometry->read_only ? UBLK_ATTR_READ_ONLY : 0U),
         .basic.logical_bs_shift = shift,
-        .basic.physical_bs_shift = shift,
-        .basic.io_min_shift = shift,
-        .basic.io_opt_shift = shift,
+        .basic.physical_bs_shift = physical,
+        .basic.io_min_shift = io_min,
+        .basic.io_opt_shift = shift_at_least(io_min, geometry->topology.io_opt),
         .basic.max_sectors = info->max_transfer >> SECTOR_SHIFT,
         .basic.dev_sectors = geometry->size >> shift << (shift - SECTOR_SHIFT),
     };
@@ -177,7 +185,7 @@ static struct ublk_params params_for(const struct export_info *info)
     if (geometry->max_discard || geometry->max_zero) {
         params.types |= UBLK_PARAM_TYPE_DISCARD;
         params.discard = (struct ublk_param_discard){
-            .discard_granularity = geometry->block_size,
+            .discard_granularity = 1U << physical,
             .max_discard_sectors = geometry->max_discard >> SECTOR_SHIFT,
             .max_write_zeroes_sectors = geometry->max_zero >> SECTOR_SHIFT,
             .max_discard_segments = 1,

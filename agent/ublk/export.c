@@ -53,6 +53,7 @@ struct export
 {
     struct export_params params;
     char name[NAME_MAX + 1];
+    char wwn[NAMESPACE_ID_TEXT_SIZE];
     char path[32];
     struct device device;
 
@@ -161,7 +162,7 @@ static int go_live(struct export *export, struct cause *cause)
                   "cannot tune the queue of %s, so a restart under heavy load may pause it for "
                   "30 s. Let nvpathd run /bin/sh and write to /sys",
                   export->path);
-    error = link_make(export->name, export->device.info.number, cause);
+    error = link_make(export->name, export->wwn, export->device.info.number, cause);
     if (!error || !export->device.info.recovered)
         return error;
     /* Whoever has it mounted needs the service more than the name. */
@@ -369,6 +370,8 @@ int export_start(const struct export_params *params, struct export **ret_export)
     export->params = *params;
     export->params.name = NULL;
     export->params.key = NULL;
+    export->params.wwn = NULL;
+    snprintf(export->wwn, sizeof(export->wwn), "%s", params->wwn ? params->wwn : "");
     snprintf(export->name, sizeof(export->name), "%s", params->name);
     pthread_mutex_init(&export->news_lock, NULL);
     export->device.tag = device_tag(params->key);

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "agent/mirror/volume.h"
+#include "fabric/base/topology.h"
 
 #define EXPORT_LINK_DIRECTORY "/dev/nvpath"
 
@@ -19,6 +20,7 @@ struct export;
 struct export_geometry {
     uint64_t size;
     uint32_t block_size; /* 512 to 4096 */
+    struct topology topology; /* for a new device */
     bool read_only;
     uint32_t max_discard; /* bytes, up to VOLUME_ZERO_MAX; 0 if not offered */
     uint32_t max_zero;    /* likewise */
@@ -57,6 +59,7 @@ struct export_params {
     struct volume *volume;
     const char *name; /* of the link */
     const char *key;  /* names the data for good, such as the namespace identifier */
+    const char *wwn;  /* for udev; NULL if it has none */
     struct export_geometry geometry;
     const struct export_events *events;
     void *context;

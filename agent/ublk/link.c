@@ -53,12 +53,12 @@ void links_remove(unsigned number, const char *keep)
 }
 
 /* For 63-nvpath.rules: systemd knows a device only by the names that udev gives it. */
-static int tell_udev(const char *name, unsigned number)
+static int tell_udev(const char *name, const char *wwn, unsigned number)
 {
     char sequence[32];
     int error = read_line(sequence, sizeof(sequence), "/sys/block/ublkb%u/diskseq", number);
     struct phrase path = phrase(EXPORT_LINK_DIRECTORY "/" PROPERTIES_PREFIX "%s", number, sequence);
-    struct phrase line = phrase("NVPATH_VOLUME=%s\n", name);
+    struct phrase line = phrase(*wwn ? "NVPATH_VOLUME=%s\nID_WWN=%s\n" : "NVPATH_VOLUME=%s\n", name, wwn);
     struct cause ignored; /* the caller has the remedy */
 
     if (error < 0)
@@ -68,7 +68,7 @@ static int tell_udev(const char *name, unsigned number)
     return error;
 }
 
-int link_make(const char *name, unsigned number, struct cause *cause)
+int link_make(const char *name, const char *wwn, unsigned number, struct cause *cause)
 {
     struct phrase path = phrase(EXPORT_LINK_DIRECTORY "/%s", name);
     struct phrase draft = phrase(EXPORT_LINK_DIRECTORY "/.new%u", number);
@@ -90,7 +90,7 @@ int link_make(const char *name, unsigned number, struct cause *cause)
         return error;
     }
     links_remove(number, name);
-    error = tell_udev(name, number);
+    error = tell_udev(name, wwn, number);
     if (error < 0)
         return cause_set(cause, error,
                          "cannot name the device for udev: %s. Check that " EXPORT_LINK_DIRECTORY

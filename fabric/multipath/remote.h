@@ -79,6 +79,7 @@ struct remote_disk {
     struct namespace_id id;
     uint64_t size;
     uint32_t block_size;
+    struct topology topology;
     uint32_t max_transfer;
     uint32_t max_zero;
     uint32_t max_discard;

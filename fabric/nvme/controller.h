@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "fabric/base/topology.h"
 #include "fabric/nvme/identity.h"
 #include "fabric/nvme/queue.h"
 #include "fabric/nvme/secret.h"
@@ -54,6 +55,7 @@ struct controller_info {
     struct namespace_id id;
     uint64_t size;
     uint32_t block_size;
+    struct topology topology;
     bool read_only;
     bool takes_deallocate; /* in Write Zeroes */
     bool zeroes_cheaply;   /* by deallocating, so that it is no harm in place of a discard */

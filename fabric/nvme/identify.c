@@ -59,6 +59,7 @@ void identify_controller(const void *data, uint64_t capabilities,
         .page_size = page_size,
         .max_transfer = max_transfer,
         .max_queue_entries = id.maxcmd ? (uint32_t)min_u64(entries, le16toh(id.maxcmd)) : entries,
+        .atomic_blocks = le16toh(id.awupf) + 1U,
         .events = le32toh(id.oaes),
         .keep_alive_granularity = 100 * MSEC * le16toh(id.kas),
         .quiesce_time = MSEC * le16toh(quiesce_time),
@@ -170,6 +171,18 @@ static int check_format(const struct nvme_id_ns *id, unsigned index, struct fail
     return 0;
 }
 
+static void read_preferences(const struct nvme_id_ns *id, struct identified_namespace *namespace)
+{
+    if (id->nabo)
+        namespace->atomic_blocks = 1; /* its atomic units do not start at block 0 */
+    else if ((id->nsfeat & NVME_NS_FEAT_NATOMIC) && id->nawupf)
+        namespace->atomic_blocks = le16toh(id->nawupf) + 1U;
+    if (!(id->nsfeat & NVME_NS_FEAT_IO_OPT))
+        return;
+    namespace->io_min_blocks = le16toh(id->npwg) + 1U;
+    namespace->io_opt_blocks = id->nows ? le16toh(id->nows) + 1U : 0;
+}
+
 int identify_namespace(const void *data, struct identified_namespace *ret_namespace,
                        struct failure *failure)
 {
@@ -195,6 +208,7 @@ int identify_namespace(const void *data, struct identified_namespace *ret_namesp
         namespace.reservable = id.rescap & NVME_NS_RESCAP_WE;
         namespace.takes_deallocate = (id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES) &&
                                      (id.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S;
+        read_preferences(&id, &namespace);
         memcpy(namespace.id.nguid, id.nguid, sizeof(id.nguid));
         memcpy(namespace.id.eui64, id.eui64, sizeof(id.eui64));
     }
@@ -257,6 +271,22 @@ int identify_descriptors(const void *data, struct identified_namespace *namespac
     return 0;
 }
 
+/* Filesystems take a physical block to be written whole or not at all. */
+static struct topology topology_of(const struct identified_controller *controller,
+                                   const struct identified_namespace *namespace)
+{
+    uint64_t block_size = namespace->block_size;
+    uint32_t io_min = topology_size(namespace->io_min_blocks * block_size);
+    uint32_t atomic = topology_size(
+        (namespace->atomic_blocks ? namespace->atomic_blocks : controller->atomic_blocks) * block_size);
+
+    return (struct topology){
+        .physical_block = (uint32_t)min_u64(io_min, atomic),
+        .io_min = io_min,
+        .io_opt = topology_size(namespace->io_opt_blocks * block_size),
+    };
+}
+
 void identify_describe(const struct identified_controller *controller,
                        const struct identified_namespace *namespace, struct controller_info *info)
 {
@@ -277,6 +307,7 @@ void identify_describe(const struct identified_controller *controller,
     info->id = namespace->id;
     info->size = namespace->size;
     info->block_size = namespace->block_size;
+    info->topology = topology_of(controller, namespace);
     info->read_only = namespace->read_only;
     info->shareable = namespace->shareable && controller->has_siblings;
     info->reservable = namespace->reservable && controller->can_reserve;

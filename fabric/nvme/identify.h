@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "fabric/base/topology.h"
 #include "fabric/nvme/failure.h"
 
 #define IDENTIFY_SIZE 4096
@@ -15,6 +16,7 @@ struct identified_controller {
     uint32_t page_size;
     uint32_t max_transfer;
     uint32_t max_queue_entries;
+    uint32_t atomic_blocks; /* that a power cut cannot tear */
     uint32_t events; /* OAES */
     uint64_t keep_alive_granularity;
     uint64_t quiesce_time;
@@ -45,6 +47,9 @@ struct identified_namespace {
     struct namespace_id id;
     uint64_t size;
     uint32_t block_size;
+    uint32_t atomic_blocks; /* 0 for the controller's */
+    uint32_t io_min_blocks; /* these two: 0 if it does not say */
+    uint32_t io_opt_blocks;
     bool read_only;
     bool shareable;
     bool reservable;

@@ -51,3 +51,11 @@ void namespace_id_format(const struct namespace_id *id, char text[NAMESPACE_ID_T
     else
         format_hex(text, "eui.", id->eui64, sizeof(id->eui64));
 }
+
+void namespace_id_format_wwid(const struct namespace_id *id, char text[NAMESPACE_ID_TEXT_SIZE])
+{
+    if (!is_reported(id->uuid, sizeof(id->uuid)) && is_reported(id->nguid, sizeof(id->nguid)))
+        format_hex(text, "eui.", id->nguid, sizeof(id->nguid));
+    else
+        namespace_id_format(id, text);
+}

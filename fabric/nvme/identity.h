@@ -26,3 +26,5 @@ bool namespace_id_is_empty(const struct namespace_id *id);
 bool namespace_id_matches(const struct namespace_id *a, const struct namespace_id *b);
 /* The strongest identifier, fit for a file name: "uuid.…", "nguid.…" or "eui.…". */
 void namespace_id_format(const struct namespace_id *id, char text[NAMESPACE_ID_TEXT_SIZE]);
+/* As Linux's initiator has it in `wwid`. */
+void namespace_id_format_wwid(const struct namespace_id *id, char text[NAMESPACE_ID_TEXT_SIZE]);

@@ -164,6 +164,37 @@ static void the_block_format_in_use_is_found(void **state)
     assert_false(namespace.present);
 }
 
+static struct topology topology_from(const struct nvme_id_ns *id, uint32_t controller_atomic_blocks)
+{
+    const struct identified_controller controller = {.atomic_blocks = controller_atomic_blocks};
+    struct identified_namespace namespace;
+    struct controller_info info;
+    struct failure failure;
+
+    assert_int_equal(identify_namespace(id, &namespace, &failure), 0);
+    identify_describe(&controller, &namespace, &info);
+    return info.topology;
+}
+
+static void a_physical_block_is_the_preferred_write_that_cannot_tear(void **state)
+{
+    struct nvme_id_ns id = good_namespace();
+
+    (void)state;
+    id.lbaf[0].ds = 9;
+    id.npwg = htole16(31);
+    id.nows = htole16(3 * 128 - 1);
+    id.nawupf = htole16(7);
+    assert_true(topology_equals(topology_from(&id, 8), (struct topology){0}));
+    id.nsfeat = NVME_NS_FEAT_IO_OPT;
+    assert_true(topology_equals(topology_from(&id, 1), (struct topology){512, 16384, 65536}));
+    assert_int_equal(topology_from(&id, 256).physical_block, 16384);
+    id.nsfeat |= NVME_NS_FEAT_NATOMIC;
+    assert_int_equal(topology_from(&id, 256).physical_block, 4096);
+    id.nabo = htole16(1);
+    assert_int_equal(topology_from(&id, 256).physical_block, 512);
+}
+
 static void unfit_namespaces_are_refused(void **state)
 {
     struct nvme_id_ns id = good_namespace();
@@ -234,6 +265,7 @@ int main(void)
         cmocka_unit_test(absurd_limits_are_capped),
         cmocka_unit_test(unfit_controllers_are_refused),
         cmocka_unit_test(the_block_format_in_use_is_found),
+        cmocka_unit_test(a_physical_block_is_the_preferred_write_that_cannot_tear),
         cmocka_unit_test(unfit_namespaces_are_refused),
         cmocka_unit_test(descriptors_are_checked),
         cmocka_unit_test(the_ana_log_is_read_within_its_bounds),

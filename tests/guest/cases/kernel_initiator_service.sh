@@ -29,3 +29,26 @@ case_the_service_holds_a_device_that_came_first() {
   expect_status '.kernel_devices == []'
   kernel_disconnect
 }
+
+shown_by_lsblk() {
+  udevadm settle
+  lsblk --noheadings --raw --nodeps --output LOG-SEC,PHY-SEC,MIN-IO,OPT-IO,DISC-GRAN,WWN "$1"
+}
+
+case_block_sizes_and_wwn_are_as_linux_shows_them() {
+  local expected disk
+  service_install
+  modprobe scsi_debug dev_size_mb=32 physblk_exp=3 opt_blks=256 lbpu=1
+  defer modprobe -r scsi_debug
+  await 10 exists '/sys/bus/pseudo/drivers/scsi_debug/adapter0/host*/target*/*/block/*'
+  disk=(/sys/bus/pseudo/drivers/scsi_debug/adapter0/host*/target*/*/block/*)
+  udevadm settle
+  subsystem_add "/dev/${disk[0]##*/}"
+  port_add 1 tcp
+  kernel_connect 1 tcp
+  expected=$(shown_by_lsblk "$KERNEL_DEVICE")
+  kernel_disconnect
+  expect_match "$expected" '^512 4096 4096 131072 4K uuid\.'
+  service_volume_start 1
+  expect_equal "$(shown_by_lsblk "$DEVICE")" "$expected"
+}
