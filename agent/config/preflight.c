@@ -54,18 +54,16 @@ static bool uses_rdma(const struct storage_config *storage)
 
 uint64_t preflight_locked_memory(const struct config *config)
 {
-    uint64_t buffers = 0;
+    uint64_t bytes = 0;
 
     for (size_t i = 0; i < config->volume_count; i++) {
         const struct volume_config *volume = &config->volumes[i];
 
         if (uses_rdma(&volume->storage) || uses_rdma(volume_mirror_copy(volume)))
-            buffers +=
-                (uint64_t)config->agent.workers *
-                    buffers_per_worker(volume->queue_depth, credits_for(volume->queue_depth)) +
-                1;
+            bytes += buffer_arena_size(config->agent.workers, volume->queue_depth,
+                                       credits_for(volume->queue_depth), IO_BUFFER_SIZE);
     }
-    return buffers * IO_BUFFER_SIZE;
+    return bytes;
 }
 
 void preflight_lock_memory(void)

@@ -3,9 +3,9 @@
  * the workers. Whoever can still touch a buffer holds a reference. A pool and its buffers belong
  * to one worker, so nothing here locks.
  *
- * A pool cannot run dry. Each request owns one buffer, and background and label I/O a few. Any
- * other reference is an attempt's, which first takes one of its copy's credits, and each credit is
- * backed by a buffer.
+ * A pool cannot run dry. Each request owns one buffer, and background and label I/O, which are
+ * worker 0's, a few. Any other reference is an attempt's, which first takes one of its copy's
+ * credits, and each credit is backed by a buffer.
  */
 #pragma once
 
@@ -37,7 +37,6 @@ struct buffer_arena {
     uint32_t buffer_size;
     unsigned depth;      /* requests a worker takes at once */
     unsigned credits;    /* of each copy, on each worker */
-    unsigned per_worker; /* buffers in each pool */
     struct buffer *buffers;
     struct buffer_pool *pools; /* one a worker */
     void *zeroes;              /* one more buffer's worth in `memory`, shared and never written */
@@ -53,11 +52,12 @@ static inline unsigned credits_for(unsigned depth)
     return depth + SPARE_CREDITS;
 }
 
-static inline unsigned buffers_per_worker(unsigned depth, unsigned credits)
+static inline unsigned buffers_in_pool(unsigned worker, unsigned depth, unsigned credits)
 {
-    return depth + BACKGROUND_BUFFERS + 2 * (LABEL_BUFFERS + credits);
+    return depth + 2 * credits + (worker == 0 ? BACKGROUND_BUFFERS + 2 * LABEL_BUFFERS : 0);
 }
 
+size_t buffer_arena_size(unsigned workers, unsigned depth, unsigned credits, uint32_t buffer_size);
 int buffer_arena_create(const struct loops *loops, unsigned depth, unsigned credits,
                         uint32_t buffer_size, struct buffer_arena **ret_arena);
 void buffer_arena_free(struct buffer_arena *arena);

@@ -550,10 +550,15 @@ static void kill_process(void)
 
 static void check_pools(void)
 {
-    for (unsigned worker = 0; worker < setup.workers; worker++)
-        if (process.arena->pools[worker].free_count != process.arena->per_worker)
+    const struct buffer_arena *arena = process.arena;
+
+    for (unsigned worker = 0; worker < setup.workers; worker++) {
+        unsigned all = buffers_in_pool(worker, arena->depth, arena->credits);
+
+        if (arena->pools[worker].free_count != all)
             sim_fail("leak: worker %u has %u of its %u buffers after an orderly stop", worker,
-                     process.arena->pools[worker].free_count, process.arena->per_worker);
+                     arena->pools[worker].free_count, all);
+    }
 }
 
 static void exit_process(struct event *event)

@@ -181,6 +181,35 @@ static void reads_of_a_hung_disk_fail_in_time_whatever_a_frozen_target_keeps(voi
     world_finish();
 }
 
+/* Only worker 0 has buffers for background I/O, so any other's pool has none to spare. */
+static void two_copies_that_keep_every_credit_take_the_last_buffer(void **state)
+{
+    struct setup made = setup_mirrored(4 * MIB);
+    const struct buffer_pool *pool;
+
+    (void)state;
+    made.workers = 2;
+    made.depth = 8;
+    made.credits = 4;
+    scenario_start(made);
+    pool = agent.volume->channels[1].pool;
+    workload.troubled_until = sim_now() + 30 * MINUTE;
+    target_freeze(true);
+    issue_burst(IO_WRITE, setup.workers * setup.depth, 0);
+    expect_answers_within(SEC);
+    assert_int_equal(pool->free_count, setup.credits);
+    workload.errors_expected = true;
+    local_disk_hang(true);
+    for (unsigned round = 0; round < 2; round++) {
+        issue_burst(IO_READ, setup.workers * setup.depth, 0);
+        assert_true(world_run_until(workload_is_idle, setup.volume.no_path_timeout + SEC));
+        assert_int_equal(pool->free_count, 0);
+    }
+    target_freeze(false);
+    local_disk_hang(false);
+    world_finish();
+}
+
 /* Only half of the requests can be on a copy at once. */
 static void start_full_load_short_of_credit(bool behind)
 {
@@ -276,6 +305,7 @@ int main(void)
         scenario(a_remote_without_credit_is_not_given_up_for_a_failing_disk),
         scenario(a_disk_that_keeps_every_credit_holds_up_nothing),
         scenario(reads_of_a_hung_disk_fail_in_time_whatever_a_frozen_target_keeps),
+        scenario(two_copies_that_keep_every_credit_take_the_last_buffer),
         scenario(a_rollback_catches_up_under_full_load),
         scenario(a_late_write_is_repaired_under_full_load),
         scenario(writes_held_by_a_promotion_can_leave_a_frozen_target),
