@@ -65,7 +65,8 @@ struct volume_config {
     struct volume_settings volume;
     bool write_back;
     unsigned queue_depth;
-    bool no_label; /* none is made; one that exists is honoured all the same */
+    uint64_t max_io_size; /* a power of two */
+    bool no_label;        /* none is made; one that exists is honoured all the same */
     bool manual_start;
     char *mirror;   /* an absolute path, "copy:NAME", or NULL */
     char *metadata; /* an absolute path, or NULL for a file in the state directory */

@@ -49,6 +49,8 @@ const struct config_key config_keys[] = {
     {CONNECTION("retry-floor", KEY_DURATION, remote.retry_floor), .fallback = "2ms",
      RANGE(10 * USEC, MINUTE), OR_WORD("off", NEVER)},
     {VOLUME("queue-depth", KEY_NUMBER, queue_depth), .fallback = "64", RANGE(1, 1024)},
+    {VOLUME("max-io-size", KEY_SIZE, max_io_size), .fallback = "128KiB",
+     RANGE(16 * KIB, IO_SIZE_MAX)},
     {VOLUME("write-cache", KEY_EITHER, write_back), .fallback = "through",
      .words = {"through", "back"}},
     {CONNECTION("dhchap-secret-file", KEY_FILE, secret_file)},
@@ -132,7 +134,7 @@ int key_refuse_unknown(const char *name, struct cause *cause)
 
 static struct phrase quantity_text(const struct config_key *key, uint64_t value)
 {
-    return key->type == KEY_RATE ? rate_text(value) : duration_text(value);
+    return key->type == KEY_DURATION ? duration_text(value) : rate_text(value);
 }
 
 static int parse_quantity(const struct config_key *key, const char *text, uint64_t *ret_value,
@@ -231,6 +233,8 @@ int key_parse(const struct config_key *key, const char *value, void *settings, s
     case KEY_DURATION:
     case KEY_RATE:
         return parse_quantity(key, value, field, cause);
+    case KEY_SIZE:
+        return parse_power_of_two(value, key->least, key->most, field, cause);
     case KEY_PERCENT:
         return parse_threshold(key, value, field, cause);
     case KEY_EITHER:
@@ -311,6 +315,7 @@ void key_print(const struct config_key *key, const void *settings, FILE *out)
         break;
     case KEY_DURATION:
     case KEY_RATE:
+    case KEY_SIZE:
         print_quantity(key, *(const uint64_t *)field, out);
         break;
     case KEY_PERCENT:

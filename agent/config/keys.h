@@ -14,6 +14,7 @@ enum key_type {
     KEY_NUMBER,
     KEY_DURATION,
     KEY_RATE,
+    KEY_SIZE, /* a power of two */
     KEY_PERCENT,
     KEY_EITHER, /* a bool: false for the first of `words`, true for the second */
     KEY_ROLLBACK,

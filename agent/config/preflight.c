@@ -60,8 +60,9 @@ uint64_t preflight_locked_memory(const struct config *config)
         const struct volume_config *volume = &config->volumes[i];
 
         if (uses_rdma(&volume->storage) || uses_rdma(volume_mirror_copy(volume)))
-            bytes += buffer_arena_size(config->agent.workers, volume->queue_depth,
-                                       credits_for(volume->queue_depth), IO_BUFFER_SIZE);
+            bytes +=
+                buffer_arena_size(config->agent.workers, volume->queue_depth,
+                                  credits_for(volume->queue_depth), (uint32_t)volume->max_io_size);
     }
     return bytes;
 }

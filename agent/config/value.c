@@ -187,6 +187,21 @@ int parse_rate(const char *text, uint64_t *ret_rate, struct cause *cause)
     return 0;
 }
 
+int parse_power_of_two(const char *text, uint64_t least, uint64_t most, uint64_t *ret_size,
+                       struct cause *cause)
+{
+    const char *at = text;
+    uint64_t size = 0;
+
+    if (!scan_quantity(&at, size_units, &size) || *at || size < least || size > most ||
+        (size & (size - 1)))
+        return cause_set(cause, -EINVAL, "\"%s\" is not a power of two from %s to %s",
+                         EXCERPT(text), quantity_text(least, size_units).text,
+                         quantity_text(most, size_units).text);
+    *ret_size = size;
+    return 0;
+}
+
 int parse_percent(const char *text, double *ret_fraction, struct cause *cause)
 {
     const char *at = text + (*text == '+');

@@ -14,6 +14,9 @@ int parse_switch(const char *text, bool *ret_on, struct cause *cause);
 int parse_duration(const char *text, uint64_t *ret_duration, struct cause *cause);
 /* "200MiB", "1 GB/s": bytes a second. */
 int parse_rate(const char *text, uint64_t *ret_rate, struct cause *cause);
+/* "32KiB": bytes. */
+int parse_power_of_two(const char *text, uint64_t least, uint64_t most, uint64_t *ret_size,
+                       struct cause *cause);
 /* "30%" gives 0.3. */
 int parse_percent(const char *text, double *ret_fraction, struct cause *cause);
 bool is_volume_name(const char *name);

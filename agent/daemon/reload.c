@@ -86,6 +86,7 @@ static void change_volume(struct reload *reload, struct service *service,
                           const struct volume_config *config)
 {
     bool depth = config->queue_depth != service->config.queue_depth;
+    bool size = config->max_io_size != service->config.max_io_size;
     bool cache = config->write_back != service->config.write_back;
     bool reservation = service_find_storage(service, config)->no_reservation !=
                        service->storage->config.no_reservation;
@@ -93,7 +94,7 @@ static void change_volume(struct reload *reload, struct service *service,
     if (!config->manual_start)
         service_attach(service);
     if (service->state == SERVICE_FAILED ||
-        ((depth || cache || reservation) && service->state != SERVICE_LOADING &&
+        ((depth || size || cache || reservation) && service->state != SERVICE_LOADING &&
          service->state < SERVICE_EXPORTING)) {
         /* Nothing is served, so it can simply start again. */
         reload->pending++;
@@ -107,6 +108,9 @@ static void change_volume(struct reload *reload, struct service *service,
         report(reload, " reservation of %s needs a restart of nvpathd.", config->name);
     if (depth)
         report(reload, " queue-depth of %s needs a restart of nvpathd while the device is unused.",
+               config->name);
+    if (size)
+        report(reload, " max-io-size of %s needs a restart of nvpathd while the device is unused.",
                config->name);
 }
 

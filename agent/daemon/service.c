@@ -243,6 +243,7 @@ int service_start(struct site *site, const struct volume_config *config, bool de
     service->site = site;
     service->detachment = detached ? DETACHED_UNTIL_SETTLED : NOT_DETACHED;
     service->work.queue_depth = config->queue_depth;
+    service->work.max_io_size = (uint32_t)config->max_io_size;
     task_init(&service->advance, on_advance);
     timer_init_for(&service->timer, &service->advance);
     list_init(&service->storages);
@@ -260,11 +261,13 @@ void service_configure(struct service *service, const struct volume_config *conf
 {
     const struct storage_config *own = service_find_storage(service, config);
     unsigned queue_depth = service->config.queue_depth;
+    uint64_t max_io_size = service->config.max_io_size;
     bool write_back = service->config.write_back;
 
     volume_config_done(&service->config);
     volume_config_copy(config, &service->config);
     service->config.queue_depth = queue_depth;
+    service->config.max_io_size = max_io_size;
     service->config.write_back = write_back;
     service_configure_storages(service, own);
     service_follow_move(service);

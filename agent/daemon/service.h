@@ -78,6 +78,7 @@ struct service_job {
     struct binding binding; /* of its own storage */
     bool bound;
     unsigned queue_depth;
+    uint32_t max_io_size;
     struct export_info device;
     bool has_device;
     char name[VOLUME_NAME_SIZE];
@@ -166,7 +167,7 @@ int service_start(struct site *site, const struct volume_config *config, bool de
 /* What describes its own storage in a new configuration of the volume; NULL if that is another. */
 const struct storage_config *service_find_storage(const struct service *service,
                                                   const struct volume_config *config);
-/* For such a configuration. Its queue depth and write cache are not applied. */
+/* For such a configuration. Its queue depth, I/O size and write cache are not applied. */
 void service_configure(struct service *service, const struct volume_config *config);
 /* Undoes `detach`, and tries again for a volume that was not to be had. */
 void service_attach(struct service *service);

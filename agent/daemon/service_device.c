@@ -95,10 +95,11 @@ int service_export(struct service *service, const struct offer *offer, struct ca
     const struct binding *binding = &service->storage->binding;
     const struct remote_disk *disk = &binding->disk;
     char wwn[NAMESPACE_ID_TEXT_SIZE];
+    uint32_t max_transfer = (uint32_t)min_u64(disk->max_transfer, service->arena->buffer_size);
     const struct export_params params = {
         .loops = service->site->fabric.loops,
         .arena = service->arena,
-        .max_transfer = disk->max_transfer,
+        .max_transfer = max_transfer,
         .volume = service->volume,
         .name = service->config.name,
         .key = binding_device_key(binding),
@@ -111,7 +112,7 @@ int service_export(struct service *service, const struct offer *offer, struct ca
                 .read_only = disk->read_only,
                 .max_discard = discard_limit(disk),
                 /* Without Write Zeroes, a zero is one write. */
-                .max_zero = disk->max_zero ? disk->max_zero : disk->max_transfer,
+                .max_zero = disk->max_zero ? disk->max_zero : max_transfer,
             },
         .events = &events,
         .context = service,

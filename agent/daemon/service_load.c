@@ -43,6 +43,16 @@ static void follow_move(struct service *service)
     storage_stop(old, true);
 }
 
+/* The kernel fills a waiting device's buffers up to the size that it was made with. */
+static uint32_t buffer_size_for(const struct service_job *work)
+{
+    uint32_t size = work->max_io_size;
+
+    while (work->has_device && size < work->device.max_transfer && size < IO_SIZE_MAX)
+        size *= 2;
+    return size;
+}
+
 static int find_device_and_buffers(struct service *service, struct cause *cause)
 {
     struct service_job *work = &service->work;
@@ -61,10 +71,11 @@ static int find_device_and_buffers(struct service *service, struct cause *cause)
         return error;
     depth = work->has_device ? work->device.depth : work->queue_depth;
     error = buffer_arena_create(service->site->fabric.loops, depth, credits_for(depth),
-                                IO_BUFFER_SIZE, &service->arena);
+                                buffer_size_for(work), &service->arena);
     if (error < 0)
         return cause_set(cause, error,
-                         "Cannot allocate I/O buffers: %s. Lower queue-depth or workers.",
+                         "Cannot allocate I/O buffers: %s. Lower max-io-size, queue-depth or "
+                         "workers.",
                          strerror(-error));
     return 0;
 }

@@ -330,7 +330,7 @@ static void bind_disk(struct storage *storage, const struct remote_disk *shown)
         return;
     }
     disk.id = binding->disk.id;
-    disk.max_transfer = (uint32_t)min_u64(disk.max_transfer, IO_BUFFER_SIZE);
+    disk.max_transfer = (uint32_t)min_u64(disk.max_transfer, IO_SIZE_MAX);
     /* The other node was found to take this much, and may not be there to ask again. */
     if (storage->bound && binding->label.paired)
         disk.max_transfer = (uint32_t)min_u64(disk.max_transfer, binding->disk.max_transfer);

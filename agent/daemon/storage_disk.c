@@ -19,7 +19,7 @@ static struct remote_disk describe(struct disk *disk)
         .size = info->size,
         .block_size = info->block_size,
         .topology = info->topology,
-        .max_transfer = IO_BUFFER_SIZE,
+        .max_transfer = IO_SIZE_MAX,
         .max_zero = VOLUME_ZERO_MAX,
         /* A discard runs as a zero. */
         .max_discard = disk_copy(disk)->writes_zeroes ? 0 : VOLUME_ZERO_MAX,

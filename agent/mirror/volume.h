@@ -13,7 +13,8 @@
 #include "policy/histogram.h"
 #include "policy/io_class.h"
 
-#define IO_BUFFER_SIZE ((uint32_t)(128 * KIB))
+/* The longest read or write to export, and so the largest that a buffer can be. */
+#define IO_SIZE_MAX ((uint32_t)(128 * KIB))
 /* The longest zero or discard to export: a mirror's disk may have to write it out in time. */
 #define VOLUME_ZERO_MAX (8 * MIB)
 

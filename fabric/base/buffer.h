@@ -35,8 +35,8 @@ ASSERT_WHOLE_LINES(struct buffer_pool);
 struct buffer_arena {
     struct memory_region memory;
     uint32_t buffer_size;
-    unsigned depth;      /* requests a worker takes at once */
-    unsigned credits;    /* of each copy, on each worker */
+    unsigned depth;   /* requests a worker takes at once */
+    unsigned credits; /* of each copy, on each worker */
     struct buffer *buffers;
     struct buffer_pool *pools; /* one a worker */
     void *zeroes;              /* one more buffer's worth in `memory`, shared and never written */

@@ -29,13 +29,13 @@ static void send_piece(struct label_io *io)
     struct label *label = io->label;
     struct copy_io *piece = &io->piece;
     uint64_t left = io->extent.length - io->progress;
+    uint64_t most = min_u64(label->binding.disk.max_transfer, label->params.arena->buffer_size);
 
     piece->op = io->op;
     piece->flags = io->flags | IO_BACKGROUND | (io_changes_data(io->op) ? IO_FUA : 0U);
     piece->command = io->command;
     piece->offset = io->extent.offset + io->progress;
-    piece->length =
-        (uint32_t)(io->op == IO_ZERO ? left : min_u64(left, label->binding.disk.max_transfer));
+    piece->length = (uint32_t)(io->op == IO_ZERO ? left : min_u64(left, most));
     io->buffer = buffer_take(&label->params.arena->pools[0]);
     label->queue.buffers_taken++;
     if (io->op != IO_ZERO && !io_fills_buffer(piece))

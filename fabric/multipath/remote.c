@@ -101,7 +101,7 @@ int remote_admit(struct remote *remote, const struct controller_info *info, stru
             .id = info->id,
             .block_size = info->block_size,
             .topology = info->topology,
-            .max_transfer = remote->params.arena->buffer_size,
+            .max_transfer = UINT32_MAX,
             .max_zero = UINT32_MAX,
             .max_discard = UINT32_MAX,
         };

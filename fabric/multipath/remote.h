@@ -80,7 +80,7 @@ struct remote_disk {
     uint64_t size;
     uint32_t block_size;
     struct topology topology;
-    uint32_t max_transfer;
+    uint32_t max_transfer; /* the target's limit: a buffer may be smaller */
     uint32_t max_zero;
     uint32_t max_discard;
     bool read_only;

@@ -9,7 +9,6 @@
 
 #include "fabric/multipath/internal.h"
 
-static struct buffer_arena arena = {.buffer_size = 128 * KIB};
 static struct remote remote;
 static const struct controller_info usual = {
     .id.uuid = {1},
@@ -26,7 +25,6 @@ static int admit_usual(void **state)
 
     (void)state;
     memset(&remote, 0, sizeof(remote));
-    remote.params.arena = &arena;
     list_init(&remote.paths);
     return remote_admit(&remote, &usual, &cause);
 }
@@ -37,7 +35,7 @@ static void limits_are_the_minimum_over_paths(void **state)
     struct cause cause;
 
     (void)state;
-    assert_int_equal(remote_disk(&remote)->max_transfer, arena.buffer_size);
+    assert_int_equal(remote_disk(&remote)->max_transfer, usual.max_transfer);
     small.max_transfer = 32 * KIB;
     small.max_zero = MIB;
     small.max_discard = 0;

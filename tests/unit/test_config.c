@@ -368,6 +368,21 @@ static void a_copy_over_rdma_needs_locked_memory(void **state)
     assert_true(preflight_locked_memory(config) > 0);
 }
 
+static void max_io_size_scales_the_locked_memory(void **state)
+{
+    static const char *const bad[] = {"8KiB", "256KiB", "24KiB", "32", "32KiB/s", "0", "-16KiB"};
+    uint64_t usual;
+
+    (void)state;
+    load(VOLUME_A "mirror = copy:node2\n" COPY_N);
+    usual = preflight_locked_memory(config);
+    load(VOLUME_A "max-io-size = 16k\nmirror = copy:node2\n" COPY_N);
+    assert_int_equal(preflight_locked_memory(config), usual / 8);
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        assert_refused(phrase(VOLUME_A "max-io-size = %s\n", bad[i]).text,
+                       "n.conf:4: ", "a power of two from 16KiB to 128KiB");
+}
+
 static void a_device_takes_the_place_of_a_namespace(void **state)
 {
     struct printout first;
@@ -663,6 +678,7 @@ int main(void)
         IN_DIRECTORY(a_copy_has_its_own_settings_and_defaults),
         IN_DIRECTORY(a_copy_may_be_in_any_file),
         IN_DIRECTORY(a_copy_over_rdma_needs_locked_memory),
+        IN_DIRECTORY(max_io_size_scales_the_locked_memory),
         IN_DIRECTORY(a_device_takes_the_place_of_a_namespace),
         IN_DIRECTORY(mistakes_with_copies_and_devices),
         IN_DIRECTORY(a_copys_secret_is_wiped_with_the_configuration),

@@ -4,20 +4,23 @@
 case_device_in_use_survives_restart_and_kill() {
   local device
   target_start rdma tcp
-  volume_start 1 2
+  volume_start 1 2 "max-io-size = 32KiB"
   device=$(realpath "$DEVICE")
+  expect_equal "$(queue_limit max_hw_sectors_kb)" 32
   load_start main "$DEVICE"
   daemon_stop
+  config_write 1 2
   daemon_start
   await_ready
   await_writes_on 1
   daemon_kill
-  config_write 1 2 "queue-depth = 8"
+  config_write 1 2 "queue-depth = 8" "max-io-size = 16KiB"
   printf '[agent]\nworkers = 1\n' >>"$CONFIG"
   daemon_start
   await_ready
   load_stop
   expect_equal "$(realpath "$DEVICE")" "$device"
+  expect_equal "$(queue_limit max_hw_sectors_kb)" 32
 }
 
 case_reload_changes_only_what_differs() {

@@ -49,6 +49,7 @@ case_keeps_mounts_data_and_state() {
   mkdir "$NVMET/hosts/$HOST_NQN"
   set_attributes "$NVMET/subsystems/$NQN" attr_allow_any_host=0
   ln -s "$NVMET/hosts/$HOST_NQN" "$NVMET/subsystems/$NQN/allowed_hosts/"
+  echo "max-io-size = 16KiB" >>"$CONFIG" # less than the kernel sends to the other's device
   daemon_start
   await_status '.ready and (link(2) | live)'
   cmp "/proc/$DAEMON_PID/exe" "$BUILD_DIR/nvpathd"
