@@ -1,5 +1,6 @@
 #include "agent/block/ublk_driver.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <isa-l/crc64.h>
@@ -9,6 +10,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "agent/runtime/files.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
 #include "policy/units.h"
@@ -27,11 +29,14 @@ static int await_result(struct io_uring *ring, uint64_t timeout)
     uint64_t deadline = monotonic_now() + timeout;
     struct __kernel_timespec slice = {.tv_sec = 1};
     struct io_uring_cqe *cqe = NULL;
+    int result;
 
     while (io_uring_wait_cqe_timeout(ring, &cqe, &slice) < 0 || !cqe)
         if (monotonic_now() >= deadline)
             return -ETIMEDOUT;
-    return cqe->res;
+    result = cqe->res;
+    io_uring_cqe_seen(ring, cqe);
+    return result;
 }
 
 static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned number,
@@ -70,21 +75,38 @@ static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned num
     return result;
 }
 
-/* Each command has its own ring. Closing that interrupts a command that is overdue. */
-static int run_with(uint32_t opcode, unsigned number, uint64_t argument, void *data, uint16_t size)
+/* Returns the control device's descriptor. */
+static int open_control(struct io_uring *ring)
 {
     int fd = open(CONTROL_DEVICE, O_RDWR | O_CLOEXEC);
-    struct io_uring ring;
-    int result;
+    int error;
 
     if (fd < 0)
         return -errno;
-    result = io_uring_queue_init(2, &ring, IORING_SETUP_SQE128);
-    if (result == 0) {
-        result = exchange(&ring, fd, opcode, number, argument, data, size);
-        io_uring_queue_exit(&ring);
-    }
+    error = io_uring_queue_init(2, ring, IORING_SETUP_SQE128);
+    if (error == 0)
+        return fd;
     close(fd);
+    return error;
+}
+
+/* This interrupts a command that is overdue, so no other may follow that on the ring. */
+static void close_control(struct io_uring *ring, int fd)
+{
+    io_uring_queue_exit(ring);
+    close(fd);
+}
+
+static int run_with(uint32_t opcode, unsigned number, uint64_t argument, void *data, uint16_t size)
+{
+    struct io_uring ring = {0};
+    int fd = open_control(&ring);
+    int result;
+
+    if (fd < 0)
+        return fd;
+    result = exchange(&ring, fd, opcode, number, argument, data, size);
+    close_control(&ring, fd);
     return result;
 }
 
@@ -152,6 +174,58 @@ int driver_get_info(unsigned number, struct ublksrv_ctrl_dev_info *ret_info)
 {
     *ret_info = (struct ublksrv_ctrl_dev_info){0};
     return run(DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO), number, ret_info, sizeof(*ret_info));
+}
+
+/* Any other failure means that the device is gone, or is an unprivileged user's. */
+static bool leaves_unknown(int error)
+{
+    return error == -ETIMEDOUT || error == -ENOMEM || error == -EMFILE || error == -ENFILE ||
+           error == -EAGAIN || error == -ECANCELED;
+}
+
+/* On one ring, which costs far more to make than a query does. */
+static int search_in(DIR *devices, device_test_fn *test, uint64_t argument,
+                     struct ublksrv_ctrl_dev_info *ret_info, struct cause *cause)
+{
+    const struct dirent *entry;
+    struct io_uring ring = {0};
+    unsigned number;
+    int fd = open_control(&ring);
+    int error;
+
+    if (fd < 0)
+        return cause_set(cause, fd == -ENOENT ? -ENODEV : fd, "cannot query the ublk driver: %s",
+                         strerror(-fd));
+    error = cause_set(cause, -ENOENT, "the volume has no device");
+    while (error == -ENOENT && (entry = readdir(devices))) {
+        int result;
+
+        if (!parse_numbered(entry->d_name, "ublkc", &number))
+            continue;
+        *ret_info = (struct ublksrv_ctrl_dev_info){0};
+        result = exchange(&ring, fd, DRIVER_QUERY(UBLK_CMD_GET_DEV_INFO), number, 0, ret_info,
+                          sizeof(*ret_info));
+        if (result == 0 && device_is_ours(ret_info) && test(ret_info, argument))
+            error = cause_set(cause, 0, "%s", "");
+        /* Overlooking ours would export the data twice. */
+        else if (leaves_unknown(result) || io_uring_sq_ready(&ring) > 0)
+            error = driver_explain(cause, result, "query", number);
+    }
+    close_control(&ring, fd);
+    return error;
+}
+
+int driver_search(device_test_fn *test, uint64_t argument, struct ublksrv_ctrl_dev_info *ret_info,
+                  struct cause *cause)
+{
+    DIR *devices = opendir("/sys/class/ublk-char");
+    int error;
+
+    if (!devices)
+        return cause_set(cause, -EIO, "cannot list /sys/class/ublk-char: %m. Mount sysfs");
+    error = search_in(devices, test, argument, ret_info, cause);
+    closedir(devices);
+    return error;
 }
 
 int driver_get_params(unsigned number, struct ublk_params *ret_params)

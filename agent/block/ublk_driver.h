@@ -33,6 +33,10 @@ int driver_get_features(uint64_t *ret_features);
 /* Fills in `info` with what the driver granted. */
 int driver_add(struct ublksrv_ctrl_dev_info *info);
 int driver_get_info(unsigned number, struct ublksrv_ctrl_dev_info *ret_info);
+typedef bool device_test_fn(const struct ublksrv_ctrl_dev_info *info, uint64_t argument);
+/* Finds one of nvpath's devices that passes the test. -ENOENT only if there is certainly none. */
+int driver_search(device_test_fn *test, uint64_t argument, struct ublksrv_ctrl_dev_info *ret_info,
+                  struct cause *cause);
 int driver_get_params(unsigned number, struct ublk_params *ret_params);
 int driver_set_params(unsigned number, struct ublk_params *params);
 /*

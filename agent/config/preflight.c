@@ -118,10 +118,20 @@ static int find_binding(const struct config *config, const struct storage_config
     return -ELOOP;
 }
 
+static bool has_more_queues(const struct ublksrv_ctrl_dev_info *info, uint64_t than)
+{
+    return info->nr_hw_queues > than;
+}
+
 unsigned preflight_workers(const struct config *config, const char *state_dir)
 {
     unsigned workers = config->agent.workers;
+    struct ublksrv_ctrl_dev_info any;
+    struct cause ignored;
 
+    /* Nothing has started yet, and each volume's search reads every binding and every device. */
+    if (driver_search(has_more_queues, workers, &any, &ignored) == -ENOENT)
+        return workers;
     for (size_t i = 0; i < config->volume_count; i++) {
         const struct volume_config *volume = &config->volumes[i];
         struct export_info device;

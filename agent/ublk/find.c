@@ -1,38 +1,17 @@
 #include "agent/ublk/find.h"
 
-#include <dirent.h>
 #include <errno.h>
 
-#include "agent/runtime/files.h"
+static bool has_tag(const struct ublksrv_ctrl_dev_info *info, uint64_t tag)
+{
+    return info->ublksrv_flags == tag;
+}
 
 int device_find(uint64_t tag, struct ublksrv_ctrl_dev_info *ret_info, struct cause *cause)
 {
-    const struct dirent *entry;
-    DIR *directory;
-    unsigned number;
     int error = driver_check(cause);
 
-    if (error)
-        return error;
-    directory = opendir("/sys/class/ublk-char");
-    if (!directory)
-        return cause_set(cause, -EIO, "cannot list /sys/class/ublk-char: %m. Mount sysfs");
-    error = cause_set(cause, -ENOENT, "the volume has no device");
-    while (error == -ENOENT && (entry = readdir(directory))) {
-        int result;
-
-        if (!parse_numbered(entry->d_name, "ublkc", &number))
-            continue;
-        result = driver_get_info(number, ret_info);
-        if (result == 0 && device_is_ours(ret_info) && ret_info->ublksrv_flags == tag)
-            error = cause_set(cause, 0, "%s", "");
-        /* Overlooking ours would export the data twice. The rest are gone or unprivileged. */
-        else if (result == -ETIMEDOUT || result == -ENOMEM || result == -EMFILE ||
-                 result == -ENFILE || result == -EAGAIN || result == -ECANCELED)
-            error = driver_explain(cause, result, "query", number);
-    }
-    closedir(directory);
-    return error;
+    return error ? error : driver_search(has_tag, tag, ret_info, cause);
 }
 
 int device_describe(const struct ublksrv_ctrl_dev_info *found, struct export_info *ret_info,

@@ -131,6 +131,15 @@ int driver_check(struct cause *cause)
     return 0;
 }
 
+int driver_search(device_test_fn *test, uint64_t argument, struct ublksrv_ctrl_dev_info *ret_info,
+                  struct cause *cause)
+{
+    (void)test;
+    (void)argument;
+    (void)ret_info;
+    return cause_set(cause, -ENOENT, "no device outlives this daemon");
+}
+
 int export_find(const char *key, struct export_info *ret_info, struct cause *cause)
 {
     (void)ret_info;

@@ -154,6 +154,15 @@ const struct export_info *export_info(const struct export *export)
     return &export->info;
 }
 
+int driver_search(device_test_fn *test, uint64_t argument, struct ublksrv_ctrl_dev_info *ret_info,
+                  struct cause *cause)
+{
+    *ret_info = (struct ublksrv_ctrl_dev_info){.nr_hw_queues = (uint16_t)device->info.queues};
+    if (!device->exists || !test(ret_info, argument))
+        return cause_set(cause, -ENOENT, "there is no such device");
+    return 0;
+}
+
 int export_find(const char *key, struct export_info *ret_info, struct cause *cause)
 {
     if (!has_key(key))
