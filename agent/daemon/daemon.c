@@ -257,7 +257,9 @@ int daemon_run(const struct daemon_options *options, struct config *config,
                                          "run 'nvpathctl reload'.");
         hotplug_start(&daemon.hotplug, &daemon.site);
         kernel_guard_start(&daemon.kernel_guard, &daemon.site, "/sys", "/dev");
+        binding_list_read(&daemon.site.bindings, options->state_dir);
         daemon_start_missing(&daemon);
+        binding_list_done(&daemon.site.bindings);
         start_watchdog(&daemon);
         /* Not held back by any volume: whoever needs one waits for its device. */
         (void)sd_notify(0, "READY=1");

@@ -54,6 +54,8 @@ struct site {
     const char *runtime_dir;
     struct link services;
     struct link connect_queue;
+    struct binding_list bindings; /* empty, but while the daemon's first services are made */
+    unsigned preparing;           /* services that are getting their buffers */
     struct nic_watch *nics;
     void (*changed)(struct site *site); /* a service has changed state */
     /* It is off the list, and is freed on return. */

@@ -80,6 +80,26 @@ static int find_device_and_buffers(struct service *service, struct cause *cause)
     return 0;
 }
 
+/*
+ * Getting buffers takes CPU time and waits for no target. If every volume did so at once, none
+ * would be ready before the last.
+ */
+static bool take_turn(struct site *site)
+{
+    if (site->preparing >= (site->fabric.loops->worker_count + 1) / 2)
+        return false;
+    site->preparing++;
+    return true;
+}
+
+static void end_turn(struct site *site)
+{
+    site->preparing--;
+    list_each (struct service, service, &site->services)
+        if (service->state == SERVICE_LOADING)
+            service_poke(service);
+}
+
 /* Now, rather than at first use, when memory may be short. The start has warned of a limit. */
 static void lock_work(struct job *job)
 {
@@ -96,6 +116,7 @@ static void on_locked(struct task *task)
     struct service *service = container_of(task, struct service, lock_job.done);
 
     service->arena_locked = true;
+    end_turn(service->site);
     service_step_done(service);
 }
 
@@ -109,8 +130,10 @@ static void on_found(struct service *service, const struct cause *cause)
            sizeof(storage->binding.device_key));
     if (cause)
         service_fail(service, cause);
-    if (service->state != SERVICE_LOADING)
+    if (service->state != SERVICE_LOADING) {
+        end_turn(service->site);
         return;
+    }
     /* This takes about as long as connecting, and a recovered device waits for both. */
     service->pending++;
     loop_offload(service_loop(service), &service->lock_job, lock_work, on_locked);
@@ -129,7 +152,8 @@ void service_continue_loading(struct service *service)
     } else if (*storage->binding.moved_nqn) {
         follow_move(service);
     } else if (!service->work.run) {
-        service_offload(service, find_device_and_buffers, on_found);
+        if (take_turn(service->site))
+            service_offload(service, find_device_and_buffers, on_found);
     } else if (storage_copy(storage)) {
         service_recall_detachment(service);
         if (service_build_engine(service, &cause) < 0)

@@ -74,15 +74,21 @@ static void on_work_done(struct task *task)
     storage->work.then(storage, storage->work.cause.error < 0 ? &storage->work.cause : NULL);
 }
 
-void storage_offload(struct storage *storage, storage_work_fn *work, storage_then_fn *then)
+static void offload_with(struct storage *storage, const struct binding *binding,
+                         storage_work_fn *work, storage_then_fn *then)
 {
     storage->pending++;
     storage->work.run = work;
     storage->work.then = then;
-    storage->work.binding = storage->binding;
+    storage->work.binding = *binding;
     storage->work.is_own = is_own(storage);
     memcpy(storage->work.volume, volume_of(storage), sizeof(storage->work.volume));
     loop_offload(storage_loop(storage), &storage->work.job, run_work, on_work_done);
+}
+
+void storage_offload(struct storage *storage, storage_work_fn *work, storage_then_fn *then)
+{
+    offload_with(storage, &storage->binding, work, then);
 }
 
 void storage_step_done(void *storage)
@@ -176,6 +182,7 @@ static void on_loaded(struct storage *storage, const struct cause *failure)
 struct storage *storage_create(struct service *service, const struct storage_config *config)
 {
     struct storage *storage = calloc(1, sizeof(*storage));
+    const struct binding *saved;
 
     if (!storage)
         return NULL;
@@ -186,7 +193,9 @@ struct storage *storage_create(struct service *service, const struct storage_con
     list_init(&storage->paths.members);
     list_init(&storage->paths.sources);
     list_append(&service->storages, &storage->link);
-    storage_offload(storage, storage_load, on_loaded);
+    saved =
+        binding_list_find(&service->site->bindings, storage->binding.nqn, storage->binding.nsid);
+    offload_with(storage, saved ? saved : &storage->binding, storage_load, on_loaded);
     return storage;
 }
 

@@ -29,14 +29,17 @@ static int load_overrides(struct overrides *overrides, struct storage_job *work)
 int storage_load(struct storage *storage, struct cause *cause)
 {
     struct storage_job *work = &storage->work;
-    struct binding saved;
-    int error = binding_find_by_address(storage->service->site->state_dir, work->binding.nqn,
-                                        work->binding.nsid, &saved, cause);
 
-    if (error < 0)
-        return error == -ENOENT ? 0 : error;
+    if (!work->binding.directory[0]) {
+        struct binding saved;
+        int error = binding_find_by_address(storage->service->site->state_dir, work->binding.nqn,
+                                            work->binding.nsid, &saved, cause);
+
+        if (error < 0)
+            return error == -ENOENT ? 0 : error;
+        work->binding = saved;
+    }
     work->found = true;
-    work->binding = saved;
     return load_overrides(&storage->paths.overrides, work);
 }
 

@@ -283,9 +283,9 @@ static int take(struct search *search, const struct binding *binding, struct cau
                      search->found->directory, binding->directory);
 }
 
-static int consider(struct search *search, const char *volumes, const char *name,
-                    struct cause *cause)
+static int consider(void *context, const char *volumes, const char *name, struct cause *cause)
 {
+    struct search *search = context;
     struct binding binding = {0};
     bool ours = search->disk && named_after(name, &search->disk->id);
     int error = join_path(binding.directory, volumes, name, cause);
@@ -310,7 +310,10 @@ static int consider(struct search *search, const char *volumes, const char *name
     return take(search, &binding, cause);
 }
 
-static int scan(const char *state_dir, struct search *search, struct cause *cause)
+typedef int directory_fn(void *context, const char *volumes, const char *name, struct cause *cause);
+
+static int each_directory(const char *state_dir, directory_fn *visit, void *context,
+                          struct cause *cause)
 {
     char volumes[PATH_MAX];
     struct dirent **entries;
@@ -324,11 +327,66 @@ static int scan(const char *state_dir, struct search *search, struct cause *caus
         return cause_set(cause, -errno, "Cannot read %s: %s.", volumes, strerror(errno));
     for (int i = 0; i < count; i++) {
         if (error == 0 && entries[i]->d_name[0] != '.')
-            error = consider(search, volumes, entries[i]->d_name, cause);
+            error = visit(context, volumes, entries[i]->d_name, cause);
         free(entries[i]);
     }
     free(entries);
+    return error;
+}
+
+static int scan(const char *state_dir, struct search *search, struct cause *cause)
+{
+    int error = each_directory(state_dir, consider, search, cause);
+
     return error == 0 && search->matches == 0 ? -ENOENT : error;
+}
+
+static int add_to_list(void *context, const char *volumes, const char *name, struct cause *cause)
+{
+    struct binding_list *list = context;
+    struct binding binding = {0};
+    struct binding *items;
+
+    if (join_path(binding.directory, volumes, name, cause) < 0 || binding_read(&binding, cause) < 0)
+        return 0;
+    items = reallocarray(list->items, list->count + 1, sizeof(*items));
+    if (!items)
+        return -ENOMEM;
+    list->items = items;
+    items[list->count++] = binding;
+    return 0;
+}
+
+void binding_list_read(struct binding_list *list, const char *state_dir)
+{
+    struct cause ignored;
+
+    *list = (struct binding_list){0};
+    /* A part of them could hide a second claim to an address. */
+    if (each_directory(state_dir, add_to_list, list, &ignored) < 0)
+        binding_list_done(list);
+}
+
+const struct binding *binding_list_find(const struct binding_list *list, const char *nqn,
+                                        uint32_t nsid)
+{
+    const struct search search = {.nqn = nqn, .nsid = nsid};
+    const struct binding *found = NULL;
+
+    for (size_t i = 0; i < list->count; i++) {
+        if (!is_wanted(&search, &list->items[i]))
+            continue;
+        if (found)
+            return NULL;
+        found = &list->items[i];
+    }
+    return found;
+}
+
+void binding_list_done(struct binding_list *list)
+{
+    free(list->items);
+    *list = (struct binding_list){0};
 }
 
 int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsid,

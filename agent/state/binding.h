@@ -59,6 +59,20 @@ int binding_find_by_address(const char *state_dir, const char *nqn, uint32_t nsi
  */
 int binding_find_by_identity(const char *state_dir, const struct remote_disk *disk,
                              struct binding *ret_binding, struct cause *cause);
+
+/* A search reads every binding. For many at once, this reads them only once. */
+struct binding_list {
+    struct binding *items;
+    size_t count;
+};
+
+/* On a failure the list is empty. */
+void binding_list_read(struct binding_list *list, const char *state_dir);
+/* NULL unless it has just one for this address; binding_find_by_address() then says why. */
+const struct binding *binding_list_find(const struct binding_list *list, const char *nqn,
+                                        uint32_t nsid);
+void binding_list_done(struct binding_list *list);
+
 /* Durably frees the address for any disk. The rest of each old disk's state stays. */
 int binding_release(const char *state_dir, const char *nqn, uint32_t nsid, struct cause *cause);
 /* Makes a new namespace's directory, durably, and names it in `binding`. */

@@ -91,6 +91,25 @@ static void test_binding_is_found_by_address(void **state)
     assert_int_equal(binding_find_by_address(root, NQN, 1, &found, &cause), -ENOTUNIQ);
 }
 
+static void test_a_list_gives_only_a_binding_that_is_alone_at_its_address(void **state)
+{
+    struct binding second = bind_disk(2, 2);
+    struct binding_list list;
+
+    (void)state;
+    (void)bind_disk(1, 1);
+    (void)bind_disk(3, 1);
+    write_file(bind_disk(4, 4).directory, "binding.json", "damaged");
+    write_file(root, "volumes/stray", "not a directory");
+    binding_list_read(&list, root);
+    assert_string_equal(binding_list_find(&list, NQN, 2)->directory, second.directory);
+    assert_null(binding_list_find(&list, NQN, 1));
+    assert_null(binding_list_find(&list, NQN, 4));
+    assert_null(binding_list_find(&list, "nqn.other", 2));
+    binding_list_done(&list);
+    assert_null(binding_list_find(&list, NQN, 2));
+}
+
 static void test_releasing_an_address_keeps_the_rest_of_the_state(void **state)
 {
     static struct overrides overrides;
@@ -415,6 +434,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_binding_is_found_by_address, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(
+            test_a_list_gives_only_a_binding_that_is_alone_at_its_address, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_releasing_an_address_keeps_the_rest_of_the_state,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_state_follows_the_namespace, set_up, tear_down),
