@@ -39,12 +39,13 @@ void histogram_subtract(struct histogram *total, const struct histogram *part)
         total->buckets[i] -= part->buckets[i];
 }
 
-uint64_t histogram_count_under(const struct histogram *histogram, uint64_t latency)
+uint64_t histogram_count_between(const struct histogram *histogram, uint64_t least,
+                                 uint64_t latency)
 {
     unsigned end = histogram_bucket(latency);
     uint64_t count = 0;
 
-    for (unsigned i = 0; i < end; i++)
+    for (unsigned i = histogram_bucket(least); i < end; i++)
         count += histogram->buckets[i];
     return count;
 }
@@ -52,11 +53,13 @@ uint64_t histogram_count_under(const struct histogram *histogram, uint64_t laten
 uint64_t histogram_quantile(const struct histogram *histogram, double quantile)
 {
     double rank = quantile * (double)histogram->count;
+    uint64_t needed = (uint64_t)rank;
     uint64_t seen = 0;
 
+    needed += needed == 0 || (double)needed < rank;
     for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
         seen += histogram->buckets[i];
-        if (seen > 0 && (double)seen >= rank)
+        if (seen >= needed)
             return middle_of(i);
     }
     return 0;

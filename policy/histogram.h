@@ -48,7 +48,8 @@ void live_histogram_collect(const struct live_histogram *live, struct histogram 
 
 void histogram_add(struct histogram *total, const struct histogram *part);
 void histogram_subtract(struct histogram *total, const struct histogram *part);
-/* How many are under `latency`, leaving out those in its own bucket. */
-uint64_t histogram_count_under(const struct histogram *histogram, uint64_t latency);
+/* How many are from the bucket of `least` up to that of `latency`, leaving the last out. */
+uint64_t histogram_count_between(const struct histogram *histogram, uint64_t least,
+                                 uint64_t latency);
 /* `quantile` is 0 to 1. An empty histogram gives 0. */
 uint64_t histogram_quantile(const struct histogram *histogram, double quantile);

@@ -29,14 +29,19 @@ struct page {
     bool incomplete;
 };
 
-/* `labels` and one more, whose `value` may be any bytes. */
+/* `labels`, which is empty or came from here, and one more, whose `value` may be any bytes. */
 struct labels labels_and(const char *labels, const char *name, const char *value);
 
 void page_count(struct page *page, const struct family *family, const char *labels, uint64_t value);
 void page_real(struct page *page, const struct family *family, const char *labels, double value);
-/* `part` is empty, or one of a histogram's "_bucket", "_sum" and "_count". */
-void page_sample(struct page *page, const struct family *family, const char *part,
-                 const char *labels, const char *value);
+/*
+ * `part` is empty, or one of a histogram's "_bucket", "_sum" and "_count". `more_labels` is empty,
+ * or is written as it is after `labels`, comma and all.
+ */
+void page_count_part(struct page *page, const struct family *family, const char *part,
+                     const char *labels, const char *more_labels, uint64_t value);
+void page_real_part(struct page *page, const struct family *family, const char *part,
+                    const char *labels, const char *more_labels, double value);
 
 /* Empties the page. The caller frees the text, which is NULL if memory ran out. */
 struct evbuffer *page_take(struct page *page);
