@@ -15,11 +15,15 @@ def growth($title; $name; $divisor; $unit; $allowance):
   | judged("at most 5x, 4x" + (if $allowance > 1 then " (+25%)" else "" end);
            .ratios[0] <= 5 * $allowance and .ratios[1] <= 4 * $allowance);
 
-def beside($title; $setting):
+def ratio($title; $one; $other; $name):
+  row($title; figure($one, $other; $name) / 1000; "s")
+  | select(.values | length == 2) | .ratios = [.values[1] / .values[0]];
+
+def beside($title; $without; $setting; $least):
   def pair($what; $name; $divisor; $unit):
-    row("\($what): alone, \($title)"; figure("alone", $setting; $name) / $divisor; $unit)
+    row("\($what): alone, \($title)"; figure($without, $setting; $name) / $divisor; $unit)
     | select(.values | length == 2) | .ratios = [.values[1] / .values[0]];
-  (pair("throughput"; "iops"; 1; "IOPS") | judged("at least 0.9x"; .ratios[0] >= 0.9)),
+  (pair("throughput"; "iops"; 1; "IOPS") | judged("at least \($least)x"; .ratios[0] >= $least)),
   (pair("p99"; "p99_us"; 1000; "ms") | judged("at most \(noise)x"; .ratios[0] <= noise));
 
 def results:
@@ -37,8 +41,18 @@ def results:
   growth("status CPU"; "status_cpu_us"; 1000; "ms"; noise),
   (("scrape", "status") as $name
    | row("\($name) page faults: 1, 5, 20 volumes"; figure("1", "5", "20"; "\($name)_faults"); "each")),
-  beside("beside a stalled volume"; "stalled"),
-  beside("scraped every second"; "scraped");
+  (row("each further volume: max-io-size 128, 32, 16 KiB";
+       figure("128KiB", "32KiB", "16KiB"; "further_kib") / 1024; "MiB")
+   | judged("12 MiB at the least size"; .values[-1] <= 12)),
+  row("128k throughput: max-io-size 128, 32, 16 KiB";
+      figure("128KiB", "32KiB", "16KiB"; "filling_kib_per_s") / 1024; "MiB/s"),
+  (ratio("first device: 1, 64 volumes"; "1"; "64"; "first_device_ms")
+   | judged("at most 1x (+25%)"; .ratios[0] <= noise)),
+  (ratio("every device: 16, 64 volumes"; "16"; "64"; "start_ms")
+   | judged("at most 4x (+25%)"; .ratios[0] <= 4 * noise)),
+  beside("beside a stalled volume"; "alone"; "stalled"; 0.9),
+  beside("scraped every second"; "unscraped"; "scraped"; 0.97),
+  row("scrape CPU: 2 volumes, after a load"; figure("busy"; "scrape_cpu_us") / 1000; "ms");
 
 def report:
   reduce (inputs | [splits(" +")] | map(select(. != "")) | select(.[0] == "sample")) as $words

@@ -3,7 +3,11 @@
 # shellcheck disable=SC2016 # jq programs
 # The rows of tests/bench/scale, as guest cases. They print "sample SETTING FIGURE VALUE" lines.
 
+GUEST_OPTIONS='-m 6G'
 TIME_LIMIT["count"]=400
+TIME_LIMIT["memory"]=200
+TIME_LIMIT["start"]=600
+TIME_LIMIT["scrapes"]=$((90 + 60 * ROUNDS))
 TIME_LIMIT["neighbour"]=$((90 + 60 * ROUNDS))
 METRICS=http://127.0.0.1:14420/metrics
 DISK_MIB=8 # the least that gets a label
@@ -32,7 +36,7 @@ all_show() {
   [[ $(trap - ERR && ctl --json status 2>/dev/null | gojq ".volumes and all(.volumes[]; $1)") == true ]]
 }
 
-await_all() { POLL_INTERVAL=0.5 await 90 all_show "$1"; }
+await_all() { POLL_INTERVAL=0.5 await 240 all_show "$1"; }
 CONNECTED='(.paths | length == 4) and all(.paths[]; .state == "live")'
 HEALTHY="$CONNECTED"' and .ready and .fenced_bytes == 0 and (.mirror.complete // "both") == "both"'
 
@@ -59,13 +63,15 @@ resident_kib() {
 
 # The count of volumes
 
+# configure_mirrored COUNT [LINE]...
 configure_mirrored() {
   local i
   : >"$CONFIG"
-  for ((i = 1; i <= $1; i++)); do volume_configure "v$i" "mirror = /dev/local-v$i" 1 2 3 4; done
+  for ((i = 1; i <= $1; i++)); do volume_configure "v$i" "mirror = /dev/local-v$i" 1 2 3 4 "${@:2}"; done
 }
 
-# A volume's very first start waits out a fixed hold, so that one is not measured.
+# prepare_mirrored COUNT [LINE]...: a volume's very first start waits out a fixed hold, so that one
+# is not measured.
 prepare_mirrored() {
   local i
   for ((i = 1; i <= $1; i++)); do
@@ -73,7 +79,7 @@ prepare_mirrored() {
     disk_add "local-v$i" "$DISK_MIB"
   done
   for i in "${LINKS[@]}"; do port_add "$i" rdma; done
-  configure_mirrored "$1"
+  configure_mirrored "$@"
   daemon_start
   await_all "$CONNECTED"
   for ((i = 1; i <= $1; i++)); do ctl mirror init "v$i" --from remote >/dev/null; done
@@ -81,9 +87,9 @@ prepare_mirrored() {
   daemon_stop
 }
 
-devices_number() {
+devices_reach() {
   local links=(/dev/nvpath/v*)
-  [[ -b ${links[0]} ]] && ((${#links[@]} == $1))
+  [[ -b ${links[0]} ]] && ((${#links[@]} >= $1))
 }
 
 measure_start() {
@@ -91,7 +97,9 @@ measure_start() {
   configure_mirrored "$1"
   microseconds && began=$REPLY
   daemon_start_watched
-  POLL_INTERVAL=0.05 await 90 devices_number "$1"
+  POLL_INTERVAL=0.05 await 90 devices_reach 1
+  microseconds && sample "$1" first_device_ms $(((REPLY - began) / 1000))
+  POLL_INTERVAL=0.05 await 240 devices_reach "$1"
   microseconds && sample "$1" start_ms $(((REPLY - began) / 1000))
   daemon_cpu_time && sample "$1" start_cpu_ms $((REPLY * 10))
   await_all "$HEALTHY"
@@ -111,11 +119,11 @@ measure_idle() {
   sleeps && sample "$1" idle_wake_ups_per_minute $(((REPLY - slept) * 60000 / elapsed_ms))
 }
 
-# scrape TIMES [RATE]: with a RATE, curl takes the place of this shell.
+# scrape TIMES
 scrape() {
   local i
   for ((i = 0; i < $1; i++)); do echo "url = $METRICS"; done >"$WORK/urls"
-  ${2:+exec} curl ${2:+--rate "$2"} -sS --fail --fail-early --noproxy '*' --config "$WORK/urls" >/dev/null
+  curl -sS --fail --fail-early --noproxy '*' --config "$WORK/urls" >/dev/null
 }
 
 ask_status() {
@@ -186,6 +194,40 @@ case_count() {
   measure_count 20 5
 }
 
+case_start() {
+  local count
+  prepare_mirrored 64 "max-io-size = 16KiB" # which is quicker
+  for count in 1 16 64; do
+    measure_start "$count"
+    daemon_stop
+  done
+}
+
+# measure_further SETTING LINE...
+measure_further() {
+  local count devices resident=()
+  for count in 1 3; do
+    configure_mirrored "$count" "${@:2}"
+    daemon_start
+    await_all "$HEALTHY"
+    printf -v devices %s: /dev/nvpath/v*
+    load 2 "${devices%:}" "${FILLING[@]}"
+    resident_kib && resident+=("$REPLY")
+    ((count > 1)) ||
+      gojq -er --arg setting "$1" '.jobs | "sample \($setting) filling_kib_per_s \(map(.read.bw + .write.bw) | add)"' \
+        "$WORK/fio.json"
+    daemon_stop
+  done
+  sample "$1" further_kib $(((resident[1] - resident[0]) / 2))
+}
+
+case_memory() {
+  prepare_mirrored 3
+  measure_further 128KiB
+  measure_further 32KiB "max-io-size = 32KiB"
+  measure_further 16KiB "max-io-size = 16KiB"
+}
+
 # A neighbour
 
 OWN_LINKS=(5 6 7 8) # of the volume that stalls
@@ -227,18 +269,13 @@ end_stalled() {
   await_all "$CONNECTED"
 }
 
-begin_scraped() {
-  scrape 200 1/s &
-  BESIDE=$!
-}
+# One curl serves every round, since its start costs more than many scrapes. It is stopped between
+# them, and goes on at the same pace.
+begin_scraped() { kill -CONT "$BESIDE"; }
+end_scraped() { kill -STOP "$BESIDE" || fail "the scrapes ended early"; }
 
-end_scraped() {
-  kill "$BESIDE" || fail "the scrapes ended early"
-  wait "$BESIDE" 2>/dev/null || :
-}
-
-case_neighbour() {
-  local n round
+start_neighbours() {
+  local n
   volume_add busy
   volume_add stalled
   for n in "${OWN_LINKS[@]}"; do link_add "$n"; done
@@ -247,9 +284,33 @@ case_neighbour() {
   volume_configure stalled "${OWN_LINKS[@]}"
   daemon_start_watched
   await_all "$HEALTHY"
+}
+
+case_neighbour() {
+  local round
+  start_neighbours
   for ((round = 0; round < ROUNDS; round++)); do
-    measure_beside scraped
     measure_beside alone
     measure_beside stalled
   done
+}
+
+begin_unscraped() { :; }
+end_unscraped() { :; }
+
+case_scrapes() {
+  local round batch
+  start_neighbours
+  curl -sS --fail --fail-early --noproxy '*' --rate 1/s -w '%{stderr}%{http_code}\n' \
+    "$METRICS?[1-10000]" >/dev/null 2>"$WORK/scrapes" &
+  BESIDE=$!
+  defer kill -KILL "$BESIDE"
+  await 30 grep -q 200 "$WORK/scrapes"
+  for ((round = 0; round < ROUNDS; round++)); do
+    measure_beside scraped
+    measure_beside unscraped
+  done
+  (($(grep -c 200 "$WORK/scrapes") >= 4 * ROUNDS)) || fail "there was not a scrape every second"
+  measure_idle busy 2
+  for ((batch = 0; batch < BATCHES; batch++)); do measure_requests busy scrape scrape; done
 }
