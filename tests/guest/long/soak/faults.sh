@@ -9,12 +9,19 @@ LAYERS=(
   'disk_errors disk_hang rollback'
   'loss black_hole delay cable rdma_device outage'
   'ana port_removal target_restart'
-  'reload restart kill' # the two that end the process come last
+  'reload restart kill'
 )
 REMOTE_AWAY=no LOCAL_AWAY=no
 
 # A daemon that ends with I/O on a hung disk keeps that disk, and the next one finds it in use.
 may_combine() { [[ $1 != disk_hang || ($2 != restart && $2 != kill) ]]; }
+
+# timed WORD NAME COMMAND...: puts the time that COMMAND takes on the timeline, for pauses.jq.
+timed() {
+  local from=$((${EPOCHREALTIME/./} / 1000))
+  "${@:3}"
+  echo "$1 $from $((${EPOCHREALTIME/./} / 1000)) $2" >>"$TIMELINE"
+}
 
 # pick WORD...: sets REPLY to one of them.
 pick() {
@@ -64,7 +71,9 @@ fault_rdma_device() {
   link_rdma_add "$n"
 }
 
-fault_outage() {
+fault_outage() { timed away links cut_links "$@"; }
+
+cut_links() {
   local n REMOTE_AWAY=yes
   for n in "${LINKS[@]}"; do link_fault "$n" loss 100%; done
   "$@"
@@ -92,7 +101,9 @@ fault_port_removal() {
   for n in "${links[@]}"; do port_add "$n" "${TRANSPORTS[n]}"; done
 }
 
-fault_target_restart() {
+fault_target_restart() { timed away target restart_target "$@"; }
+
+restart_target() {
   local REMOTE_AWAY=yes
   target_reset
   "$@"
@@ -137,19 +148,19 @@ fault_reload() {
   reconfigure lively
 }
 
-daemon_return() {
+# replace_daemon COMMAND: with one that ends it.
+replace_daemon() {
+  "$1" 2>"$WORK/kill.log" # bash announces a death
   daemon_start
   await_each true raw
 }
 
 fault_restart() {
-  daemon_stop
-  daemon_return
+  timed away daemon replace_daemon daemon_stop
   "$@"
 }
 
 fault_kill() {
-  daemon_kill 2>"$WORK/kill.log" # bash announces the death
-  daemon_return
+  timed away daemon replace_daemon daemon_kill
   "$@"
 }

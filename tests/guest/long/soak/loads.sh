@@ -22,12 +22,15 @@ loads_plan() {
   RAW_MIB=$((COLD_AT_MIB + 2))
 }
 
-# tallied LOAD FIO-COMMAND...: adds "WRITES READS SLOWEST-MS" to $WORK/LOAD.tally. Every read is
-# one that fio verifies.
+# tallied LOAD FIO-COMMAND...: adds "WRITES READS SLOWEST-MS" to $WORK/LOAD.tally, and each I/O
+# of a second or more to the timeline. Every read is one that fio verifies.
 tallied() {
   local report writes=.write.total_ios
   [[ $2 != fio_verify ]] || writes=0 # fio counts those that it skips
-  "${@:2}" --output-format=json --output="$WORK/$1.json"
+  "${@:2}" --output-format=json --output="$WORK/$1.json" --write_lat_log="$WORK/$1" --log_unix_epoch=1
+  awk -F, -v volume="${1%-ledger}" '$2 >= 1e9 { printf "io %.0f %.0f %s\n", $1 - $2 / 1e6, $1, volume; fflush() }' \
+    "$WORK/$1_lat.1.log" >>"$TIMELINE"
+  rm "$WORK/$1"_*lat.1.log
   report=$(<"$WORK/$1.json")
   gojq -er '.jobs[0] | select(.error == 0) | ['"$writes"', .read.total_ios,
     ([.read, .write, .sync | .lat_ns.max] | max / 1e6 | floor)] | join(" ")' \
@@ -161,4 +164,6 @@ loads_report() {
       END { printf "%-16s %10d %15d %12.1f s\n", name, writes, reads, pause / 1000 }' \
       "$WORK/$name"*.tally
   done
+  echo
+  gojq -nRr -f "${BASH_SOURCE[0]%/*}/pauses.jq" "$TIMELINE" "$DAEMON_LOG"
 }
