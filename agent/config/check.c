@@ -21,6 +21,18 @@ static struct origin origin_of(const struct section_source *source, const char *
     return given.line ? given : source->section;
 }
 
+static int check_encrypted(const struct path_config *paths, size_t count,
+                           const struct section_source *source, struct cause *cause)
+{
+    for (size_t i = 0; i < count; i++)
+        if (paths[i].endpoint.transport != TRANSPORT_TCP)
+            return refuse_at(origin_of(source, "tls-key-file"), cause,
+                             "TLS exists only on TCP, so %s would carry plain text; remove that "
+                             "line, or tls-key-file",
+                             paths[i].name);
+    return 0;
+}
+
 /* `kind` is "volume" or "copy". */
 static int check_target(const char *kind, const char *name, const struct storage_config *storage,
                         const struct section_source *source, struct cause *cause)
@@ -38,6 +50,10 @@ static int check_target(const char *kind, const char *name, const struct storage
                          "%s %s has no path; add a line like \"path = transport=rdma "
                          "traddr=192.0.2.6\", or a discover line",
                          kind, name);
+    if (storage->tls_key_file &&
+        (check_encrypted(storage->paths, storage->path_count, source, cause) < 0 ||
+         check_encrypted(storage->discover, storage->discover_count, source, cause) < 0))
+        return cause->error;
     return 0;
 }
 
@@ -92,10 +108,10 @@ static int check_rollback(const struct rollback_settings *rollback,
     return 0;
 }
 
-static int read_secret(const struct section_source *source, const char *key, const char *file,
-                       struct secret *ret_secret, struct cause *cause)
+static int read_secret(const struct section_source *source, enum secret_kind kind, const char *key,
+                       const char *file, struct secret *ret_secret, struct cause *cause)
 {
-    if (file && secret_file_read(file, ret_secret, cause) < 0)
+    if (file && secret_file_read(kind, file, ret_secret, cause) < 0)
         return refuse_at(origin_of(source, key), cause, "%s: %s", key, cause->text);
     return 0;
 }
@@ -108,10 +124,12 @@ static int read_secrets(struct storage_config *storage, const struct section_sou
     if (storage->ctrl_secret_file && !storage->secret_file)
         return refuse_at(origin_of(source, "dhchap-ctrl-secret-file"), cause,
                          "a target proves itself only to a host that does; add dhchap-secret-file");
-    if (read_secret(source, "dhchap-secret-file", storage->secret_file, &credentials->host, cause) <
-        0)
+    if (read_secret(source, SECRET_DHCHAP, "dhchap-secret-file", storage->secret_file,
+                    &credentials->host, cause) < 0 ||
+        read_secret(source, SECRET_TLS, "tls-key-file", storage->tls_key_file, &credentials->tls,
+                    cause) < 0)
         return cause->error;
-    return read_secret(source, "dhchap-ctrl-secret-file", storage->ctrl_secret_file,
+    return read_secret(source, SECRET_DHCHAP, "dhchap-ctrl-secret-file", storage->ctrl_secret_file,
                        &credentials->controller, cause);
 }
 

@@ -9,6 +9,7 @@ static void free_storage(struct storage_config *storage)
     free(storage->discover);
     free(storage->secret_file);
     free(storage->ctrl_secret_file);
+    free(storage->tls_key_file);
     free(storage->device);
 }
 

@@ -55,6 +55,7 @@ struct storage_config {
     bool no_reservation;
     char *secret_file;
     char *ctrl_secret_file;
+    char *tls_key_file;
     char *device; /* an absolute path in place of a namespace, or NULL; only a volume's own */
 };
 

@@ -55,6 +55,7 @@ const struct config_key config_keys[] = {
      .words = {"through", "back"}},
     {CONNECTION("dhchap-secret-file", KEY_FILE, secret_file)},
     {CONNECTION("dhchap-ctrl-secret-file", KEY_FILE, ctrl_secret_file)},
+    {CONNECTION("tls-key-file", KEY_FILE, tls_key_file)},
 
     {VOLUME("label", KEY_EITHER, no_label), .fallback = "auto", .words = {"auto", "no"}},
     {VOLUME("start", KEY_EITHER, manual_start), .fallback = "auto", .words = {"auto", "manual"}},

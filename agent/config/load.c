@@ -325,8 +325,8 @@ static int read_lines(struct loader *loader, struct cause *cause)
         if (text_has_secret(line))
             return refuse_at(loader->lines.origin, cause,
                              "a secret does not belong in the configuration; put it in a file that "
-                             "only root can read, and name that with dhchap-secret-file or "
-                             "dhchap-ctrl-secret-file");
+                             "only root can read, and name that with dhchap-secret-file, "
+                             "dhchap-ctrl-secret-file or tls-key-file");
         if (*line == '[') {
             if (begin_section(loader, line, cause) < 0)
                 return cause->error;

@@ -56,7 +56,9 @@ const struct path_key path_keys[] = {
     {"persistent", 'p', true, "leave it out: a discover line always follows changes"},
     {"duplicate-connect", 'D', true, "leave it out: each volume has its own connections"},
     {"disable-sqflow", 'd', true, "leave it out"},
-    {"tls", 0, true, "TLS is not supported"},
+    {"tls", 0, true, "set tls-key-file in the [volume] section"},
+    {"tls-key", 0, false, "put it in a file, and name that with tls-key-file"},
+    {"tls-key-file", 0, false, "set it in the [volume] section"},
     {NULL, 0, false, NULL},
 };
 
@@ -140,8 +142,9 @@ static int refuse_word(const struct word *word, struct cause *cause)
     struct suggestion suggestion = {.word = word->text + strspn(word->text, "-")};
 
     if (text_has_secret(word->text))
-        return cause_set(cause, -EINVAL,
-                         "a secret belongs in a file; name that with dhchap-secret-file");
+        return cause_set(
+            cause, -EINVAL,
+            "a secret belongs in a file; name that with dhchap-secret-file or tls-key-file");
     for (size_t i = 0; i < OWN_KEYS; i++)
         suggestion_offer(&suggestion, path_keys[i].name);
     if (suggestion.best)

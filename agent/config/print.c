@@ -105,6 +105,7 @@ static bool is_missing(const char *path)
 static void print_volume(const struct volume_config *volume, FILE *out)
 {
     const char *device = volume->storage.device;
+    const struct storage_config *copy = volume_mirror_copy(volume);
 
     fprintf(out, "\n[volume %s]\n", volume->name);
     print_keys(SECTION_VOLUME, volume, out);
@@ -112,6 +113,11 @@ static void print_volume(const struct volume_config *volume, FILE *out)
         fputs("# There is no mirror, so this volume cannot roll back.\n", out);
     else if (!mirror_copy_name(volume->mirror) && is_missing(volume->mirror))
         fprintf(out, "# Warning: the mirror %s does not exist on this host.\n", volume->mirror);
+    if (copy && !copy->tls_key_file != !volume->storage.tls_key_file)
+        fprintf(out,
+                "# Warning: only one of this volume and copy %s has a tls-key-file, so the data "
+                "also travels in plain text.\n",
+                copy->name);
     if (device && is_missing(device))
         fprintf(out, "# Warning: the device %s does not exist on this host.\n", device);
     fputs("# Worst-case stall of one I/O\n", out);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/base/text.h"
+#include "fabric/tcp/tls.h"
 
 #define SECRET_FILE_MAX 512
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -27,7 +28,8 @@ static int check_access(int fd, const char *path, struct cause *cause)
     return 0;
 }
 
-static int read_secret(int fd, const char *path, struct secret *ret_secret, struct cause *cause)
+static int read_secret(enum secret_kind kind, int fd, const char *path, struct secret *ret_secret,
+                       struct cause *cause)
 {
     char text[SECRET_FILE_MAX + 1] = "";
     ssize_t size = read(fd, text, SECRET_FILE_MAX);
@@ -41,15 +43,16 @@ static int read_secret(int fd, const char *path, struct secret *ret_secret, stru
     char *line = text_trim(text + (strncmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0));
 
     if (!is_text || !*line || strpbrk(line, "\r\n"))
-        error = cause_set(cause, -EINVAL, "%s must hold one line, as nvme gen-dhchap-key prints it",
-                          path);
-    else if (secret_parse(line, ret_secret, cause) < 0)
+        error = cause_set(cause, -EINVAL, "%s must hold one line, as %s prints it", path,
+                          secret_maker(kind));
+    else if (secret_parse(kind, line, ret_secret, cause) < 0)
         error = cause_set(cause, -EINVAL, "%s: %s", path, cause->text);
     explicit_bzero(text, sizeof(text));
     return error;
 }
 
-int secret_file_read(const char *path, struct secret *ret_secret, struct cause *cause)
+int secret_file_read(enum secret_kind kind, const char *path, struct secret *ret_secret,
+                     struct cause *cause)
 {
     if (text_has_secret(path))
         return cause_set(cause, -EINVAL, "give the name of a file that holds the secret");
@@ -63,7 +66,10 @@ int secret_file_read(const char *path, struct secret *ret_secret, struct cause *
     int error = check_access(fd, path, cause);
 
     if (error == 0)
-        error = read_secret(fd, path, ret_secret, cause);
+        error = read_secret(kind, fd, path, ret_secret, cause);
     close(fd);
+    /* Here, since the control loop must not block when it first needs TLS. */
+    if (error == 0 && kind == SECRET_TLS)
+        error = tls_prepare(cause);
     return error;
 }

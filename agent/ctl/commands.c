@@ -245,7 +245,8 @@ const struct verb commands[] = {
         .details = "Takes the words of a discover line, or nvme-cli's flags, as in -t tcp -a "
                    "192.0.2.14 -s 8009. Needs no daemon. It asks as the host that nvpathd is, "
                    "unless hostnqn= or hostid= is given, and authenticates if given "
-                   "dhchap-secret-file= and perhaps dhchap-ctrl-secret-file=.",
+                   "dhchap-secret-file= and perhaps dhchap-ctrl-secret-file=. With tls-key-file= "
+                   "it asks over TLS.",
         .check = check_discover,
         .run = run_discover,
         .show = show_discovery,

@@ -22,6 +22,7 @@ struct search {
     struct host_identity host;
     char secret_file[PATH_MAX];
     char ctrl_secret_file[PATH_MAX];
+    char tls_key_file[PATH_MAX];
 };
 
 static int take_file(char file[PATH_MAX], const char *value, struct cause *cause)
@@ -37,9 +38,10 @@ static int take_flag(void *context, const struct path_key *key, const char *valu
     struct search *search = context;
 
     if (text_has_secret(value))
-        return cause_set(cause, -EINVAL,
-                         "other users can see a command line; put the secret in a file, and name "
-                         "that with dhchap-secret-file= or dhchap-ctrl-secret-file=");
+        return cause_set(
+            cause, -EINVAL,
+            "other users can see a command line; put the secret in a file, and name "
+            "that with dhchap-secret-file=, dhchap-ctrl-secret-file= or tls-key-file=");
     if (strcmp(key->name, "hostnqn") == 0)
         return parse_nqn(value, search->host.nqn, cause) < 0 ? cause->error : 1;
     if (strcmp(key->name, "hostid") == 0)
@@ -48,6 +50,13 @@ static int take_flag(void *context, const struct path_key *key, const char *valu
         return take_file(search->secret_file, value, cause);
     if (strcmp(key->name, "dhchap-ctrl-secret-file") == 0)
         return take_file(search->ctrl_secret_file, value, cause);
+    if (strcmp(key->name, "tls-key-file") == 0)
+        return take_file(search->tls_key_file, value, cause);
+    if (strcmp(key->name, "tls") == 0 || strcmp(key->name, "tls-key") == 0)
+        return cause_set(cause, -EINVAL,
+                         "discover reads its TLS key from a file; in place of %s, give "
+                         "tls-key-file=FILE",
+                         key->name);
     if (strcmp(key->name, "nqn") == 0 && strcmp(value, DISCOVERY_SUBSYSTEM) == 0)
         return 1;
     return cause_set(cause, -EINVAL, "discover has no use for %s; leave it out", key->name);
@@ -62,6 +71,9 @@ static int parse_words(const struct invocation *invocation, struct search *searc
         return cause->error;
     if (search->ctrl_secret_file[0] && !search->secret_file[0])
         return cause_set(cause, -EINVAL, "dhchap-ctrl-secret-file needs dhchap-secret-file");
+    if (search->tls_key_file[0] && search->target.endpoint.transport != TRANSPORT_TCP)
+        return cause_set(cause, -EINVAL,
+                         "TLS exists only on TCP; ask a TCP port, or leave tls-key-file out");
     return 0;
 }
 
@@ -113,10 +125,14 @@ static int read_credentials(const struct search *search, struct credentials *cre
                             struct cause *cause)
 {
     if (search->secret_file[0] &&
-        secret_file_read(search->secret_file, &credentials->host, cause) < 0)
+        secret_file_read(SECRET_DHCHAP, search->secret_file, &credentials->host, cause) < 0)
+        return cause->error;
+    if (search->tls_key_file[0] &&
+        secret_file_read(SECRET_TLS, search->tls_key_file, &credentials->tls, cause) < 0)
         return cause->error;
     if (search->ctrl_secret_file[0])
-        return secret_file_read(search->ctrl_secret_file, &credentials->controller, cause);
+        return secret_file_read(SECRET_DHCHAP, search->ctrl_secret_file, &credentials->controller,
+                                cause);
     return 0;
 }
 
@@ -142,6 +158,10 @@ static void add_findings(json_object *answer, const struct path_config *target,
 
         field_add_text(entry, "nqn", found->entries[i].subsystem);
         field_add_number(entry, "port_id", found->entries[i].port_id);
+        field_add_text(entry, "tls",
+                       found->entries[i].endpoint.requires_tls ? "required"
+                       : found->entries[i].offers_tls          ? "optional"
+                                                               : "no");
     }
     json_object_object_add(answer, "entries", entries);
     json_object_object_add(answer, "problems", problems);

@@ -18,10 +18,9 @@ static bool is_first_of_subsystem(json_object *answer, size_t index)
 static void show_subsystem(struct screen *screen, json_object *answer, const char *nqn)
 {
     static const struct table_column columns[] = {
-        {.heading = "TRANSPORT"},
-        {.heading = "TRADDR", .wraps = true},
-        {.heading = "TRSVCID"},
-        {.heading = "PORT", .right = true},
+        {.heading = "TRANSPORT"}, {.heading = "TRADDR", .wraps = true},
+        {.heading = "TRSVCID"},   {.heading = "PORT", .right = true},
+        {.heading = "TLS"},
     };
     struct table *table = table_new(screen, columns, ARRAY_SIZE(columns));
 
@@ -35,6 +34,7 @@ static void show_subsystem(struct screen *screen, json_object *answer, const cha
         table_cell(table, TONE_PLAIN, get_text(entry, "traddr"));
         table_cell(table, TONE_PLAIN, get_text(entry, "trsvcid"));
         table_cell(table, TONE_PLAIN, phrase("%" PRIu64, get_number(entry, "port_id")).text);
+        table_cell(table, TONE_PLAIN, get_text(entry, "tls"));
     }
     table_finish(table);
     fputc('\n', screen->out);

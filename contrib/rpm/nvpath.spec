@@ -8,7 +8,7 @@ License:        LicenseRef-nvpath
 Source0:        %{name}-%{version}.tar.gz
 
 BuildRequires:  gcc make kernel-headers libunistring-devel systemd-rpm-macros
-BuildRequires:  pkgconfig(blkid) pkgconfig(json-c) pkgconfig(libcrypto) pkgconfig(libevent_core)
+BuildRequires:  pkgconfig(blkid) pkgconfig(json-c) pkgconfig(libcrypto) pkgconfig(libssl) pkgconfig(libevent_core)
 BuildRequires:  pkgconfig(libibverbs) pkgconfig(libisal) pkgconfig(libmnl) pkgconfig(libnvme)
 BuildRequires:  pkgconfig(librdmacm) pkgconfig(libsystemd) pkgconfig(libudev) pkgconfig(liburing)
 BuildRequires:  pkgconfig(ncursesw) pkgconfig(smartcols) pkgconfig(uuid)

@@ -199,10 +199,31 @@ static void queue_is_stopped(void *context)
     handshake_release(&admin->handshake, &admin->close);
 }
 
+static void connect_expired(struct deadline *deadline);
+
+/* The target has been reached, and each handshake is a step with its own time. */
+static void await_tls(struct admin *admin)
+{
+    uint64_t timeout = admin->params.connect_timeout;
+    uint64_t spent = loop_now(admin->loop) - admin->queue->tls_began;
+
+    if (spent < timeout)
+        deadline_start(&admin->deadline, admin->loop, timeout - spent, connect_expired);
+    else
+        admin_give_up(admin, FAILURE_NETWORK,
+                      "the target took the connection but did not finish TLS and its greeting "
+                      "within %g s; check the link, that the port has TLS and, on Linux, tlshd",
+                      (double)timeout / SEC);
+}
+
 static void connect_expired(struct deadline *deadline)
 {
     struct admin *admin = container_of(deadline, struct admin, deadline);
 
+    if (admin->queue && admin->queue->tls_began) {
+        await_tls(admin);
+        return;
+    }
     admin_give_up(admin, FAILURE_NETWORK,
                   "no connection to %s port %s within %g s; check the address, the link, any "
                   "firewall, and that the target is up",
@@ -241,6 +262,8 @@ struct queue_params admin_queue_params(const struct admin *admin)
         .control = admin->loop,
         .owner = admin->loop,
         .silence_limit = params->keep_alive ? params->keep_alive : params->connect_timeout,
+        .tls = {params->credentials.tls.length ? &params->credentials.tls : NULL, params->host.nqn,
+                params->subsystem},
     };
 }
 
@@ -258,7 +281,7 @@ static void open_queue(struct admin *admin)
     static const struct queue_events events = {queue_is_connected, queue_is_broken,
                                                queue_is_stopped};
     struct queue_params params = admin_queue_params(admin);
-    struct failure failure = {.kind = FAILURE_NETWORK};
+    struct cause cause;
 
     params.depth = ADMIN_DEPTH;
     params.memory[QUEUE_MEMORY_SETUP] =
@@ -266,8 +289,8 @@ static void open_queue(struct admin *admin)
     params.events = &events;
     params.context = admin;
     deadline_start(&admin->deadline, admin->loop, time_to_reach(&admin->params), connect_expired);
-    if (queue_open(&params, &admin->queue, &failure.cause))
-        admin_fail(admin, &failure);
+    if (queue_open(&params, &admin->queue, &cause))
+        queue_is_broken(admin, &cause);
 }
 
 int admin_start(struct admin *admin, const struct controller_params *params,

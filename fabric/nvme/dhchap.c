@@ -85,7 +85,8 @@ static const char *explain_refusal(const struct dhchap *dhchap, uint8_t explanat
     case EXPLANATION_PROTOCOL:
         return "it does not use DH-HMAC-CHAP; enable that on the target";
     case EXPLANATION_SECURE_CHANNEL:
-        return "it wants TLS afterwards, which is not supported; turn that off on the target";
+        return "it wants a TLS key that comes from authentication, which is not supported; give it "
+               "a pre-shared key, and name that in `tls-key-file`";
     case EXPLANATION_HASH:
         return "it can use none of SHA-256, SHA-384 and SHA-512; check its hash setting";
     case EXPLANATION_GROUP:

@@ -60,6 +60,13 @@ static struct discovery_source *find_member(struct link *members, const struct e
     return NULL;
 }
 
+/* Linux's referrals cannot say that a port offers TLS, so any over TCP is tried. */
+static bool is_to_follow(const struct discovery *discovery, const struct discovery_record *record)
+{
+    return record->kind == RECORD_REFERRAL && (record->entry.endpoint.transport == TRANSPORT_TCP ||
+                                               discovery->params.credentials.tls.length == 0);
+}
+
 /*
  * Rebuilds the membership breadth first, so that controllers that only refer to each other drop
  * out. Returns a referral that could not be followed, if any.
@@ -79,7 +86,7 @@ static const struct endpoint *follow_referrals(struct discovery *discovery)
             const struct endpoint *endpoint = &listing->records[i].entry.endpoint;
             struct discovery_source *member;
 
-            if (listing->records[i].kind != RECORD_REFERRAL ||
+            if (!is_to_follow(discovery, &listing->records[i]) ||
                 find_member(&discovery->members, endpoint))
                 continue;
             member = find_member(&unreached, endpoint);

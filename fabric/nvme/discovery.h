@@ -7,7 +7,15 @@ struct discovery_entry {
     struct endpoint endpoint; /* normalised; host address, interface, ToS and digests inherited */
     char subsystem[NQN_SIZE]; /* the target's words: terminated, but otherwise untrusted */
     uint16_t port_id;
+    bool offers_tls; /* `endpoint` says whether it is required */
 };
+
+/* With a TLS key, a port without TLS is no path. */
+static inline bool discovery_entry_suits(const struct discovery_entry *entry,
+                                         const struct credentials *credentials)
+{
+    return entry->offers_tls || credentials->tls.length == 0;
+}
 
 struct discovery_events {
     /*

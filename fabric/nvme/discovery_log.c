@@ -6,6 +6,8 @@
 
 #include "fabric/nvme/address.h"
 
+#define TREQ_SECURE_CHANNEL 3U
+
 static_assert(sizeof(struct nvmf_discovery_log) == DISCOVERY_RECORD_SIZE, "discovery header");
 static_assert(sizeof(struct nvmf_disc_log_entry) == DISCOVERY_RECORD_SIZE, "discovery entry");
 
@@ -113,6 +115,8 @@ static bool take_endpoint(const struct nvmf_disc_log_entry *record, const struct
     } else {
         return false;
     }
+    endpoint->requires_tls = endpoint->transport == TRANSPORT_TCP &&
+                             (record->treq & TREQ_SECURE_CHANNEL) == NVMF_TREQ_REQUIRED;
     if (!copy_field(endpoint->trsvcid, sizeof(endpoint->trsvcid), record->trsvcid,
                     sizeof(record->trsvcid)))
         return false;
@@ -137,6 +141,9 @@ enum record_kind discovery_log_entry(const void *data, const struct endpoint *vi
         (kind == RECORD_SUBSYSTEM && !entry.subsystem[0]))
         return RECORD_IGNORED;
     entry.port_id = le16toh(record.portid);
+    entry.offers_tls =
+        entry.endpoint.requires_tls || (entry.endpoint.transport == TRANSPORT_TCP &&
+                                        record.tsas.tcp.sectype != NVMF_TCP_SECTYPE_NONE);
     *ret_entry = entry;
     return kind;
 }

@@ -24,6 +24,7 @@ struct endpoint {
     int tos;              /* the whole byte; negative: the system's */
     bool header_digest;
     bool data_digest;
+    bool requires_tls; /* as a discovery record says; it only explains a failure */
 };
 
 const char *transport_kind_name(enum transport_kind kind);

@@ -1,5 +1,6 @@
 #include "fabric/nvme/handshake.h"
 
+#include <errno.h>
 #include <nvme/types.h>
 #include <string.h>
 
@@ -76,8 +77,9 @@ static int check_connect(struct handshake *handshake)
                            "the target assigned a reserved controller ID; check the target");
     if (connect->result & RESULT_SECURE_CHANNEL)
         return failure_set(failure, FAILURE_AUTH,
-                           "the target requires a secure channel (TLS), which is not supported; "
-                           "use a port that does not require one");
+                           "the target requires a secure channel, with a TLS key that comes from "
+                           "authentication, which is not supported; give it a pre-shared key for "
+                           "this host, and name that in `tls-key-file`");
     if (authenticate && params->credentials.host.length == 0)
         return failure_set(failure, FAILURE_AUTH,
                            "the target requires authentication and no secret is set; put its key "
@@ -250,5 +252,6 @@ void handshake_explain_loss(const struct handshake *handshake, const struct caus
                     "`dhchap-secret-file` with its key for this host (%s)",
                     cause->text);
     else
-        *failure = (struct failure){FAILURE_NETWORK, *cause};
+        *failure = (struct failure){cause->error == -EKEYREJECTED ? FAILURE_AUTH : FAILURE_NETWORK,
+                                    *cause};
 }

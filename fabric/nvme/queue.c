@@ -78,7 +78,12 @@ int queue_open(const struct queue_params *params, struct queue **ret_queue, stru
     task_init(&queue->report_connected, report_connected);
     task_init(&queue->report_failure, report_failure);
     task_init(&queue->finish_stop, finish_stop);
-    error = params->transport->ops->open(queue, cause);
+    if (params->tls.key && !params->transport->ops->has_tls)
+        error = cause_set(cause, -EKEYREJECTED,
+                          "%s has no TLS, and a volume with `tls-key-file` uses nothing else",
+                          transport_kind_name(params->endpoint->transport));
+    else
+        error = params->transport->ops->open(queue, cause);
     if (error) {
         queue_free(queue);
         return error;

@@ -14,6 +14,7 @@
 #include "fabric/base/buffer.h"
 #include "fabric/base/cause.h"
 #include "fabric/nvme/endpoint.h"
+#include "fabric/nvme/secret.h"
 #include "fabric/nvme/wire.h"
 
 /* Ends the cause of a failure that only a faulty target, or something in its place, explains. */
@@ -71,6 +72,7 @@ struct queue_params {
     uint16_t depth;          /* entries; one stays unused */
     uint32_t in_capsule_max; /* data bytes that an I/O command may carry */
     uint64_t silence_limit; /* fail once the network has acknowledged nothing for about this long */
+    struct tls_credentials tls; /* what it points at must last until `connected` */
     struct memory_region memory[QUEUE_MEMORIES];
     const struct queue_events *events;
     void *context;
@@ -97,6 +99,7 @@ struct queue {
     struct queue_params params; /* the transport may lower `depth` before queue_connected() */
     struct endpoint endpoint;   /* what params.endpoint points at */
     void *connection;           /* the transport's */
+    uint64_t tls_began;         /* when the latest TLS handshake did; 0 if none has */
 
     enum queue_state state;
     uint64_t last_end_mark;

@@ -4,19 +4,31 @@
 #include <errno.h>
 #include <isa-l/crc.h>
 #include <openssl/evp.h>
+#include <stdbool.h>
 #include <string.h>
 
-#define PREFIX "DHHC-1:"
 #define BLANKS " \t\r\n"
 #define BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-#define REMEDY "copy it whole from the target's settings, or make one with `nvme gen-dhchap-key`"
 
-static int refuse(struct cause *cause, const char *problem)
+static const struct format {
+    const char *prefix;
+    const char *maker;
+    const char *sizes;
+    size_t size_max;
+    char hash_max;
+} formats[] = {
+    [SECRET_DHCHAP] = {"DHHC-1:", "nvme gen-dhchap-key", "32, 48 or 64", 64, '3'},
+    [SECRET_TLS] = {"NVMeTLSkey-1:", "nvme gen-tls-key", "32 or 48", 48, '2'},
+};
+
+const char *secret_maker(enum secret_kind kind)
 {
-    return cause_set(cause, -EINVAL, "the secret %s; " REMEDY, problem);
+    return formats[kind].maker;
 }
 
-static int decode_key(const char *text, struct secret *secret, struct cause *cause)
+/* The causes from here on are only what is wrong with the secret. */
+static int decode_key(const struct format *format, const char *text, struct secret *secret,
+                      struct cause *cause)
 {
     size_t digits = strspn(text, BASE64_DIGITS);
     size_t encoded = digits + strspn(text + digits, "=");
@@ -26,37 +38,62 @@ static int decode_key(const char *text, struct secret *secret, struct cause *cau
     int error = 0;
 
     if (text[encoded] != ':' || text[encoded + 1 + strspn(text + encoded + 1, BLANKS)] != '\0')
-        return refuse(cause, "is not base64 followed by one final colon");
-    if ((size != 36 && size != 52 && size != 68) || encoded != (size + 2) / 3 * 4 ||
-        digits % 4 == 1)
-        return refuse(cause, "does not hold a key of 32, 48 or 64 bytes");
+        return cause_set(cause, -EINVAL, "is not base64 followed by one final colon");
+    if ((size != 36 && size != 52 && size != 68) || size > format->size_max + sizeof(checksum) ||
+        encoded != (size + 2) / 3 * 4 || digits % 4 == 1)
+        return cause_set(cause, -EINVAL, "does not hold a key of %s bytes", format->sizes);
     if (EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)encoded) < (int)size) {
-        error = refuse(cause, "is not valid base64");
+        error = cause_set(cause, -EINVAL, "is not valid base64");
     } else {
         secret->length = (uint8_t)(size - sizeof(checksum));
         memcpy(secret->key, bytes, secret->length);
         memcpy(&checksum, bytes + secret->length, sizeof(checksum));
         if (le32toh(checksum) != crc32_gzip_refl(0, secret->key, secret->length))
-            error = refuse(cause, "fails its checksum, so a character is wrong");
+            error = cause_set(cause, -EINVAL, "fails its checksum, so a character is wrong");
     }
     explicit_bzero(bytes, sizeof(bytes));
     return error;
 }
 
-int secret_parse(const char *text, struct secret *ret_secret, struct cause *cause)
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static int decode(enum secret_kind kind, const char *text, struct secret *secret,
+                  struct cause *cause)
+{
+    const struct format *format = &formats[kind];
+
+    if (kind == SECRET_TLS && (starts_with(text, "NVMe0R") || starts_with(text, "NVMe1R")))
+        return cause_set(cause, -EINVAL,
+                         "is a keyring's export, which holds a derived key and not the original");
+    if (!starts_with(text, format->prefix))
+        return cause_set(cause, -EINVAL, "does not start with %s", format->prefix);
+    text += strlen(format->prefix);
+    if (text[0] != '0' || text[1] < '0' || text[1] > format->hash_max || text[2] != ':')
+        return cause_set(cause, -EINVAL, "does not name a hash from 00 to 0%c after %s",
+                         format->hash_max, format->prefix);
+    secret->hash = (uint8_t)(text[1] - '0');
+    if (decode_key(format, text + 3, secret, cause) < 0)
+        return cause->error;
+    if (kind == SECRET_TLS && secret->hash && secret->length != (secret->hash == 1 ? 32 : 48))
+        return cause_set(cause, -EINVAL, "has %u bytes, which does not suit hash 0%u",
+                         secret->length, secret->hash);
+    return 0;
+}
+
+int secret_parse(enum secret_kind kind, const char *text, struct secret *ret_secret,
+                 struct cause *cause)
 {
     struct secret secret = {0};
-    int error;
+    int error = decode(kind, text + strspn(text, BLANKS), &secret, cause);
 
-    text += strspn(text, BLANKS);
-    if (strncmp(text, PREFIX, strlen(PREFIX)) != 0)
-        return refuse(cause, "does not start with " PREFIX);
-    text += strlen(PREFIX);
-    if (text[0] != '0' || text[1] < '0' || text[1] > '3' || text[2] != ':')
-        return refuse(cause, "does not name a hash from 00 to 03 after " PREFIX);
-    secret.hash = (uint8_t)(text[1] - '0');
-    error = decode_key(text + 3, &secret, cause);
-    if (!error)
+    if (error)
+        cause_set(cause, error,
+                  "the secret %s; copy it whole from the target's settings, or make one with `%s`",
+                  cause->text, secret_maker(kind));
+    else
         *ret_secret = secret;
     explicit_bzero(&secret, sizeof(secret));
     return error;

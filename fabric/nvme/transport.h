@@ -16,6 +16,8 @@ struct transport_ops {
     void (*close)(struct queue *queue, struct task *closed);
     /* The target places read data by itself, so the transport cannot count the bytes. */
     bool reads_unseen;
+    /* It honours `tls` in the queue's parameters. No other is given a queue that has a key. */
+    bool has_tls;
 };
 
 struct transport {

@@ -6,26 +6,45 @@
 
 #include "fabric/tcp/connection.h"
 
-static void report(struct tcp_connection *connection, const struct cause *cause)
+#define NEEDS_KEY "put this host's key in a file, and name that in `tls-key-file`"
+
+void tcp_report(struct tcp_connection *connection, const struct cause *cause)
 {
     tcp_watch(connection, 0);
     queue_fail(connection->queue, cause->error, "%s", cause->text);
 }
 
+static void explain_hang_up(const struct tcp_connection *connection, int error, struct cause *cause)
+{
+    if (connection->greeting_size == sizeof(connection->greeting))
+        cause_set(cause, -ECONNRESET, "the target %s the connection; its log may say why",
+                  error ? "reset" : "closed");
+    else if (connection->tls)
+        cause_set(cause, -ECONNRESET,
+                  "the target took the TLS key but hung up before its greeting; see its log");
+    else if (connection->queue->params.endpoint->requires_tls)
+        cause_set(cause, -EKEYREJECTED,
+                  "this port requires TLS, as its discovery record says; " NEEDS_KEY);
+    else /* A target that is going down does the same, so this is retried as soon. */
+        cause_set(cause, -ECONNRESET,
+                  "the peer hung up before its greeting, as a port that requires TLS does; if "
+                  "so, " NEEDS_KEY ", and otherwise check that this is an NVMe/TCP port");
+}
+
 void tcp_fail(struct tcp_connection *connection, int error)
 {
+    bool hung_up = !error || error == -ECONNRESET || error == -EPIPE;
     struct cause cause;
 
-    if (error && error != -ECONNRESET && error != -EPIPE)
-        route_explain(&connection->route, error, &cause);
-    else if (connection->greeting_size < sizeof(connection->greeting))
-        cause_set(&cause, -ECONNRESET,
-                  "the peer hung up before its greeting; check that this is an NVMe/TCP port and "
-                  "that it does not require TLS");
+    if (hung_up && connection->shaking_hands) {
+        tcp_tls_refused(connection, NULL);
+        return;
+    }
+    if (hung_up)
+        explain_hang_up(connection, error, &cause);
     else
-        cause_set(&cause, -ECONNRESET, "the target %s the connection; its log may say why",
-                  error ? "reset" : "closed");
-    report(connection, &cause);
+        route_explain(&connection->route, error, &cause);
+    tcp_report(connection, &cause);
 }
 
 void tcp_watch(struct tcp_connection *connection, unsigned events)
@@ -56,35 +75,60 @@ void tcp_abort(struct tcp_connection *connection)
     connection->watch.fd = -1;
 }
 
-static void receive_greeting(struct watch *watch, unsigned events)
+size_t tcp_receive_some(struct tcp_connection *connection, void *place, size_t size)
 {
-    struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
-    ssize_t size = recv(watch->fd, (char *)&connection->greeting + connection->greeting_size,
-                        sizeof(connection->greeting) - connection->greeting_size, 0);
+    ssize_t got = recv(connection->watch.fd, place, size, 0);
+
+    if (got > 0)
+        return (size_t)got;
+    if (got == 0 || (errno != EAGAIN && errno != EINTR))
+        tcp_fail(connection, got ? -errno : 0);
+    return 0;
+}
+
+bool tcp_take_greeting(struct tcp_connection *connection, size_t size)
+{
     struct cause cause;
     int error;
 
-    (void)events;
-    if (size <= 0) {
-        if (size == 0 || (errno != EAGAIN && errno != EINTR))
-            tcp_fail(connection, size ? -errno : 0);
-        return;
-    }
-    connection->greeting_size += (size_t)size;
-    error = pdu_parse_greeting(&connection->greeting, connection->greeting_size,
-                               &connection->reader.format, &cause);
+    connection->greeting_size += size;
+    if (!connection->tls && tls_starts_record((const uint8_t *)&connection->greeting))
+        error = cause_set(&cause, -EKEYREJECTED, "this port requires TLS; " NEEDS_KEY);
+    else
+        error = pdu_parse_greeting(&connection->greeting, connection->greeting_size,
+                                   &connection->reader.format, &cause);
     if (!error) {
         tcp_watch(connection, 0);
         queue_connected(connection->queue);
     } else if (error != -EAGAIN) {
-        report(connection, &cause);
+        tcp_report(connection, &cause);
     }
+    return error == -EAGAIN;
+}
+
+static void receive_greeting(struct watch *watch, unsigned events)
+{
+    struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
+    size_t size =
+        tcp_receive_some(connection, (char *)&connection->greeting + connection->greeting_size,
+                         sizeof(connection->greeting) - connection->greeting_size);
+
+    (void)events;
+    if (size > 0)
+        (void)tcp_take_greeting(connection, size);
+}
+
+void tcp_note_source(struct tcp_connection *connection)
+{
+    socklen_t size = sizeof(connection->route.source);
+
+    if (getsockname(connection->watch.fd, &connection->route.source.any, &size) == 0)
+        address_set_port(&connection->route.source, 0);
 }
 
 static void send_greeting(struct watch *watch, unsigned events)
 {
     struct tcp_connection *connection = container_of(watch, struct tcp_connection, watch);
-    socklen_t source_size = sizeof(connection->route.source);
     struct pdu_greeting greeting;
     ssize_t size;
 
@@ -98,8 +142,7 @@ static void send_greeting(struct watch *watch, unsigned events)
         tcp_fail(connection, size < 0 ? -errno : -ENOBUFS);
         return;
     }
-    if (getsockname(watch->fd, &connection->route.source.any, &source_size) == 0)
-        address_set_port(&connection->route.source, 0);
+    tcp_note_source(connection);
     watch->ready = receive_greeting;
     tcp_watch(connection, POLLIN);
 }
@@ -137,7 +180,8 @@ void tcp_connect(struct tcp_connection *connection, const struct ip_route *route
     connection->route = *route;
     connection->reader.format.header_digest = endpoint->header_digest;
     connection->reader.format.data_digest = endpoint->data_digest;
-    connection->watch = (struct watch){.fd = fd, .ready = send_greeting};
+    connection->watch = (struct watch){
+        .fd = fd, .ready = connection->queue->params.tls.key ? tcp_tls_start : send_greeting};
     if (fd < 0 || configure(fd, route, endpoint->tos) ||
         (connect(fd, &route->target.any, address_size(&route->target)) && errno != EINPROGRESS))
         tcp_fail(connection, -errno);

@@ -133,21 +133,53 @@ static void parse(struct tcp_connection *connection, const uint8_t *bytes, size_
     }
 }
 
+/* Until the bytes that were fed are used up. Data goes straight to its command's buffer. */
+static void decrypt(struct tcp_connection *connection)
+{
+    while (!queue_has_failed(connection->queue)) {
+        uint8_t headers[LOOK_AHEAD];
+        struct cause cause;
+        void *place;
+        size_t wanted = pdu_data_wanted(&connection->reader, &place);
+        ssize_t size = wanted ? tls_read(connection->tls, place, wanted, &cause)
+                              : tls_read(connection->tls, headers, sizeof(headers), &cause);
+
+        if (size == -EAGAIN)
+            return;
+        if (size == 0) {
+            tcp_fail(connection, 0);
+        } else if (size < 0) {
+            tcp_report(connection, &cause);
+        } else {
+            pdu_data_placed(&connection->reader, wanted ? (size_t)size : 0);
+            parse(connection, headers, wanted ? 0 : (size_t)size);
+        }
+    }
+}
+
 /* The first `placed` of `size` new bytes are in their command's buffer, and the rest at `bytes`. */
 static void take(struct tcp_connection *connection, const uint8_t *bytes, size_t size,
                  size_t placed)
 {
     struct pdu_reader *reader = &connection->reader;
+    struct tls *tls = connection->tls;
     void *destination;
 
-    pdu_data_placed(reader, placed);
-    parse(connection, bytes, size - placed);
-    if (queue_has_failed(connection->queue))
-        return;
-    silence_note_received(&connection->silence, size,
-                          reader->part != PART_HEADER || reader->have > 0);
-    connection->watch.read_ahead =
-        pdu_data_wanted(reader, &destination) >= LARGE_DATA ? LOOK_AHEAD : TCP_STAGING_SIZE;
+    if (tls) {
+        if (!tls_can_write(tls))
+            loop_defer(connection->queue->params.owner, &connection->flush);
+        tls_feed(tls, bytes, size);
+        decrypt(connection);
+    } else {
+        pdu_data_placed(reader, placed);
+        parse(connection, bytes, size - placed);
+        connection->watch.read_ahead =
+            pdu_data_wanted(reader, &destination) >= LARGE_DATA ? LOOK_AHEAD : TCP_STAGING_SIZE;
+    }
+    if (!queue_has_failed(connection->queue))
+        silence_note_received(&connection->silence, size,
+                              reader->part != PART_HEADER || reader->have > 0 ||
+                                  (tls && tls_inside_record(tls)));
 }
 
 /* Returns whether the socket may hold more. */
@@ -157,7 +189,8 @@ static bool read_once(struct tcp_connection *connection)
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = ARRAY_SIZE(pieces)};
     ssize_t size;
 
-    pieces[0].iov_len = pdu_data_wanted(&connection->reader, &pieces[0].iov_base);
+    if (!connection->tls)
+        pieces[0].iov_len = pdu_data_wanted(&connection->reader, &pieces[0].iov_base);
     size = recvmsg(connection->watch.fd, &message, 0);
     if (size <= 0) {
         if (size == 0 || (errno != EAGAIN && errno != EINTR))

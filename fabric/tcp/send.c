@@ -62,11 +62,19 @@ void tcp_send_data(struct tcp_connection *connection, struct tcp_request *reques
 void tcp_send_termination(struct tcp_connection *connection, enum pdu_fault fault)
 {
     struct pdu_out pdu;
+    struct iovec bytes;
+    struct cause ignored;
 
     if (connection->first_sent)
         return;
     pdu_build_termination(fault, &connection->reader.header, &pdu);
-    (void)send(connection->watch.fd, pdu.head, pdu.head_size, MSG_NOSIGNAL);
+    bytes = (struct iovec){pdu.head, pdu.head_size};
+    if (connection->tls) {
+        if (tls_write(connection->tls, &bytes, 1, &ignored) <= 0)
+            return;
+        bytes = tls_output(connection->tls);
+    }
+    (void)send(connection->watch.fd, bytes.iov_base, bytes.iov_len, MSG_NOSIGNAL);
 }
 
 static void add_piece(struct batch *batch, void *bytes, size_t size)
@@ -116,30 +124,68 @@ static void retire(struct tcp_connection *connection, size_t sent)
     }
 }
 
+/* Returns how many bytes the socket took. */
+static size_t transmit(struct tcp_connection *connection, struct iovec *pieces, size_t count)
+{
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+    ssize_t sent = sendmsg(connection->watch.fd, &message, MSG_NOSIGNAL);
+
+    if (sent < 0 && errno != EAGAIN && errno != EINTR)
+        tcp_fail(connection, -errno);
+    if (sent <= 0)
+        return 0;
+    silence_note_sent(&connection->silence, (size_t)sent);
+    return (size_t)sent;
+}
+
+/* Returns whether the socket may take more. */
+static bool send_plain(struct tcp_connection *connection, struct batch *batch)
+{
+    size_t sent = transmit(connection, batch->pieces, batch->count);
+
+    retire(connection, sent);
+    return sent == batch->size;
+}
+
+/* What TLS has encrypted counts as sent: its output is one more buffer before the socket's. */
+static bool send_encrypted(struct tcp_connection *connection, const struct batch *batch)
+{
+    struct cause cause;
+    ssize_t taken = tls_write(connection->tls, batch->pieces, batch->count, &cause);
+    struct iovec output = tls_output(connection->tls);
+    size_t sent;
+
+    if (taken < 0) {
+        tcp_report(connection, &cause);
+        return false;
+    }
+    sent = transmit(connection, &output, 1);
+    tls_output_sent(connection->tls, sent);
+    retire(connection, (size_t)taken);
+    return sent == output.iov_len;
+}
+
+static bool can_send(struct tcp_connection *connection)
+{
+    struct tls *tls = connection->tls;
+
+    if (tls && tls_output(tls).iov_len > 0)
+        return true;
+    return !list_empty(&connection->sending) && (!tls || tls_can_write(tls));
+}
+
 void tcp_flush(struct task *task)
 {
     struct tcp_connection *connection = container_of(task, struct tcp_connection, flush);
     struct queue *queue = connection->queue;
     struct batch batch;
-    bool full = false;
+    bool room = true;
 
-    while (!full && !list_empty(&connection->sending) && !queue_has_failed(queue)) {
-        struct msghdr message = {.msg_iov = batch.pieces};
-        ssize_t sent;
-
+    while (room && can_send(connection) && !queue_has_failed(queue)) {
         gather(connection, &batch);
-        message.msg_iovlen = batch.count;
-        sent = sendmsg(connection->watch.fd, &message, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-            tcp_fail(connection, -errno);
-            return;
-        }
-        full = sent < (ssize_t)batch.size;
-        if (sent > 0) {
-            silence_note_sent(&connection->silence, (size_t)sent);
-            retire(connection, (size_t)sent);
-        }
+        room =
+            connection->tls ? send_encrypted(connection, &batch) : send_plain(connection, &batch);
     }
     if (!queue_has_failed(queue))
-        tcp_watch(connection, full ? POLLIN | POLLOUT : POLLIN);
+        tcp_watch(connection, room ? POLLIN : POLLIN | POLLOUT);
 }

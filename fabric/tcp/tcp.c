@@ -6,11 +6,6 @@
 
 #include "fabric/tcp/connection.h"
 
-struct tcp_transport {
-    struct transport transport;
-    struct resolver resolver;
-};
-
 static void route_found(struct lookup *lookup, const struct ip_route *route,
                         const struct cause *cause)
 {
@@ -49,6 +44,8 @@ static int tcp_open(struct queue *queue, struct cause *cause)
     list_init(&connection->sending);
     task_init(&connection->flush, tcp_flush);
     lookup_init(&connection->lookup, route_found);
+    if (queue->params.tls.key)
+        tcp_tls_choose_form(connection);
     if (queue->params.admin) {
         const struct tcp_connection *admin = queue->params.admin->connection;
 
@@ -73,7 +70,10 @@ static void tcp_start(struct queue *queue)
     tcp_watch(connection, POLLIN);
 }
 
-/* The kernel copies, and a loop reads ahead into its own memory, so no buffer is still in use. */
+/*
+ * The kernel and TLS copy, and a loop reads ahead into its own memory, so no buffer is still in
+ * use. Records that were not sent die here, like the socket's bytes: there is no close_notify.
+ */
 static void tcp_stop(struct queue *queue)
 {
     struct tcp_connection *connection = queue->connection;
@@ -90,6 +90,7 @@ static void tcp_close(struct queue *queue, struct task *closed)
 
     lookup_cancel(&connection->lookup);
     tcp_abort(connection);
+    tls_free(connection->tls);
     free(connection);
     loop_post(queue->params.control, closed);
 }
@@ -102,6 +103,7 @@ int tcp_transport_create(struct loop *control, struct transport **ret_transport)
         .send = tcp_send,
         .stop = tcp_stop,
         .close = tcp_close,
+        .has_tls = true,
     };
     struct tcp_transport *tcp = calloc(1, sizeof(*tcp));
 

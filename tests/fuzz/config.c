@@ -10,7 +10,8 @@
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/load_config.h"
 
-int __real_secret_file_read(const char *path, struct secret *ret_secret, struct cause *cause);
+int __real_secret_file_read(enum secret_kind kind, const char *path, struct secret *ret_secret,
+                            struct cause *cause);
 
 static struct capture print(const struct config *config)
 {
@@ -31,6 +32,11 @@ static void require_reachable(const struct storage_config *storage)
     REQUIRE(storage->path_count <= REMOTE_PATHS_MAX &&
             storage->discover_count <= CONFIG_DISCOVER_MAX);
     REQUIRE(storage->remote.keep_alive > 0);
+    REQUIRE(!storage->tls_key_file == !storage->remote.credentials.tls.length);
+    for (size_t i = 0; storage->tls_key_file && i < storage->path_count; i++)
+        REQUIRE(storage->paths[i].endpoint.transport == TRANSPORT_TCP);
+    for (size_t i = 0; storage->tls_key_file && i < storage->discover_count; i++)
+        REQUIRE(storage->discover[i].endpoint.transport == TRANSPORT_TCP);
 }
 
 static void require_usable(const struct volume_config *volume)
@@ -63,12 +69,13 @@ static void require_round_trip(const struct config *config)
     free(second.text);
 }
 
-static void read_as_secret_file(const char *text, size_t size)
+static void read_as_secret_file(enum secret_kind kind, const char *text, size_t size)
 {
     struct secret secret;
     struct cause cause = {0};
 
-    if (refused(__real_secret_file_read(scratch_write("key", text, size), &secret, &cause), &cause))
+    if (refused(__real_secret_file_read(kind, scratch_write("key", text, size), &secret, &cause),
+                &cause))
         require_no_secret(cause.text);
 }
 
@@ -105,7 +112,8 @@ void fuzz(struct input *input)
             require_reachable(&config->copies[i]);
         require_round_trip(config);
     } else if (!memchr(text, '[', size)) {
-        read_as_secret_file(text, size);
+        read_as_secret_file(SECRET_DHCHAP, text, size);
+        read_as_secret_file(SECRET_TLS, text, size);
         read_as_identity(text, size, "hostnqn", &(struct host_identity){.id = {1}});
         read_as_identity(text, size, "hostid", &(struct host_identity){.nqn = "nqn.host"});
     }
@@ -131,6 +139,10 @@ void write_seeds(void)
         seed_text(key->is_switch ? "" : " 1");
         seed_end();
     }
+    seed_text(VOLUME "\ntls-key-file = /v.psk\ndiscover = tcp traddr=192.0.2.6\n");
+    seed_end();
+    seed_text(TLS_MARK "\n");
+    seed_end();
     seed_text(SECRET_MARK "\n");
     seed_end();
     seed_text("6c1f5a0e-8f0b-4f6e-9d53-2b7a1c9e4d10\n");

@@ -1,5 +1,5 @@
-/* What comes before an association: CM private data, Connect's refusals, secrets and DH-HMAC-CHAP.
- */
+/* What comes before an association: CM private data, Connect's refusals, secrets, DH-HMAC-CHAP and
+ * TLS. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +7,9 @@
 #include "fabric/nvme/dhchap.h"
 #include "fabric/nvme/status.h"
 #include "fabric/rdma/cm_data.h"
+#include "fabric/tcp/tls.h"
 #include "tests/fuzz/harness.h"
+#include "tests/unit/tls_server.h"
 
 #define HOST "nqn.2025-09.example:host"
 #define SUBSYSTEM "nqn.2025-09.example:disk"
@@ -18,6 +20,7 @@ enum part {
     PART_CONNECT,
     PART_SECRET,
     PART_EXCHANGE,
+    PART_TLS,
     PARTS
 };
 
@@ -52,16 +55,18 @@ static void explain_connect(struct input *input)
 
 static void read_secret(struct input *input)
 {
+    enum secret_kind kind = take_u8(input) & 1 ? SECRET_TLS : SECRET_DHCHAP;
     char *text = take_text(input);
     struct secret secret = {0};
     struct cause cause = {0};
 
-    if (refused(secret_parse(text, &secret, &cause), &cause)) {
+    if (refused(secret_parse(kind, text, &secret, &cause), &cause)) {
         REQUIRE(secret.length == 0);
         require_no_secret(cause.text);
     } else {
         REQUIRE(secret.hash <= DHCHAP_HASHES);
-        REQUIRE(secret.length == 32 || secret.length == 48 || secret.length == 64);
+        REQUIRE(secret.length == 32 || secret.length == 48 ||
+                (secret.length == 64 && kind == SECRET_DHCHAP));
     }
     free(text);
 }
@@ -116,13 +121,75 @@ static void exchange(struct input *input)
     finish_exchange(input, &dhchap, message);
 }
 
+/* Whatever the host has to send reaches the server as it is. */
+static void carry_to_server(struct tls *tls, SSL *server)
+{
+    struct iovec output = tls_output(tls);
+
+    tls_server_feed(server, output.iov_base, output.iov_len);
+    tls_output_sent(tls, output.iov_len);
+}
+
+/* The input cannot forge records, so it damages a real server's, which it then cuts anywhere. */
+static void talk_tls(struct input *input)
+{
+    static const char message[] = "only this may be read";
+    unsigned options = take_u8(input);
+    size_t cut = take_u8(input) + 1U;
+    struct secret secret = {.length = options & 1 ? 48 : 32};
+    bool impostor = options & 2;
+    struct cause cause = {0};
+    struct psk psk;
+    struct tls *tls;
+    SSL *server;
+    size_t have = 0;
+    ssize_t result = -EAGAIN;
+    bool connected = false;
+
+    REQUIRE(psk_derive(&(struct tls_credentials){&secret, HOST, SUBSYSTEM},
+                       (options >> 2) % PSK_FORMS, &psk) == 0);
+    REQUIRE(tls_create(&psk, &tls, &cause) == 0 && tls_handshake(tls, &cause) == -EAGAIN);
+    psk.key[0] ^= impostor;
+    server = tls_server_new(&psk);
+    for (unsigned flight = 0; flight < 2 && result == -EAGAIN; flight++) {
+        uint8_t wire[1024] = {0};
+        size_t size;
+
+        carry_to_server(tls, server);
+        if (tls_server_handshake(server) == 0) {
+            REQUIRE(SSL_key_update(server, SSL_KEY_UPDATE_REQUESTED));
+            REQUIRE(SSL_write(server, message, sizeof(message)) > 0);
+        }
+        size = tls_server_drain(server, wire, sizeof(wire));
+        size = options & 16 ? sizeof(wire) : size;
+        take_patches(input, wire, sizeof(wire));
+        for (size_t at = 0; at < size && result == -EAGAIN; at += cut) {
+            char plain[sizeof(message)];
+
+            tls_feed(tls, wire + at, min_u64(cut, size - at));
+            if (!connected) {
+                result = tls_handshake(tls, &cause);
+                connected = result == 0;
+            }
+            while (connected && (result = tls_read(tls, plain, sizeof(plain), &cause)) > 0) {
+                REQUIRE(have + (size_t)result <= sizeof(message) &&
+                        memcmp(plain, message + have, (size_t)result) == 0);
+                have += (size_t)result;
+            }
+        }
+    }
+    REQUIRE(!connected || !impostor);
+    REQUIRE(result == -EAGAIN || refused((int)result, &cause));
+    tls_free(tls);
+    SSL_free(server);
+}
+
 void fuzz(struct input *input)
 {
     static void (*const parts[PARTS])(struct input *) = {
-        [PART_CM_DATA] = read_cm_data,
-        [PART_CONNECT] = explain_connect,
-        [PART_SECRET] = read_secret,
-        [PART_EXCHANGE] = exchange,
+        [PART_CM_DATA] = read_cm_data, [PART_CONNECT] = explain_connect,
+        [PART_SECRET] = read_secret,   [PART_EXCHANGE] = exchange,
+        [PART_TLS] = talk_tls,
     };
 
     parts[take_u8(input) % PARTS](input);
@@ -136,7 +203,14 @@ void write_seeds(void)
     seed_number(STATUS_CONNECT_PARAMETER << 1, 2);
     seed_number(0x10100, 8);
     seed_end();
-    SEED_BYTES(PART_SECRET);
+    SEED_BYTES(PART_SECRET, 1);
+    seed_text(FUZZ_TLS_KEY "\n");
+    seed_end();
+    for (uint8_t options = 0; options < 4; options++) {
+        SEED_BYTES(PART_TLS, options, 99);
+        seed_end();
+    }
+    SEED_BYTES(PART_SECRET, 0);
     seed_text(FUZZ_SECRET "\n");
     seed_end();
     for (uint8_t hash = 1; hash <= DHCHAP_HASHES; hash++) {

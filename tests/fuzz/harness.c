@@ -117,9 +117,11 @@ char *take_with_secrets(struct input *input, size_t *ret_size)
         const uint8_t *mark = memmem(input->next, input->left, SECRET_MARK, strlen(SECRET_MARK));
         size_t plain = mark ? (size_t)(mark - input->next) : input->left;
         size_t taken = mark ? plain + strlen(SECRET_MARK) : plain;
+        bool is_tls = mark && plain > 0 && mark[-1] == TLS_MARK[0];
 
-        fwrite(input->next, 1, plain, text.out);
-        fputs(mark ? FUZZ_SECRET : "", text.out);
+        fwrite(input->next, 1, plain - is_tls, text.out);
+        if (mark)
+            fputs(is_tls ? FUZZ_TLS_KEY : FUZZ_SECRET, text.out);
         input->next += taken;
         input->left -= taken;
     }

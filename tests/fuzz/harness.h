@@ -57,7 +57,9 @@ void capture_end(struct capture *capture);
  */
 #define FUZZ_SECRET_KEY "3XEaLhg0Fct3NmKVjA7hcxBI6SpXZ8a9wQR7ZGpnTIVKORDI"
 #define FUZZ_SECRET "DHHC-1:00:" FUZZ_SECRET_KEY ":"
+#define FUZZ_TLS_KEY "NVMeTLSkey-1:01:" FUZZ_SECRET_KEY ":"
 #define SECRET_MARK "@SECRET@"
+#define TLS_MARK "+" SECRET_MARK /* stands for FUZZ_TLS_KEY */
 
 /* All the rest with its marks replaced, and a NUL. NULL if it spells the key out. Free it. */
 char *take_with_secrets(struct input *input, size_t *ret_size);

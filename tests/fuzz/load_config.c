@@ -7,13 +7,17 @@
 #include "agent/base/text.h"
 #include "tests/fuzz/harness.h"
 
-int __real_secret_file_read(const char *path, struct secret *ret_secret, struct cause *cause);
+int __real_secret_file_read(enum secret_kind kind, const char *path, struct secret *ret_secret,
+                            struct cause *cause);
 
-int __wrap_secret_file_read(const char *path, struct secret *ret_secret, struct cause *cause)
+int __wrap_secret_file_read(enum secret_kind kind, const char *path, struct secret *ret_secret,
+                            struct cause *cause)
 {
+    const char *text = kind == SECRET_TLS ? FUZZ_TLS_KEY : FUZZ_SECRET;
+
     (void)path;
-    return __real_secret_file_read(scratch_write("key", FUZZ_SECRET, strlen(FUZZ_SECRET)),
-                                   ret_secret, cause);
+    return __real_secret_file_read(kind, scratch_write("key", text, strlen(text)), ret_secret,
+                                   cause);
 }
 
 char *__wrap_realpath(const char *path, const char *resolved)

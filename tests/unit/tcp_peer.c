@@ -20,6 +20,7 @@
 #define DATA_PADDING 8U
 
 struct peer peer;
+bool peer_uses_tls;
 static uint64_t deadline;
 static bool closed;
 
@@ -86,7 +87,12 @@ int peer_setup(void **state)
         .greeting = {.common = {PDU_IC_RESPONSE, 0, 128, 0, htole32(128)}, .limit = htole32(8192)},
         .listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0),
         .fd = -1,
+        .tls_key = {.length = 32, .hash = 1, .key = "a key that is never to be shown"},
+        .tls = {&peer.tls_key, "nqn.host", "nqn.subsystem"},
     };
+    assert_int_equal(psk_derive(&peer.tls, PSK_VERSION_1, &peer.target_psk), 0);
+    if (!peer_uses_tls)
+        peer.tls.key = NULL;
     assert_int_equal(bind(peer.listener, (struct sockaddr *)&address, size), 0);
     assert_int_equal(listen(peer.listener, 1), 0);
     assert_int_equal(getsockname(peer.listener, (struct sockaddr *)&address, &size), 0);
@@ -107,17 +113,32 @@ void peer_stop(void)
         peer_turn();
 }
 
-int peer_teardown(void **state)
+static void close_queue(void)
 {
     struct task task;
 
-    (void)state;
     peer_stop();
     closed = false;
     task_init(&task, on_closed);
     queue_close(peer.queue, &task);
     while (!closed)
         peer_turn();
+}
+
+void peer_reopen(void)
+{
+    close_queue();
+    peer.connected = peer.stopped = false;
+    peer.failure = (struct cause){0};
+    peer.accepted = 0;
+    peer_open();
+}
+
+int peer_teardown(void **state)
+{
+    (void)state;
+    close_queue();
+    SSL_free(peer.ssl);
     tcp_transport_free(peer.transport);
     runtime_free(peer.runtime);
     if (peer.fd >= 0)
@@ -137,6 +158,7 @@ void peer_open(void)
         .depth = PEER_DEPTH,
         .in_capsule_max = PEER_IN_CAPSULE,
         .silence_limit = peer.silence_limit,
+        .tls = peer.tls,
         .events = &events,
     };
     struct cause cause;
@@ -144,20 +166,47 @@ void peer_open(void)
     assert_int_equal(queue_open(&params, &peer.queue, &cause), 0);
 }
 
-static void peer_read(void *bytes, size_t size)
+/* Waits for at least one byte. */
+static size_t read_raw(void *bytes, size_t size)
 {
-    for (size_t have = 0; have < size;) {
-        ssize_t got = recv(peer.fd, (char *)bytes + have, size - have, 0);
+    for (;; peer_turn()) {
+        ssize_t got = recv(peer.fd, bytes, size, 0);
 
         assert_true(got > 0 || (got < 0 && errno == EAGAIN));
         if (got > 0)
-            have += (size_t)got;
-        else
-            peer_turn();
+            return (size_t)got;
     }
 }
 
-void peer_write(const void *bytes, size_t size)
+static void feed_tls(void)
+{
+    uint8_t bytes[16 * KIB];
+
+    tls_server_feed(peer.ssl, bytes, read_raw(bytes, sizeof(bytes)));
+}
+
+static void flush_tls(void)
+{
+    static uint8_t bytes[512 * KIB];
+
+    peer_write_raw(bytes, tls_server_drain(peer.ssl, bytes, sizeof(bytes)));
+}
+
+void peer_read(void *bytes, size_t size)
+{
+    for (size_t have = 0, got; have < size; have += got) {
+        if (!peer.ssl) {
+            got = read_raw((char *)bytes + have, size - have);
+            continue;
+        }
+        while (!SSL_read_ex(peer.ssl, (char *)bytes + have, size - have, &got)) {
+            assert_int_equal(SSL_get_error(peer.ssl, 0), SSL_ERROR_WANT_READ);
+            feed_tls();
+        }
+    }
+}
+
+void peer_write_raw(const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size; peer_turn()) {
         ssize_t sent = send(peer.fd, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
@@ -167,15 +216,50 @@ void peer_write(const void *bytes, size_t size)
     }
 }
 
+void peer_write(const void *bytes, size_t size)
+{
+    if (!peer.ssl) {
+        peer_write_raw(bytes, size);
+        return;
+    }
+    assert_int_equal(SSL_write(peer.ssl, bytes, (int)size), size);
+    flush_tls();
+}
+
+void peer_accept(void)
+{
+    int on = 1;
+
+    if (peer.fd >= 0)
+        close(peer.fd);
+    while ((peer.fd = accept4(peer.listener, NULL, NULL, SOCK_NONBLOCK)) < 0)
+        peer_turn();
+    assert_int_equal(setsockopt(peer.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), 0);
+    peer.accepted++;
+    SSL_free(peer.ssl);
+    peer.ssl = peer.tls.key ? tls_server_new(&peer.target_psk) : NULL;
+}
+
+bool peer_shake_hands(void)
+{
+    int result;
+
+    do {
+        feed_tls();
+        result = tls_server_handshake(peer.ssl);
+        flush_tls();
+    } while (result == -EAGAIN);
+    return result == 0;
+}
+
 void peer_greet(void)
 {
     uint8_t expected[128] = {0, 0, 128, 0, 128};
     uint8_t request[128];
-    int on = 1;
 
-    while ((peer.fd = accept4(peer.listener, NULL, NULL, SOCK_NONBLOCK)) < 0)
-        peer_turn();
-    assert_int_equal(setsockopt(peer.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), 0);
+    do
+        peer_accept();
+    while (peer.ssl && !peer_shake_hands());
     peer_read(request, sizeof(request));
     expected[11] = (uint8_t)(peer.endpoint.header_digest | peer.endpoint.data_digest << 1);
     assert_memory_equal(request, expected, sizeof(expected));

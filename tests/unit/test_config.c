@@ -565,6 +565,38 @@ static void secrets_are_private_and_never_shown(void **state)
         assert_refused(text, "n.conf:4: ", "chown root");
 }
 
+#define OVER_TCP "path = tcp traddr=192.0.2.6\ntls-key-file = %s/psk\n"
+
+static void a_tls_key_leaves_no_plain_text_unnoticed(void **state)
+{
+    static const char *const rdma[] = {"path = rdma traddr=192.0.2.9",
+                                       "discover = rdma traddr=192.0.2.9"};
+
+    (void)state;
+    write_text("psk", "\xef\xbb\xbfNVMeTLSkey-1:01:" SECRET_BASE64 ":\r\n");
+    assert_int_equal(chmod("psk", 0604), 0);
+    assert_refused(phrase("[volume a]\nnqn = nqn.a\n" OVER_TCP, directory).text,
+                   "n.conf:4: ", "chmod 600");
+    assert_int_equal(chmod("psk", 0600), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(rdma); i++) {
+        assert_refused(phrase("[volume a]\nnqn = nqn.a\n" OVER_TCP "%s", directory, rdma[i]).text,
+                       "n.conf:4: ", "rdma:192.0.2.9:4420 would carry plain text");
+        assert_refused(phrase("[copy n]\nnqn = nqn.a\n" OVER_TCP "%s", directory, rdma[i]).text,
+                       "n.conf:4: ", "would carry plain text");
+    }
+    load(
+        phrase(COPY_N "[volume a]\nnqn = nqn.tls\nmirror = copy:node2\n" OVER_TCP, directory).text);
+    assert_int_equal(config->volumes[0].storage.remote.credentials.tls.key[31], 31);
+    assert_int_equal(config->copies[0].remote.credentials.tls.length, 0);
+    assert_non_null(strstr(printout().text, "also travels in plain text"));
+    assert_null(strstr(printout().text, SECRET_BASE64));
+
+    write_text("psk", SECRET);
+    assert_refused(phrase("[volume a]\nnqn = nqn.a\n" OVER_TCP, directory).text,
+                   "n.conf:4: ", "nvme gen-tls-key");
+    assert_null(strstr(cause.text, SECRET_BASE64));
+}
+
 static void each_host_generates_one_identity(void **state)
 {
     const struct host_identity none = {0};
@@ -686,6 +718,7 @@ int main(void)
         IN_DIRECTORY(drop_ins_follow_in_order),
         IN_DIRECTORY(limits_are_exact),
         IN_DIRECTORY(secrets_are_private_and_never_shown),
+        IN_DIRECTORY(a_tls_key_leaves_no_plain_text_unnoticed),
         IN_DIRECTORY(each_host_generates_one_identity),
         IN_DIRECTORY(an_existing_identity_is_honoured),
         IN_DIRECTORY(a_secret_is_not_taken_for_an_identity),

@@ -187,6 +187,8 @@ static void each_refusal_is_explained(void **state)
     expect_refusal(FAILURE_REFUSED, "not exported yet");
     target.connect_result |= 1U << 18;
     expect_refusal(FAILURE_AUTH, "secure channel");
+    credentials.tls.length = 32; /* the scripted transport has none */
+    expect_refusal(FAILURE_AUTH, "has no TLS");
     target.wants_authentication = true;
     expect_refusal(FAILURE_AUTH, "no secret is set");
     credentials.host.length = credentials.controller.length = 32;

@@ -63,6 +63,30 @@ static void addresses_are_made_usable_from_this_host(void **state)
     expect_path("target.example", &via_ipv4, NULL);
 }
 
+static void tls_is_as_each_record_says(void **state)
+{
+    const struct credentials with_key = {.tls.length = 32};
+    struct nvmf_disc_log_entry record = record_for("192.0.2.10");
+    struct endpoint via = via_ipv4;
+    struct discovery_entry entry;
+
+    (void)state;
+    via.requires_tls = true;
+    discovery_log_entry(&record, &via, &entry);
+    assert_false(entry.endpoint.requires_tls || discovery_entry_suits(&entry, &with_key));
+    assert_true(discovery_entry_suits(&entry, &(struct credentials){0}));
+    record.tsas.tcp.sectype = NVMF_TCP_SECTYPE_TLS13;
+    record.treq = NVMF_TREQ_NOT_REQUIRED;
+    discovery_log_entry(&record, &via, &entry);
+    assert_true(!entry.endpoint.requires_tls && discovery_entry_suits(&entry, &with_key));
+    record.treq = NVMF_TREQ_REQUIRED | NVMF_TREQ_DISABLE_SQFLOW;
+    discovery_log_entry(&record, &via, &entry);
+    assert_true(entry.endpoint.requires_tls && discovery_entry_suits(&entry, &with_key));
+    record.trtype = NVMF_TRTYPE_RDMA;
+    discovery_log_entry(&record, &via, &entry);
+    assert_false(entry.endpoint.requires_tls || discovery_entry_suits(&entry, &with_key));
+}
+
 static void settings_are_inherited(void **state)
 {
     struct nvmf_disc_log_entry record = record_for("192.0.2.10");
@@ -130,6 +154,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_are_made_usable_from_this_host),
         cmocka_unit_test(settings_are_inherited),
+        cmocka_unit_test(tls_is_as_each_record_says),
         cmocka_unit_test(subtypes_are_told_apart),
         cmocka_unit_test(overfull_fields_spoil_the_entry),
         cmocka_unit_test(the_header_is_bounded),

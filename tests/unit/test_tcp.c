@@ -1,4 +1,4 @@
-/* The TCP transport against a scripted target on loopback. */
+/* The TCP transport against a scripted target on loopback, in plain text and over TLS. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <netinet/in.h>
@@ -412,5 +412,8 @@ int main(void)
 
     for (size_t i = 0; i < sizeof(pattern); i++)
         pattern[i] = (uint8_t)(1 + i % 251);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    if (cmocka_run_group_tests_name("plain", tests, NULL, NULL))
+        return 1;
+    peer_uses_tls = true;
+    return cmocka_run_group_tests_name("tls", tests, NULL, NULL);
 }
