@@ -324,6 +324,8 @@ static void add_path(struct table *table, json_object *path)
 
     if (!member_is(path, "reason", label.text))
         add_remark(&note, get_text(path, "reason"));
+    if (get_flag(path, "old_tls_key"))
+        add_remark(&note, "still connected with the previous TLS key");
     if (get_member(path, "drained_seconds_left"))
         add_remark(&note, phrase("restored in %s",
                                  span_phrase(get_number(path, "drained_seconds_left")).text)
@@ -334,6 +336,25 @@ static void add_path(struct table *table, json_object *path)
                               .text);
     if (note.text[0])
         table_note(table, note.text);
+}
+
+/* All paths of a namespace have it, or none. */
+static bool has_tls(json_object *storage)
+{
+    return get_count(storage, "paths") > 0 && get_flag(get_item(storage, "paths", 0), "tls");
+}
+
+static void show_tls(struct screen *screen, json_object *volume, json_object *storage)
+{
+    bool elsewhere = has_tls(volume);
+
+    for (size_t i = 0; i < get_count(volume, "copies"); i++)
+        elsewhere = elsewhere || has_tls(get_item(volume, "copies", i));
+    if (has_tls(storage))
+        screen_item(screen, LABEL_WIDTH, "TLS", TONE_PLAIN, "on every path");
+    else if (elsewhere && get_count(storage, "paths") > 0)
+        screen_item(screen, LABEL_WIDTH, "TLS", TONE_WARNING,
+                    "NOT on these paths, although the other copy has it; set tls-key-file");
 }
 
 static void show_paths(struct screen *screen, json_object *storage)
@@ -387,9 +408,11 @@ void show_status(struct screen *screen, json_object *answer)
         show_rollback(screen, volume);
         show_latency(screen, volume);
         show_load(screen, volume);
+        show_tls(screen, volume, volume);
         show_paths(screen, volume);
         for (size_t k = 0; k < get_count(volume, "copies"); k++) {
             show_copy(screen, volume, get_item(volume, "copies", k));
+            show_tls(screen, volume, get_item(volume, "copies", k));
             show_paths(screen, get_item(volume, "copies", k));
         }
     }

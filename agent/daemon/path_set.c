@@ -43,15 +43,16 @@ static int add_member(struct path_set *set, const struct path_config *config, bo
 
     if (!member)
         return -ENOMEM;
-    *member = (struct member){.config = *config, .discovered = discovered, .listed = true};
+    *member = (struct member){.config = *config,
+                              .discovered = discovered,
+                              .listed = true,
+                              .has_tls = set->tls_key.length > 0};
     error = remote_add_path(set->remote, &params, &member->path);
     if (error < 0) {
         free(member);
         return error;
     }
     list_append(&set->members, &member->link);
-    if (discovered)
-        log_event(LOG_EVENT_NOTE, set->volume_name, config->name, "Discovered a path.");
     return 0;
 }
 
@@ -87,7 +88,14 @@ static int want(struct path_set *set, const struct path_config *config, bool dis
     }
     if (member)
         remove_member(member);
-    return may_add ? add_member(set, config, discovered) : 0;
+    if (!may_add)
+        return 0;
+
+    int error = add_member(set, config, discovered);
+
+    if (error == 0 && discovered)
+        log_event(LOG_EVENT_NOTE, set->volume_name, config->name, "Discovered a path.");
+    return error;
 }
 
 static int want_all(struct path_set *set, bool may_add)
@@ -127,6 +135,45 @@ static bool worth_keeping(const struct path_set *set, const struct member *membe
            (!sources_tried(set) || (member_is_usable(member) && !path_set_has_usable(set, member)));
 }
 
+/*
+ * Plain text ends at once. A changed key is tried on one path while the others serve, and the rest
+ * follow when it works: so a wrong key shows at once, and costs no I/O.
+ */
+static bool may_reconnect(const struct path_set *set, const struct member *member)
+{
+    bool all_live = true;
+
+    if (member->has_tls != (set->tls_key.length > 0) || member_status(member).state != PATH_LIVE)
+        return true;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a member leaves the list before it is freed */
+    list_each (const struct member, other, &set->members) {
+        if (!other->old_key && member_is_usable(other))
+            return true;
+        all_live = all_live && member_status(other).state == PATH_LIVE;
+    }
+    return all_live && path_set_has_usable(set, member);
+}
+
+static void apply_tls_key(struct path_set *set)
+{
+    list_each_safe (struct member, member, &set->members) {
+        struct path_config config = member->config;
+        bool discovered = member->discovered;
+
+        if (!member->old_key || !may_reconnect(set, member))
+            continue;
+        remove_member(member);
+        if (config.endpoint.transport != TRANSPORT_TCP) {
+            log_event(LOG_EVENT_NOTE, set->volume_name, config.name,
+                      "Removed the path: it cannot carry TLS.");
+            continue;
+        }
+        log_event(LOG_EVENT_NOTE, set->volume_name, config.name, "The path connects again, %s.",
+                  set->tls_key.length ? "with the new TLS key" : "without TLS");
+        (void)add_member(set, &config, discovered); /* review() tries again, and reports */
+    }
+}
+
 static void review(struct path_set *set)
 {
     int error;
@@ -142,6 +189,7 @@ static void review(struct path_set *set)
                   member->discovered ? "offered by discovery" : "configured");
         remove_member(member);
     }
+    apply_tls_key(set);
     error = want_all(set, true);
     if (error == -E2BIG && !set->overflowed)
         log_event(LOG_EVENT_PROBLEM, set->volume_name, NULL,
@@ -179,19 +227,35 @@ static void on_listed(void *context, const struct discovery_entry *entries, size
 {
     struct source *source = context;
     const struct storage_config *config = source->set->config;
+    size_t plain = 0;
 
     source->found_count = 0;
     for (size_t i = 0; i < count && source->found_count < ARRAY_SIZE(source->found); i++) {
-        if (strcmp(entries[i].subsystem, config->nqn) == 0)
+        if (strcmp(entries[i].subsystem, config->nqn) != 0)
+            continue;
+        if (discovery_entry_suits(&entries[i], &config->remote.credentials))
             source->found[source->found_count++] = entries[i].endpoint;
+        else
+            plain++;
     }
+    if (plain > source->plain_count)
+        log_event(LOG_EVENT_NOTE, source->set->volume_name, source->config.name,
+                  "Left out %zu discovered port%s without TLS.", plain, plain == 1 ? "" : "s");
+    source->plain_count = plain;
     if (complete)
         source->problem = (struct cause){0};
     if (complete && source->found_count == 0) {
-        cause_set(&source->problem, -ENOENT,
-                  "The discovery controller does not offer %s. Check the NQN, and that the target "
-                  "allows this host, %s.",
-                  config->nqn, source->set->fabric->host.nqn);
+        if (plain > 0)
+            cause_set(&source->problem, -ENOENT,
+                      "The discovery controller offers %s only on ports without TLS. Turn TLS on "
+                      "for a TCP port of the target.",
+                      config->nqn);
+        else
+            cause_set(
+                &source->problem, -ENOENT,
+                "The discovery controller does not offer %s. Check the NQN, and that the target "
+                "allows this host, %s.",
+                config->nqn, source->set->fabric->host.nqn);
         log_event(LOG_EVENT_PROBLEM, source->set->volume_name, source->config.name, "%s",
                   source->problem.text);
     }
@@ -232,7 +296,20 @@ static void on_discovery_stopped(void *context)
     finish_closing(set);
 }
 
-static void start_source(struct path_set *set, const struct path_config *config)
+/* What was found with the previous TLS key stays, in case the new one is wrong. */
+static void inherit_ports(struct source *source, const struct link *old)
+{
+    list_each (const struct source, before, old) {
+        if (!same_connection(&before->config.endpoint, &source->config.endpoint) ||
+            !before->credentials.tls.length || !source->credentials.tls.length)
+            continue;
+        memcpy(source->found, before->found, sizeof(source->found));
+        source->found_count = before->found_count;
+    }
+}
+
+static void start_source(struct path_set *set, const struct path_config *config,
+                         const struct link *old)
 {
     static const struct discovery_events events = {on_listed, on_discovery_failed,
                                                    on_discovery_stopped};
@@ -251,6 +328,7 @@ static void start_source(struct path_set *set, const struct path_config *config)
         source->set = set;
         source->config = *config;
         source->credentials = params.credentials;
+        inherit_ports(source, old);
         list_append(&set->sources, &source->link);
     } else {
         free(source);
@@ -280,8 +358,13 @@ static struct source *find_source(struct link *sources, const struct path_config
 
 void path_set_configure(struct path_set *set)
 {
+    const struct secret *tls_key = &set->config->remote.credentials.tls;
     struct link old;
 
+    if (memcmp(&set->tls_key, tls_key, sizeof(*tls_key)) != 0)
+        list_each (struct member, member, &set->members)
+            member->old_key = true;
+    set->tls_key = *tls_key;
     list_take_all(&old, &set->sources);
     for (size_t i = 0; i < set->config->discover_count; i++) {
         const struct path_config *config = &set->config->discover[i];
@@ -291,7 +374,7 @@ void path_set_configure(struct path_set *set)
             source->config = *config;
             list_move(&set->sources, &source->link);
         } else {
-            start_source(set, config);
+            start_source(set, config, &old);
         }
     }
     list_each_safe (struct source, unwanted, &old)
@@ -316,6 +399,7 @@ void path_set_look_again(struct path_set *set)
 void path_set_close(struct path_set *set, struct task *closed)
 {
     set->closed = closed;
+    explicit_bzero(&set->tls_key, sizeof(set->tls_key));
     loop_cancel(set->fabric->loops->control, &set->review);
     timer_stop(&set->expiry);
     list_each_safe (struct member, member, &set->members)

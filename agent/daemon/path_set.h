@@ -24,6 +24,8 @@ struct member {
     struct origin origin;
     bool discovered;
     bool listed; /* false for one kept only because nothing else works */
+    bool has_tls;
+    bool old_key; /* its connection began before the TLS key changed */
 };
 
 /* One `discover =` line. */
@@ -35,6 +37,7 @@ struct source {
     struct discovery *discovery;
     struct endpoint found[REMOTE_PATHS_MAX];
     size_t found_count;
+    size_t plain_count; /* ports that are left out for lack of TLS */
     bool tried;
     struct cause problem;
 };
@@ -53,6 +56,7 @@ struct path_set {
     unsigned sources_leaving; /* off the list, and not yet stopped */
     struct task review;
     bool overflowed;
+    struct secret tls_key; /* as last configured */
     struct task *closed;
 
     struct overrides overrides;

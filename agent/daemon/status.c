@@ -56,6 +56,8 @@ static json_object *describe_member(const struct path_set *set, const struct mem
     field_add_text(object, "trsvcid", endpoint->trsvcid);
     field_add_text(object, "host_traddr", endpoint->host_traddr);
     field_add_text(object, "transport", transport_kind_name(endpoint->transport));
+    field_add_flag(object, "tls", member->has_tls);
+    field_add_flag(object, "old_tls_key", member->old_key);
     field_add_flag(object, "discovered", member->discovered);
     field_add_text(object, "state", path_state_name(status.state));
     field_add_text(object, "ana", ana_state_name(status.ana));

@@ -117,6 +117,9 @@ void storage_start_paths(struct storage *storage)
 {
     struct path_set *paths = &storage->paths;
 
+    /* A reload since the remote was made may have brought a TLS key. */
+    if (storage->remote)
+        remote_configure(storage->remote, &storage->config.remote);
     if (storage->bound && storage->remote) {
         /* The limits are settled later: the target's may have changed since they were saved. */
         struct remote_disk least = storage->binding.disk;

@@ -234,6 +234,16 @@ static void the_owner_is_shown(void **state)
             "'label':{'state':'owned','epoch':2},'paths':[{'name':'b','use':'in-use',"             \
             "'reason':'in use'}]" copy "}]")
 
+static void tls_is_shown_and_so_is_a_copy_without_it(void **state)
+{
+    (void)state;
+    render(show_status, SERVING("'paths':[{'name':'a','tls':true,'old_tls_key':true}],"
+                                "'copies':[{'name':'node2','paths':[{'name':'b','tls':false}]}]"));
+    assert_shown("TLS        on every path");
+    assert_shown("previous TLS key");
+    assert_shown("TLS        NOT on these paths");
+}
+
 static void a_copy_is_shown_under_its_name(void **state)
 {
     (void)state;
@@ -487,6 +497,7 @@ int main(void)
         cmocka_unit_test(trouble_is_never_called_healthy_or_safe),
         cmocka_unit_test(the_owner_is_shown),
         cmocka_unit_test(a_copy_is_shown_under_its_name),
+        cmocka_unit_test(tls_is_shown_and_so_is_a_copy_without_it),
         cmocka_unit_test(a_copys_trouble_is_the_volumes),
         cmocka_unit_test(growth_a_move_and_a_device_are_shown),
         cmocka_unit_test(a_copys_path_has_its_own_rate),

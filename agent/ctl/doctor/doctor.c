@@ -137,6 +137,7 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
     struct probe_target target = target_of(exam, &controller->endpoint);
     struct discovery_facts found;
     size_t ports = 0;
+    size_t plain = 0;
 
     turn_to(exam, "path", volume->name, controller->name);
     if (!exam->has_identity) {
@@ -150,6 +151,10 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
 
         if (strcmp(found.entries[i].subsystem, exam->storage->nqn) != 0)
             continue;
+        if (!discovery_entry_suits(&found.entries[i], &exam->storage->remote.credentials)) {
+            plain++;
+            continue;
+        }
         endpoint_name(&path.endpoint, path.name);
         add_path(exam, &path, true);
         ports++;
@@ -160,6 +165,11 @@ static void examine_discovery(struct examination *exam, const struct volume_conf
     if (found.trouble.error < 0)
         find_cause(exam, "discovery", ports ? RESULT_WARN : RESULT_FAIL, &found.trouble,
                    "check the discover line, and the target's log");
+    else if (plain > 0)
+        find(exam, "discovery", ports ? RESULT_PASS : RESULT_FAIL,
+             "turn TLS on for a TCP port of the target",
+             "it lists %zu port%s with TLS for the subsystem, and %zu without, which stay unused",
+             ports, ports == 1 ? "" : "s", plain);
     else
         find(exam, "discovery", ports ? RESULT_PASS : RESULT_FAIL,
              "compare `nqn` with `nvpathctl discover`, and check the subsystem's allowed hosts",
@@ -282,6 +292,10 @@ static int examine_both(struct examination *exam, const struct volume_config *vo
     if (examine_namespace(exam, volume, copy) < 0)
         return -ENOMEM;
     check_nodes(exam, own, count);
+    if (!volume->storage.tls_key_file != !copy->tls_key_file)
+        find(exam, "tls", RESULT_WARN, "set `tls-key-file` in both sections",
+             "only the %s has TLS, so the same data also travels in plain text",
+             copy->tls_key_file ? "copy" : "volume's own namespace");
     return 0;
 }
 

@@ -115,8 +115,9 @@ void check_target(const struct examination *exam, const struct path_facts *path)
                    probe->failure.kind == FAILURE_NONE ? RESULT_UNKNOWN : RESULT_FAIL,
                    &probe->failure.cause, "check the path's settings, and the target's log");
     } else {
-        find(exam, "connect", RESULT_PASS, NULL, "controller %u after %s", probe->info.cntlid,
-             delay_phrase(probe->connect_time).text);
+        find(exam, "connect", RESULT_PASS, NULL, "controller %u after %s%s", probe->info.cntlid,
+             delay_phrase(probe->connect_time).text,
+             exam->storage->tls_key_file ? ", over TLS" : "");
         check_namespace(exam, &probe->info);
         check_ana(exam, probe->info.ana);
         check_reads(exam, path, "small-read", &probe->small, SLOW_SMALL_READ);
