@@ -38,8 +38,12 @@ static void assert_loads(void)
     struct config *config = NULL;
     char name[64];
     int fd = memory_file(output, name);
+    int error = config_load(name, &config, &cause);
 
-    if (config_load(name, &config, &cause) < 0)
+    /* With TLS it must stop at the missing key, which is the last check of a volume. */
+    if (strstr(output, "\ntls-key-file"))
+        assert_true(error < 0 && strstr(cause.text, "tls-key-file: cannot open"));
+    else if (error < 0)
         fail_msg("%s in:\n%s", cause.text, output);
     config_free(config);
     close(fd);
@@ -165,8 +169,8 @@ static void what_is_not_carried_over_is_named(void **state)
         {CONNECT " " SECRET, LEFT_OUT "a word is neither"},
         {CONNECT " -g", LEFT_OUT "it repeats tcp:192.0.2.1:4420"},
         {CONNECT " -t rdma -g", "hdr-digest is not carried over"},
-        {CONNECT " -a 192.0.2.9 --tls", LEFT_OUT "it uses TLS"},
-        {CONNECT " -a 192.0.2.9 --tls_key hidden", LEFT_OUT "it uses TLS"},
+        {CONNECT " -a 192.0.2.9 --concat", LEFT_OUT "it uses TLS with a key from"},
+        {CONNECT " -t rdma --tls", LEFT_OUT "it asks for TLS"},
         {CONNECT " -t fc", LEFT_OUT "transport: \"fc\" is not supported"},
         {CONNECT " --trsvid 9", "did you mean --trsvcid?"},
         {CONNECT " -a", LEFT_OUT "traddr has no value"},
@@ -316,7 +320,7 @@ static void the_most_specific_section_of_fabrics_conf_wins(void **state)
     assert_converts("[Subsystem]\nnqn = nqn.x:a\nkxchap-secret = " SECRET "\nkeep-alive-tmo =\n"
                     "controller = transport=tcp;traddr=192.0.2.1;trsvcid=4420\n"
                     "controller = transport=tcp;traddr=192.0.2.2;data-digest=true\n"
-                    "[Subsystem]\nnqn = nqn.x:b\ntls = true\n"
+                    "[Subsystem]\nnqn = nqn.x:b\nconcat = true\n"
                     "controller = transport=tcp;traddr=192.0.2.3\n"
                     "[I/O Controller Defaults]\nctrl-loss-tmo = 900\nkeep-alive-tmo = 7\n"
                     "queue-size = 32\n"
@@ -324,7 +328,7 @@ static void the_most_specific_section_of_fabrics_conf_wins(void **state)
                     "[Host]\nhostnqn = nqn.x:host\nqueue-size = 64\nhostsymname = a\n"
                     "[Subsystem]\nnqn = nqn.x:c\n[Service]\nnqn = nqn.x:d",
                     PATH(1));
-    assert_contains(output, "traddr=192.0.2.2 trsvcid=4420 data_digest");
+    assert_contains(output, "traddr=192.0.2.2 trsvcid=4420 data-digest");
     assert_contains(output, "no-path-timeout = 15min");
     assert_contains(output, "queue-depth = 64");
     assert_contains(output, "hostnqn = nqn.x:host");
@@ -334,6 +338,28 @@ static void the_most_specific_section_of_fabrics_conf_wins(void **state)
     assert_contains(notes, ":20: hostsymname is not carried over");
     assert_contains(notes, ":21: this is left out: it has no controller line");
     assert_contains(notes, ":23: this section is left out");
+}
+
+static void tls_is_carried_over_without_its_key(void **state)
+{
+    static const char *const inputs[] = {
+        CONNECT " --tls",
+        CONNECT " --tls_key NVMeTLSkey-1:01:hidden:",
+        CONNECT " --tls-key $(cat key)",
+        "[{\"subsystems\": [{\"nqn\": \"nqn.x:a\", \"ports\": [{\"transport\": \"tcp\", "
+        "\"traddr\": \"192.0.2.1\", \"tls_key\": \"hidden\", \"tls_key_identity\": \"x\"}]}]}]",
+        CONNECT " -t rdma -a 192.0.2.9\n" CONNECT " -a 192.0.2.2\n" CONNECT " --tls",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(inputs); i++) {
+        assert_converts(inputs[i], PATH(1));
+        assert_contains(output, "\ntls-key-file = " SYSCONFDIR "/nvpath/a.psk\n");
+        assert_null(strstr(output, "hidden"));
+    }
+    assert_contains(output, PATH(2));
+    assert_null(strstr(output, "transport=rdma"));
+    assert_contains(notes, ":1: plain text is not carried over");
 }
 
 int main(void)
@@ -346,6 +372,7 @@ int main(void)
         cmocka_unit_test(discovery_needs_a_subsystem),
         cmocka_unit_test(config_json_inherits_from_its_host),
         cmocka_unit_test(the_most_specific_section_of_fabrics_conf_wins),
+        cmocka_unit_test(tls_is_carried_over_without_its_key),
         cmocka_unit_test(colour_codes_hide_no_connection),
         cmocka_unit_test(whole_numbers_may_have_a_point),
         cmocka_unit_test(broken_input_is_refused),

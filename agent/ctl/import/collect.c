@@ -34,15 +34,24 @@ static bool is_set(const struct connection *connection, size_t id)
     return value_of(connection, id) || connection->unexpanded[id];
 }
 
+static bool uses_tls(const struct connection *connection)
+{
+    for (size_t id = 0; nvme_settings[id].name; id++)
+        if (nvme_settings[id].fate == FATE_TLS && is_set(connection, id))
+            return true;
+    return false;
+}
+
 static int check_usable(const struct connection *connection, struct cause *cause)
 {
     for (size_t id = 0; nvme_settings[id].name; id++) {
         const struct setting *setting = &nvme_settings[id];
         bool vital = setting->fate == FATE_ADDRESS || setting->fate == FATE_SUBSYSTEM;
 
-        if (setting->fate == FATE_TLS && is_set(connection, id))
+        if (setting->fate == FATE_CONCAT && is_set(connection, id))
             return cause_set(cause, -EINVAL,
-                             "it uses TLS (%s), and nvpath would send its data in the clear",
+                             "it uses TLS with a key from authentication (%s), and nvpath needs a "
+                             "pre-shared key; see tls-key-file",
                              setting->name);
         if (vital && connection->unexpanded[id])
             return cause_set(cause, -EINVAL,
@@ -186,7 +195,7 @@ static int take_setting(struct import *import, struct imported_volume *volume,
 {
     const struct setting *setting = &nvme_settings[id];
 
-    if (setting->fate == FATE_NEEDLESS)
+    if (setting->fate == FATE_NEEDLESS || setting->fate == FATE_TLS)
         return 0;
     if (setting->fate == FATE_DROPPED)
         return cause_set(cause, -EINVAL, "%s", setting->outcome);
@@ -223,6 +232,8 @@ static int take_connection(struct import *import, const struct connection *conne
     if ((!discovery && parse_subsystem(subsystem, nqn, cause) < 0) ||
         build_path(import, connection, discovery, &path, cause) < 0)
         return cause->error;
+    if (uses_tls(connection) && path.endpoint.transport != TRANSPORT_TCP)
+        return cause_set(cause, -EINVAL, "it asks for TLS, which exists only on TCP");
 
     struct imported_volume *volume = volume_for(import, discovery ? import->nqn : nqn);
 
@@ -230,6 +241,10 @@ static int take_connection(struct import *import, const struct connection *conne
         return cause_set(cause, -EINVAL, "there are at most %d volumes", CONFIG_VOLUMES_MAX);
     if (add_path(&volume->config, discovery, &path, cause) < 0)
         return cause->error;
+    if (uses_tls(connection))
+        volume->has_tls = true;
+    else if (!volume->plain_place[0])
+        text_copy(volume->plain_place, PLACE_SIZE, connection->place);
     if (discovery && subsystem && strcmp(subsystem, DISCOVERY_SUBSYSTEM) != 0 &&
         strcmp(subsystem, import->nqn) != 0)
         drop(

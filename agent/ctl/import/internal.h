@@ -29,6 +29,8 @@ struct imported_volume {
     struct path_config discover[CONFIG_DISCOVER_MAX];
     struct given_keys given;
     bool has_secret[SETTINGS];
+    bool has_tls;
+    char plain_place[PLACE_SIZE]; /* its first connection without TLS */
 };
 
 struct import {

@@ -81,10 +81,41 @@ static void print_volume(const struct imported_volume *volume, FILE *out)
     if (volume->has_secret[SETTING_CTRL_SECRET])
         fprintf(out, "#dhchap-ctrl-secret-file = " SYSCONFDIR "/nvpath/%s-target.key\n",
                 config->name);
+    /* Not commented out: until the file exists, the volume must not start in plain text. */
+    if (volume->has_tls)
+        fprintf(
+            out,
+            "# Put the key in this file, for root alone: as nvme gen-tls-key printed it, not as\n"
+            "# a keyring exports it.\n"
+            "%stls-key-file = " SYSCONFDIR "/nvpath/%s.psk\n",
+            lead, config->name);
+}
+
+static void keep_tcp(struct path_config *paths, size_t *count)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < *count; i++)
+        if (paths[i].endpoint.transport == TRANSPORT_TCP)
+            paths[kept++] = paths[i];
+    *count = kept;
+}
+
+static void settle_tls(struct import *import, struct imported_volume *volume)
+{
+    if (!volume->has_tls || !volume->plain_place[0])
+        return;
+    import_note(import, volume->plain_place,
+                "plain text is not carried over: another connection of this volume has TLS, so all "
+                "over TCP get it, and any over RDMA are left out");
+    keep_tcp(volume->paths, &volume->config.storage.path_count);
+    keep_tcp(volume->discover, &volume->config.storage.discover_count);
 }
 
 int import_print(struct import *import, const char *name, char **ret_text, struct cause *cause)
 {
+    for (size_t i = 0; i < import->volume_count; i++)
+        settle_tls(import, &import->volumes[i]);
     if (import->default_host_place[0] && has_given(&import->agent_given, "hostnqn"))
         import_note(import, import->default_host_place,
                     "the default host NQN is not carried over: nvpathd has one hostnqn, and "

@@ -23,6 +23,7 @@ enum setting_fate {
     FATE_SECONDS, /* a key that is a time */
     FATE_SECRET,
     FATE_TLS,
+    FATE_CONCAT, /* TLS with a key from authentication */
     FATE_DROPPED,
     FATE_NEEDLESS, /* it only shapes nvme-cli's output, or says what nvpath always does */
 };
