@@ -488,7 +488,7 @@ case_policy_learns_observes_refuses_and_reports() {
   expect_equal "$(report_query '.verdict == "no-go" and .would_be_rollbacks == 1 and
     .refused_rollbacks == 1 and .rollbacks == 1 and .latency.application.p99_9_ns > 0 and
     (.decisions[-1] | .decision == "rollback" and .threshold == 1 and .paths[0].state == "live" and
-      .windows[-1].verdict == "slow" and .classes.small_read.local_p99_ns > 0)')" true
+      .windows[-1].verdict == "slow") and .decisions[0].classes.small_read.local_p99_ns > 0')" true
   expect_answer "NO-GO.*rolled back.*P99.9.*Would-be rollbacks 1 " report "$VOLUME"
 }
 
@@ -501,6 +501,7 @@ first_copy_stays_thin() {
   truncate -s 32M "$source" "$other"
   dd if=/dev/urandom of="$source" bs=1M seek=9 count=4 conv=notrunc status=none
   dd if=/dev/urandom of="$other" bs=4k seek=5000 count=1 conv=notrunc status=none
+  modprobe loop
   subsystem_add "$(losetup --find --show "$WORK/remote.img")"
   defer losetup --detach-all
   port_add 1 tcp
