@@ -7,6 +7,9 @@ LONG="each_slow_part_is_named"
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 
+# Unlike log_has, on one line.
+is_logged() { grep -q "$1" "$DAEMON_LOG"; }
+
 # doctor_says CHECK REGEX
 doctor_says() {
   ctl --json doctor >doctor.json || :
@@ -29,14 +32,14 @@ case_each_slow_part_is_named() {
   doctor_says mirror-disk pass
 
   faulty_set remote 300
-  await_log "would have rolled back.*the likelier cause is the target's disk" 60
+  await 60 is_logged "would have rolled back.*the likelier cause is the target's disk"
   expect_answer "likely the target's disk" status
   doctor_says small-read "warn.*cause is the target's disk"
   faulty_set remote healthy
   await_status '.rollback.breach_ns == 0'
 
   link_fault 1 delay 100ms
-  await_log "would have rolled back.*the likelier cause is the network" 60
+  await 60 is_logged "would have rolled back.*the likelier cause is the network"
   expect_equal "$(ctl --json report "$VOLUME" | gojq -r '.decisions[-1].likely_cause')" network
   expect_status '.paths[0].round_trip_ns >= 200e6'
   doctor_says small-read "warn.*cause is the network"
