@@ -36,7 +36,7 @@ def comparison_chart:
      ["md-remote-reads", green, "mirror / md RAID1 reading the remote"]] as $series
   | ([$ratios[].iops.max, 2] | max * 2 | ceil / 2) as $top
   | def y: panel_height * (1 - . / $top);
-    chart("IOPS as a ratio to the peer, 4k random, 70% reads";
+    chart("IOPS as a ratio to the peer at its best iopolicy, 4k random, 70% reads";
           "Emulated guest, not hardware. Medians, with the range over the rounds. Above 1x nvpath is ahead.";
           $series | map(.[1:]);
           . as $transport

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The devices that tests/bench/compare measures. Each has a subsystem and RAM disks of its own. The
-# RDMA ones share links 1 and 2, the TCP ones links 3 and 4, and both hosts keep their defaults.
+# RDMA ones share links 1 and 2, the TCP ones links 3 and 4. nvpath keeps its defaults, and so
+# does Linux but for the iopolicy, which is what follows a "+" in the name.
 
 declare -gA FIRST_LINK=([rdma]=1 [tcp]=3) DEVICE_OF=()
 DISK_MIB=32
@@ -17,6 +18,7 @@ kernel_device_add() {
   for n in "${FIRST_LINK[$2]}" $((FIRST_LINK[$2] + 1)); do NQN=$NQN.$1 kernel_connect "$n" "$2"; done
   for subsystem in /sys/class/nvme-subsystem/*; do
     [[ $(<"$subsystem/subsysnqn") == "$NQN.$1" ]] || continue
+    [[ $1 != *+* ]] || echo "${1#*+}" >"$subsystem/iopolicy"
     await 10 exists "$subsystem/nvme*n1"
     printf -v REPLY %s "$subsystem"/nvme*n1
     REPLY=/dev/${REPLY##*/}
@@ -41,9 +43,9 @@ nvpath_volume_add() {
   DEVICE_OF[$1]=/dev/nvpath/$1
 }
 
-# device_add NAME: NAME is null, or TRANSPORT-KIND.
+# device_add NAME: NAME is null, or TRANSPORT-KIND[+IOPOLICY].
 device_add() {
-  case $1 in
+  case ${1%+*} in
     null)
       "$BUILD_DIR/tests/bench/null-device" null &
       DEVICE_OF[null]=/dev/nvpath/null

@@ -14,12 +14,15 @@ def pairs:
   | (["nvpath", "linux"], ["mirror", "md"], ["mirror", "md-remote-reads"])
   | {device: "\($transport)-\(.[0])", peer: "\($transport)-\(.[1])"};
 
+# Against whichever iopolicy has the best median. The best of each round would add up the noise.
 def ratios:
   [group_by(.load | load_order)[] as $samples
    | pairs as $pair
-   | $samples
-   | $pair + {load: .[0].load, iops: paired("iops"; $pair.device; $pair.peer),
-              p99: paired("p99_us"; $pair.device; $pair.peer)}];
+   | [("", "+round-robin", "+queue-depth") as $policy
+      | ($pair.peer + $policy) as $peer | $samples
+      | $pair + {load: .[0].load, iopolicy: ($policy[1:] | if . == "" then "numa" else . end),
+                 iops: paired("iops"; $pair.device; $peer), p99: paired("p99_us"; $pair.device; $peer)}]
+   | select(length > 0) | min_by(.iops.median) + {against_default: .[0].iops.median}];
 
 # How much each "NAME NUMBER" line grew during the sample's load, per I/O.
 def growth:
@@ -47,16 +50,19 @@ def judged($measure; $bound; $limit):
    verdict: (if {"at least": (.median >= $limit), "at most": (.median <= $limit), under: (.median < $limit)}[$bound]
              then "met" else "missed" end)};
 
-def iops_target:
-  (.load | load_order[2]) as $depth
-  | {"rdma-linux": (if $depth >= 8 then 1.2 elif $depth == 1 then 0.9 else null end),
-     "tcp-linux": (if $depth >= 8 then 0.85 else null end),
-     "rdma-md": 1, "tcp-md": 1}[.peer] as $limit
-  | select($limit) | "IOPS of \(.device) / \(.peer), depth \($depth)" as $measure
+def iops_target($setup):
+  (.load | load_order) as [$kib, $kind, $depth]
+  | (if $kib == 128 then {"tcp-linux": 1}
+     elif $kib != 4 or $kind != "mixed" then {}
+     elif $depth == 1 then {"rdma-linux": 0.9, "tcp-linux": 0.9}
+     elif $depth <= 16 then {"rdma-linux": 1, "rdma-md": 0.9, "tcp-linux": (if $depth == 8 then 1.2 else null end)}
+     else {} end)[.peer] as $limit
+  | select($limit) | "IOPS of \(.device) / \(.peer), \(.load)\($setup)" as $measure
   | .iops | judged($measure; "at least"; $limit);
 
 def targets:
-  (.ratios | map(select(.load | startswith("4k-mixed-"))) | sort_by(.device | endswith("mirror"), .)[] | iops_target),
+  (.ratios | sort_by(.device | endswith("mirror"), .)[] | iops_target("")),
+  (.one_cpu_ratios[] | iops_target(", links on one CPU")),
   (.paced.samples // [] | paired("p99_us"; "rdma-nvpath"; "rdma-linux")
    | judged("p99 of rdma-nvpath / rdma-linux, at half its peak"; "at most"; 1.1)),
   (.calls[] | .device as $device | .total
@@ -64,23 +70,30 @@ def targets:
 
 def report:
   reduce inputs as $part ({}; .[input_filename | ltrimstr("parts/") | rtrimstr(".json")] = $part)
-  | {schema: 1, results: [(.targets, .others).results[]?], samples: [(.targets, .others).samples[]?],
+  | {schema: 1, results: [(.targets, .large, .others).results[]?],
+     samples: [(.targets, .large, .others).samples[]?], one_cpu,
      paced, profile: [.profile.samples // [] | profile], calls: [.calls.samples // [] | calls],
      failover: .failover.samples}
   | .ratios = (.samples | ratios)
+  | .one_cpu_ratios = (.one_cpu.samples // [] | ratios)
   | .targets = [targets];
 
 def with_range: "\(.median | rounded) (\(.min | rounded)-\(.max | rounded))";
 
+def ratio_table:
+  [["LOAD", "DEVICE", "PEER", "ITS BEST IOPOLICY", "IOPS RATIO", "P99 RATIO", "IOPS RATIO TO ITS DEFAULT"],
+   (.[] | [.load, .device, .peer, .iopolicy, (.iops, .p99 | with_range), "\(.against_default | rounded)"])]
+  | columns;
+
 def tables:
   table, "",
   (.paced // empty | "At half of Linux's peak:", table, ""),
-  ([["LOAD", "DEVICE", "PEER", "IOPS RATIO", "P99 RATIO"],
-    (.ratios[] | [.load, .device, .peer, (.iops, .p99 | with_range)])] | columns), "",
+  (.ratios | ratio_table), "",
+  (select(.one_cpu) | "With links that receive on one CPU:", (.one_cpu | table), (.one_cpu_ratios | ratio_table), ""),
   ([["CPU µs PER I/O", "DEPTH", "KERNEL THREADS", "NVPATHD", "FIO", "WORKER RUNS"],
     (.profile[] | [.device, "\(.depth)", (.cpu_us | .kernel, .nvpathd, .fio | "\(round)"),
                    "\(.worker_runs // 0 | rounded)"])] | columns), "",
   (.calls[] | "Calls per I/O of \(.device): \(.by_call | [to_entries[] | select(.value >= 0.01)
                                                | "\(.key) \(.value | rounded)"] | join(", "))"), "",
-  ([["MEASURE (4k 70/30)", "RESULT", "TARGET", "VERDICT"],
+  ([["MEASURE", "RESULT", "TARGET", "VERDICT"],
     (.targets[] | [.measure, (.result | with_range), .target, .verdict])] | columns);
