@@ -494,6 +494,22 @@ static bool has_moved(void)
     return !a->moving;
 }
 
+static void nor_does_a_write_to_a_place_that_was_given_up(void **state)
+{
+    (void)state;
+    start(false);
+    scenario_rest();
+    target.stragglers = 2;
+    target.straggle = 50 * SEC;
+    host_grow(a);
+    world_run(SEC);
+    node_grow(&target, target.size + 4 * MIB);
+    assert_true(world_run_until(has_moved, 3 * MINUTE));
+    assert_int_equal(a->owner.status.room, NEW_PLACE + 4 * MIB);
+    world_run(MINUTE);
+    expect_sole_owner(a);
+}
+
 static bool stranger_is_bound(void)
 {
     return stranger->bound;
@@ -624,6 +640,7 @@ int main(void)
         scenario(a_removal_leaves_nothing_of_an_unfinished_move),
         scenario(the_namespace_may_grow_again_meanwhile),
         scenario(a_claim_that_lingers_never_lands_in_the_data),
+        scenario(nor_does_a_write_to_a_place_that_was_given_up),
         scenario(a_search_that_the_label_passes_still_finds_it),
         scenario(so_does_one_that_has_seen_a_leftover_which_is_then_wiped),
         scenario(an_image_of_the_old_label_in_the_data_misleads_nobody),
