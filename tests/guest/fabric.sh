@@ -15,6 +15,7 @@ NQN2=nqn.2025-09.example.lab:elsewhere.node2
 NVMET=/sys/kernel/config/nvmet
 NULLB=/sys/kernel/config/nullb
 LINK_MTU=4200
+: "${RDMA_DRIVER:=rxe}" # or siw; the devices' names begin with it
 
 # host_addr|target_addr N [ipv4|ipv6|link-local]: a link-local one needs %hostN or %targetN added.
 host_addr() { link_addr 1 "$@"; }
@@ -36,7 +37,8 @@ set_attributes() {
 fabric_init() {
   local family
   modprobe -q crc32_generic || : # for Soft-RoCE on 6.12; newer kernels have no such module
-  modprobe -a configfs veth bridge sch_netem sch_plug rdma_rxe rdma_ucm nvmet-rdma nvmet-tcp ublk_drv
+  modprobe -a configfs veth bridge sch_netem sch_plug "${RDMA_DRIVER/rxe/rdma_rxe}" rdma_ucm nvmet-rdma \
+    nvmet-tcp ublk_drv
   modprobe null_blk nr_devices=0
   mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
   set_attributes /proc/sys/net/ipv4/conf all/accept_local=1 {all,default}/rp_filter=0 \
@@ -117,7 +119,8 @@ wedged_rdma_replace() {
 link_rdma_add() {
   local end
   for end in host target; do
-    [[ -e /sys/class/infiniband/rxe_$end$1 ]] || rdma link add "rxe_$end$1" type rxe netdev "$end$1"
+    [[ -e /sys/class/infiniband/${RDMA_DRIVER}_$end$1 ]] ||
+      rdma link add "${RDMA_DRIVER}_$end$1" type "$RDMA_DRIVER" netdev "$end$1"
   done
 }
 

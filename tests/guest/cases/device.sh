@@ -3,6 +3,8 @@
 
 # shellcheck disable=SC2034 # for tests/guest/run
 LONG="grows_at_the_next_attach_on_an_older_kernel"
+# shellcheck disable=SC2034
+LTS_ONLY="grows_at_the_next_attach_on_an_older_kernel"
 
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"

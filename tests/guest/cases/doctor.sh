@@ -84,7 +84,7 @@ case_each_refusal_has_its_own_explanation() {
   local host=nqn.2025-09.example.lab:stranger
   target_start rdma tcp
   set_attributes "$NVMET/subsystems/$NQN" attr_allow_any_host=0
-  rdma link delete rxe_host4
+  rdma link delete "${RDMA_DRIVER}_host4"
   config_write 1
   VOLUME=wrong config_volume 2 "nqn = $NQN.typo"
   VOLUME=closed config_volume 3 "nqn = $NQN.closed" \

@@ -90,7 +90,7 @@ case_tcp_stands_in_while_rdma_device_or_address_is_gone() {
   load_start main "$DEVICE" --size=16m
   await_writes_on 1
 
-  rdma link delete rxe_host1 &
+  rdma link delete "${RDMA_DRIVER}_host1" &
   await 10 has_exited $!
   wait $!
   await_log "No RDMA path can serve"

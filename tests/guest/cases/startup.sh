@@ -45,7 +45,7 @@ case_missing_ublk_driver_is_explained() {
 
 case_missing_rdma_device_is_explained_and_picked_up() {
   target_start rdma
-  rdma link delete rxe_host1
+  rdma link delete "${RDMA_DRIVER}_host1"
   config_write 1
   daemon_start
   await_status 'link(1).reason | test("RDMA (device|interface)"; "i")'
