@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "fabric/base/pages.h"
+#include "fabric/rdma/staging.h"
 
 /* Unsignalled sends keep their entries after their commands are done. */
 #define SEND_SLACK 32U
 #define SOFT_ROCE_VENDOR 0xffffffU
+#define SOFT_IWARP_VENDOR 0x626d74U
 
 static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct cause *cause)
 {
@@ -34,6 +37,11 @@ static int fit_to_device(struct pair *pair, struct ibv_context *verbs, struct ca
     pair->send_capacity = (uint32_t)min_u64(pair->depth + SEND_SLACK, most);
     pair->can_carry_data = limits.max_sge >= PAIR_SEND_PIECES;
     pair->is_soft_roce = limits.vendor_id == SOFT_ROCE_VENDOR;
+    if (limits.vendor_id == SOFT_IWARP_VENDOR) {
+        pair->stages = calloc(pair->depth, sizeof(struct ibv_mr *));
+        if (!pair->stages)
+            return cause_set(cause, -ENOMEM, "out of memory for an RDMA queue");
+    }
     return 0;
 }
 
@@ -165,6 +173,9 @@ void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
         close(pair->channel->fd);
     if (pair->capsule_mr)
         ibv_dereg_mr(pair->capsule_mr);
+    for (unsigned i = 0; pair->stages && i < pair->depth; i++)
+        stage_free(pair->stages[i]);
+    free(pair->stages);
     registry_release_domain(&pair->holding);
     pages_free(pair->commands, pair->commands_size);
 }

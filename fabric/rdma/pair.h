@@ -23,6 +23,7 @@ struct pair {
     uint32_t inline_max;
     bool can_carry_data;
     bool is_soft_roce;
+    struct ibv_mr **stages; /* by slot, and the owner loop's; NULL but on Soft-iWARP */
 
     size_t commands_size;  /* with the responses that follow */
     struct sqe *commands;  /* by slot */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "fabric/nvme/capsule.h"
+#include "fabric/rdma/staging.h"
 
 #define BATCH 32U
 #define UNSIGNALLED_MAX 16U
@@ -50,6 +51,25 @@ static const struct ibv_mr *region_of(const struct pair *pair, const struct comm
     abort(); /* the caller broke the contract of `data` */
 }
 
+static bool is_staged(const struct pair *pair, const struct command *command)
+{
+    return pair->stages && command->direction == DATA_TO_TARGET && command->length > 0;
+}
+
+/* Sets `*ret_data` to where the adapter finds the request's data. */
+static const struct ibv_mr *locate(const struct qp_io *io, const struct request *request,
+                                   void **ret_data)
+{
+    if (is_staged(io->pair, request->command)) {
+        const struct ibv_mr *stage = io->pair->stages[request - io->requests];
+
+        *ret_data = stage->addr;
+        return stage;
+    }
+    *ret_data = request->command->data;
+    return region_of(io->pair, request->command);
+}
+
 static bool fits_in_capsule(const struct qp_io *io, const struct command *command)
 {
     const struct queue_params *params = &io->queue->params;
@@ -65,6 +85,8 @@ static void describe_send(struct qp_io *io, struct request *request, struct ibv_
     const struct command *command = request->command;
     struct sqe *sqe = &pair->commands[request - io->requests];
     uint32_t size = sizeof(*sqe);
+    const struct ibv_mr *mr;
+    void *data;
 
     request->send_number = ++io->last_posted;
     *sqe = command->sqe;
@@ -77,11 +99,12 @@ static void describe_send(struct qp_io *io, struct request *request, struct ibv_
         sqe->sgl = sgl_keyed(NULL, 0, 0);
     } else if (fits_in_capsule(io, command)) {
         sqe->sgl = sgl_plain(SGL_IN_CAPSULE, command->length);
-        pieces[send->num_sge++] = (struct ibv_sge){(uintptr_t)command->data, command->length,
-                                                   region_of(pair, command)->lkey};
+        mr = locate(io, request, &data);
+        pieces[send->num_sge++] = (struct ibv_sge){(uintptr_t)data, command->length, mr->lkey};
         size += command->length;
     } else {
-        sqe->sgl = sgl_keyed(command->data, command->length, region_of(pair, command)->rkey);
+        mr = locate(io, request, &data);
+        sqe->sgl = sgl_keyed(data, command->length, mr->rkey);
     }
     if (size <= pair->inline_max)
         send->send_flags = IBV_SEND_INLINE;
@@ -155,6 +178,18 @@ static void flush(struct task *task)
                    strerror(abs(error)));
 }
 
+static bool stage(struct qp_io *io, const struct request *request)
+{
+    const struct command *command = request->command;
+    struct cause cause;
+
+    if (stage_fill(&io->pair->stages[request - io->requests], io->pair->holding.pd, command->data,
+                   command->length, &cause) == 0)
+        return true;
+    queue_fail(io->queue, cause.error, "%s", cause.text);
+    return false;
+}
+
 void qp_io_send(struct qp_io *io, struct command *command)
 {
     struct request *request = &io->requests[queue_slot_of(le16toh(command->sqe.cid))];
@@ -162,6 +197,8 @@ void qp_io_send(struct qp_io *io, struct command *command)
     request->command = command;
     request->send_number = 0;
     request->answered = false;
+    if (is_staged(io->pair, command) && !stage(io, request))
+        return;
     list_append(&io->unsent, &request->link);
     loop_defer(io->queue->params.owner, &io->flush);
 }

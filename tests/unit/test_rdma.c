@@ -26,9 +26,11 @@ static const struct adapter_model models[] = {
     {IBV_TRANSPORT_IB, LIMITS(5, 4096, 5, 2, 1), .vectors = 1, .resets = true},
     {IBV_TRANSPORT_IB, LIMITS(0xffffff, 1 << 20, 32767, 32, 128), .inline_max = 512, .vectors = 2,
      .resets = true},
+    {IBV_TRANSPORT_IWARP, LIMITS(0x626d74, 32768, 3276800, 6, 128), .inline_max = 80, .vectors = 2},
 };
 static const struct adapter_model *const roomy = &models[0];
 static const struct adapter_model *const soft_roce = &models[5];
+static const struct adapter_model *const soft_iwarp = &models[6];
 
 static struct rig_queue queue;
 
@@ -189,6 +191,36 @@ static void soft_roce_stops_without_destroying_the_pair(void **state)
     connect_to(soft_roce, 65);
     rig_stop(&queue);
     assert_non_null(adapter.pairs[0]);
+    finish();
+}
+
+static void ignore(struct command *command)
+{
+    (void)command;
+}
+
+/* Its socket may resend from that memory when the buffer has long had another user. */
+static void soft_iwarp_is_never_given_a_writes_own_buffer(void **state)
+{
+    static uint8_t buffer[RIG_BUFFER_SIZE] = {42};
+    struct command write = {
+        .direction = DATA_TO_TARGET, .data = buffer, .length = sizeof(buffer), .done = ignore};
+    struct capsule capsule;
+    const uint8_t *offered;
+    uint32_t key;
+
+    (void)state;
+    rig_start(soft_iwarp);
+    assert_true(rig_open_with(&queue, 5, 65, (struct memory_region){0},
+                              (struct memory_region){buffer, sizeof(buffer)}));
+    queue_submit(queue.queue, &write);
+    rig_turn();
+    assert_true(wire_deliver(queue.pair, &capsule));
+    buffer[0] = 0;
+    memcpy(&key, &capsule.sqe.sgl.length_and_key[3], sizeof(key));
+    offered = wire_reach(queue.pair, le32toh(key), le64toh(capsule.sqe.sgl.address), sizeof(buffer),
+                         IBV_ACCESS_REMOTE_READ);
+    assert_int_equal(offered[0], 42);
     finish();
 }
 
@@ -504,6 +536,7 @@ int main(void)
         cmocka_unit_test(a_write_is_done_only_once_its_send_is_acknowledged),
         cmocka_unit_test(lost_commands_return_only_when_the_adapter_has_let_go),
         cmocka_unit_test(soft_roce_stops_without_destroying_the_pair),
+        cmocka_unit_test(soft_iwarp_is_never_given_a_writes_own_buffer),
         cmocka_unit_test(removal_waits_for_the_kernel_and_leaks_no_descriptor),
         cmocka_unit_test(the_environment_cannot_hide_a_removal),
         cmocka_unit_test(removal_without_notice_fails_the_queue),
