@@ -2,8 +2,11 @@
 
 #include <string.h>
 
+#include "agent/runtime/log.h"
 #include "fabric/rdma/rdma.h"
 #include "fabric/tcp/tcp.h"
+
+#define REMOVAL_TIMEOUT (10 * SEC)
 
 static const struct {
     int (*create)(struct loop *control, struct transport **ret_transport);
@@ -12,6 +15,11 @@ static const struct {
     [TRANSPORT_RDMA] = {rdma_transport_create, rdma_transport_free},
     [TRANSPORT_TCP] = {tcp_transport_create, tcp_transport_free},
 };
+
+static void log_overdue(const struct cause *cause)
+{
+    log_event(LOG_EVENT_PROBLEM, NULL, NULL, "%s", cause->text);
+}
 
 int transports_create(struct loop *control, struct transport *transports[TRANSPORT_KINDS],
                       struct cause *cause)
@@ -23,6 +31,7 @@ int transports_create(struct loop *control, struct transport *transports[TRANSPO
             return cause_set(cause, error, "cannot set up the %s transport: %s",
                              transport_kind_name(kind), strerror(-error));
     }
+    rdma_transport_limit_removal(transports[TRANSPORT_RDMA], REMOVAL_TIMEOUT, log_overdue);
     return 0;
 }
 

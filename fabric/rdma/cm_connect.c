@@ -224,15 +224,17 @@ int cm_connect_step(struct cm_connect *cm_connect, struct device_user *user, str
     return take_event(cm_connect, user, cause);
 }
 
-void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device)
+int cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device, uint64_t timeout)
 {
     struct cause ignored;
 
     /* Even an attempt given up this early has opened the device, which must then be followed. */
     if (device && cm_connect->state == CM_CONNECT_HAS_DEVICE)
         device_prepare(device, cm_connect->id, &ignored);
-    pair_abort(&cm_connect->pair, cm_connect->id);
+    if (pair_abort(&cm_connect->pair, cm_connect->id, timeout))
+        return -ETIMEDOUT;
     registry_release_regions(&cm_connect->pair.holding);
+    return 0;
 }
 
 void cm_connect_destroy(struct cm_connect *cm_connect)

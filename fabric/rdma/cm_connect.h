@@ -31,7 +31,7 @@ struct cm_connect {
 
 /* Once established this is fast, and returns 0 only if there was no event, for any ends it. */
 int cm_connect_step(struct cm_connect *cm_connect, struct device_user *user, struct cause *cause);
-/* Ends the connection and lets go of the queue's memory regions. */
-void cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device);
+/* Ends the connection and lets go of the queue's memory regions. Fails as pair_abort() does. */
+int cm_connect_hang_up(struct cm_connect *cm_connect, struct device *device, uint64_t timeout);
 /* Frees the rest, which may take as long as pair_destroy(). */
 void cm_connect_destroy(struct cm_connect *cm_connect);

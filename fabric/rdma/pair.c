@@ -121,24 +121,24 @@ int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *us
 
 /*
  * While a driver is removed, the kernel first refuses every command and only then destroys the
- * objects, newest first. So the queue pair is dead once the older channel reports an error. No
- * deadline can stand in for that, as the adapter may use the buffers until then.
+ * objects, newest first. So the queue pair is dead once the older channel reports an error.
  */
-static void await_removal(const struct pair *pair)
+static bool await_removal(const struct pair *pair, uint64_t timeout)
 {
     struct pollfd channel = {.fd = pair->channel->fd};
 
-    TEMP_FAILURE_RETRY(poll(&channel, 1, -1));
+    return TEMP_FAILURE_RETRY(poll(&channel, 1, (int)(timeout / MSEC))) > 0;
 }
 
 /* rdma_destroy_qp() would hide a failure. */
-static void destroy_queue_pair(struct pair *pair, struct rdma_cm_id *id)
+static int destroy_queue_pair(struct pair *pair, struct rdma_cm_id *id, uint64_t timeout)
 {
     if (id->qp) /* once established it is NULL, and the control loop may be reading it */
         id->qp = NULL;
-    if (ibv_destroy_qp(pair->qp))
-        await_removal(pair);
+    if (ibv_destroy_qp(pair->qp) && !await_removal(pair, timeout))
+        return -ETIMEDOUT;
     pair->qp = NULL;
+    return 0;
 }
 
 /*
@@ -146,24 +146,26 @@ static void destroy_queue_pair(struct pair *pair, struct rdma_cm_id *id)
  * for flushed requests can hang on siw and on a dying device, and irdma ignores a reset. Soft-RoCE
  * honours one, and gets it because destroying can block there.
  */
-void pair_abort(struct pair *pair, struct rdma_cm_id *id)
+int pair_abort(struct pair *pair, struct rdma_cm_id *id, uint64_t timeout)
 {
     struct ibv_qp_attr broken = {.qp_state = IBV_QPS_ERR};
     struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
 
-    if (!pair->qp || pair->aborted)
-        return;
+    if (!pair->qp || pair->is_reset)
+        return 0;
+    if (pair->aborted)
+        return destroy_queue_pair(pair, id, 0);
     pair->aborted = true;
     ibv_modify_qp(pair->qp, &broken, IBV_QP_STATE); /* iWARP's disconnect alone is graceful */
     rdma_disconnect(id);
-    if (!pair->is_soft_roce || ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE))
-        destroy_queue_pair(pair, id);
+    pair->is_reset = pair->is_soft_roce && ibv_modify_qp(pair->qp, &reset, IBV_QP_STATE) == 0;
+    return pair->is_reset ? 0 : destroy_queue_pair(pair, id, timeout);
 }
 
 void pair_destroy(struct pair *pair, struct rdma_cm_id *id)
 {
-    if (pair->qp)
-        destroy_queue_pair(pair, id);
+    if (pair->qp) /* it has been reset, so a failure does no harm */
+        destroy_queue_pair(pair, id, 0);
     if (pair->cq) {
         ibv_ack_cq_events(pair->cq, pair->unacknowledged_events);
         ibv_destroy_cq(pair->cq);

@@ -18,6 +18,7 @@ struct pair {
     struct ibv_cq *cq;
     struct ibv_qp *qp;
     bool aborted;
+    bool is_reset;
     unsigned unacknowledged_events;
     uint32_t send_capacity;
     uint32_t inline_max;
@@ -35,8 +36,11 @@ struct pair {
 /* Leaves the completion queue armed. Undo it even after a failure. */
 int pair_create(struct pair *pair, struct rdma_cm_id *id, struct device_user *user,
                 struct cause *cause);
-/* Tells the target, and returns once the adapter can touch no memory for this pair. */
-void pair_abort(struct pair *pair, struct rdma_cm_id *id);
+/*
+ * Tells the target, and returns 0 once the adapter can touch no memory for this pair. After
+ * -ETIMEDOUT it still can: call again later, which does not wait.
+ */
+int pair_abort(struct pair *pair, struct rdma_cm_id *id, uint64_t timeout);
 /*
  * After that and registry_release_regions(). Soft-RoCE blocks here while a queue on this host holds
  * the pair's packets.

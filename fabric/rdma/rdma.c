@@ -15,6 +15,7 @@
 
 /* How long `closed` waits for the kernel to free a connection that is already harmless. */
 #define DESTROY_TIMEOUT (100 * MSEC)
+#define ABORT_RETRY_INTERVAL (100 * MSEC)
 
 struct rdma_transport {
     struct transport transport;
@@ -22,6 +23,8 @@ struct rdma_transport {
     struct resolver resolver;
     struct link devices;
     bool strict_ordering;
+    uint64_t removal_timeout;
+    void (*removal_overdue)(const struct cause *cause);
     unsigned references; /* the creator's, and one for each connection */
 };
 
@@ -41,6 +44,9 @@ struct connection {
 
     struct qp_io *io;
     struct job stop_job;
+    int abort_error; /* this and the next two are for `stop_job`, and then for hanging up */
+    bool told_overdue;
+    struct timer abort_retry;
     atomic_bool stopping; /* what the CM reports from now on is our own doing */
 };
 
@@ -72,7 +78,28 @@ static void hang_up(struct job *job)
 {
     struct connection *connection = container_of(job, struct connection, job);
 
-    cm_connect_hang_up(&connection->cm_connect, connection->user.device);
+    connection->abort_error = cm_connect_hang_up(&connection->cm_connect, connection->user.device,
+                                                 connection->rdma->removal_timeout);
+}
+
+/* The deadline frees the helper thread, but not the buffers: the adapter may yet use them. */
+static void retry_abort(struct connection *connection, struct loop *loop,
+                        void (*retry)(struct timer *timer))
+{
+    char target[ADDRESS_TEXT_SIZE];
+    struct cause cause;
+
+    if (!connection->told_overdue && connection->rdma->removal_overdue) {
+        cause_set(&cause, connection->abort_error,
+                  "The RDMA driver does not let go of a connection to %s. Until it does, that path "
+                  "stays down, and blocks that were being written stay fenced. See the kernel's "
+                  "log, and reload the driver or reboot.",
+                  address_format(&connection->cm_connect.route.target, target));
+        connection->rdma->removal_overdue(&cause);
+    }
+    connection->told_overdue = true;
+    timer_init(&connection->abort_retry, retry);
+    loop_timer_set(loop, &connection->abort_retry, loop_now(loop) + ABORT_RETRY_INTERVAL);
 }
 
 static void release_transport(struct rdma_transport *rdma)
@@ -111,12 +138,25 @@ static void destroyed(struct task *task)
     free(connection);
 }
 
+static void hung_up(struct task *task);
+
+static void hang_up_again(struct timer *timer)
+{
+    struct connection *connection = container_of(timer, struct connection, abort_retry);
+
+    loop_offload(connection->rdma->control, &connection->job, hang_up, hung_up);
+}
+
 static void hung_up(struct task *task)
 {
     struct connection *connection = container_of(task, struct connection, job.done);
     struct loop *control = connection->rdma->control;
 
     follow_device(connection);
+    if (connection->abort_error) {
+        retry_abort(connection, control, hang_up_again);
+        return;
+    }
     timer_init(&connection->timeout, report_closed);
     loop_timer_set(control, &connection->timeout, loop_now(control) + DESTROY_TIMEOUT);
     loop_offload(control, &connection->job, destroy, destroyed);
@@ -255,12 +295,27 @@ static void abort_pair(struct job *job)
 {
     struct connection *connection = container_of(job, struct connection, stop_job);
 
-    pair_abort(&connection->cm_connect.pair, connection->cm_connect.id);
+    connection->abort_error = pair_abort(&connection->cm_connect.pair, connection->cm_connect.id,
+                                         connection->rdma->removal_timeout);
+}
+
+static void pair_aborted(struct task *task);
+
+static void abort_again(struct timer *timer)
+{
+    struct connection *connection = container_of(timer, struct connection, abort_retry);
+
+    loop_offload(connection->queue->params.owner, &connection->stop_job, abort_pair, pair_aborted);
 }
 
 static void pair_aborted(struct task *task)
 {
-    queue_quiesced(container_of(task, struct connection, stop_job.done)->queue);
+    struct connection *connection = container_of(task, struct connection, stop_job.done);
+
+    if (connection->abort_error)
+        retry_abort(connection, connection->queue->params.owner, abort_again);
+    else
+        queue_quiesced(connection->queue);
 }
 
 static void stop_queue(struct queue *queue)
@@ -316,6 +371,15 @@ int rdma_transport_create(struct loop *control, struct transport **ret_transport
 void rdma_transport_keep_order(struct transport *transport)
 {
     container_of(transport, struct rdma_transport, transport)->strict_ordering = true;
+}
+
+void rdma_transport_limit_removal(struct transport *transport, uint64_t timeout,
+                                  void (*overdue)(const struct cause *cause))
+{
+    struct rdma_transport *rdma = container_of(transport, struct rdma_transport, transport);
+
+    rdma->removal_timeout = timeout;
+    rdma->removal_overdue = overdue;
 }
 
 void rdma_transport_free(struct transport *transport)

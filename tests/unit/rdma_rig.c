@@ -56,6 +56,12 @@ void rig_start(const struct adapter_model *model)
     memset(errands, 0, sizeof(errands));
     adapter_plug(model);
     assert_int_equal(rdma_transport_create(loop, &transport), 0);
+    rig_limit_removal(60 * SEC, NULL);
+}
+
+void rig_limit_removal(uint64_t timeout, void (*overdue)(const struct cause *cause))
+{
+    rdma_transport_limit_removal(transport, timeout, overdue);
 }
 
 void rig_keep_order(void)

@@ -20,6 +20,7 @@ void rig_start(const struct adapter_model *model);
 /* Fails the test if an object or a descriptor is left. */
 void rig_finish(void);
 void rig_keep_order(void);
+void rig_limit_removal(uint64_t timeout, void (*overdue)(const struct cause *cause));
 void rig_turn(void);
 
 /* Returns whether it connected, and if so starts it. Close it either way. */

@@ -248,6 +248,81 @@ static void removal_waits_for_the_kernel_and_leaks_no_descriptor(void **state)
     finish();
 }
 
+static unsigned times_overdue;
+
+static void count_overdue(const struct cause *cause)
+{
+    assert_non_null(strstr(cause->text, "does not let go of a connection to 127.0.0.1"));
+    times_overdue++;
+}
+
+/* Long enough for several tries. Jobs run on this thread, so one that waited on would hang it. */
+static void turn_for_a_while(const bool *until)
+{
+    for (unsigned i = 0; i < 40 && !*until; i++) {
+        thread_sleep(10 * MSEC);
+        rig_turn();
+    }
+}
+
+static void refuse_to_destroy(void)
+{
+    times_overdue = 0;
+    rig_limit_removal(10 * MSEC, count_overdue);
+    adapter_revoke();
+}
+
+static void an_overdue_removal_is_reported_and_keeps_the_buffers(void **state)
+{
+    (void)state;
+    for (int removed = 0; removed < 2; removed++) {
+        connect_to(roomy, 65);
+        fill_queue();
+        refuse_to_destroy();
+        queue_stop(queue.queue);
+        turn_for_a_while(&queue.stopped);
+        assert_int_equal(times_overdue, 1);
+        assert_int_equal(queue.lost, 0);
+
+        if (removed)
+            adapter_vanish();
+        else
+            adapter.revoked = false;
+        turn_for_a_while(&queue.stopped);
+        assert_int_equal(queue.lost, 64);
+        finish();
+    }
+}
+
+static bool closed;
+
+static void note_closed(struct task *task)
+{
+    (void)task;
+    closed = true;
+}
+
+static void an_overdue_removal_keeps_a_queue_that_never_started(void **state)
+{
+    struct task task;
+
+    (void)state;
+    rig_start(roomy);
+    adapter.reply = RDMA_CM_EVENT_UNREACHABLE;
+    assert_false(rig_open(&queue, 5, 65));
+    refuse_to_destroy();
+    task_init(&task, note_closed);
+    queue_close(queue.queue, &task);
+    turn_for_a_while(&closed);
+    assert_int_equal(times_overdue, 1);
+    assert_false(closed);
+
+    adapter.revoked = false;
+    turn_for_a_while(&closed);
+    assert_true(closed);
+    rig_finish();
+}
+
 static void the_environment_cannot_hide_a_removal(void **state)
 {
     assert_int_equal(setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 1), 0);
@@ -538,6 +613,8 @@ int main(void)
         cmocka_unit_test(soft_roce_stops_without_destroying_the_pair),
         cmocka_unit_test(soft_iwarp_is_never_given_a_writes_own_buffer),
         cmocka_unit_test(removal_waits_for_the_kernel_and_leaks_no_descriptor),
+        cmocka_unit_test(an_overdue_removal_is_reported_and_keeps_the_buffers),
+        cmocka_unit_test(an_overdue_removal_keeps_a_queue_that_never_started),
         cmocka_unit_test(the_environment_cannot_hide_a_removal),
         cmocka_unit_test(removal_without_notice_fails_the_queue),
         cmocka_unit_test(device_events_are_acknowledged_and_fail_whom_they_concern),
