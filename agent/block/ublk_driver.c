@@ -19,10 +19,12 @@
 #define COMMAND_GET_FEATURES 0x13
 #define COMMAND_DELETE_ASYNC 0x14
 #define COMMAND_UPDATE_SIZE 0x15
+#define COMMAND_TRY_STOP 0x17
 #define NO_DEVICE UINT32_MAX
 
 #define TIMEOUT (60 * SEC)
-#define DELETE_TIMEOUT (3 * SEC)
+/* For commands that may wait for a user of the device, and whose callers can go on without. */
+#define SHORT_TIMEOUT (3 * SEC)
 
 static int await_result(struct io_uring *ring, uint64_t timeout)
 {
@@ -42,7 +44,8 @@ static int await_result(struct io_uring *ring, uint64_t timeout)
 static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned number,
                     uint64_t argument, void *data, uint16_t size)
 {
-    uint64_t timeout = opcode == DRIVER_ORDER(UBLK_CMD_DEL_DEV) ? DELETE_TIMEOUT : TIMEOUT;
+    bool is_short =
+        opcode == DRIVER_ORDER(UBLK_CMD_DEL_DEV) || opcode == DRIVER_ORDER(COMMAND_TRY_STOP);
     /* Never freed after a timeout, since the driver may still write to it. */
     void *payload = malloc(size + 1U);
     struct ublksrv_ctrl_cmd header = {
@@ -66,7 +69,7 @@ static int exchange(struct io_uring *ring, int fd, uint32_t opcode, unsigned num
     memcpy((char *)sqe + offsetof(struct io_uring_sqe, cmd), &header, sizeof(header));
     result = io_uring_submit(ring);
     if (result >= 0)
-        result = await_result(ring, timeout);
+        result = await_result(ring, is_short ? SHORT_TIMEOUT : TIMEOUT);
     if (result == -ETIMEDOUT)
         return result; /* NOLINT(clang-analyzer-unix.Malloc) */
     if (size)
@@ -248,6 +251,11 @@ int driver_order(unsigned command, unsigned number)
 int driver_update_size(unsigned number, uint64_t bytes)
 {
     return run_with(DRIVER_ORDER(COMMAND_UPDATE_SIZE), number, bytes >> SECTOR_SHIFT, NULL, 0);
+}
+
+int driver_try_stop(unsigned number)
+{
+    return driver_order(COMMAND_TRY_STOP, number);
 }
 
 int driver_delete(unsigned number)

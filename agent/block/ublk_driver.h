@@ -19,6 +19,7 @@
 #define SECTOR_SHIFT 9
 #define RECOVERY_FLAGS (UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE)
 #define FLAG_UPDATE_SIZE (UINT64_C(1) << 10) /* Linux 6.16 */
+#define FLAG_SAFE_STOP_DEV (UINT64_C(1) << 17)
 
 /* For a queue's own ring. */
 static inline void driver_prepare_io(struct io_uring_sqe *sqe, int fd, unsigned number,
@@ -47,6 +48,8 @@ int driver_set_params(unsigned number, struct ublk_params *params);
 int driver_order(unsigned command, unsigned number);
 /* Of a live device that was added with FLAG_UPDATE_SIZE. The kernel sends udev a change event. */
 int driver_update_size(unsigned number, uint64_t bytes);
+/* For a device with FLAG_SAFE_STOP_DEV: as STOP_DEV, or -EBUSY if it is open. */
+int driver_try_stop(unsigned number);
 /* Does not wait for programs that still have the device open. */
 int driver_delete(unsigned number);
 

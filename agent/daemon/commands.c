@@ -276,6 +276,9 @@ static void call_for_volume(struct daemon *daemon, const struct volume_command *
                             struct call *call, uint64_t deadline)
 {
     struct service *service = named_service(daemon, call);
+    int (*check)(struct service *, service_checked_fn *, void *) =
+        command->service == detach && !call_flag(call, "force") ? service_check_removable
+                                                                : service_check_unused;
 
     if (service && command->daemon) {
         command->daemon(daemon, call);
@@ -291,7 +294,7 @@ static void call_for_volume(struct daemon *daemon, const struct volume_command *
     /* While loading, it is not known whether there is a device. */
     else if (service->state == SERVICE_STOPPING || service->state == SERVICE_LOADING)
         fail_not_running(service, call);
-    else if (service_check_unused(service, on_use_known, call) < 0)
+    else if (check(service, on_use_known, call) < 0)
         call_fail(call, "nvpathd is out of memory.");
 }
 

@@ -144,7 +144,7 @@ static void apply(struct reload *reload)
             continue;
         if (config && service_find_storage(service, config)) {
             change_volume(reload, service, config);
-        } else if (service_check_unused(service, on_use_known, reload) == 0) {
+        } else if (service_check_removable(service, on_use_known, reload) == 0) {
             reload->pending++;
         } else {
             reload->incomplete = true;

@@ -143,6 +143,8 @@ struct service {
     struct latency_monitor *latmon;
     struct export *export;
     bool export_running;
+    bool expects_loss; /* of the device, since a check may stop it */
+    struct cause loss; /* if that has come */
 
     struct task advance;
     struct timer timer;
@@ -177,6 +179,8 @@ void service_attach(struct service *service);
 void service_remove(struct service *service, service_done_fn *done, void *context);
 /* Not for a service that is stopping. */
 int service_check_unused(struct service *service, service_checked_fn *done, void *context);
+/* The same, if `done` stops the service and removes a device that is unused. */
+int service_check_removable(struct service *service, service_checked_fn *done, void *context);
 /* Not for one that is stopping. `done` may be NULL, and gets a cause if the device stayed. */
 void service_stop(struct service *service, enum device_fate fate, service_done_fn *done,
                   void *context);

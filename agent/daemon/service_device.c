@@ -14,6 +14,7 @@ struct use_check {
     struct job job;
     struct service *service;
     bool has_device;
+    bool stops_device;
     unsigned number;
     struct cause cause;
     service_checked_fn *done;
@@ -75,6 +76,10 @@ static void on_lost(void *context, const struct cause *cause)
 {
     struct service *service = context;
 
+    if (service->expects_loss) {
+        service->loss = *cause;
+        return;
+    }
     log_event(LOG_EVENT_VOLUME_FAILED, service->config.name, NULL,
               "The device is lost; 'nvpathctl reload' makes a new one: %s", cause->text);
     if (service->state != SERVICE_STOPPING)
@@ -169,7 +174,8 @@ void service_continue_growth(struct service *service)
     struct cause cause;
     int error = 0;
 
-    if (!growth->size || growth->resizing)
+    if (!growth->size || growth->resizing ||
+        (service->expects_loss && service->state != SERVICE_STOPPING))
         return;
     if (service->state == SERVICE_STOPPING || storage->save_at) {
         cause_set(&cause, -EIO, "%s",
@@ -193,7 +199,10 @@ static void check_work(struct job *job)
 {
     struct use_check *check = container_of(job, struct use_check, job);
 
-    check->cause.error = check->has_device ? export_check_unused(check->number, &check->cause) : 0;
+    if (check->stops_device)
+        check->cause.error = export_stop_if_unused(check->number, &check->cause);
+    else if (check->has_device)
+        check->cause.error = export_check_unused(check->number, &check->cause);
 }
 
 static void on_checked(struct task *task)
@@ -212,11 +221,17 @@ static void on_checked(struct task *task)
         return;
     }
     check->done(service, check->context, check->cause.error < 0 ? &check->cause : NULL);
+    if (check->stops_device && check->cause.error < 0) {
+        service->expects_loss = false;
+        if (service->loss.error)
+            on_lost(service, &service->loss);
+    }
     free(check);
     service_step_done(service);
 }
 
-int service_check_unused(struct service *service, service_checked_fn *done, void *context)
+static int start_check(struct service *service, bool stops_device, service_checked_fn *done,
+                       void *context)
 {
     struct use_check *check = malloc(sizeof(*check));
 
@@ -225,13 +240,29 @@ int service_check_unused(struct service *service, service_checked_fn *done, void
     *check = (struct use_check){
         .service = service,
         .has_device = service->has_device,
+        .stops_device = stops_device,
         .number = service->device.number,
         .done = done,
         .context = context,
     };
+    service->expects_loss |= stops_device;
     service->pending++;
     loop_offload(service_loop(service), &check->job, check_work, on_checked);
     return 0;
+}
+
+int service_check_unused(struct service *service, service_checked_fn *done, void *context)
+{
+    return start_check(service, false, done, context);
+}
+
+int service_check_removable(struct service *service, service_checked_fn *done, void *context)
+{
+    /* Some kernels crash if a device is resized after it has stopped. */
+    bool stops_device = service->has_device && service->export_running && !service->growth.size &&
+                        !service->expects_loss;
+
+    return start_check(service, stops_device, done, context);
 }
 
 static int delete_device(struct service *service, struct cause *cause)

@@ -12,7 +12,7 @@ static void on_use_known(struct service *service, void *context, const struct ca
 static void check_use(struct service *service)
 {
     if (service->fate == DEVICE_REMOVE_IF_UNUSED &&
-        service_check_unused(service, on_use_known, NULL) < 0)
+        service_check_removable(service, on_use_known, NULL) < 0)
         service->fate = DEVICE_LEAVE;
 }
 

@@ -7,6 +7,7 @@
  *
  * The kernel is kept from scanning the device for partitions, because a daemon killed during that
  * scan leaves the device stuck until reboot. `partx --add DEVICE` makes partitions appear.
+ * The way is in queue.c and works on every kernel, so UBLK_F_NO_AUTO_PART_SCAN would add nothing.
  */
 #pragma once
 
@@ -108,6 +109,11 @@ int export_find(const char *key, struct export_info *ret_info, struct cause *cau
  * or open. If that cannot be told, it counts as in use. The device is not opened.
  */
 int export_check_unused(unsigned number, struct cause *cause);
+/*
+ * The same for a device that this process serves, and removes next. Where the driver can, an unused
+ * one is also stopped, so that nobody opens it in between. Its export then reports `lost`.
+ */
+int export_stop_if_unused(unsigned number, struct cause *cause);
 /*
  * Deletes the device of a daemon that is gone, and its link; waiting I/O fails. The device is
  * found by `key`, or by its link if that is NULL. -ENOENT if there is none.

@@ -15,9 +15,15 @@
 #include <unistd.h>
 
 #include "agent/block/sysfs.h"
+#include "agent/block/ublk_driver.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/mounts.h"
+#include "agent/runtime/thread.h"
 #include "agent/ublk/export.h"
+
+/* For a brief opener, such as udev, to finish. */
+#define CLOSE_TIMEOUT (2 * SEC)
+#define RETRY_INTERVAL (50 * MSEC)
 
 /* Whether `name` is the disk's, or that of one of its partitions. */
 static bool is_part(const char *disk, const char *name)
@@ -112,7 +118,8 @@ static int check_mounts(const char *disk, const char *process, struct cause *cau
     return error;
 }
 
-static int check_descriptors(const char *disk, const char *process, struct cause *cause)
+static int check_descriptors(const char *disk, const char *process, bool udev_counts,
+                             struct cause *cause)
 {
     char path[PATH_MAX], command[32];
     const struct dirent *entry;
@@ -122,7 +129,8 @@ static int check_descriptors(const char *disk, const char *process, struct cause
 
     read_line(command, sizeof(command), "/proc/%s/comm", process);
     /* udev only looks, briefly, after each change. */
-    if (strcmp(command, "(udev-worker)") == 0 || strcmp(command, "systemd-udevd") == 0)
+    if (!udev_counts &&
+        (strcmp(command, "(udev-worker)") == 0 || strcmp(command, "systemd-udevd") == 0))
         return 0;
     directory = opendir(phrase("/proc/%s/fd", process).text);
     if (directory) {
@@ -147,7 +155,7 @@ static int check_descriptors(const char *disk, const char *process, struct cause
     return 0;
 }
 
-static int check_processes(const char *disk, struct cause *cause)
+static int check_processes(const char *disk, bool udev_counts, struct cause *cause)
 {
     DIR *directory = opendir("/proc");
     const struct dirent *entry;
@@ -168,7 +176,7 @@ static int check_processes(const char *disk, struct cause *cause)
             error = check_mounts(disk, entry->d_name, cause);
         checked = namespace.st_ino;
         if (!error)
-            error = check_descriptors(disk, entry->d_name, cause);
+            error = check_descriptors(disk, entry->d_name, udev_counts, cause);
     }
     closedir(directory);
     return error;
@@ -197,5 +205,36 @@ int export_check_unused(unsigned number, struct cause *cause)
     if (!error)
         error = check_named_in(
             disk, "/sys/kernel/config/nvmet/subsystems/*/namespaces/*/device_path", cause);
-    return error ? error : check_processes(disk, cause);
+    return error ? error : check_processes(disk, false, cause);
+}
+
+static bool can_stop_safely(unsigned number)
+{
+    struct ublksrv_ctrl_dev_info info;
+
+    return driver_get_info(number, &info) == 0 && device_is_ours(&info) &&
+           info.state == UBLK_S_DEV_LIVE && (info.flags & FLAG_SAFE_STOP_DEV);
+}
+
+int export_stop_if_unused(unsigned number, struct cause *cause)
+{
+    uint64_t deadline = monotonic_now() + CLOSE_TIMEOUT;
+    bool udev_had_it = false;
+    struct cause ignored;
+    int error;
+
+    /* Any other failure is left to the removal that follows. */
+    while (!(error = export_check_unused(number, cause)) && can_stop_safely(number) &&
+           driver_try_stop(number) == -EBUSY) {
+        udev_had_it |= check_processes(phrase("ublkb%u", number).text, true, &ignored) < 0;
+        /* udev may be waiting for a path, and must not keep the device for that. */
+        if (monotonic_now() >= deadline)
+            return udev_had_it ? 0
+                               : cause_set(cause, -EBUSY,
+                                           "/dev/ublkb%u is open, in the kernel or in a process "
+                                           "that nvpathd cannot see",
+                                           number);
+        thread_sleep(RETRY_INTERVAL);
+    }
+    return error;
 }

@@ -153,6 +153,11 @@ int export_check_unused(unsigned number, struct cause *cause)
     return cause_set(cause, -EBUSY, "the test has device %u open", number);
 }
 
+int export_stop_if_unused(unsigned number, struct cause *cause)
+{
+    return export_check_unused(number, cause);
+}
+
 int export_force_delete(const char *name, const char *key, struct cause *cause)
 {
     (void)key;

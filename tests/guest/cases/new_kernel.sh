@@ -24,3 +24,35 @@ case_fails_over_and_survives_a_kill() {
   load_stop
   expect_equal "$(realpath "$DEVICE")" "$device"
 }
+
+# A loop device whose file is gone holds the partition in a way that only the driver can see.
+case_partition_keeps_the_device_until_its_last_user_goes() {
+  local device
+  target_start tcp
+  sfdisk -q /dev/remote <<<'size=16M'
+  volume_start 1
+  device=$(realpath "$DEVICE")
+  refute test -e "${device}p1"
+  partx --add "$device"
+  ext4_mount "${device}p1"
+  echo kept >"$MOUNT/file"
+  umount "$MOUNT"
+
+  modprobe loop
+  cp -a "${device}p1" /dev/unseen
+  losetup /dev/loop5 /dev/unseen
+  rm /dev/unseen
+  expect_exit 1 ctl detach "$VOLUME"
+  expect_match "$OUTPUT" "in use.*cannot see"
+  daemon_stop
+  daemon_start
+  await_ready
+  mount /dev/loop5 "$MOUNT"
+  expect_equal "$(<"$MOUNT/file")" kept
+  umount "$MOUNT"
+
+  losetup --detach /dev/loop5
+  daemon_stop
+  no_device_left
+  refute log_has "device is lost"
+}
