@@ -10,6 +10,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "agent/block/ublk_recovery.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
@@ -145,7 +146,7 @@ int driver_check(struct cause *cause)
         return cause_set(cause, -ENODEV,
                          "the ublk driver is not loaded: there is no " CONTROL_DEVICE ". Run "
                          "`modprobe ublk_drv`; if that fails, install linux-modules-extra-$(uname "
-                         "-r) on Ubuntu, or boot a kernel of 6.5 or later with "
+                         "-r) on Ubuntu, or boot a kernel with "
                          "CONFIG_BLK_DEV_UBLK, which RHEL 9 and its rebuilds lack");
     if (fd < 0)
         return cause_set(cause, -errno, "cannot open " CONTROL_DEVICE ": %m");
@@ -163,7 +164,7 @@ int driver_check(struct cause *cause)
         return 0;
     uname(&system);
     return cause_set(cause, -EOPNOTSUPP,
-                     "the ublk driver of kernel %s is too old. Boot Linux 6.5 or later",
+                     "the ublk driver of kernel %s is too old. Boot " MINIMUM_KERNEL,
                      system.release);
 }
 

@@ -7,9 +7,11 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "agent/block/ublk_driver.h"
+#include "agent/block/ublk_recovery.h"
 #include "agent/runtime/log.h"
 #include "agent/state/binding.h"
 #include "agent/ublk/export.h"
@@ -98,6 +100,21 @@ int preflight_check(const struct config *config, struct cause *cause)
                      "is %" PRIu64 " KiB. Set LimitMEMLOCK=infinity in the unit, run 'ulimit -l "
                      "unlimited', or grant CAP_IPC_LOCK.",
                      (needed + MIB - 1) / MIB, allowed / KIB);
+}
+
+void preflight_warn_of_kernel(void)
+{
+    struct utsname system = {0};
+    enum recovery recovery;
+    uint64_t features;
+
+    uname(&system);
+    recovery = recovery_of_kernel(system.release, driver_get_features(&features) ? 0 : features);
+    if (recovery != RECOVERY_SOUND)
+        log_event(recovery == RECOVERY_UNSOUND ? LOG_EVENT_PROBLEM : LOG_EVENT_NOTE, NULL, NULL,
+                  "Kernel %s %s ublk fixes, without which it can crash or leave a device stuck if "
+                  "nvpathd ends under load. Boot " MINIMUM_KERNEL ".",
+                  system.release, recovery == RECOVERY_UNSOUND ? "lacks" : "may lack");
 }
 
 /* The binding that the volume starts from, wherever it has moved to. */

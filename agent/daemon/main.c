@@ -79,6 +79,7 @@ static int start(const struct daemon_options *options, struct cause *cause)
         config_free(config);
         return cause->error;
     }
+    preflight_warn_of_kernel();
     preflight_lock_memory();
     return daemon_run(options, config, &host, cause);
 }

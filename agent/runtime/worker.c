@@ -99,8 +99,9 @@ int ring_explain(int error, struct cause *cause)
                          "io_uring is not available. Use a kernel built with CONFIG_IO_URING, and "
                          "allow the io_uring system calls in any seccomp policy");
     case -EINVAL:
-        return cause_set(cause, error,
-                         "this kernel's io_uring is too old. Boot Linux 6.5 or later");
+        return cause_set(
+            cause, error,
+            "this kernel's io_uring is too old. Boot one that `nvpathctl doctor` passes");
     case -ENOMEM:
         return cause_set(cause, error,
                          "there is not enough memory for an io_uring. Raise the locked-memory "

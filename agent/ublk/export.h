@@ -2,8 +2,7 @@
  * A volume as a ublk block device that outlives the daemon. Queue k runs on worker k. Functions
  * that take an export are for the control loop; no callback runs from inside a call.
  *
- * The minimum kernel is 6.5: user recovery came in 6.1, the ioctl encodings in 6.4 and the feature
- * query in 6.5.
+ * The commands used are all in Linux 6.5, but its recovery is not sound: see ublk_recovery.h.
  *
  * The kernel is kept from scanning the device for partitions, because a daemon killed during that
  * scan leaves the device stuck until reboot. `partx --add DEVICE` makes partitions appear.
@@ -20,7 +19,7 @@ struct export;
 
 struct export_geometry {
     uint64_t size;
-    uint32_t block_size; /* 512 to 4096 */
+    uint32_t block_size;      /* 512 to 4096 */
     struct topology topology; /* for a new device */
     bool read_only;
     uint32_t max_discard; /* bytes, up to VOLUME_ZERO_MAX; 0 if not offered */

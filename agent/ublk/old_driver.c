@@ -12,14 +12,12 @@
 #include <unistd.h>
 
 #include "agent/block/ublk_driver.h"
+#include "agent/block/ublk_recovery.h"
 #include "agent/runtime/files.h"
 #include "agent/runtime/thread.h"
 
 #define TIMEOUT_MS "1000"
 #define SCRIPT_TIMEOUT_MS 2000
-
-/* 6.15 has no feature to tell it by. This one, from 6.16, gives away a backported driver. */
-#define FEATURE_QUIESCE (UINT64_C(1) << 12)
 
 bool driver_looks_old(const char *release, uint64_t features)
 {

@@ -125,6 +125,12 @@ const struct export_info *export_info(const struct export *export)
     return &export->info;
 }
 
+int driver_get_features(uint64_t *ret_features)
+{
+    *ret_features = UINT64_MAX;
+    return 0;
+}
+
 int driver_check(struct cause *cause)
 {
     (void)cause;

@@ -28,6 +28,12 @@ only;
 
 static struct device *device;
 
+int driver_get_features(uint64_t *ret_features)
+{
+    *ret_features = UINT64_MAX;
+    return 0;
+}
+
 int driver_check(struct cause *cause)
 {
     (void)cause;

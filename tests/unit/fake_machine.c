@@ -90,7 +90,7 @@ int fake_machine_set_up(void **state)
     put("sys/devices/system/node/has_cpu", "0-1");
     put("sys/devices/system/node/node1/cpulist", "8-15");
     put("proc/1/comm", "systemd");
-    put("proc/sys/kernel/osrelease", "6.12.9-amd64");
+    put("proc/sys/kernel/osrelease", "6.12.114+deb13-amd64");
     put("proc/self/limits", "Max locked memory         65536     unlimited     bytes     ");
     put("proc/self/status", "Name:\tnvpathctl\nCapEff:\t0000000000000000");
     put("nvme/hostnqn", "nqn.2014-08.org.nvmexpress:uuid:0a1b2c3d-0000-4000-8000-123456789abc");
@@ -137,6 +137,12 @@ static int check_io_uring(struct cause *cause)
 static int check_ublk(struct cause *cause)
 {
     return (*cause = machine.ublk).error;
+}
+
+static int ublk_features(uint64_t *ret_features)
+{
+    *ret_features = machine.ublk_features;
+    return 0;
 }
 
 static int ethtool(const char *netdev, void *request)
@@ -250,6 +256,7 @@ const struct doctor_source fake_source = {
     .nvme_dir = "nvme",
     .check_io_uring = check_io_uring,
     .check_ublk = check_ublk,
+    .ublk_features = ublk_features,
     .ethtool = ethtool,
     .netlink = netlink,
     .rdma_mtu = rdma_mtu,

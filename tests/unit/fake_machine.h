@@ -13,6 +13,7 @@
 struct fake_machine {
     struct cause io_uring;
     struct cause ublk;
+    uint64_t ublk_features;
     const char *driver;
     bool ethtool_refuses;
     bool lro;

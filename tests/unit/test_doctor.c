@@ -112,13 +112,40 @@ static void a_sound_machine_passes_all_but_the_daemon(void **state)
     expect("port", "pass", "ACTIVE (LinkUp), 100 Gb/sec");
 }
 
+static void only_a_kernel_with_sound_recovery_passes(void **state)
+{
+    static const char *const verdicts[][2] = {
+        {"6.5.0-45-generic", "fail"},
+        {"6.6.130", "fail"},
+        {"6.11.11", "fail"},
+        {"6.12.9-amd64", "fail"},
+        {"6.12.113+deb13-amd64", "fail"},
+        {"6.12.114", "pass"},
+        {"6.13.2", "fail"},
+        {"6.15.0", "pass"},
+        {"6.17.0-24-generic", "pass"},
+        {"7.3.1+deb13-amd64", "pass"},
+        {"10.0.1", "pass"},
+        {"6.8.0-90-generic", "warn"},
+        {"6.12.0-55.el10.x86_64", "warn"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(verdicts); i++) {
+        put("proc/sys/kernel/osrelease", verdicts[i][0]);
+        expect("kernel", verdicts[i][1], verdicts[i][0]);
+    }
+    machine.ublk_features = 0x3fff; /* the driver of 6.16, under the last one's number */
+    expect("kernel", "pass", "el10");
+}
+
 static void host_lacks_are_named(void **state)
 {
     (void)state;
     put("proc/sys/kernel/osrelease", "5.14.0-570.el9");
-    expect("kernel", "warn", "older than 6.5");
+    expect("kernel", "warn", "ask its vendor");
     cause_set(&machine.ublk, -EOPNOTSUPP, "too old. Boot another");
-    expect("kernel", "fail", "6.5");
+    expect("kernel", "fail", "6.15");
     expect("ublk-recovery", "fail", "Boot another");
     cause_set(&machine.ublk, -EACCES, "no permission. Run as root");
     expect("ublk", "unknown", "root");
@@ -506,6 +533,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_sound_machine_passes_all_but_the_daemon),
+        TEST(only_a_kernel_with_sound_recovery_passes),
         TEST(host_lacks_are_named),
         TEST(no_identity_is_generated),
         TEST(a_running_daemon_is_what_counts),

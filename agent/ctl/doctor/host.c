@@ -8,13 +8,12 @@
 
 #include "agent/base/fields.h"
 #include "agent/base/text.h"
+#include "agent/block/ublk_recovery.h"
 #include "agent/config/preflight.h"
 #include "agent/ctl/doctor/checks.h"
 #include "agent/runtime/files.h"
 
-#define OLDEST_MAJOR 6
-#define OLDEST_MINOR 5
-#define BOOT_NEWER "boot Linux 6.5 or later"
+#define BOOT_NEWER "boot " MINIMUM_KERNEL
 /* As a state directory, this has no identity to read and none can be generated in it. */
 #define NOWHERE "/dev/null"
 
@@ -25,24 +24,25 @@ static bool is_forbidden(const struct cause *cause)
 
 static void check_kernel(const struct examination *exam, const struct cause *ublk)
 {
+    uint64_t features;
+    enum recovery recovery;
     char release[128];
-    char *end;
 
     read_line(release, sizeof(release), "%s/sys/kernel/osrelease", exam->source->procfs);
-
-    unsigned long major = strtoul(release, &end, 10);
-    unsigned long minor = *end == '.' ? strtoul(end + 1, NULL, 10) : 0;
-
-    if (*end != '.')
-        find(exam, "kernel", RESULT_UNKNOWN, "see `uname -r`; nvpath needs 6.5 or later",
+    recovery = recovery_of_kernel(release, exam->source->ublk_features(&features) ? 0 : features);
+    if (!isdigit((unsigned char)release[0]) || !strchr(release, '.'))
+        find(exam, "kernel", RESULT_UNKNOWN, "see `uname -r`; nvpath needs " MINIMUM_KERNEL,
              "its version cannot be read");
-    else if (major > OLDEST_MAJOR || (major == OLDEST_MAJOR && minor >= OLDEST_MINOR))
+    else if (recovery == RECOVERY_SOUND)
         find(exam, "kernel", RESULT_PASS, NULL, "%s", release);
-    else if (ublk->error == 0)
-        find(exam, "kernel", RESULT_WARN, "test it well, or " BOOT_NEWER,
-             "%s is older than 6.5, although its ublk driver has what nvpath needs", release);
+    else if (recovery == RECOVERY_UNKNOWN && ublk->error != -EOPNOTSUPP)
+        find(exam, "kernel", RESULT_WARN,
+             "ask its vendor whether CVE-2025-37906 is fixed, or " BOOT_NEWER,
+             "%s does not show whether it has ublk's fixes for a daemon that ends", release);
     else
-        find(exam, "kernel", RESULT_FAIL, BOOT_NEWER, "%s is too old", release);
+        find(exam, "kernel", RESULT_FAIL, BOOT_NEWER, "%s is too old%s", release,
+             ublk->error ? ""
+                         : ": it can crash or leave a device stuck if nvpathd ends under load");
 }
 
 static void check_io_uring(const struct examination *exam, const struct cause *io_uring)

@@ -67,6 +67,7 @@ const struct doctor_source doctor_this_host = {
     .nvme_dir = NVME_CLI_DIR,
     .check_io_uring = ring_check,
     .check_ublk = driver_check,
+    .ublk_features = driver_get_features,
     .ethtool = nic_ethtool,
     .netlink = ask_netlink,
     .rdma_mtu = ask_rdma_mtu,

@@ -16,6 +16,7 @@ struct doctor_source {
     int (*check_io_uring)(struct cause *cause);
     /* As driver_check(). */
     int (*check_ublk)(struct cause *cause);
+    int (*ublk_features)(uint64_t *ret_features);
     /* The SIOCETHTOOL ioctl. */
     int (*ethtool)(const char *netdev, void *request);
     /* Sends one rtnetlink request, and returns the size of the answer. */

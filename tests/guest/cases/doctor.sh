@@ -66,9 +66,9 @@ case_each_lack_of_the_host_is_named() {
   expect_finding "memlock fail: 64 KiB.*LimitMEMLOCK"
 
   echo 5.15.0 >release
-  expect_refusal "too old.*6\.5" "${old[@]}"
+  expect_refusal "too old.*6\.15" "${old[@]}"
   doctor 1 "${old[@]}"
-  expect_finding "kernel fail: 5.15.0 is too old.*6\.5" "ublk-recovery fail"
+  expect_finding "kernel fail: 5.15.0 is too old.*6\.15" "ublk-recovery fail"
 
   defer set_attributes /proc/sys/kernel io_uring_disabled=0
   set_attributes /proc/sys/kernel io_uring_disabled=2
