@@ -258,7 +258,7 @@ static int set_transport(struct endpoint *endpoint, const char *value, struct ca
         }
     }
     return cause_set(cause, -EINVAL,
-                     "\"%s\" is not supported; use rdma (for RoCE and InfiniBand) or tcp",
+                     "\"%s\" is not supported; use rdma (for RoCE, InfiniBand and iWARP) or tcp",
                      EXCERPT(value));
 }
 

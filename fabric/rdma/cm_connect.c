@@ -64,6 +64,13 @@ static int explain(const struct cm_connect *cm_connect, int error, struct cause 
         address_format(has_source ? &cm_connect->route.source : &cm_connect->route.target, text));
 }
 
+static bool is_iwarp(const struct cm_connect *cm_connect)
+{
+    const struct ibv_context *verbs = cm_connect->id->verbs;
+
+    return verbs && verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 static int explain_event(const struct cm_connect *cm_connect, const struct rdma_cm_event *event,
                          struct cause *cause)
 {
@@ -84,8 +91,10 @@ static int explain_event(const struct cm_connect *cm_connect, const struct rdma_
     case RDMA_CM_EVENT_UNREACHABLE:
         return cause_set(cause, -ETIMEDOUT,
                          "%s does not answer over RDMA; check that its interface has RDMA and "
-                         "that nothing filters it (RoCE v2 is UDP port 4791)",
-                         target);
+                         "that nothing filters it (%s)",
+                         target,
+                         is_iwarp(cm_connect) ? "iWARP is TCP, to the port in trsvcid"
+                                              : "RoCE v2 is UDP port 4791");
     case RDMA_CM_EVENT_REJECTED:
         error = cm_parse_reject(event->status, reply->private_data, reply->private_data_len, cause);
         return error == -ECONNREFUSED ? route_explain(&cm_connect->route, error, cause) : error;
