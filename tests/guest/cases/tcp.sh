@@ -70,7 +70,7 @@ busiest_connection() {
 }
 
 case_dead_io_queue_is_caught_while_keep_alives_work() {
-  local retries
+  local retries commands
   target_start tcp tcp
   config_write 1 "2 priority=2"
   printf '[agent]\nworkers = 1\n' >>"$CONFIG"
@@ -79,9 +79,10 @@ case_dead_io_queue_is_caught_while_keep_alives_work() {
   load_start main "$DEVICE" --size=4m --bssplit=4k/100
   await_writes_on 1
   retries=$(status_query 'link(1).early_retries')
+  commands=$(status_query 'link(2).commands')
 
   switch_filter to-target1 match ip sport "$(busiest_connection 1)" 0xffff action drop
-  await_writes_on 2
+  await_status "link(2).commands > $commands"
   await_log "acknowledged nothing"
   refute log_has "did not answer a keep-alive"
   await_status "link(1) | .early_retries > $retries and .reconnects == 1 and in_use"
