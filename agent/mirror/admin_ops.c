@@ -74,6 +74,7 @@ int mirror_init(struct volume *volume, struct copy *local, struct store *store,
 
     if (error)
         return error;
+    volume->mirror->link.reads_show_medium = true;
     intent_mark_missed(volume->mirror, (struct extent){0, binding->size});
     recovery_take_local(volume->mirror, OUTSIDE_WRITES_NONE);
     admin_ops_place(volume->mirror, ADMIN_OP_INIT, source, done, context);

@@ -199,7 +199,7 @@ static void use_piece(struct transfer *transfer, uint64_t now)
     } else if (bg_io->kind == BG_IO_REPAIR) {
         /* No mark is on record for a repair, and no promotion follows that would flush it. */
         send_to_destination(transfer, BG_STEP_WRITE, IO_WRITE, IO_FUA, now);
-    } else if (piece_is_zeroes(transfer)) {
+    } else if (transfer->mirror->reads_show_medium && piece_is_zeroes(transfer)) {
         send_to_destination(transfer, BG_STEP_READ_DESTINATION, IO_READ, IO_SETTLED, now);
     } else {
         send_to_destination(transfer, BG_STEP_WRITE, IO_WRITE, 0, now);

@@ -66,6 +66,11 @@ struct mirror_link {
     atomic_bool conflict;          /* the remote is reserved against this host */
     atomic_uint unclaimed; /* SIDE_BITs of a pair: that these turn I/O away is no conflict */
     atomic_bool differs; /* the copies are known to, so a read takes only the first complete one */
+    /*
+     * This process began the first copy, and every change since has succeeded. After a failed one,
+     * a page cache may show what the medium never got.
+     */
+    atomic_bool reads_show_medium;
     atomic_bool cheap_zeroes;       /* both copies can zero without writing the blocks */
     _Atomic uint64_t local_flushed; /* 1 + the channels' cached_changes that a flush has covered */
     struct task attention;          /* on the control loop */

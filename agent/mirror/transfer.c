@@ -226,6 +226,8 @@ void transfer_leg_ended(struct transfer *transfer, enum side side, uint64_t now)
     transfer->pending &= ~SIDE_BIT(side);
     if (side == SIDE_LOCAL)
         stand_in_note_leg(transfer);
+    if (unlikely(error) && io->op != IO_READ && transfer->mirror)
+        transfer->mirror->reads_show_medium = false;
     if (error == 0)
         transfer->succeeded |= SIDE_BIT(side);
     else if (error == -EBADE)

@@ -351,6 +351,46 @@ static void a_chunk_whose_copy_times_out_halfway_is_copied_again(void **state)
     world_finish();
 }
 
+static void begin_copying_zeroes(void)
+{
+    struct setup made = setup_mirrored(2 * MIB);
+
+    made.mirror = MIRROR_FROM_REMOTE;
+    made.volume.resync_rate = MIB;
+    world_create(&made);
+    daemon_start();
+    world_await(world_is_serving, MINUTE, "the first start");
+    assert_true(workload_issue(IO_ZERO, 0, 0, 2 * MIB));
+    scenario_rest();
+    for (uint64_t block = 1; block < setup.size / setup.block_size; block++)
+        medium_write(&local_disk.medium, block, STAMP_ZERO, true);
+    assert_true(operator_init_mirror());
+}
+
+static void a_first_copy_writes_zeroes_only_over_data(void **state)
+{
+    (void)state;
+    begin_copying_zeroes();
+    world_await(world_is_in_sync, MINUTE, "the first copy");
+    assert_int_equal(local_disk.bytes_written, 0);
+    assert_true(scenario_copies_agree_at(0));
+    world_finish();
+}
+
+static void after_a_failed_change_it_writes_them_all(void **state)
+{
+    (void)state;
+    begin_copying_zeroes();
+    world_run(100 * MSEC);
+    local_disk.failing_ops = 1U << IO_ZERO;
+    assert_true(workload_issue(IO_ZERO, 0, MIB, MIB));
+    scenario_rest();
+    local_disk.failing_ops = 0;
+    world_await(world_is_in_sync, MINUTE, "the first copy");
+    assert_true(local_disk.bytes_written >= MIB);
+    world_finish();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -371,6 +411,8 @@ int main(void)
         scenario(a_discard_is_dropped_if_a_copy_would_write_it_out),
         scenario(a_copy_that_cannot_be_flushed_is_never_promoted),
         scenario(a_chunk_whose_copy_times_out_halfway_is_copied_again),
+        scenario(a_first_copy_writes_zeroes_only_over_data),
+        scenario(after_a_failed_change_it_writes_them_all),
     };
 
     scenario_select();
