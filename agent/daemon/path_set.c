@@ -418,6 +418,16 @@ bool path_set_all_tried(const struct path_set *set)
     return sources_tried(set);
 }
 
+static bool has_connected_like(const struct path_set *set, const struct member *member,
+                               bool (*alike)(const struct endpoint *a, const struct endpoint *b))
+{
+    list_each (const struct member, other, &set->members)
+        if (alike(&other->config.endpoint, &member->config.endpoint) &&
+            member_status(other).has_connected)
+            return true;
+    return false;
+}
+
 bool path_set_can_spare(const struct path_set *set, const struct member *member)
 {
     struct path_status status = member_status(member);
@@ -425,11 +435,9 @@ bool path_set_can_spare(const struct path_set *set, const struct member *member)
     if (!member->discovered || status.has_connected || status.use != PATH_DOWN ||
         (status.tried && status.last_failure != FAILURE_NETWORK))
         return false;
-    list_each (const struct member, other, &set->members)
-        if (endpoint_same_port(&other->config.endpoint, &member->config.endpoint) &&
-            member_status(other).has_connected)
-            return true;
-    return false;
+    /* Each end works with another partner, so this is no dead NIC and no dead port. */
+    return has_connected_like(set, member, endpoint_same_port) &&
+           has_connected_like(set, member, endpoint_same_source);
 }
 
 bool path_set_impaired(const struct path_set *set)

@@ -209,10 +209,14 @@ bool endpoint_same_port(const struct endpoint *a, const struct endpoint *b)
            strcmp(a->trsvcid, b->trsvcid) == 0;
 }
 
+bool endpoint_same_source(const struct endpoint *a, const struct endpoint *b)
+{
+    return strcmp(a->host_traddr, b->host_traddr) == 0 && strcmp(a->host_iface, b->host_iface) == 0;
+}
+
 bool endpoint_same_path(const struct endpoint *a, const struct endpoint *b)
 {
-    return endpoint_same_port(a, b) && strcmp(a->host_traddr, b->host_traddr) == 0 &&
-           strcmp(a->host_iface, b->host_iface) == 0;
+    return endpoint_same_port(a, b) && endpoint_same_source(a, b);
 }
 
 void endpoint_name(const struct endpoint *endpoint, char name[ENDPOINT_NAME_SIZE])

@@ -36,6 +36,8 @@ const char *transport_kind_name(enum transport_kind kind);
 int endpoint_normalize(struct endpoint *endpoint, struct cause *cause);
 /* Whether two normalised endpoints lead to one port of a target. */
 bool endpoint_same_port(const struct endpoint *a, const struct endpoint *b);
+/* Whether they leave this host by the same address and interface. */
+bool endpoint_same_source(const struct endpoint *a, const struct endpoint *b);
 /* Whether two normalised endpoints are one path, whatever their ToS and digests. */
 bool endpoint_same_path(const struct endpoint *a, const struct endpoint *b);
 /* A path's default name, such as "rdma:192.0.2.6:4420@192.0.2.5". */
