@@ -272,6 +272,11 @@ static int check_mirror_copy(const struct config *config, const struct section_s
                          "copy %s could not take over from a dead node while it is behind; remove "
                          "mirror-mode, which is for a disk",
                          name);
+    if (config->volumes[index].storage.tls_key_file && !copy->tls_key_file)
+        return refuse_at(origin, cause,
+                         "copy %s would get this volume's data in plain text; give it a "
+                         "tls-key-file too",
+                         name);
     for (size_t i = 0; i < index; i++)
         if (volume_mirror_copy(&config->volumes[i]) == copy)
             return refuse_at(origin, cause,

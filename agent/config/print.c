@@ -113,9 +113,9 @@ static void print_volume(const struct volume_config *volume, FILE *out)
         fputs("# There is no mirror, so this volume cannot roll back.\n", out);
     else if (!mirror_copy_name(volume->mirror) && is_missing(volume->mirror))
         fprintf(out, "# Warning: the mirror %s does not exist on this host.\n", volume->mirror);
-    if (copy && !copy->tls_key_file != !volume->storage.tls_key_file)
+    if (copy && copy->tls_key_file && !volume->storage.tls_key_file)
         fprintf(out,
-                "# Warning: only one of this volume and copy %s has a tls-key-file, so the data "
+                "# Warning: copy %s has a tls-key-file and this volume none, so the data "
                 "also travels in plain text.\n",
                 copy->name);
     if (device && is_missing(device))

@@ -584,10 +584,15 @@ static void a_tls_key_leaves_no_plain_text_unnoticed(void **state)
         assert_refused(phrase("[copy n]\nnqn = nqn.a\n" OVER_TCP "%s", directory, rdma[i]).text,
                        "n.conf:4: ", "would carry plain text");
     }
-    load(
-        phrase(COPY_N "[volume a]\nnqn = nqn.tls\nmirror = copy:node2\n" OVER_TCP, directory).text);
-    assert_int_equal(config->volumes[0].storage.remote.credentials.tls.key[31], 31);
-    assert_int_equal(config->copies[0].remote.credentials.tls.length, 0);
+    assert_refused(
+        phrase("[volume a]\nnqn = nqn.tls\nmirror = copy:node2\n" OVER_TCP COPY_N, directory).text,
+        "n.conf:3: ", "copy node2 would get this volume's data in plain text");
+    load(phrase("[volume a]\nnqn = nqn.a\nmirror = copy:n\npath = tcp traddr=192.0.2.9\n"
+                "[copy n]\nnqn = nqn.tls\n" OVER_TCP,
+                directory)
+             .text);
+    assert_int_equal(config->copies[0].remote.credentials.tls.key[31], 31);
+    assert_int_equal(config->volumes[0].storage.remote.credentials.tls.length, 0);
     assert_non_null(strstr(printout().text, "also travels in plain text"));
     assert_null(strstr(printout().text, SECRET_BASE64));
 

@@ -291,7 +291,7 @@ static unsigned checks_of(const char *name, const char *copy)
     return count;
 }
 
-static void a_copy_without_tls_beside_a_volume_with_it_is_a_warning(void **state)
+static void a_volume_without_tls_beside_a_copy_with_it_is_a_warning(void **state)
 {
     char key[PATH_MAX];
 
@@ -299,7 +299,7 @@ static void a_copy_without_tls_beside_a_volume_with_it_is_a_warning(void **state
     put("psk", "NVMeTLSkey-1:01:VRLbtnN9AQb2WXW3c9+wEf/DRLz0QuLdbYvEhwtdWwNf9LrZ:");
     assert_int_equal(chmod("psk", 0600), 0);
     assert_non_null(realpath("psk", key));
-    configure(phrase("path = tcp traddr=192.0.2.6\ntls-key-file = %s\n" COPY SECOND, key).text);
+    configure(phrase(SECOND COPY "path = tcp traddr=192.0.2.6\ntls-key-file = %s\n", key).text);
     expect("tls", "warn", "also travels in plain text");
 }
 
@@ -541,7 +541,7 @@ int main(void)
         TEST(the_kernel_initiator_is_found),
         TEST(the_label_and_the_reservation),
         TEST(a_copy_is_checked_like_its_volume),
-        TEST(a_copy_without_tls_beside_a_volume_with_it_is_a_warning),
+        TEST(a_volume_without_tls_beside_a_copy_with_it_is_a_warning),
         TEST(a_device_must_exist),
         TEST(ports_and_gids),
         TEST(mtus),

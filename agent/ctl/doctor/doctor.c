@@ -292,10 +292,9 @@ static int examine_both(struct examination *exam, const struct volume_config *vo
     if (examine_namespace(exam, volume, copy) < 0)
         return -ENOMEM;
     check_nodes(exam, own, count);
-    if (!volume->storage.tls_key_file != !copy->tls_key_file)
+    if (copy->tls_key_file && !volume->storage.tls_key_file)
         find(exam, "tls", RESULT_WARN, "set `tls-key-file` in both sections",
-             "only the %s has TLS, so the same data also travels in plain text",
-             copy->tls_key_file ? "copy" : "volume's own namespace");
+             "only the copy has TLS, so the same data also travels in plain text");
     return 0;
 }
 
