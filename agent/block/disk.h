@@ -9,8 +9,8 @@
 struct disk;
 
 struct disk_info {
-    _Atomic uint64_t size;        /* disk_refresh() may raise it */
-    uint32_t block_size;          /* offsets and lengths must be multiples of this */
+    _Atomic uint64_t size; /* disk_refresh() may raise it */
+    uint32_t block_size;   /* offsets and lengths must be multiples of this */
     struct topology topology;
     char identity[LOCAL_ID_SIZE]; /* printable ASCII; the same after a reboot */
     bool weak_identity;           /* it has no serial number, so this only says where it sits */

@@ -323,7 +323,7 @@ static bool same_shape(const struct remote_disk *a, const struct remote_disk *b)
 {
     return a->size == b->size && a->max_transfer == b->max_transfer && a->max_zero == b->max_zero &&
            a->max_discard == b->max_discard && a->read_only == b->read_only &&
- topology_equals(a->topology, b->topology);
+           topology_equals(a->topology, b->topology);
 }
 
 /* `shown` is NULL to go by the saved binding. */

@@ -149,7 +149,8 @@ static bool decode(json_object *object, void *into)
            get_u32(object, "max_discard", &disk->max_discard) &&
            field_flag(object, "read_only", &disk->read_only) &&
            field_flag(object, "known_quiet", &binding->known_quiet) && disk_is_plausible(disk) &&
-           decode_topology(object, &disk->topology) && decode_label(object, binding) && decode_extras(object, binding);
+           decode_topology(object, &disk->topology) && decode_label(object, binding) &&
+           decode_extras(object, binding);
 }
 
 static json_object *encode(const struct binding *binding)

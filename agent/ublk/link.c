@@ -58,7 +58,8 @@ static int tell_udev(const char *name, const char *wwn, unsigned number)
     char sequence[32];
     int error = read_line(sequence, sizeof(sequence), "/sys/block/ublkb%u/diskseq", number);
     struct phrase path = phrase(EXPORT_LINK_DIRECTORY "/" PROPERTIES_PREFIX "%s", number, sequence);
-    struct phrase line = phrase(*wwn ? "NVPATH_VOLUME=%s\nID_WWN=%s\n" : "NVPATH_VOLUME=%s\n", name, wwn);
+    struct phrase line =
+        phrase(*wwn ? "NVPATH_VOLUME=%s\nID_WWN=%s\n" : "NVPATH_VOLUME=%s\n", name, wwn);
     struct cause ignored; /* the caller has the remedy */
 
     if (error < 0)

@@ -252,8 +252,8 @@ static void vacate(struct label *label)
     } else {
         label->procedure.not_before = rivals_are_done(label);
         /* Places in between become data too, and a move that was given up may have written one. */
-        label->procedure.quiet = (struct extent){
-            record->other_place.offset, record->place.offset - record->other_place.offset};
+        label->procedure.quiet = (struct extent){record->other_place.offset,
+                                                 record->place.offset - record->other_place.offset};
         procedure_then(label, erase_old_place);
     }
 }

@@ -174,9 +174,9 @@ static int check_format(const struct nvme_id_ns *id, unsigned index, struct fail
 static void read_preferences(const struct nvme_id_ns *id, struct identified_namespace *namespace)
 {
     if (id->nabo)
-        namespace->atomic_blocks = 1; /* its atomic units do not start at block 0 */
-    else if ((id->nsfeat & NVME_NS_FEAT_NATOMIC) && id->nawupf)
-        namespace->atomic_blocks = le16toh(id->nawupf) + 1U;
+    namespace->atomic_blocks = 1; /* its atomic units do not start at block 0 */
+    else if ((id->nsfeat & NVME_NS_FEAT_NATOMIC) && id->nawupf) namespace->atomic_blocks =
+        le16toh(id->nawupf) + 1U;
     if (!(id->nsfeat & NVME_NS_FEAT_IO_OPT))
         return;
     namespace->io_min_blocks = le16toh(id->npwg) + 1U;
@@ -278,7 +278,8 @@ static struct topology topology_of(const struct identified_controller *controlle
     uint64_t block_size = namespace->block_size;
     uint32_t io_min = topology_size(namespace->io_min_blocks * block_size);
     uint32_t atomic = topology_size(
-        (namespace->atomic_blocks ? namespace->atomic_blocks : controller->atomic_blocks) * block_size);
+        (namespace->atomic_blocks ? namespace->atomic_blocks : controller->atomic_blocks) *
+        block_size);
 
     return (struct topology){
         .physical_block = (uint32_t)min_u64(io_min, atomic),

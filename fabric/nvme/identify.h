@@ -17,7 +17,7 @@ struct identified_controller {
     uint32_t max_transfer;
     uint32_t max_queue_entries;
     uint32_t atomic_blocks; /* that a power cut cannot tear */
-    uint32_t events; /* OAES */
+    uint32_t events;        /* OAES */
     uint64_t keep_alive_granularity;
     uint64_t quiesce_time;
     uint64_t retry_delays[4];
