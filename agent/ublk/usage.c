@@ -219,21 +219,20 @@ static bool can_stop_safely(unsigned number)
 int export_stop_if_unused(unsigned number, struct cause *cause)
 {
     uint64_t deadline = monotonic_now() + CLOSE_TIMEOUT;
-    bool udev_had_it = false;
     struct cause ignored;
     int error;
 
     /* Any other failure is left to the removal that follows. */
     while (!(error = export_check_unused(number, cause)) && can_stop_safely(number) &&
            driver_try_stop(number) == -EBUSY) {
-        udev_had_it |= check_processes(phrase("ublkb%u", number).text, true, &ignored) < 0;
         /* udev may be waiting for a path, and must not keep the device for that. */
         if (monotonic_now() >= deadline)
-            return udev_had_it ? 0
-                               : cause_set(cause, -EBUSY,
-                                           "/dev/ublkb%u is open, in the kernel or in a process "
-                                           "that nvpathd cannot see",
-                                           number);
+            return check_processes(phrase("ublkb%u", number).text, true, &ignored) < 0
+                       ? 0
+                       : cause_set(cause, -EBUSY,
+                                   "/dev/ublkb%u is open, in the kernel or in a process "
+                                   "that nvpathd cannot see",
+                                   number);
         thread_sleep(RETRY_INTERVAL);
     }
     return error;
