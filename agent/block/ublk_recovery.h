@@ -1,4 +1,4 @@
-/* Which kernels survive the death of a ublk daemon. docs/hardware.md has the others' faults. */
+/* Which kernels survive the death of a ublk daemon. docs/install.md has the others' faults. */
 #pragma once
 
 #include <stdint.h>
