@@ -1,4 +1,4 @@
-/* The checks, in the groups of docs/doctor.md. Each reads what it needs and adds its findings. */
+/* The checks that docs/commands.md lists. Each reads what it needs and adds its findings. */
 #pragma once
 
 #include "agent/base/phrase.h"
