@@ -61,7 +61,7 @@ if [ -d /run/systemd/system ]; then
 fi
 
 %files
-%doc README.md CHANGELOG.md docs contrib/grafana contrib/prometheus
+%doc README.md CHANGELOG.md docs/*.md docs/images contrib/grafana contrib/prometheus
 %dir %{_sysconfdir}/nvpath
 %config(noreplace) %{_sysconfdir}/nvpath/nvpath.conf
 %{_sbindir}/nvpath*
@@ -73,9 +73,9 @@ fi
 %{_prefix}/lib/systemd/system/nvpath*
 %{_prefix}/lib/systemd/system/sysinit.target.wants/nvpath-early.service
 %{_prefix}/lib/udev/rules.d/63-nvpath.rules
-%{_datadir}/bash-completion/completions/nvpathctl
+%{_datadir}/bash-completion/completions/nvpath*
 %{_mandir}/man?/nvpath*
 
 %changelog
-* Thu Dec 31 2026 nvpath developers <nvpath@example.invalid> - %{version}-1
+* Thu Dec 31 2026 nvpath developers <nvpath@example.invalid> - 0.1.0-1
 - See CHANGELOG.md.
