@@ -52,6 +52,8 @@ case_abandoned_write_lands_with_its_own_data() {
   ip link set host1 gso_max_segs 1
   ip link set to-host1 mtu 1500
   copy_to "$DEVICE" first
+  # siw ends connections only for a port that is turned off, whose packets would then take loopback.
+  ip rule add pref 5 to "$(target_addr 1)" blackhole
   ip link set host1 down
   await_status 'link(1) | live | not'
   fio_round 1 "$DEVICE" --offset=8m --size=1m --bssplit=16k/100 --iodepth=32 >fio.log
@@ -59,6 +61,7 @@ case_abandoned_write_lands_with_its_own_data() {
   disk_count remote writes
   writes=$REPLY
   link_restore 1
+  ip rule del pref 5
   await 25 has_written_since "$writes"
   expect_content /dev/remote first
 }
