@@ -1,8 +1,11 @@
 # shellcheck shell=bash
 # Discovery against SPDK, where each port lists all of them, as an array's does.
 
+# shellcheck source=../target.sh
+. "${BASH_SOURCE[0]%/*}/../target.sh"
+
 passes_doctor() {
-  expect_exit 0 ctl --json doctor --config "$CONFIG" --state-dir "$STATE_DIR" 
+  expect_exit 0 ctl --json doctor --config "$CONFIG" --state-dir "$STATE_DIR"
   expect_equal "$(gojq '[.checks[] | select(.check == "pairing")] | length' <<<"$OUTPUT")" 2
 }
 
