@@ -38,7 +38,8 @@ static void on_path_event(void *context, struct path *path, enum path_event even
     path_status(path, &status);
     remote_status(storage->remote, &remote);
     rebind_advise(storage, &advice);
-    if (!path_set_can_spare(&storage->paths, member))
+    /* A stop may drop its paths, and says itself what it could not finish. */
+    if (storage->state != STORAGE_STOPPING && !path_set_can_spare(&storage->paths, member))
         log_path_event(volume_of(storage), member->config.name, &status, event, remote.usable_paths,
                        storage->bound ? advice.text : NULL, nic_note(service, member, note));
     if (event == PATH_EVENT_UP)

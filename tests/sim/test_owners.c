@@ -169,6 +169,19 @@ static void an_owner_with_a_stuck_worker_disconnects(void **state)
     expect_sole_owner(b);
 }
 
+static void a_stop_that_a_stuck_worker_holds_up_keeps_no_write_alive(void **state)
+{
+    (void)state;
+    start(setup_shared());
+    leave_ghost(a);
+    host_stop(a, LABEL_RELEASE);
+    world_run(label_takeover_time(label_lease_for(setup.remote.keep_alive), target_hold()) - SEC);
+    assert_int_equal(a->state, DAEMON_STOPPING);
+    thread_stall(a->loops->workers[0], 40 * SEC);
+    claim(b, true, LABEL_OWNED);
+    expect_sole_owner(b);
+}
+
 static void a_released_volume_needs_no_hold(void **state)
 {
     (void)state;
@@ -692,6 +705,7 @@ int main(void)
         scenario(an_owner_that_restarts_does_not_replay_over_the_next),
         scenario(an_owner_that_is_still_writing_stops),
         scenario(an_owner_with_a_stuck_worker_disconnects),
+        scenario(a_stop_that_a_stuck_worker_holds_up_keeps_no_write_alive),
         scenario(a_released_volume_needs_no_hold),
         scenario(a_power_cut_needs_no_hold_once_the_host_has_been_up_for_one),
         scenario(a_quick_boot_waits_for_the_rest_of_the_hold),
