@@ -73,10 +73,6 @@ static void write_head(struct label *label, uint64_t at, label_step_fn *next)
     struct extent extent = label_part(label, at, label_encode(&label->wanted, NULL, label->image));
 
     lease_from_reading(label);
-    if (label->state == LABEL_CLAIMING) {
-        label->lease.claim_write = extent;
-        label->lease.claim_deadline = reading_expires(label);
-    }
     procedure_write(label, extent, label->image, reading_expires(label));
     procedure_then(label, next);
 }
@@ -104,13 +100,8 @@ static void recorded(struct label *label)
 
 static void record_written(struct label *label, const struct label_io *failed)
 {
-    if (!failed)
-        return;
-    procedure_fail(label, failed);
-    /* Unlike an owner, a claimant is not told of a takeover, after which this must not land. */
-    if (label->state == LABEL_CLAIMING && record_may_still_land(label))
-        remote_disconnect(label->params.remote,
-                          "disconnected, since a write to the label is not answered");
+    if (failed)
+        procedure_fail(label, failed);
 }
 
 static void write_record(struct label *label)

@@ -72,7 +72,7 @@ struct lease {
     struct each_worker roll_call;
     bool calling_roll;
     uint64_t roll_called;
-    struct extent claim_write; /* a claimant's write to the head, while it may still land */
+    struct extent claim_write; /* spans a claimant's writes, while any may still land */
     uint64_t claim_deadline;
 };
 
@@ -441,12 +441,11 @@ void claim_load_journal(struct label *label);
 enum head_verdict lease_judge(const struct label_head *head, const struct label_record *owned);
 void lease_grant(struct label *label, uint64_t read_at, uint64_t connects);
 void lease_object(struct label *label, struct extent place);
+void lease_note_change(struct label *label, const struct label_io *io);
 void lease_step(struct label *label);
 
 /* record.c */
 bool record_is_being_written(const struct label *label);
-/* An abandoned attempt at the last one. */
-bool record_may_still_land(const struct label *label);
 uint64_t record_next_sequence(struct label *label);
 /* Writes `wanted`, and the journal's map. False if every free slot is fenced. */
 bool record_start(struct label *label, uint64_t deadline,

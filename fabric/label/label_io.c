@@ -138,6 +138,8 @@ void label_io_start(struct label *label, struct label_io *io)
     task_init(&io->start, on_start);
     task_init(&io->finish, on_finish);
     label->ios_running++;
+    if (io_changes_data(io->op))
+        lease_note_change(label, io);
     loop_post(worker_of(label), &io->start);
 }
 

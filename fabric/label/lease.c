@@ -160,12 +160,29 @@ static void watch_workers(struct label *label, uint64_t lease_end)
     label_reached(label, lease->roll_called + READING_INTERVAL);
 }
 
-/* A write can wait in the target for as long as its connection lasts, and the label may move. */
+void lease_note_change(struct label *label, const struct label_io *io)
+{
+    struct lease *lease = &label->lease;
+    struct extent known = lease->claim_write.length ? lease->claim_write : io->extent;
+    uint64_t start = min_u64(known.offset, io->extent.offset);
+
+    if (label->state != LABEL_CLAIMING || (io->flags & IO_UNLEASED))
+        return;
+    if (!lease->claim_write.length)
+        lease->claim_deadline = io->deadline;
+    lease->claim_write =
+        (struct extent){start, max_u64(extent_end(known), extent_end(io->extent)) - start};
+}
+
+/*
+ * A write can wait in the target for as long as its connection lasts. Unlike an owner, a claimant
+ * is not told of a takeover or a move, after which it must not land, whatever became of the claim.
+ */
 static void watch_claim(struct label *label)
 {
     struct lease *lease = &label->lease;
 
-    if (procedure_is_writing(label)) {
+    if (procedure_is_writing(label) || record_is_being_written(label)) {
         watch_workers(label, lease->claim_deadline);
     } else if (!remote_is_fenced(label->params.remote, lease->claim_write)) {
         lease->claim_write.length = 0;
@@ -180,12 +197,12 @@ void lease_step(struct label *label)
 {
     struct lease *lease = &label->lease;
 
-    if (lease->claim_write.length)
-        watch_claim(label);
-    if (label->state == LABEL_CLAIMING && record_is_being_written(label))
-        watch_workers(label, label->commit.ios[0].deadline);
-    if (!is_watching(label))
+    if (!is_watching(label)) {
+        if (lease->claim_write.length)
+            watch_claim(label);
         return;
+    }
+    lease->claim_write.length = 0;
     watch_workers(label, lease->end);
     if (lease->last_connects == remote_connects(label->params.remote) &&
         !label_reached(label, lease->last_started + READING_INTERVAL))

@@ -35,11 +35,6 @@ static bool is_fenced(const struct label *label, unsigned pair)
                             label_part(label, label_slot(pair, 0), 2 * LABEL_SLOT_SIZE));
 }
 
-bool record_may_still_land(const struct label *label)
-{
-    return is_fenced(label, label->commit.pair);
-}
-
 static bool choose_pair(struct label *label)
 {
     struct commit *commit = &label->commit;

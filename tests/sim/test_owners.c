@@ -625,13 +625,20 @@ static void a_taker_outwaits_a_pause_that_a_long_keep_alive_survives(void **stat
     }
 }
 
-static bool worker_sticks;
+static enum {
+    CLAIMANT_WAITS,
+    CLAIMANT_STICKS,
+    CLAIMANT_BEGINS_AGAIN,
+    CLAIMANT_FATES
+} claimant;
 
 static void take_over_from_b(struct event *event)
 {
     (void)event;
-    if (worker_sticks)
+    if (claimant == CLAIMANT_STICKS)
         thread_stall(b->loops->workers[0], 40 * SEC);
+    if (claimant == CLAIMANT_BEGINS_AGAIN)
+        host_claim(b, false);
     c->quiet = true;
     host_claim(c, true);
 }
@@ -643,8 +650,7 @@ static void a_claimants_record_does_not_land_after_a_takeover(void **state)
 
     (void)state;
     made.ports = 1;
-    for (unsigned sticks = 0; sticks < 2; sticks++) {
-        worker_sticks = sticks;
+    for (claimant = 0; claimant < CLAIMANT_FATES; claimant++) {
         start(made);
         release(a);
         /* The claim and the confirmation each arrive and are executed first. */
@@ -655,7 +661,7 @@ static void a_claimants_record_does_not_land_after_a_takeover(void **state)
         host_claim(b, false);
         rest();
         expect_sole_owner(c);
-        assert_int_equal(tallies[TALLY_TRAP], sticks + 1);
+        assert_int_equal(tallies[TALLY_TRAP], claimant + 1);
         world_destroy();
     }
 }
