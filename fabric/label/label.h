@@ -142,12 +142,13 @@ static inline uint64_t label_lease_for(uint64_t keep_alive)
 }
 
 /*
- * By then the owner has stopped writing, has noticed any dead link, and its hold is over. Nor do
- * its connections outlive a pause of two keep-alive timeouts, which the target may have lengthened.
+ * The owner stops writing at the end of its lease, and within a second disconnects if a worker is
+ * stuck. That worker's queues, or those of a paused host, can last two keep-alive timeouts more,
+ * which the target may have lengthened. Only then does the hold begin.
  */
 static inline uint64_t label_takeover_time(uint64_t lease, uint64_t hold)
 {
-    return max_u64(lease + hold / 2, 2 * hold / HOLD_KEEP_ALIVES + SEC) + hold;
+    return lease + SEC + 2 * hold / HOLD_KEEP_ALIVES + hold;
 }
 
 /* Before the remote's first I/O. */
