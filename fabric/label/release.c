@@ -14,6 +14,16 @@ static bool is_drained(struct label *label)
 
 /* Stopping */
 
+/* After a reconnect, the report that would tell may still be to come. */
+static bool may_hold_reservation(const struct label *label)
+{
+    const struct reservation *reservation = &label->reservation;
+
+    return reservation->state == RESERVATION_OURS ||
+           (reservation->state == RESERVATION_UNKNOWN && reservation->kept &&
+            remote_is_reservable(label->params.remote));
+}
+
 static void close_channel(struct each_worker *call, unsigned worker)
 {
     struct label *label = container_of(call, struct label, stop.each_worker);
@@ -99,8 +109,7 @@ static void drain(struct label *label)
 {
     bool releasing = label->stop.farewell == LABEL_RELEASE;
     /* Otherwise nobody relies on the release, and the next user waits for a hold. */
-    bool must_be_quiet =
-        releasing && (label->state == LABEL_OWNED || label->reservation.state == RESERVATION_OURS);
+    bool must_be_quiet = releasing && (label->state == LABEL_OWNED || may_hold_reservation(label));
 
     label->stop.reserved = label->reservation.state == RESERVATION_OURS;
     if ((label->state == LABEL_OWNED && !is_drained(label)) ||
@@ -118,7 +127,7 @@ static void drain(struct label *label)
 static bool has_farewell(const struct label *label)
 {
     bool may_have_reserved =
-        label->reservation.state == RESERVATION_OURS ||
+        may_hold_reservation(label) ||
         (!label->binding.reserve && remote_is_reservable(label->params.remote));
 
     if (label->state == LABEL_OWNED)
