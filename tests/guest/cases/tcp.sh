@@ -22,7 +22,7 @@ case_every_size_with_every_digest() {
 
 # switch_filter PORT U32-MATCH-AND-ACTIONS...: acts on the IP packets that leave a port of a switch.
 switch_filter() {
-  tc qdisc add dev "$1" clsact
+  tc qdisc replace dev "$1" clsact
   defer tc qdisc del dev "$1" clsact
   tc filter add dev "$1" egress protocol ip u32 "${@:2}"
 }
