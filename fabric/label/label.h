@@ -148,7 +148,7 @@ static inline uint64_t label_lease_for(uint64_t keep_alive)
  */
 static inline uint64_t label_takeover_time(uint64_t lease, uint64_t hold)
 {
-    return lease + SEC + 2 * hold / HOLD_KEEP_ALIVES + hold;
+    return lease + SEC + (2 * hold / HOLD_KEEP_ALIVES + MSEC - 1) / MSEC * MSEC + hold;
 }
 
 /* Before the remote's first I/O. */

@@ -174,7 +174,7 @@ static void the_printout_gives_the_stall(void **state)
     assert_contains(printout().text, "no label: first start, or a power cut    11s\n");
     assert_contains(printout().text, "after a clean release       none\n");
     assert_contains(printout().text, "after a power cut           11s (none once the host is up");
-    assert_contains(printout().text, "another host        22.33333333s (with a lease of 3s)\n");
+    assert_contains(printout().text, "another host        22.334s (with a lease of 3s)\n");
     assert_contains(printout().text, "write unanswered  611s, then it fails\n");
     assert_contains(printout().text, " 601.875s, then I/O fails\n");
     load(VOLUME_A "path = tcp traddr=192.0.2.2\nmirror = /a\nno-path-timeout = 5s\n");
