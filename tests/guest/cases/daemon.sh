@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # The daemon's own work: bindings, restarts, reloads, discovery and steering paths by hand.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="another_disk_gets_no_io_until_bound_anew state_follows_a_namespace_to_another_nqn
+  drains_are_kept_and_expire newer_binding_stops_its_volume"
+
 case_device_in_use_survives_restart_and_kill() {
   local device
   target_start rdma tcp

@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # What reaches the target's disk, and what the device offers.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="io_fits_the_path_with_the_smallest_limits several_volumes_keep_their_data_apart
+  large_io_crosses_a_healthy_link_in_order busy_poll_carries_io_through_a_black_hole"
+
 case_kernel_initiator_reads_and_writes_the_same_data() {
   target_start
   random_file theirs 4

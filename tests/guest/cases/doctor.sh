@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What "nvpathctl doctor" and nvpathd say about a broken host, target or network.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="mtu_mismatch_is_found"
+
 # doctor STATUS [WRAPPER]...: leaves "SUBJECT CHECK RESULT: VALUE -> REMEDY" lines in FINDINGS.
 doctor() {
   local status=0

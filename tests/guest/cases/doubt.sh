@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # Copies and state that others have touched, on real disks with their real write counters.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="mirror_written_outside_is_noticed_wherever_and_whenever
+  replaced_and_restored_state_serves_nothing_stale
+  a_difference_is_doubt_everywhere_until_it_is_repaired"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

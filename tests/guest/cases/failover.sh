@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The preferred path fails and returns, under verifying loads on a raw volume and on ext4.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="cable_pull port_removal four_ports_fail_in_turn"
+
 # survive FAULT REPAIR [FAULT REPAIR]...
 survive() {
   disk_add files 32

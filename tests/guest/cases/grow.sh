@@ -2,6 +2,9 @@
 # Growing a volume, on a kernel whose ublk driver can resize a device.
 
 # shellcheck disable=SC2034 # for tests/guest/run
+LONG="unlabelled_mirrored_and_once_mirrored"
+
+# shellcheck disable=SC2034 # for tests/guest/run
 GUEST_OPTIONS='-k new'
 
 # shellcheck source=../lib/nodes.sh

@@ -2,7 +2,7 @@
 # What the log, status, top, metrics and the report say while something is wrong.
 
 # shellcheck disable=SC2034 # for tests/guest/run
-LONG="a_stopped_daemon_and_a_lost_path_are_named"
+LONG="a_stopped_daemon_and_a_lost_path_are_named a_slow_hung_and_broken_mirror_disk_is_named"
 
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The installed unit's sandbox lets the daemon hold the kernel's own device.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="the_service_holds_a_device_that_came_first"
+
 # shellcheck source=/dev/null
 . "${BASH_SOURCE[0]%/*}/../lib/service.sh"
 # shellcheck source=/dev/null

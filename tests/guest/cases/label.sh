@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Getting a label, finding it again, and losing it.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="is_not_made_where_something_could_be_lost clone_is_known_and_damage_is_left_alone"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

@@ -2,7 +2,8 @@
 # What the mirror and the label mean for each other.
 
 # shellcheck disable=SC2034 # for tests/guest/run
-LONG="only_a_released_volume_needs_a_path_to_start label_catches_restored_and_lost_state"
+LONG="only_a_released_volume_needs_a_path_to_start label_catches_restored_and_lost_state
+  rolled_back_volume_is_not_released_and_keeps_its_data adoption_labels_a_namespace_that_has_room"
 
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"

@@ -3,7 +3,9 @@
 
 # shellcheck disable=SC2034 # for tests/guest/run
 LONG="policy_learns_observes_refuses_and_reports outside_changes_wait_for_the_operator
-  a_sparse_mirror_stays_sparse"
+  a_sparse_mirror_stays_sparse added_verified_replaced_and_retired_while_live
+  mirror_cannot_lie_on_a_volume mkfs_demotes_nothing either_copy_may_go_away_under_hot_writes
+  full_filesystem_is_adopted_despite_interruptions"
 
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"

@@ -2,7 +2,7 @@
 # Moving a volume to another storage node.
 
 # shellcheck disable=SC2034 # for tests/guest/run
-LONG="leaves_a_dead_node_behind"
+LONG="leaves_a_dead_node_behind is_found_by_another_host_and_can_be_undone"
 
 # shellcheck source=../lib/nodes.sh
 . "${BASH_SOURCE[0]%/*}/../lib/nodes.sh"

@@ -2,7 +2,8 @@
 # A mirror on a second storage node.
 
 # shellcheck disable=SC2034 # for tests/guest/run
-LONG="slow_node_rolls_back_unless_the_other_is_no_faster is_replaced_in_place"
+LONG="slow_node_rolls_back_unless_the_other_is_no_faster is_replaced_in_place
+  replacement_host_needs_only_the_configuration stale_copy_never_serves_by_itself"
 
 # shellcheck source=../lib/nodes.sh
 . "${BASH_SOURCE[0]%/*}/../lib/nodes.sh"

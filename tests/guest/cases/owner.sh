@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # One owner for each volume, and the journal that goes along with it.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="cloned_host_is_another_host"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

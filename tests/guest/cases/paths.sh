@@ -2,8 +2,9 @@
 # What goes wrong with paths in the field, and every way to address one.
 
 # shellcheck disable=SC2034 # for tests/guest/run
-LONG="relinked_ports_leak_nothing tcp_stands_in_while_rdma_device_or_address_is_gone flapping_link_is_held_down
-  dscp_marks_every_queue_by_name_and_ipv6 late_export_and_long_absence"
+LONG="relinked_ports_leak_nothing tcp_stands_in_while_rdma_device_or_address_is_gone
+  flapping_link_is_held_down dscp_marks_every_queue_by_name_and_ipv6 late_export_and_long_absence
+  both_ports_cycle_through_ana_states black_holed_connects_stall_nothing fewer_queues_than_workers"
 
 # shellcheck source=../lib/path_trials.sh
 . "${BASH_SOURCE[0]%/*}/../lib/path_trials.sh"

@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # The installed unit, rules and catalog under real systemd, udevd and journald.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="a_blank_disk_is_hidden_too_and_a_stale_one_stays_so
+  alerts_reach_a_stalled_journal_late_and_delay_no_io each_clone_gets_its_own_host_identity
+  full_state_filesystem_stops_no_io partitions_md_and_luks_appear_on_the_volume_only"
+
 # shellcheck source=/dev/null
 . "${BASH_SOURCE[0]%/*}/../lib/service.sh"
 GUEST_OPTIONS=-s

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Starting and stopping, and what the operator is told when something is missing.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="idle_daemon_does_not_spin"
+
 case_help_and_version() {
   local program
   for program in nvpathd nvpathctl; do

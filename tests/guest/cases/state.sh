@@ -2,6 +2,9 @@
 # Saved state that is lost, and a namespace that returns with another identity. The mirrored
 # volumes have no label, which would notice both first.
 
+# shellcheck disable=SC2034 # for tests/guest/run
+LONG="local_copy_is_kept_after_all_state_is_lost write_survives_either_remedy_for_a_new_uuid"
+
 # shellcheck source=../lib/mirror.sh
 . "${BASH_SOURCE[0]%/*}/../lib/mirror.sh"
 

@@ -11,7 +11,8 @@ declare -A SPDK_PORTS=() SPDK_TRANSPORTS=()
 
 # borrow FILE [NAME]...: these cases of ../cases/FILE.sh, and its helpers.
 borrow() {
-  local function
+  # shellcheck disable=SC2034 # what is long beside the Linux target is not left out here
+  local function LONG
   # shellcheck source=/dev/null
   . "${BASH_SOURCE[0]%/*}/../cases/$1.sh"
   for function in $(compgen -A function case_); do
