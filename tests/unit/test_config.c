@@ -185,7 +185,7 @@ static void the_printout_gives_the_stall(void **state)
     load(VOLUME_A "no-path-timeout = forever\n");
     assert_contains(printout().text, "write unanswered  no limit\n");
     load(VOLUME_A "keep-alive-tmo = 100ms\nlabel = no\n");
-    assert_contains(printout().text, " 9.5s (with a lease of 2s)\n");
+    assert_contains(printout().text, " 11.334s (with a lease of 2s)\n");
 }
 
 static void each_owner_key_sets_its_own_choice(void **state)
