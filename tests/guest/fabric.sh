@@ -40,6 +40,8 @@ fabric_init() {
   modprobe -a configfs veth bridge sch_netem sch_plug "${RDMA_DRIVER/rxe/rdma_rxe}" rdma_ucm nvmet-rdma \
     nvmet-tcp ublk_drv
   modprobe null_blk nr_devices=0
+  # The first such qdisc patches the code that sends packets, which under load can crash an emulated guest.
+  modprobe sch_ingress && tc qdisc add dev lo clsact
   mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
   set_attributes /proc/sys/net/ipv4/conf all/accept_local=1 {all,default}/rp_filter=0 \
     all/arp_ignore=1
