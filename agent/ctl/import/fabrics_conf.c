@@ -164,15 +164,15 @@ int read_fabrics_conf(struct import *import, const char *file, const char *text,
                       struct cause *cause)
 {
     /* A line that counts has a character and an end. */
-    struct reader reader = {import, file, calloc(strlen(text) / 2 + 1, sizeof(struct entry)),
-                            .count = 0};
+    struct entry *entries = calloc(strlen(text) / 2 + 1, sizeof(*entries));
+    struct reader reader = {import, file, entries, .count = 0};
     char *copy = strdup(text);
-    int error = copy && reader.entries ? split(&reader, copy, cause)
-                                       : cause_set(cause, -ENOMEM, "out of memory");
+    int error =
+        copy && entries ? split(&reader, copy, cause) : cause_set(cause, -ENOMEM, "out of memory");
 
     if (!error)
         take_entries(&reader);
-    free(reader.entries);
+    free(entries);
     free(copy);
     return error;
 }
