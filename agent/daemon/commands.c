@@ -275,10 +275,10 @@ static bool put_off(struct daemon *daemon, const struct service *service, struct
 static void call_for_volume(struct daemon *daemon, const struct volume_command *command,
                             struct call *call, uint64_t deadline)
 {
-    struct service *service = named_service(daemon, call);
     int (*check)(struct service *, service_checked_fn *, void *) =
         command->service == detach && !call_flag(call, "force") ? service_check_removable
                                                                 : service_check_unused;
+    struct service *service = named_service(daemon, call);
 
     if (service && command->daemon) {
         command->daemon(daemon, call);
