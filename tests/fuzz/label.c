@@ -90,7 +90,13 @@ static void compose(char *bytes, unsigned set_up)
         .owner.name = "host",
         .lease = 2 * SEC,
         .hold = 8 * SEC,
-        .mirror = {true, false, 9, "copy:second", LABEL_ROLE_BOTH, {.uuid = {2}}, true, false},
+        .mirror = {.present = true,
+                   .generation = 9,
+                   .where = "copy:second",
+                   .role = LABEL_ROLE_BOTH,
+                   .peer.uuid = {2},
+                   .max_transfer = 128 * KIB,
+                   .clean = true},
     };
 
     if (set_up & VACATED)
