@@ -22,7 +22,7 @@ case_two_isolated_subnets_are_no_fault() {
   passes_doctor
 
   daemon_start
-  await_ready
+  ctl wait "$VOLUME" ready
   await_status 'every_path(.tried) and
     ([.paths[].use] | sort) == ["in-use", "in-use", "other-network", "other-network"]'
   expect_status '.serving_reason == "healthy"'
