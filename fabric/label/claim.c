@@ -98,18 +98,12 @@ static void recorded(struct label *label)
     acquire_settle(label, LABEL_OWNED);
 }
 
-static void record_written(struct label *label, const struct label_io *failed)
-{
-    if (failed)
-        procedure_fail(label, failed);
-}
-
 static void write_record(struct label *label)
 {
     label->wanted.kind = label->contents.record.kind ? LABEL_KIND_OWNED : LABEL_KIND_RELEASED;
     label->commit.good_pair = label->commit.pair = label->contents.pair;
     lease_from_reading(label);
-    if (record_start(label, reading_expires(label), record_written))
+    if (record_start(label, reading_expires(label), procedure_note_record))
         procedure_then(label, recorded);
     else
         acquire_again(label);

@@ -387,6 +387,8 @@ void procedure_try_read(struct label *label, struct extent extent, void *data);
 void procedure_write(struct label *label, struct extent extent, void *data, uint64_t deadline);
 bool procedure_is_writing(const struct label *label);
 void procedure_fail(struct label *label, const struct label_io *io);
+/* The `done` of a record that a step writes. */
+void procedure_note_record(struct label *label, const struct label_io *failed);
 void procedure_end(struct label *label, const struct cause *cause);
 void procedure_step(struct label *label);
 

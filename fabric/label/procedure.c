@@ -70,6 +70,12 @@ void procedure_fail(struct label *label, const struct label_io *io)
     label_note_trouble(label, io);
 }
 
+void procedure_note_record(struct label *label, const struct label_io *failed)
+{
+    if (failed)
+        procedure_fail(label, failed);
+}
+
 void procedure_then(struct label *label, label_step_fn *next)
 {
     label->procedure.next = next;

@@ -64,12 +64,6 @@ static void stop_failed(struct label *label)
     abandon(label, label->trouble.text);
 }
 
-static void release_written(struct label *label, const struct label_io *failed)
-{
-    if (failed)
-        procedure_fail(label, failed);
-}
-
 static void release_label(struct label *label)
 {
     if (label->stop.reserved &&
@@ -85,7 +79,7 @@ static void release_label(struct label *label)
     memset(label->binding.session->id, 0, LABEL_ID_SIZE);
     label->leaving = true;
     label->wanted.kind = LABEL_KIND_RELEASED;
-    if (record_start(label, label->lease.end, release_written))
+    if (record_start(label, label->lease.end, procedure_note_record))
         procedure_then(label, close_label);
     else
         abandon(label, "an earlier write to the label could still land");
