@@ -227,16 +227,17 @@ static void mirror_grown(void *context, const struct cause *cause)
 
 static void grow_mirror(struct grow *grow)
 {
+    struct volume *volume = grow->manager->volume;
     struct mirror_status status;
 
-    if (!mirror_status(grow->manager->volume, &status) ||
-        (status.size == grow->size && status.recorded))
-        step_done(grow, NULL);
-    else if (status.size >= grow->size)
-        step_done(grow,
-                  &(struct cause){-EAGAIN, "the mirror's metadata is not written yet; try again"});
-    else if (mirror_grow(grow->manager->volume, grow->size, mirror_grown, grow, &grow->cause) < 0)
-        step_done(grow, NULL);
+    if (mirror_status(volume, &status) && (status.size != grow->size || !status.recorded)) {
+        if (status.size >= grow->size)
+            grow->cause =
+                (struct cause){-EAGAIN, "the mirror's metadata is not written yet; try again"};
+        else if (mirror_grow(volume, grow->size, mirror_grown, grow, &grow->cause) == 0)
+            return;
+    }
+    step_done(grow, NULL);
 }
 
 static void record_size(struct grow *grow)
