@@ -85,7 +85,7 @@ struct agent_config {
     struct host_identity host; /* only what is configured: see config_host_identity() */
     unsigned workers;          /* 1 to WORKERS_MAX */
     cpu_set_t cpus;            /* empty: any */
-    uint64_t busy_poll;        /* 0: off */
+    uint64_t busy_poll;        /* 0: off; or BUSY_POLL_AUTO */
     bool strict_ordering;
 };
 

@@ -8,6 +8,7 @@
 #include "agent/base/text.h"
 #include "agent/config/path_words.h"
 #include "agent/config/value.h"
+#include "policy/spin.h"
 
 #define AGENT(key, kind, member)                                                                   \
     .name = (key), .section = SECTION_AGENT, .type = (kind),                                       \
@@ -18,7 +19,7 @@
     .offset = offsetof(struct volume_config, member)
 #define CONNECTION(key, kind, member) VOLUME(key, kind, storage.member), .of_connection = true
 #define RANGE(low, high) .least = (low), .most = (high)
-#define OR_WORD(word, value) .words = {(word)}, .word_value = (value)
+#define OR_WORD(word, value) .words = {(word)}, .word_values = {(value)}
 
 const struct config_key config_keys[] = {
     {AGENT("metrics-listen", KEY_LISTEN, metrics), .fallback = "127.0.0.1:14420"},
@@ -26,8 +27,8 @@ const struct config_key config_keys[] = {
     {AGENT("hostid", KEY_UUID, host.id)},
     {AGENT("workers", KEY_NUMBER, workers), RANGE(1, WORKERS_MAX)},
     {AGENT("cpus", KEY_CPUS, cpus)},
-    {AGENT("busy-poll", KEY_DURATION, busy_poll), .fallback = "off", RANGE(0, SEC),
-     OR_WORD("off", 0)},
+    {AGENT("busy-poll", KEY_DURATION, busy_poll), .fallback = "auto", RANGE(0, SEC),
+     .words = {"auto", "off"}, .word_values = {BUSY_POLL_AUTO, 0}},
     {AGENT("relaxed-ordering", KEY_EITHER, strict_ordering), .fallback = "auto",
      .words = {"auto", "no"}},
 
@@ -143,9 +144,11 @@ static int parse_quantity(const struct config_key *key, const char *text, uint64
 {
     uint64_t value = 0;
 
-    if (keyword_among(text, key->words)) {
-        *ret_value = key->word_value;
-        return 0;
+    for (int i = 0; key->words[i]; i++) {
+        if (keyword_is(text, key->words[i])) {
+            *ret_value = key->word_values[i];
+            return 0;
+        }
     }
 
     int error = key->type == KEY_RATE ? parse_rate(text, &value, cause)
@@ -154,8 +157,9 @@ static int parse_quantity(const struct config_key *key, const char *text, uint64
     if (error == 0 && (value < key->least || value > key->most))
         error = cause_set(cause, -EINVAL, "%s is out of range; give %s to %s", EXCERPT(text),
                           quantity_text(key, key->least).text, quantity_text(key, key->most).text);
-    if (error < 0 && key->words[0])
-        return cause_set(cause, error, "%s, or write %s", cause->text, key->words[0]);
+    for (int i = 0; error < 0 && key->words[i]; i++)
+        text_append(cause->text, sizeof(cause->text), "%s %s", i ? " or" : ", or write",
+                    key->words[i]);
     if (error == 0)
         *ret_value = value;
     return error;
@@ -289,9 +293,13 @@ static void print_text(const char *name, const char *text, FILE *out)
 
 static void print_quantity(const struct config_key *key, uint64_t value, FILE *out)
 {
-    if (key->words[0] && value == key->word_value)
-        print_text(key->name, key->words[0], out);
-    else if (value || key->fallback)
+    for (int i = 0; key->words[i]; i++) {
+        if (value == key->word_values[i]) {
+            print_text(key->name, key->words[i], out);
+            return;
+        }
+    }
+    if (value || key->fallback)
         print_text(key->name, quantity_text(key, value).text, out);
 }
 

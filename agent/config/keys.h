@@ -38,9 +38,9 @@ struct config_key {
     const char *fallback; /* the default, as it would be written; NULL if it has none */
     uint64_t least;
     uint64_t most;
-    /* The choices; or, for a quantity, the one word that stands for `word_value`. */
+    /* The choices; or, for a quantity, the words that stand for `word_values`. */
     const char *words[4];
-    uint64_t word_value;
+    uint64_t word_values[2];
 };
 
 #define CONFIG_KEYS_MAX 40

@@ -18,6 +18,7 @@ struct transfer *transfer_take(struct volume_channel *channel, struct extent ext
     assert(!list_empty(&channel->unused));
     list_move(&channel->active, &transfer->link);
     counter_add(&channel->transfers_in_use, 1);
+    channel->loop->ios++;
     transfer->advance = advance;
     transfer->phase = TRANSFER_ENTERED;
     transfer->range.extent = extent;
@@ -127,6 +128,7 @@ static void release(struct transfer *transfer)
         count_down(&channel->mirror_users);
         transfer->mirror = NULL;
     }
+    channel->loop->ios--;
     count_down(&channel->transfers_in_use);
 }
 

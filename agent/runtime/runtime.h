@@ -16,7 +16,7 @@ struct runtime;
 struct runtime_params {
     unsigned workers;      /* 0 gives a control loop alone, which needs no io_uring */
     const cpu_set_t *cpus; /* workers are pinned to these in turn; NULL or empty for no pinning */
-    uint64_t busy_poll;    /* how long a worker spins after its last event; 0 for not at all */
+    uint64_t busy_poll;    /* how long a worker spins after its last event, 0, or BUSY_POLL_AUTO */
 };
 
 /* The workers are running on return. */

@@ -13,6 +13,7 @@
 #include "agent/runtime/polls.h"
 #include "agent/runtime/ring.h"
 #include "agent/runtime/thread.h"
+#include "policy/spin.h"
 
 #define SUBMISSION_ENTRIES 512
 #define COMPLETION_ENTRIES 4096
@@ -34,6 +35,11 @@ struct worker {
     struct ring_op alarm;
     struct __kernel_timespec alarm_time;
     uint64_t alarm_due; /* NEVER unless the kernel has it */
+
+    struct spin for_answer;
+    struct spin for_work;
+    struct spin *trying; /* which of those the spin under way belongs to, if any */
+    uint64_t spin_began;
 
     int wake_fd;
     uint64_t wake_count;
@@ -157,7 +163,7 @@ static void await_wake(struct ring_op *op, int result)
     ring_queue(&worker->loop, &sqe, op);
 }
 
-static unsigned run_completions(struct worker *worker)
+static void run_completions(struct worker *worker)
 {
     struct io_uring *ring = &worker->ring;
     unsigned count = io_uring_cq_ready(ring);
@@ -171,7 +177,6 @@ static unsigned run_completions(struct worker *worker)
         if (op)
             op->done(op, result);
     }
-    return count;
 }
 
 static void alarm_rang(struct ring_op *op, int result)
@@ -220,31 +225,69 @@ static void gather_the_rest(struct worker *worker, uint64_t due)
     }
 }
 
+static void begin_wait(struct worker *worker)
+{
+    struct spin *spin = worker->loop.ios ? &worker->for_answer : &worker->for_work;
+    bool adapts = worker->params.busy_poll == BUSY_POLL_AUTO;
+
+    worker->loop.spinning = adapts ? spin_begin(spin) : worker->params.busy_poll > 0;
+    worker->trying = adapts ? spin : NULL;
+    worker->spin_began = 0;
+}
+
+/* The first turn is work, such as sending, and can be long. The wait is what follows it. */
+static void review_spin(struct worker *worker, bool had_event)
+{
+    uint64_t lasted;
+
+    if (!worker->spin_began) {
+        worker->spin_began = had_event ? 0 : monotonic_now();
+        return;
+    }
+    lasted = monotonic_now() - worker->spin_began;
+    if (!had_event && lasted < (worker->trying ? SPIN_TIME : worker->params.busy_poll))
+        return;
+    if (worker->trying)
+        spin_end(worker->trying, lasted);
+    worker->loop.spinning = had_event; /* so that its handler asks for no interrupt */
+}
+
+/* The kernel flags what has arrived, so a turn that has nothing to do needs no system call. */
+static bool ring_has_work(struct io_uring *ring)
+{
+    return io_uring_sq_ready(ring) > 0 ||
+           (IO_URING_READ_ONCE(*ring->sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW));
+}
+
 static void run(struct worker *worker)
 {
-    uint64_t spin_until = 0;
+    struct loop *loop = &worker->loop;
 
     await_wake(&worker->wake_op, 0);
     while (!atomic_load(&worker->stopping)) {
-        uint64_t due;
-        bool may_sleep;
-
-        worker->loop.spinning = spin_until != 0 && monotonic_now() < spin_until;
-        due = loop_turn(&worker->loop);
-        may_sleep = due != 0 && !worker->loop.spinning;
+        unsigned ios = loop->ios;
+        uint64_t due = loop_turn(loop);
+        bool may_sleep = due != 0 && !loop->spinning;
+        bool had_event;
 
         polls_update(&worker->polls);
         if (may_sleep)
             set_alarm_by(worker, due);
-        enter(worker, IORING_ENTER_GETEVENTS, may_sleep);
-        ring_flush(&worker->loop);
+        if (!loop->spinning || ring_has_work(&worker->ring))
+            enter(worker, IORING_ENTER_GETEVENTS, may_sleep);
+        ring_flush(loop);
         /* Before timers, so that an answer that is already here is not taken for a late one. */
         gather_the_rest(worker, due);
-        if (run_completions(worker) > 0 && worker->params.busy_poll)
-            spin_until = time_after(monotonic_now(), worker->params.busy_poll);
+        /* A polled RDMA completion does not pass through the ring. */
+        had_event = io_uring_cq_ready(&worker->ring) > 0 || loop->ios != ios;
+        if (loop->spinning)
+            review_spin(worker, had_event);
+        run_completions(worker);
+        if (had_event)
+            begin_wait(worker);
         atomic_store_explicit(&worker->has_turned, true, memory_order_relaxed);
     }
-    ring_flush(&worker->loop);
+    ring_flush(loop);
 }
 
 uint16_t ring_unprivileged(struct loop *worker)

@@ -6,8 +6,8 @@
 
 struct worker_params {
     unsigned index;
-    int cpu; /* or -1 */
-    uint64_t busy_poll;
+    int cpu;            /* or -1 */
+    uint64_t busy_poll; /* as in struct runtime_params */
     struct helpers *helpers;
 };
 

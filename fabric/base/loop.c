@@ -14,6 +14,7 @@ void loop_init(struct loop *loop, const struct loop_ops *ops)
     list_init(&loop->deferred);
     list_init(&loop->timers);
     loop->turn = 0;
+    loop->ios = 0;
     loop->spinning = false;
 }
 

@@ -65,6 +65,7 @@ struct loop {
     struct link deferred;
     struct link timers; /* soonest first */
     uint64_t turn;      /* how many have ended */
+    unsigned ios;       /* under way on it; they tell a wait for an answer from a wait for work */
     bool spinning;      /* it turns without sleeping, so nobody needs to ask for an interrupt */
 };
 

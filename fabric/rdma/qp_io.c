@@ -9,6 +9,8 @@
 #define BATCH 32U
 #define UNSIGNALLED_MAX 16U
 #define EVENTS_PER_ACK 1024U
+/* Or a spinning loop would go on reading every queue that has had so much as a probe. */
+#define EMPTY_LOOKS_MAX 4096U
 /* Marks a send's wr_id; the rest is its number. A failed completion's opcode means nothing. */
 #define SEND_ID (UINT64_C(1) << 63)
 
@@ -24,6 +26,7 @@ struct qp_io {
     struct queue *queue;
     struct pair *pair;
     struct watch watch;
+    unsigned empty_looks;   /* in a row */
     struct timer next_look; /* set whenever the completion queue is not armed */
     struct task flush;
 
@@ -285,6 +288,8 @@ static int drain(struct qp_io *io)
 
     do {
         count = ibv_poll_cq(io->pair->cq, BATCH, completions);
+        if (count > 0)
+            io->empty_looks = 0;
         for (int i = 0; i < count && !queue_has_failed(io->queue); i++) {
             const struct ibv_wc *completion = &completions[i];
 
@@ -300,15 +305,15 @@ static int drain(struct qp_io *io)
 }
 
 /*
- * An event costs an interrupt and a system call, so while its loop spins a completion queue is left
- * unarmed and read at every turn. Otherwise it is armed before draining, or a completion in between
- * would wake nobody.
+ * An event costs an interrupt and a system call, so while its loop spins a completion queue in use
+ * is left unarmed and read at every turn. Otherwise it is armed before draining, or a completion in
+ * between would wake nobody.
  */
 static int look(struct qp_io *io)
 {
     struct loop *loop = io->queue->params.owner;
 
-    if (loop->spinning)
+    if (loop->spinning && ++io->empty_looks <= EMPTY_LOOKS_MAX)
         loop_timer_set(loop, &io->next_look, loop_now(loop) + 1);
     else if (ibv_req_notify_cq(io->pair->cq, 0))
         return -EIO;
@@ -336,6 +341,7 @@ static int take_event(struct qp_io *io, unsigned events)
 
     if (ibv_get_cq_event(pair->channel, &cq, &context))
         return (errno == EAGAIN || errno == EINTR) && !(events & (POLLERR | POLLHUP)) ? 0 : -EIO;
+    io->empty_looks = 0;
     if (++pair->unacknowledged_events == EVENTS_PER_ACK) {
         ibv_ack_cq_events(cq, EVENTS_PER_ACK);
         pair->unacknowledged_events = 0;

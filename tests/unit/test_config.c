@@ -16,6 +16,7 @@
 #include "agent/config/path_words.h"
 #include "agent/config/preflight.h"
 #include "agent/runtime/saved_file.h"
+#include "policy/spin.h"
 #include "tests/unit/remove_tree.h"
 
 /* The bytes 0 to 31, and their checksum. */
@@ -115,7 +116,7 @@ static void defaults(void **state)
 
     assert_string_equal(config->agent.metrics.text, "127.0.0.1:14420");
     assert_in_range(config->agent.workers, 1, 2);
-    assert_int_equal(config->agent.busy_poll, 0);
+    assert_int_equal(config->agent.busy_poll, BUSY_POLL_AUTO);
     assert_int_equal(volume->storage.nsid, 1);
     assert_int_equal(volume->queue_depth, 64);
     assert_string_equal(volume->storage.paths[0].name, "tcp:192.0.2.1:4420");

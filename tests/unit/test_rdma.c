@@ -147,6 +147,19 @@ static void a_spinning_loop_needs_no_events_until_it_stops(void **state)
     finish();
 }
 
+static void a_spinning_loop_stops_reading_a_quiet_queue(void **state)
+{
+    (void)state;
+    connect_to(roomy, 65);
+    queue.queue->params.owner->spinning = true;
+    assert_int_equal(events_for_single_reads(5), 1);
+    for (unsigned turn = 0; turn < 5000; turn++)
+        rig_turn();
+    assert_int_equal(events_for_single_reads(5), 1);
+    queue.queue->params.owner->spinning = false;
+    finish();
+}
+
 static void a_write_is_done_only_once_its_send_is_acknowledged(void **state)
 {
     (void)state;
@@ -608,6 +621,7 @@ int main(void)
         cmocka_unit_test(mixed_load_keeps_within_every_limit),
         cmocka_unit_test(unsignalled_sends_never_fill_the_send_queue),
         cmocka_unit_test(a_spinning_loop_needs_no_events_until_it_stops),
+        cmocka_unit_test(a_spinning_loop_stops_reading_a_quiet_queue),
         cmocka_unit_test(a_write_is_done_only_once_its_send_is_acknowledged),
         cmocka_unit_test(lost_commands_return_only_when_the_adapter_has_let_go),
         cmocka_unit_test(soft_roce_stops_without_destroying_the_pair),

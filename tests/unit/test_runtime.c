@@ -19,6 +19,7 @@
 #include "agent/runtime/ring.h"
 #include "agent/runtime/runtime.h"
 #include "agent/runtime/thread.h"
+#include "policy/spin.h"
 
 #define STUCK_JOBS 8
 #define MANY_OPERATIONS 10000
@@ -96,6 +97,12 @@ static int on_spinning_worker(void **state)
     return set_up((struct runtime_params){.workers = 1, .busy_poll = 5 * MSEC});
 }
 
+static int on_adapting_worker(void **state)
+{
+    (void)state;
+    return set_up((struct runtime_params){.workers = 1, .busy_poll = BUSY_POLL_AUTO});
+}
+
 static int tear_down(void **state)
 {
     (void)state;
@@ -152,6 +159,26 @@ static void a_watch_repeats_while_data_is_left(void **state)
     (void)state;
     assert_int_equal(write(scene.sockets[1], "12345", 5), 5);
     play(watch_for_input);
+}
+
+static void note_spinning(struct watch *watch, unsigned events)
+{
+    scene.seen += scene.loop->spinning;
+    read_one_byte(watch, events);
+}
+
+static void watch_while_spinning(struct task *task)
+{
+    watch_for_input(task);
+    scene.watches[0].ready = note_spinning;
+}
+
+static void a_handler_knows_that_its_worker_spins(void **state)
+{
+    (void)state;
+    assert_int_equal(write(scene.sockets[1], "12345", 5), 5);
+    play(watch_while_spinning);
+    assert_in_range(scene.seen, 4, 5);
 }
 
 static void finish_by_timer(struct timer *timer)
@@ -554,7 +581,9 @@ static void confining_moves_threads_that_already_run(void **state)
     {                                                                                              \
 #test " " #place, test, place, tear_down, NULL                                             \
     }
-#define ON_EVERY_LOOP(test) ON(on_control, test), ON(on_worker, test), ON(on_spinning_worker, test)
+#define ON_EVERY_LOOP(test)                                                                        \
+    ON(on_control, test), ON(on_worker, test), ON(on_spinning_worker, test),                       \
+        ON(on_adapting_worker, test)
 
 static void sleep_briefly(struct job *job)
 {
@@ -592,6 +621,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EVERY_LOOP(timers_fire_in_order_and_never_early),
         ON_EVERY_LOOP(a_watch_repeats_while_data_is_left),
+        ON(on_spinning_worker, a_handler_knows_that_its_worker_spins),
         ON_EVERY_LOOP(a_removed_watch_is_not_called_though_ready),
         ON_EVERY_LOOP(a_sleeping_watch_can_be_widened),
         ON_EVERY_LOOP(reading_ahead_keeps_every_byte_in_order),
