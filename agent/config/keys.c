@@ -67,6 +67,8 @@ const struct config_key config_keys[] = {
     {VOLUME("metadata", KEY_FILE, metadata)},
     {VOLUME("mirror-mode", KEY_EITHER, volume.behind), .fallback = "sync",
      .words = {"sync", "behind"}},
+    {VOLUME("mirror-reads", KEY_EITHER, volume.faster_reads), .fallback = "remote",
+     .words = {"remote", "faster"}},
     {VOLUME("mirror-timeout", KEY_DURATION, volume.mirror_timeout), .fallback = "250ms",
      RANGE(MSEC, HOUR)},
     {VOLUME("resync-rate", KEY_RATE, volume.resync_rate), .fallback = "200MiB",

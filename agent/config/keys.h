@@ -43,7 +43,7 @@ struct config_key {
     uint64_t word_values[2];
 };
 
-#define CONFIG_KEYS_MAX 40
+#define CONFIG_KEYS_MAX 48
 
 /* Ends with a NULL name. */
 extern const struct config_key config_keys[];

@@ -13,6 +13,7 @@
 #include "agent/mirror/tracking.h"
 #include "fabric/base/each_worker.h"
 #include "fabric/base/speed.h"
+#include "policy/read_share.h"
 
 #define COPIES_AT_ONCE 4     /* of a resync */
 #define FLUSH_BG_IOS_MOST 10 /* and zeroes: those without a buffer */
@@ -26,6 +27,7 @@ enum mode_flag {
     /* See stand_in.c. */
     MODE_STANDING_IN = 1 << 6,
     MODE_WRITE_THROUGH = 1 << 7,
+    MODE_SHARED_READS = 1 << 8, /* wanted, and the copies are known to be equal */
 };
 
 /* What a worker has against a copy. */
@@ -71,6 +73,7 @@ struct mirror_link {
      * a page cache may show what the medium never got.
      */
     atomic_bool reads_show_medium;
+    atomic_uint learning;           /* see mirror_note_learning() */
     atomic_bool cheap_zeroes;       /* both copies can zero without writing the blocks */
     _Atomic uint64_t local_flushed; /* 1 + the channels' cached_changes that a flush has covered */
     struct task attention;          /* on the control loop */
@@ -117,6 +120,10 @@ struct transfer {
     uint64_t retry_at; /* of the local leg; 0 unless that has failed */
     uint64_t flushes;  /* a flush: what it makes of `local_flushed` */
 
+    /* A read's. */
+    enum side reader;         /* the copy that is expected to serve it */
+    struct read_share *share; /* if that picked the copy */
+
     /* A background I/O's. */
     enum bg_io_step step;
     uint64_t progress; /* bytes */
@@ -148,6 +155,7 @@ struct volume_channel {
     unsigned background_buffers; /* left for background I/Os */
     struct transfer *zeroing;    /* the one large zero that is on the copies */
     uint64_t zeroed_at;          /* when the last one succeeded */
+    struct read_share read_shares[IO_LARGE_READ + 1];
 
     struct timer timer;
     struct task wake;

@@ -44,6 +44,12 @@ void mirror_yield(struct volume *volume, bool yielding)
     mirror_poke(mirror);
 }
 
+void mirror_note_learning(struct volume *volume, unsigned classes)
+{
+    if (volume->mirror && volume->mirror->link.learning != classes)
+        volume->mirror->link.learning = classes;
+}
+
 /* For a background I/O whose part needs no more than another step. */
 static void mirror_bg_io_done(struct background_io *bg_io)
 {
@@ -77,6 +83,16 @@ static bool zeroes_cheaply(const struct copy *copy)
     return copy && !copy->writes_zeroes;
 }
 
+/* The record lags behind what is known, and a repair is no doubt. */
+static bool copies_are_known_equal(const struct mirror *mirror)
+{
+    const struct verification *verification = &mirror->verification;
+
+    return mirror->wanted.complete == BOTH_SIDES && !mirror->wanted.changed &&
+           !doubt_exists(mirror) &&
+           !(verification->status.running && verification->unrepaired_bytes);
+}
+
 void mirror_publish(struct mirror *mirror)
 {
     struct volume *volume = mirror->volume;
@@ -89,6 +105,9 @@ void mirror_publish(struct mirror *mirror)
     mirror->link.differs = doubt_has_differences(mirror);
     if (!mirror->saved.retired)
         mode |= MODE_MIRRORED | stand_in_mode(mirror);
+    if (volume->params.settings.faster_reads && !mirror->local_failing &&
+        copies_are_known_equal(mirror))
+        mode |= MODE_SHARED_READS;
     if (resync_is_following(mirror))
         mode |= MODE_FOLLOW | (resync_wants_promotion(mirror) ? MODE_AWAIT : 0U) |
                 (mirror->resync.state == SYNC_COMMITTING ? MODE_PROMOTING : 0U);

@@ -133,6 +133,11 @@ void volume_pass_generation(struct volume *volume, uint64_t generation);
 
 /* Pauses or resumes resync and verify. A rollback still gets its copying done. */
 void mirror_yield(struct volume *volume, bool yielding);
+/*
+ * A bit for each io_class whose baseline is being learned. The primary gets all such reads, or a
+ * baseline from its share would be breached whenever it has to serve them all.
+ */
+void mirror_note_learning(struct volume *volume, unsigned classes);
 
 /* For a look before mirror_init(): reads a `copy` that no mirror has yet, or for NULL the remote.
  */

@@ -102,7 +102,7 @@ static void report_late(struct transfer *transfer, enum side side)
 
 static void send_read(struct transfer *transfer, enum side side, uint64_t now)
 {
-    if (transfer->sent && side == transfer->channel->volume->params.primary)
+    if (transfer->sent && side == transfer->reader)
         start_clock(transfer, now); /* or it would count as late */
     leg_send(transfer, side, IO_READ, 0, transfer->range.extent, &transfer->request->buffer, now);
 }
@@ -146,24 +146,48 @@ static unsigned drop_answers(struct transfer *transfer)
     return dropped;
 }
 
+static void pick_reader(struct transfer *transfer, bool may_share, uint64_t now)
+{
+    struct volume_channel *channel = transfer->channel;
+    enum io_class kind = io_class_of(false, transfer->range.extent.length);
+
+    transfer->reader = channel->volume->params.primary;
+    transfer->share = NULL;
+    if (!may_share || (transfer->mirror->learning & 1U << kind))
+        return;
+    transfer->share = &channel->read_shares[kind];
+    if (!read_share_picks_primary(transfer->share, now))
+        transfer->reader = other_side(transfer->reader);
+}
+
+static void finish_read(struct transfer *transfer, unsigned mode, uint64_t now)
+{
+    enum side reader = transfer->reader;
+
+    if (transfer->share)
+        read_share_note(transfer->share, reader == transfer->channel->volume->params.primary,
+                        now - transfer->request->arrived);
+    if (transfer->sent & mode & ~transfer->succeeded & SIDE_BIT(reader))
+        blame_for_read(transfer, reader, now);
+    transfer_answer(transfer, 0);
+}
+
 static void advance_read(struct transfer *transfer, uint64_t now)
 {
-    const struct volume *volume = transfer->channel->volume;
-    enum side primary = volume->params.primary;
     unsigned mode = transfer_mode(transfer);
     unsigned readable = readable_sides(transfer, mode);
     unsigned untried = readable;
 
     if (transfer->succeeded & readable) {
-        if (transfer->sent & mode & ~transfer->succeeded & SIDE_BIT(primary))
-            blame_for_read(transfer, primary, now);
-        transfer_answer(transfer, 0);
+        finish_read(transfer, mode, now);
         return;
     }
-    if (transfer->sent)
+    if (transfer->sent) {
         untried &= ~transfer->sent | drop_answers(transfer);
-    else
+    } else {
+        pick_reader(transfer, (mode & MODE_SHARED_READS) && readable == BOTH_SIDES, now);
         start_clock(transfer, now);
+    }
     if (unlikely(stand_in_retries(transfer, mode, now))) {
         if (retry_is_due(transfer, now))
             untried |= SIDE_BIT(SIDE_LOCAL);
@@ -174,7 +198,7 @@ static void advance_read(struct transfer *transfer, uint64_t now)
         return;
     }
     if (untried && !(transfer->pending & readable)) {
-        send_read(transfer, preferred_side(volume, untried), now);
+        send_read(transfer, untried == BOTH_SIDES ? transfer->reader : first_side(untried), now);
         untried &= ~transfer->pending;
     }
     if (untried && is_late(transfer, first_side(transfer->pending & readable), now))

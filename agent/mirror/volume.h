@@ -71,6 +71,7 @@ struct volume_settings {
     uint64_t no_path_timeout; /* a request waits at least this long before it fails */
     uint64_t resync_rate;     /* bytes a second for copying and verifying; 0 for no cap */
     bool behind;
+    bool faster_reads; /* the faster of two equal copies gets most reads */
 };
 
 struct volume_params {

@@ -520,6 +520,7 @@ static struct setup random_setup(uint64_t seed)
     made.remote.quiesce_time = random_between(1, 4) * SEC / 2;
     made.remote.no_path_timeout = made.volume.no_path_timeout = one_in(6) ? 4 * SEC : NEVER;
     made.volume.behind = one_in(8);
+    made.volume.faster_reads = seed % 3 == 0;
     made.volume.mirror_timeout = one_in(2) ? 250 * MSEC : 40 * MSEC;
     made.volume.resync_rate = one_in(3) ? 0 : random_scale(made.size / 2, 200 * MIB);
     return made;

@@ -75,6 +75,7 @@ static struct setup random_setup(uint64_t seed)
     made.volume.mirror_timeout = one_in(2) ? 250 * MSEC : 40 * MSEC;
     made.volume.resync_rate = one_in(3) ? 0 : random_scale(made.size / 2, 200 * MIB);
     made.volume.behind = one_in(5);
+    made.volume.faster_reads = seed % 3 == 0;
     if (one_in(6))
         made.credits = (unsigned)random_between(1, made.depth);
     else if (one_in(16))

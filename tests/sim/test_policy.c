@@ -343,6 +343,20 @@ static void a_verify_ends_although_the_breach_does_not(void **state)
     finish_with_rollbacks(0);
 }
 
+static void with_faster_reads_the_remote_learns_from_all_and_is_still_judged(void **state)
+{
+    struct setup made = mirrored(false);
+
+    (void)state;
+    made.volume.faster_reads = true;
+    start(made, ROLLBACK_AUTO, 600);
+    assert_in_range(local_disk.reads, 1, workload.completed / 20);
+    local_disk.reads = 0;
+    slow_by(50, 200 * SEC);
+    assert_true(local_disk.reads > 20000);
+    finish_with_rollbacks(1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -353,6 +367,7 @@ int main(void)
         scenario(one_slow_io_on_a_nearly_idle_volume_proves_nothing),
         scenario(the_baseline_does_not_follow_a_creep),
         scenario(observe_only_says_so),
+        scenario(with_faster_reads_the_remote_learns_from_all_and_is_still_judged),
         scenario(a_failing_local_disk_is_refused),
         scenario(a_slower_local_disk_is_refused_until_it_recovers),
         scenario(a_slowing_resync_of_the_remote_sets_off_nothing),

@@ -351,6 +351,12 @@ void volume_fail_requests(struct volume *volume)
     fake.failing = true;
 }
 
+void mirror_note_learning(struct volume *volume, unsigned classes)
+{
+    (void)volume;
+    (void)classes;
+}
+
 void mirror_yield(struct volume *volume, bool yielding)
 {
     (void)volume;

@@ -120,6 +120,7 @@ static void look(struct timer *timer)
 
     sample.outcome = rollback_step(&sampler->policy, &sample.traffic, &sample.facts, now);
     mirror_yield(sampler->volume, sampler->policy.yielding);
+    mirror_note_learning(sampler->volume, sampler->policy.learner.wanted);
     sampler->sampled(sampler->context, &sample);
     if (sample.outcome.decision == DECISION_ROLL_BACK)
         roll_back(sampler);
