@@ -200,7 +200,11 @@ case_lvm_uses_the_volume_and_never_a_member() {
   nvpath-members release "$DISK"
   udevadm settle
   expect_equal "$(visible_pvs)" "$DISK"
+  # A busy udev gets to the kernel's event only when the volume has its name.
+  udevadm control --stop-exec-queue
   systemctl start "$UNIT"
+  await 30 exists '/dev/nvpath/.ublkb*'
+  udevadm control --start-exec-queue
   await 30 lies_on /dev/data/files "$DEVICE"
   expect_equal "$(visible_pvs)" "$(realpath "$DEVICE")"
 
