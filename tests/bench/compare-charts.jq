@@ -31,9 +31,9 @@ def chart($title; $note; $legend; panel):
   "</svg>";
 
 def comparison_chart:
-  [.ratios[] | select(.load | startswith("4k-mixed-"))] as $ratios
-  | [["linux", blue, "nvpath / Linux multipath"], ["md", orange, "mirror / md RAID1"],
-     ["md-remote-reads", green, "mirror / md RAID1 reading the remote"]] as $series
+  [.ratios[] | select((.load | startswith("4k-mixed-")) and (.peer | endswith("-reads") | not))] as $ratios
+  | [["nvpath", blue, "nvpath / Linux multipath"], ["mirror", orange, "mirror / md RAID1"],
+     ["faster-mirror", green, "the same, with mirror-reads = faster"]] as $series
   | ([$ratios[].iops.max, 2] | max * 2 | ceil / 2) as $top
   | def y: panel_height * (1 - . / $top);
     chart("IOPS as a ratio to the peer at its best iopolicy, 4k random, 70% reads";
@@ -43,8 +43,8 @@ def comparison_chart:
           | (range(0; $top + 0.1; 0.5) | . as $value | "\(.)x" | level($value | y; if $value == 1 then "black" else "#ddd" end)),
             ([1, 4, 8, 16, 64] | to_entries[] | .value as $depth | (panel_width / 5 * (.key + 0.5)) as $middle
              | ("depth \($depth)" | text($middle; panel_height + 16; "middle")),
-               ($series | to_entries[] | .value as [$peer, $fill] | ($middle + 17 * (.key - 1)) as $x
-                | $ratios[] | select(.peer == "\($transport)-\($peer)" and .load == "4k-mixed-\($depth)") | .iops
+               ($series | to_entries[] | .value as [$device, $fill] | ($middle + 17 * (.key - 1)) as $x
+                | $ratios[] | select(.device == "\($transport)-\($device)" and .load == "4k-mixed-\($depth)") | .iops
                 | shape("rect"; {x: ($x - 8), y: (.median | y), width: 16, height: (panel_height - (.median | y)), $fill}),
                   line($x; .min | y; $x; .max | y; "black"))));
 

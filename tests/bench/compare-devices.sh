@@ -45,6 +45,9 @@ nvpath_volume_add() {
 
 # device_add NAME: NAME is null, or TRANSPORT-KIND[+IOPOLICY].
 device_add() {
+  local keys=()
+  # Reads are not shared while their baseline is learned.
+  [[ $1 != *-faster-* ]] || keys=("mirror-reads = faster" baseline-{read,write}" = 1s")
   case ${1%+*} in
     null)
       "$BUILD_DIR/tests/bench/null-device" null &
@@ -56,7 +59,7 @@ device_add() {
     *-nvpath) nvpath_volume_add "$1" "${1%%-*}" ;;
     *-mirror)
       full_disk_add "$1-local"
-      nvpath_volume_add "$1" "${1%%-*}" "mirror = /dev/$1-local"
+      nvpath_volume_add "$1" "${1%%-*}" "mirror = /dev/$1-local" "${keys[@]}"
       ;;
   esac
 }

@@ -11,7 +11,7 @@ def paired($figure; $device; $peer):
 
 def pairs:
   ("rdma", "tcp") as $transport
-  | (["nvpath", "linux"], ["mirror", "md"], ["mirror", "md-remote-reads"])
+  | (["nvpath", "linux"], ["mirror", "md"], ["faster-mirror", "md"], ["mirror", "md-remote-reads"])
   | {device: "\($transport)-\(.[0])", peer: "\($transport)-\(.[1])"};
 
 # Against whichever iopolicy has the best median. The best of each round would add up the noise.
@@ -34,9 +34,9 @@ def medians: . as $all | map(keys) | add | unique | map(. as $key | {$key, value
 
 # The fastest round: in a slow spell of the guest, every figure of a round doubles.
 def profile:
-  group_by([.depth, .device])[]
+  group_by([(.load | load_order), .device])[]
   | (max_by(.ios) | growth + {fio: (.fio_ns / .ios)}) as $each
-  | (.[0] | {device, depth})
+  | (.[0] | {device, load})
     + {cpu_us: ($each | del(.worker_runs) | map_values(. / 1000)), worker_runs: $each.worker_runs};
 
 # A doorbell is also counted as a write.
@@ -90,8 +90,8 @@ def tables:
   (.paced // empty | "At half of Linux's peak:", table, ""),
   (.ratios | ratio_table), "",
   (select(.one_cpu) | "With links that receive on one CPU:", (.one_cpu | table), (.one_cpu_ratios | ratio_table), ""),
-  ([["CPU µs PER I/O", "DEPTH", "KERNEL THREADS", "NVPATHD", "FIO", "WORKER RUNS"],
-    (.profile[] | [.device, "\(.depth)", (.cpu_us | .kernel, .nvpathd, .fio | "\(round)"),
+  ([["CPU µs PER I/O", "LOAD", "KERNEL THREADS", "NVPATHD", "FIO", "WORKER RUNS"],
+    (.profile[] | [.device, .load, (.cpu_us | .kernel, .nvpathd, .fio | "\(round)"),
                    "\(.worker_runs // 0 | rounded)"])] | columns), "",
   (.calls[] | "Calls per I/O of \(.device): \(.by_call | [to_entries[] | select(.value >= 0.01)
                                                | "\(.key) \(.value | rounded)"] | join(", "))"), "",

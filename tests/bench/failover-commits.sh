@@ -1,12 +1,14 @@
 # shellcheck shell=bash
 # The commit rows of tests/bench/failover, as guest cases that print samples: a database commits
-# while the path in use turns into a black hole. The SETUP is nvpath, mirror, unlabelled or kernel.
+# while the path in use turns into a black hole. The SETUP is nvpath, mirror, unlabelled or a peer.
 # TARGET is linux or spdk.
 
 # shellcheck source=failover-faults.sh
 . "${BASH_SOURCE[0]%/*}/failover-faults.sh"
 # shellcheck source=failover-databases.sh
 . "${BASH_SOURCE[0]%/*}/failover-databases.sh"
+# shellcheck source=peer-hosts.sh
+. "${BASH_SOURCE[0]%/*}/peer-hosts.sh"
 
 STRIKES_MAX=10
 
@@ -19,10 +21,9 @@ begin_volume() {
 }
 
 mount_over_fabric() {
-  if [[ $SETUP == kernel ]]; then
-    kernel_connect 3 "$TRANSPORT"
-    kernel_connect 4 "$TRANSPORT"
-    mount "$KERNEL_DEVICE" "$MOUNT"
+  if is_peer "$SETUP"; then
+    peer_attach "$SETUP"
+    mount "$PEER_DEVICE" "$MOUNT"
     return
   fi
   await_ready
@@ -48,7 +49,7 @@ await_commits() {
 # The fault outlasts the load. The load outlasts the fence of 10.5 s, but not SPDK's of 35 s.
 commit_through_black_hole() {
   local host=nvpath
-  [[ $SETUP != kernel ]] || host=kernel
+  ! is_peer "$SETUP" || host=kernel
   "${DATABASE}_load_start"
   await_commits
   find_link_in_use "$host" 1.5
@@ -60,15 +61,10 @@ commit_through_black_hole() {
   "${DATABASE}_load_stop"
 }
 
-# Linux keeps to one path, so whatever came next went into the black hole.
-expect_kernel_was_hit() {
-  local controller
+# A peer keeps to one path, so whatever came next went into the black hole.
+expect_peer_was_hit() {
   ((IN_USE_PERCENT >= 90)) || fail "link $IN_USE carried only $IN_USE_PERCENT% of the load"
-  for controller in /sys/class/nvme/*; do
-    [[ $(<"$controller/address") != "traddr=$(target_addr "$IN_USE"),"* ]] || [[ $(<"$controller/state") == live ]] ||
-      return 0
-  done
-  fail "Linux did not lose its path over link $IN_USE"
+  peer_lost_path "$SETUP" "$IN_USE" || fail "$SETUP did not lose its path over link $IN_USE"
 }
 
 # nvpath uses both paths, so the fault can meet a probe or a flush first. Only a swallowed write counts,
@@ -82,10 +78,10 @@ nvpath_was_hit() {
 
 strike_until_hit() {
   for ((STRIKES = 1; STRIKES <= STRIKES_MAX; STRIKES++)); do
-    [[ $SETUP == kernel ]] || JOURNALLED=$(status_query '.label.journal_writes // 0')
+    is_peer "$SETUP" || JOURNALLED=$(status_query '.label.journal_writes // 0')
     commit_through_black_hole
-    if [[ $SETUP == kernel ]]; then
-      expect_kernel_was_hit
+    if is_peer "$SETUP"; then
+      expect_peer_was_hit
       return
     fi
     ! nvpath_was_hit || return 0
@@ -106,7 +102,7 @@ crash_and_mount_remote() {
     await_in_sync
     sample mirror "${TARGET}_${DATABASE}_demotions" "$(status_query .mirror.remote_demotions)"
   fi
-  if [[ $SETUP == kernel ]]; then kernel_disconnect; else daemon_stop; fi
+  if is_peer "$SETUP"; then peer_detach "$SETUP"; else daemon_stop; fi
   if [[ $TARGET == spdk ]]; then kill "$SPDK_PID" && await 30 has_exited "$SPDK_PID"; else target_reset; fi
   [[ $SETUP != mirror ]] || cmp -n "${DISK_MIB[$DATABASE]}M" /dev/remote /dev/local
   mount /dev/remote "$MOUNT"
@@ -146,11 +142,19 @@ row_commit() {
   check_and_print "$found"
 }
 
-# Each round is a case of its own, so that it has fresh connections and a fresh database.
-for row in {sqlite,postgres}_{nvpath,mirror,unlabelled,kernel}_{rdma,tcp}; do
+# rounds_as_cases NAME COMMAND...: each round is a case, so that its connections and data are fresh.
+rounds_as_cases() {
+  local round
   for ((round = 1; round <= ROUNDS; round++)); do
-    eval "case_commit_${row}_$round() { row_commit ${row//_/ }; }"
+    eval "case_$1_$round() { ${*:2}; }"
     # shellcheck disable=SC2034 # for the runner
-    TIME_LIMIT["commit_${row}_$round"]=450
+    TIME_LIMIT["$1_$round"]=450
   done
-done
+}
+
+commit_cases() {
+  local row
+  for row in {sqlite,postgres}_{nvpath,mirror,unlabelled,kernel}_{rdma,tcp}; do
+    rounds_as_cases "commit_$row" row_commit "${row//_/ }"
+  done
+}

@@ -41,9 +41,9 @@ def results:
   growth("status CPU"; "status_cpu_us"; 1000; "ms"; noise),
   (("scrape", "status") as $name
    | row("\($name) page faults: 1, 5, 20 volumes"; figure("1", "5", "20"; "\($name)_faults"); "each")),
-  (row("each further volume: max-io-size 128, 32, 16 KiB";
-       figure("128KiB", "32KiB", "16KiB"; "further_kib") / 1024; "MiB")
-   | judged("12 MiB at the least size"; .values[-1] <= 12)),
+  (row("each further volume: max-io-size 128, 32, 16 KiB, and that at queue-depth 32";
+       figure("128KiB", "32KiB", "16KiB", "shallow"; "further_kib") / 1024; "MiB")
+   | judged("12 MiB at the defaults"; .values[0] <= 12)),
   row("128k throughput: max-io-size 128, 32, 16 KiB";
       figure("128KiB", "32KiB", "16KiB"; "filling_kib_per_s") / 1024; "MiB/s"),
   (ratio("first device: 1, 64 volumes"; "1"; "64"; "first_device_ms")

@@ -226,6 +226,7 @@ case_memory() {
   measure_further 128KiB
   measure_further 32KiB "max-io-size = 32KiB"
   measure_further 16KiB "max-io-size = 16KiB"
+  measure_further shallow "max-io-size = 16KiB" "queue-depth = 32"
 }
 
 # A neighbour

@@ -2,8 +2,9 @@
 # Puts SPDK in the place of the Linux target, by replacing those functions of ../fabric.sh. It has
 # one subsystem, starts with subsystem_add, and ends with the case's other processes.
 
-SPDK_SOCKET=${WORK-}/spdk.sock
-SPDK_PID=''
+# shellcheck source=process.sh
+. "${BASH_SOURCE[0]%/*}/process.sh"
+
 # SPDK would raise the keep-alive timeout to 10 s, and each first start would wait for three.
 SPDK_KEEP_ALIVE=', "kas": 1, "min_kato": 1000'
 SPDK_DH_GROUPS='"ffdhe2048"'
@@ -23,36 +24,10 @@ borrow() {
   done
 }
 
-# rpc METHOD [JSON-MEMBERS]
-rpc() { "$BUILD_DIR/tests/guest/spdk/rpc" "$SPDK_SOCKET" "$1" ${2:+"{$2}"}; }
 subsystem_rpc() { rpc "$1" "\"nqn\": \"$NQN\", $2"; }
 
-spdk_listens() {
-  ! has_exited "$SPDK_PID" || fail "SPDK did not start"
-  [[ -S $SPDK_SOCKET ]] && rpc spdk_get_version 2>/dev/null
-}
-
-# A reactor that polled would take one of the guest's two CPUs.
-spdk_start() {
-  local build=$BUILD_DIR/tests/guest/spdk/checkout/build
-  if [[ ! -d $LAB/huge ]]; then
-    mkdir "$LAB/huge"
-    mount -t hugetlbfs none "$LAB/huge"
-    echo 400 >/proc/sys/vm/nr_hugepages
-  fi
-  LD_LIBRARY_PATH=$build/lib "$build/bin/spdk_tgt" --cpumask '[1]' --interrupt-mode --no-pci \
-    --huge-dir "$LAB/huge" --huge-unlink --num-trace-entries 0 --rpc-socket "$SPDK_SOCKET" \
-    --wait-for-rpc >>"$WORK/spdk.log" 2>&1 &
-  SPDK_PID=$!
-  await 60 spdk_listens
-  rpc bdev_set_options '"bdev_io_pool_size": 4095, "bdev_auto_examine": false'
-  rpc iobuf_set_options '"small_pool_count": 2048, "large_pool_count": 256'
-  [[ -z $SPDK_DH_GROUPS ]] || rpc nvmf_set_config "\"dhchap_dhgroups\": [$SPDK_DH_GROUPS]"
-  rpc framework_start_init
-}
-
 subsystem_add() {
-  spdk_start
+  spdk_start --interrupt-mode # a reactor that polled would take one of the guest's two CPUs
   subsystem_rpc nvmf_create_subsystem '"allow_any_host": true, "ana_reporting": true'
   namespace_add 1 "$1"
 }
