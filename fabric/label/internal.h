@@ -385,7 +385,8 @@ void procedure_read(struct label *label, struct extent extent, void *data);
 void procedure_try_read(struct label *label, struct extent extent, void *data);
 /* Zeroes, if `data` is NULL. */
 void procedure_write(struct label *label, struct extent extent, void *data, uint64_t deadline);
-bool procedure_is_writing(const struct label *label);
+/* By a step, or with a record. */
+bool label_is_being_written(const struct label *label);
 void procedure_fail(struct label *label, const struct label_io *io);
 /* The `done` of a record that a step writes. */
 void procedure_note_record(struct label *label, const struct label_io *failed);

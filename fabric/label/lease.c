@@ -182,7 +182,7 @@ static void watch_claim(struct label *label)
 {
     struct lease *lease = &label->lease;
 
-    if (procedure_is_writing(label) || record_is_being_written(label)) {
+    if (label_is_being_written(label)) {
         watch_workers(label, lease->claim_deadline);
     } else if (!remote_is_fenced(label->params.remote, lease->claim_write)) {
         lease->claim_write.length = 0;

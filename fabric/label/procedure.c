@@ -56,12 +56,12 @@ void procedure_write(struct label *label, struct extent extent, void *data, uint
     label->procedure.quiet = extent;
 }
 
-bool procedure_is_writing(const struct label *label)
+bool label_is_being_written(const struct label *label)
 {
     for (unsigned i = 0; i < STEP_IOS; i++)
         if (label->procedure.ios[i].running && io_changes_data(label->procedure.ios[i].op))
             return true;
-    return false;
+    return record_is_being_written(label);
 }
 
 void procedure_fail(struct label *label, const struct label_io *io)

@@ -44,8 +44,7 @@ static void close_label(struct label *label)
     label->stop.step = STOP_CLOSING;
     label->leaving = true;
     /* Nothing watches for a taker from here on, and a stuck worker can hold up the rest. */
-    if (label->offset && (!remote_is_quiet(label->params.remote) ||
-                          record_is_being_written(label) || procedure_is_writing(label)))
+    if (label->offset && (!remote_is_quiet(label->params.remote) || label_is_being_written(label)))
         remote_disconnect(label->params.remote,
                           "disconnected, since the volume stops with a write unanswered");
     journal_set_gate(label, GATE_FAILING, -ESHUTDOWN);
