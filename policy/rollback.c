@@ -107,12 +107,16 @@ static bool learn(struct rollback_policy *policy, const struct traffic *traffic,
     return true;
 }
 
-/* Of two nodes behind one slow link, either has the better window half of the time. */
+/*
+ * Of two nodes behind one slow link, either has the better window half of the time. Any class can
+ * show that, and writes do first: the mirror's reads are only a probe a second.
+ */
 static bool shares_breach(const struct rollback_policy *policy, enum io_class kind)
 {
     const struct class_track *track = &policy->breach.classes[kind];
 
-    return policy->mirror_is_remote && track->local_p99 > breach_limit(&policy->rules, kind) &&
+    return policy->mirror_is_remote && track->breached &&
+           track->local_p99 > breach_limit(&policy->rules, kind) &&
            (double)track->local_p99 * (1 + policy->settings.threshold) > (double)track->last_p99;
 }
 
@@ -129,8 +133,7 @@ bool rollback_local_is_slower(const struct rollback_policy *policy, enum io_clas
 
         if (io_class_is_large(kind) && !track->last_p99)
             continue;
-        if (track->local_p99 > max_u64(degraded, track->last_p99) ||
-            (kind == breach_worst_class(breach) && shares_breach(policy, kind))) {
+        if (track->local_p99 > max_u64(degraded, track->last_p99) || shares_breach(policy, kind)) {
             *ret_kind = kind;
             return true;
         }

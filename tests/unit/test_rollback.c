@@ -249,6 +249,30 @@ static void test_refusals_are_reconsidered(void **state)
     assert_int_equal(rollbacks(), 1);
 }
 
+static void run_with_writes(uint64_t duration, uint64_t remote, uint64_t local)
+{
+    for (uint64_t end = rig.now + duration; rig.now < end;) {
+        for (unsigned i = 0; i < 20; i++) {
+            histogram_record(&rig.remote[IO_SMALL_WRITE], remote);
+            histogram_record(&rig.local[IO_SMALL_WRITE], local);
+        }
+        run(SEC, remote);
+        memset(&rig.remote[IO_SMALL_WRITE], 0, sizeof(rig.remote[0]));
+        memset(&rig.local[IO_SMALL_WRITE], 0, sizeof(rig.local[0]));
+    }
+}
+
+static void test_writes_show_a_shared_breach_that_the_probes_miss(void **state)
+{
+    (void)state;
+    rig.facts.mirror_is_remote = true;
+    run_with_writes(4 * MINUTE, SLOW, SLOW - 10 * USEC);
+    assert_int_equal(rig.decisions[DECISION_REFUSED_SLOWER], 1);
+    assert_int_equal(rollbacks(), 0);
+    run_with_writes(20 * SEC, SLOW, NORMAL);
+    assert_int_equal(rollbacks(), 1);
+}
+
 static void test_a_slow_local_disk_is_not_the_remotes_fault(void **state)
 {
     (void)state;
@@ -388,6 +412,7 @@ int main(void)
         cmocka_unit_test_setup(test_resync_and_maintenance_set_off_nothing, armed),
         cmocka_unit_test_setup(test_a_quiet_volume_has_a_p99_in_maintenance, armed),
         cmocka_unit_test_setup(test_refusals_are_reconsidered, armed),
+        cmocka_unit_test_setup(test_writes_show_a_shared_breach_that_the_probes_miss, armed),
         cmocka_unit_test_setup(test_a_slow_local_disk_is_not_the_remotes_fault, armed),
         cmocka_unit_test_setup(test_observe_and_off, armed),
         cmocka_unit_test_setup(test_learning_takes_only_healthy_traffic, unlearned),
