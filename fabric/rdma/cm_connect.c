@@ -162,6 +162,19 @@ static int resolve_route(struct cm_connect *cm_connect, struct device *device, s
     return 0;
 }
 
+/* Soft-iWARP makes its TCP connection inside this call, which in a black hole takes minutes. */
+static int connect_id(struct cm_connect *cm_connect, struct rdma_conn_param *parameters)
+{
+    int result;
+
+    if (!is_iwarp(cm_connect))
+        return rdma_connect(cm_connect->id, parameters);
+    interruptible_begin(&cm_connect->connecting);
+    result = rdma_connect(cm_connect->id, parameters);
+    interruptible_end(&cm_connect->connecting);
+    return result;
+}
+
 static int request_connection(struct cm_connect *cm_connect, struct device_user *user,
                               struct cause *cause)
 {
@@ -178,7 +191,7 @@ static int request_connection(struct cm_connect *cm_connect, struct device_user 
     if (pair_create(&cm_connect->pair, cm_connect->id, user, cause))
         return cause->error;
     request = cm_request(cm_connect->pair.qid, cm_connect->cntlid, cm_connect->pair.depth);
-    if (rdma_connect(cm_connect->id, &parameters))
+    if (connect_id(cm_connect, &parameters))
         return explain(cm_connect, -errno, cause);
     advance(cm_connect, CM_CONNECT_AWAITING_ACCEPT);
     return 0;

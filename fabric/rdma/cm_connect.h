@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fabric/nvme/resolve.h"
+#include "fabric/rdma/interrupt.h"
 #include "fabric/rdma/pair.h"
 
 enum cm_connect_state {
@@ -25,6 +26,7 @@ struct cm_connect {
     enum cm_connect_state state;
     struct rdma_event_channel *channel; /* readable when an AWAITING state can take a step */
     struct rdma_cm_id *id;
+    struct interruptible connecting; /* from any thread */
     struct pair pair;
     uint16_t accepted_depth;
 };

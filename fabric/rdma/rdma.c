@@ -16,6 +16,7 @@
 /* How long `closed` waits for the kernel to free a connection that is already harmless. */
 #define DESTROY_TIMEOUT (100 * MSEC)
 #define ABORT_RETRY_INTERVAL (100 * MSEC)
+#define INTERRUPT_INTERVAL (20 * MSEC)
 
 struct rdma_transport {
     struct transport transport;
@@ -38,7 +39,8 @@ struct connection {
     struct watch watch;
 
     struct job job;
-    bool busy; /* `job` has `cm_connect` and `cause` */
+    bool busy;                 /* `job` has `cm_connect` and `cause` */
+    struct timer interruption; /* of that job, once it is not wanted */
     struct cm_connect cm_connect;
     struct cause cause;
 
@@ -203,6 +205,7 @@ static void stepped(struct task *task)
     struct cm_connect *cm_connect = &connection->cm_connect;
 
     connection->busy = false;
+    timer_stop(&connection->interruption);
     if (cm_connect->state == CM_CONNECT_HAS_DEVICE && !connection->user.device)
         device_join(&rdma->devices, rdma->control, cm_connect->id, &connection->user,
                     &connection->cause);
@@ -220,6 +223,15 @@ static void stepped(struct task *task)
             queue_connected(connection->queue);
         }
     }
+}
+
+static void interrupt_step(struct timer *timer)
+{
+    struct connection *connection = container_of(timer, struct connection, interruption);
+    struct loop *control = connection->rdma->control;
+
+    interrupt(&connection->cm_connect.connecting);
+    loop_timer_set(control, timer, loop_now(control) + INTERRUPT_INTERVAL);
 }
 
 static void start_step(struct connection *connection)
@@ -266,6 +278,7 @@ static int open_queue(struct queue *queue, struct cause *cause)
                                      .qid = params->qid,
                                      .strict_ordering = connection->rdma->strict_ordering}};
     memcpy(connection->cm_connect.pair.regions, params->memory, sizeof(params->memory));
+    timer_init(&connection->interruption, interrupt_step);
     lookup_init(&connection->lookup, route_found);
     if (params->admin) {
         const struct connection *admin = params->admin->connection;
@@ -335,7 +348,9 @@ static void close_queue(struct queue *queue, struct task *closed)
     connection->closed = closed;
     lookup_cancel(&connection->lookup);
     unwatch(connection);
-    if (!connection->busy)
+    if (connection->busy)
+        interrupt_step(&connection->interruption);
+    else
         loop_offload(connection->rdma->control, &connection->job, hang_up, hung_up);
 }
 

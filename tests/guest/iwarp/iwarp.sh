@@ -26,6 +26,15 @@ case_refused_and_silent_connects_are_explained() {
   await_status 'every_path(live)' 60
 }
 
+case_a_connect_in_a_black_hole_does_not_hold_up_a_stop() {
+  target_start
+  volume_start 1 2
+  link_fault 1 loss 100%
+  await_log "The path cannot connect" 30
+  daemon_stop
+  refute log_has "did not stop in time"
+}
+
 has_written_since() {
   disk_count remote writes
   ((REPLY > $1))
