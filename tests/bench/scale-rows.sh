@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # jq programs
 # The rows of tests/bench/scale, as guest cases. They print "sample SETTING FIGURE VALUE" lines.
 
-GUEST_OPTIONS='-m 6G'
+GUEST_OPTIONS='-m 8G'
 TIME_LIMIT["count"]=400
 TIME_LIMIT["memory"]=200
 TIME_LIMIT["start"]=600
