@@ -25,12 +25,16 @@ loads_plan() {
 # tallied LOAD FIO-COMMAND...: adds "WRITES READS SLOWEST-MS" to $WORK/LOAD.tally, and each I/O
 # of a second or more to the timeline. Every read is one that fio verifies.
 tallied() {
-  local report writes=.write.total_ios
+  local report writes=.write.total_ios log=(--write_lat_log="$WORK/$1" --log_unix_epoch=1)
   [[ $2 != fio_verify ]] || writes=0 # fio counts those that it skips
-  "${@:2}" --output-format=json --output="$WORK/$1.json" --write_lat_log="$WORK/$1" --log_unix_epoch=1
-  awk -F, -v volume="${1%-ledger}" '$2 >= 1e9 { printf "io %.0f %.0f %s\n", $1 - $2 / 1e6, $1, volume; fflush() }' \
-    "$WORK/$1_lat.1.log" >>"$TIMELINE"
-  rm "$WORK/$1"_*lat.1.log
+  # fio aborts if it logs a long verifying pass. This one comes after the faults.
+  [[ $1/$2 != *-ledger/fio_verify ]] || log=()
+  "${@:2}" --output-format=json --output="$WORK/$1.json" "${log[@]}"
+  if ((${#log[@]})); then
+    awk -F, -v volume="${1%-ledger}" '$2 >= 1e9 { printf "io %.0f %.0f %s\n", $1 - $2 / 1e6, $1, volume; fflush() }' \
+      "$WORK/$1_lat.1.log" >>"$TIMELINE"
+    rm "$WORK/$1"_*lat.1.log
+  fi
   report=$(<"$WORK/$1.json")
   gojq -er '.jobs[0] | select(.error == 0) | ['"$writes"', .read.total_ios,
     ([.read, .write, .sync | .lat_ns.max] | max / 1e6 | floor)] | join(" ")' \
