@@ -15,11 +15,6 @@ prepare() {
   target_start "$1" "$1" "$1" "$1"
 }
 
-has_written_since() {
-  disk_count remote writes
-  ((REPLY > $1))
-}
-
 # The switch keeps "old" until the host has given up on it, sent it another way, and written "new".
 row_ghost() {
   local host=$1 device=$DEVICE link=1 writes landed=0

@@ -3,11 +3,6 @@
 # over link 2. Then "new" is written, and the switch delivers its "old" to the target after all.
 # The volume has no label, and so no journal: "new" has to wait.
 
-has_written_since() {
-  disk_count remote writes
-  ((REPLY > $1))
-}
-
 # ghost_write DEVICE SECONDS: "new" gets that long to overtake the ghost. Sets FOUND to what is read
 # in the end. Fails unless the ghost did land, so that a pass cannot be luck.
 ghost_write() {

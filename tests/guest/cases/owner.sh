@@ -126,8 +126,6 @@ case_comes_back_after_a_power_cut_without_a_hold() {
   expect_equal "$(block_get "$DEVICE_B" 1)" before
 }
 
-has_written_since() { disk_count remote writes && ((REPLY > $1)); }
-
 # "old" is held in the switch of link 1, and lands after "new" has been acknowledged.
 TIME_LIMIT["journal_outlives_its_host"]=150
 case_journal_outlives_its_host() {

@@ -35,11 +35,6 @@ case_a_connect_in_a_black_hole_does_not_hold_up_a_stop() {
   refute log_has "did not stop in time"
 }
 
-has_written_since() {
-  disk_count remote writes
-  ((REPLY > $1))
-}
-
 # Link 1 passes the command and loses the data. That stays in siw's socket, which outlives the path,
 # and arrives when the write has long been done over link 2 and its buffer has held other data.
 # shellcheck disable=SC2034 # for tests/guest/run

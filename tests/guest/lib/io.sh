@@ -14,6 +14,12 @@ block_put() {
 # block_get DEVICE BLOCK: prints that text.
 block_get() { dd if="$1" bs=4096 skip="$2" count=1 iflag=direct status=none | tr -d ' \0'; }
 
+# has_written_since COUNT: of the writes to /dev/remote, as disk_count gave it.
+has_written_since() {
+  disk_count remote writes
+  ((REPLY > $1))
+}
+
 # random_file FILE MIB
 random_file() { head -c "$2M" /dev/urandom >"$1"; }
 
