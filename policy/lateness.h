@@ -50,6 +50,8 @@ struct retry_budget {
 };
 
 #define SUCCESSES_PER_RETRY 20
+/* A path that has answered nothing for this long is not merely busy, and earns no budget. */
+#define RETRY_ANYWAY_AFTER (100 * MSEC)
 
 static inline struct retry_budget retry_budget_full(unsigned burst)
 {
@@ -61,12 +63,13 @@ static inline void retry_budget_earn(struct retry_budget *budget)
     budget->credit += budget->credit < budget->most;
 }
 
-static inline bool retry_budget_allows(const struct retry_budget *budget)
+/* `silence` is how long the late command's path has answered nothing. */
+static inline bool retry_budget_allows(const struct retry_budget *budget, uint64_t silence)
 {
-    return budget->credit >= SUCCESSES_PER_RETRY;
+    return budget->credit >= SUCCESSES_PER_RETRY || silence >= RETRY_ANYWAY_AFTER;
 }
 
 static inline void retry_budget_spend(struct retry_budget *budget)
 {
-    budget->credit -= SUCCESSES_PER_RETRY;
+    budget->credit -= (unsigned)min_u64(budget->credit, SUCCESSES_PER_RETRY);
 }

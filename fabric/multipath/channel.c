@@ -208,7 +208,8 @@ int channel_init(struct channel *channel, struct remote *remote, unsigned worker
         .credits = {arena->plan.credits[SIZE_SMALL], arena->plan.credits[SIZE_LARGE]},
         .forced_flags = remote->params.write_back ? 0 : IO_FUA,
         .operations = calloc_lines(count, sizeof(struct operation)),
-        .budget = retry_budget_full(arena_depth(arena)),
+        /* A retry of every request, and the trials of dead paths before that. */
+        .budget = retry_budget_full(arena_depth(arena) + ATTEMPTS_MAX * IO_CLASSES),
         .pathless_since = remote->created,
     };
     if (!channel->operations)

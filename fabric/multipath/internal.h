@@ -99,6 +99,8 @@ struct route {
     struct queue *queue;
     struct link attempts;
     unsigned overdue;
+    unsigned trials; /* a bit for each latency class with an early retry here, until any answer */
+    uint64_t answered_at;
     struct path_health health;
     struct attempt own; /* a probe, or the flush before leaving */
     uint64_t own_sent_at;

@@ -300,6 +300,22 @@ static bool is_tied_to_its_path(const struct operation *operation)
     return operation->op == IO_FLUSH && !(operation->paying && operation->handover.paid);
 }
 
+/*
+ * A path that has not answered since the request's last attempt may be dead too. One retry of each
+ * kind finds out, so that a full queue does not leave all its credits there.
+ */
+static bool admit_retry(struct route *route, unsigned latency_class, uint64_t last_sent)
+{
+    unsigned trial = 1U << latency_class;
+
+    if (route->answered_at > last_sent)
+        return true;
+    if (route->trials & trial)
+        return false;
+    route->trials |= trial;
+    return true;
+}
+
 void operation_retry_early(struct operation *operation, uint64_t now)
 {
     struct channel *channel = operation->channel;
@@ -307,19 +323,26 @@ void operation_retry_early(struct operation *operation, uint64_t now)
     struct route *other;
     uint64_t covers = channel->remote->cache.written;
     uint64_t taken = now < operation->not_before ? operation->busy_paths : 0;
+    uint64_t last_sent = 0;
+    uint64_t silence = 0;
 
     if (is_tied_to_its_path(operation) || operation->flying == ATTEMPTS_MAX ||
-        channel->remote->retry_floor == NEVER || !retry_budget_allows(&channel->budget) ||
-        !has_credit(operation))
+        channel->remote->retry_floor == NEVER || !has_credit(operation))
         return;
     for (unsigned i = 0; i < ATTEMPTS_MAX; i++) {
-        if (operation->attempts[i].route) {
-            late = operation->attempts[i].route;
+        const struct attempt *attempt = &operation->attempts[i];
+
+        if (attempt->route) {
+            late = attempt->route;
             taken |= path_bit(late->path);
+            last_sent = max_u64(last_sent, attempt->sent);
+            silence = max_u64(silence, now - max_u64(attempt->sent, late->answered_at));
         }
     }
+    if (!late || !retry_budget_allows(&channel->budget, silence))
+        return;
     other = route_choose(channel, taken | paths_without_lease(operation, now), RANK_SILENT, now);
-    if (!late || !other)
+    if (!other || !admit_retry(other, operation->latency_class, last_sent))
         return;
     retry_budget_spend(&channel->budget);
     counter_add(&late->early_retries, 1);

@@ -21,6 +21,7 @@ void route_up(struct route *route, struct queue *queue)
     route->health = (struct path_health){0};
     route->resting_until = 0;
     route->own_sent_at = 0;
+    route->trials = 0;
     route->has_left = false;
     show_health(route);
     list_append(&route->channel->routes, &route->link);
@@ -156,14 +157,17 @@ static void route_attempt_done(struct command *command)
         health_late(&route->health); /* so that the retry takes another path */
         channel_request_review(channel);
     }
-    if (path_worked)
+    if (path_worked) {
+        route->answered_at = now;
         record_latency(route, attempt->operation, now - attempt->sent);
+    }
     /* A probe's media error says nothing against the path. */
     if (small_read && path_worked)
         health_sample(&route->health, now - attempt->sent, attempt->ahead, !attempt->late, now);
-    if (attempt->late || !list_empty(&channel->waiting) ||
+    if (attempt->late || route->trials || !list_empty(&channel->waiting) ||
         atomic_load_explicit(&route->path->leaving, memory_order_relaxed))
         channel_request_review(channel);
+    route->trials = 0;
 
     if (attempt->operation)
         operation_attempt_done(attempt, route, now);
