@@ -209,7 +209,7 @@ int channel_init(struct channel *channel, struct remote *remote, unsigned worker
         .forced_flags = remote->params.write_back ? 0 : IO_FUA,
         .operations = calloc_lines(count, sizeof(struct operation)),
         /* A retry of every request, and the trials of dead paths before that. */
-        .budget = retry_budget_full(arena_depth(arena) + ATTEMPTS_MAX * IO_CLASSES),
+        .budget = retry_budget_full(arena_depth(arena) + ATTEMPTS_MAX),
         .pathless_since = remote->created,
     };
     if (!channel->operations)

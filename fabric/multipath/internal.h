@@ -99,7 +99,7 @@ struct route {
     struct queue *queue;
     struct link attempts;
     unsigned overdue;
-    unsigned trials; /* a bit for each latency class with an early retry here, until any answer */
+    bool on_trial; /* from an early retry that may find it dead, until any command ends */
     uint64_t answered_at;
     struct path_health health;
     struct attempt own; /* a probe, or the flush before leaving */
@@ -399,6 +399,7 @@ struct route *route_choose(struct channel *channel, uint64_t except, uint32_t wo
 struct route *route_choose_for_batch(struct channel *channel, uint64_t length, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
 bool route_exists(struct channel *channel, uint64_t except, uint64_t now);
+bool route_admit_retry(struct route *route, uint64_t last_sent, uint64_t now);
 void route_rest(struct route *route, uint64_t now);
 /* Returns when it next needs a look. */
 uint64_t route_review(struct route *route, uint64_t now);

@@ -300,22 +300,6 @@ static bool is_tied_to_its_path(const struct operation *operation)
     return operation->op == IO_FLUSH && !(operation->paying && operation->handover.paid);
 }
 
-/*
- * A path that has not answered since the request's last attempt may be dead too. One retry of each
- * kind finds out, so that a full queue does not leave all its credits there.
- */
-static bool admit_retry(struct route *route, unsigned latency_class, uint64_t last_sent)
-{
-    unsigned trial = 1U << latency_class;
-
-    if (route->answered_at > last_sent)
-        return true;
-    if (route->trials & trial)
-        return false;
-    route->trials |= trial;
-    return true;
-}
-
 void operation_retry_early(struct operation *operation, uint64_t now)
 {
     struct channel *channel = operation->channel;
@@ -339,10 +323,11 @@ void operation_retry_early(struct operation *operation, uint64_t now)
             silence = max_u64(silence, now - max_u64(attempt->sent, late->answered_at));
         }
     }
-    if (!late || !retry_budget_allows(&channel->budget, silence))
+    /* Only the budget ends the retries of a request that the other paths refuse. */
+    if (!late || !retry_budget_allows(&channel->budget, operation->errors ? 0 : silence))
         return;
     other = route_choose(channel, taken | paths_without_lease(operation, now), RANK_SILENT, now);
-    if (!other || !admit_retry(other, operation->latency_class, last_sent))
+    if (!other || !route_admit_retry(other, last_sent, now))
         return;
     retry_budget_spend(&channel->budget);
     counter_add(&late->early_retries, 1);

@@ -21,7 +21,7 @@ void route_up(struct route *route, struct queue *queue)
     route->health = (struct path_health){0};
     route->resting_until = 0;
     route->own_sent_at = 0;
-    route->trials = 0;
+    route->on_trial = false;
     route->has_left = false;
     show_health(route);
     list_append(&route->channel->routes, &route->link);
@@ -164,10 +164,10 @@ static void route_attempt_done(struct command *command)
     /* A probe's media error says nothing against the path. */
     if (small_read && path_worked)
         health_sample(&route->health, now - attempt->sent, attempt->ahead, !attempt->late, now);
-    if (attempt->late || route->trials || !list_empty(&channel->waiting) ||
+    if (attempt->late || route->on_trial || !list_empty(&channel->waiting) ||
         atomic_load_explicit(&route->path->leaving, memory_order_relaxed))
         channel_request_review(channel);
-    route->trials = 0;
+    route->on_trial = false;
 
     if (attempt->operation)
         operation_attempt_done(attempt, route, now);
@@ -237,6 +237,38 @@ static void send_own(struct route *route, enum io_op op, unsigned latency_class,
     route_send(route, &route->own, channel_late_limit(route->channel, latency_class), now);
 }
 
+/* Returns false if it has to wait for room or for a credit. */
+static bool send_probe(struct route *route, uint64_t now)
+{
+    struct channel *channel = route->channel;
+
+    if (!queue_has_room(route->queue) || channel->credits[SIZE_SMALL] == 0)
+        return false;
+    channel->credits[SIZE_SMALL]--;
+    route->own.buffer = buffer_take(channel->pool, SIZE_SMALL);
+    counter_add(&route->probes, 1);
+    send_own(route, IO_READ, IO_SMALL_READ, now);
+    return true;
+}
+
+/*
+ * A path that has not answered since a request's last attempt may be dead too, and a full queue
+ * must not leave all its credits there. So it gets one retry. The rest wait for an answer to that,
+ * or to a probe, since that request could be slow on any path.
+ */
+bool route_admit_retry(struct route *route, uint64_t last_sent, uint64_t now)
+{
+    if (route->answered_at > last_sent)
+        return true;
+    if (!route->on_trial) {
+        route->on_trial = true;
+        return true;
+    }
+    if (!route->own.route)
+        send_probe(route, now);
+    return false;
+}
+
 /* A good path is only probed to be compared with others, and only while there is I/O. */
 static bool wants_probes(const struct route *route, uint64_t last_heard)
 {
@@ -248,7 +280,6 @@ static bool wants_probes(const struct route *route, uint64_t last_heard)
 
 static uint64_t probe(struct route *route, uint64_t now)
 {
-    struct channel *channel = route->channel;
     uint64_t last_heard = max_u64(route->health.sampled_at, route->own_sent_at);
     uint64_t interval = health_probe_interval(&route->health);
 
@@ -257,13 +288,7 @@ static uint64_t probe(struct route *route, uint64_t now)
         return NEVER;
     if (last_heard && now < last_heard + interval)
         return last_heard + interval;
-    if (!queue_has_room(route->queue) || channel->credits[SIZE_SMALL] == 0)
-        return now + interval;
-    channel->credits[SIZE_SMALL]--;
-    route->own.buffer = buffer_take(channel->pool, SIZE_SMALL);
-    counter_add(&route->probes, 1);
-    send_own(route, IO_READ, IO_SMALL_READ, now);
-    return NEVER;
+    return send_probe(route, now) ? NEVER : now + interval;
 }
 
 /* Reports once this queue has no write under way, having tried to flush those it made. */

@@ -85,6 +85,42 @@ static void a_second_fault_needs_no_budget(void **state)
     finish();
 }
 
+static void a_request_that_is_slow_on_every_path_holds_up_no_other(void **state)
+{
+    uint64_t completed;
+
+    (void)state;
+    start_with_ranked_paths();
+    completed = workload.completed;
+    network_silence(0, SILENT_BOTH_WAYS);
+    target.stragglers = PORTS;
+    target.straggle = 10 * SEC;
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4 * KIB));
+    world_run(setup.remote.retry_floor / 2); /* so that it is late first */
+    for (uint64_t i = 1; i <= 8; i++)
+        assert_true(workload_issue(IO_READ, 0, i * MIB, 4 * KIB));
+    world_run(UNNOTICED);
+    assert_int_equal(workload.completed - completed, 8);
+    target.stragglers = 0;
+    finish();
+}
+
+static void retries_that_the_other_paths_refuse_come_to_an_end(void **state)
+{
+    uint64_t retries;
+
+    (void)state;
+    start_with_ranked_paths();
+    retries = world_remote().early_retries;
+    network_silence(0, SILENT_BOTH_WAYS);
+    target.media_errors = 100000;
+    issue_burst(8, 0, 4 * KIB);
+    world_run(SEC);
+    assert_in_range(world_remote().early_retries - retries, 8, 2 * setup.depth);
+    target.media_errors = 0;
+    finish();
+}
+
 static void a_frozen_backend_gets_few_duplicates(void **state)
 {
     uint64_t retries;
@@ -95,8 +131,7 @@ static void a_frozen_backend_gets_few_duplicates(void **state)
     target_freeze(true);
     issue_burst(setup.depth / 2, 0, 4 * KIB);
     world_run(SEC);
-    /* A read and a write for each other path. */
-    assert_in_range(world_remote().early_retries - retries, 1, 2 * (PORTS - 1));
+    assert_int_equal(world_remote().early_retries - retries, PORTS - 1);
     target_freeze(false);
     expect_answers_within(2 * SEC);
     finish();
@@ -108,6 +143,8 @@ int main(void)
         scenario(a_full_queue_leaves_dead_paths_behind),
         scenario(large_requests_reach_the_last_path),
         scenario(a_second_fault_needs_no_budget),
+        scenario(a_request_that_is_slow_on_every_path_holds_up_no_other),
+        scenario(retries_that_the_other_paths_refuse_come_to_an_end),
         scenario(a_frozen_backend_gets_few_duplicates),
     };
 
