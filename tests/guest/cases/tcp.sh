@@ -20,13 +20,6 @@ case_every_size_with_every_digest() {
   expect_status 'every_path(.digest_errors == 0 and .failovers == 0)'
 }
 
-# switch_filter PORT U32-MATCH-AND-ACTIONS...: acts on the IP packets that leave a port of a switch.
-switch_filter() {
-  tc qdisc replace dev "$1" clsact
-  defer tc qdisc del dev "$1" clsact
-  tc filter add dev "$1" egress protocol ip u32 "${@:2}"
-}
-
 # flip_bytes PORT: changes one Z in each packet full of them, and mends the TCP checksum.
 flip_bytes() {
   switch_filter "$1" match u32 0x5a5a5a5a 0xffffffff at 1000 \

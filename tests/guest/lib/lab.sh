@@ -65,6 +65,13 @@ kernel_disconnect() {
 # after the case's processes and the target are gone and before its disks are.
 defer() { echo "${*@Q}" >>"$WORK/deferred"; }
 
+# switch_filter PORT U32-MATCH-AND-ACTIONS...: acts on the IP packets that leave a port of a switch.
+switch_filter() {
+  tc qdisc replace dev "$1" clsact
+  defer tc qdisc del dev "$1" clsact
+  tc filter add dev "$1" egress protocol ip u32 "${@:2}"
+}
+
 # For a mount that only a failed case leaves. Asking whether it is there could fail: its device is gone.
 unmount_leftover() { umount --lazy "$1" 2>/dev/null || :; }
 
