@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,13 @@
 /* For a brief opener, such as udev, to finish. */
 #define CLOSE_TIMEOUT (2 * SEC)
 #define RETRY_INTERVAL (50 * MSEC)
+
+/* Whether some process uses a disk. It leaves its list once one is found. */
+struct inquiry {
+    struct link link;
+    const char *disk;
+    struct cause cause;
+};
 
 /* Whether `name` is the disk's, or that of one of its partitions. */
 static bool is_part(const char *disk, const char *name)
@@ -98,32 +106,45 @@ static int check_swap(const char *disk, struct cause *cause)
     return 0;
 }
 
-static int check_mounts(const char *disk, const char *process, struct cause *cause)
+/* Takes one inquiry about the block device `name` off the list. There can be several. */
+static struct inquiry *take_inquiry(struct link *inquiries, const char *name)
+{
+    list_each (struct inquiry, inquiry, inquiries) {
+        if (is_part(inquiry->disk, name)) {
+            list_remove(&inquiry->link);
+            return inquiry;
+        }
+    }
+    return NULL;
+}
+
+static void search_mounts(struct link *inquiries, const char *process)
 {
     FILE *file = fopen(phrase("/proc/%s/mountinfo", process).text, "re");
     struct mount_entry mount;
     char *line = NULL;
     size_t size = 0;
-    int error = 0;
 
     if (!file)
-        return 0;
-    while (!error && getline(&line, &size, file) > 0)
-        if (mount_parse(line, &mount) && major(mount.device) != 0 &&
-            is_part(disk, block_name(mount.device).text))
-            error = cause_set(cause, -EBUSY, "/dev/%s is mounted on %.255s",
-                              block_name(mount.device).text, mount.place);
+        return;
+    while (!list_empty(inquiries) && getline(&line, &size, file) > 0) {
+        if (!mount_parse(line, &mount) || major(mount.device) == 0)
+            continue;
+
+        struct phrase name = block_name(mount.device);
+
+        for (struct inquiry *inquiry; (inquiry = take_inquiry(inquiries, name.text));)
+            cause_set(&inquiry->cause, -EBUSY, "/dev/%s is mounted on %.255s", name.text,
+                      mount.place);
+    }
     free(line);
     fclose(file);
-    return error;
 }
 
-static int check_descriptors(const char *disk, const char *process, bool udev_counts,
-                             struct cause *cause)
+static void search_descriptors(struct link *inquiries, const char *process, bool udev_counts)
 {
     char path[PATH_MAX], command[32];
     const struct dirent *entry;
-    struct phrase name = {""};
     bool hidden = false;
     DIR *directory;
 
@@ -131,40 +152,48 @@ static int check_descriptors(const char *disk, const char *process, bool udev_co
     /* udev only looks, briefly, after each change. */
     if (!udev_counts &&
         (strcmp(command, "(udev-worker)") == 0 || strcmp(command, "systemd-udevd") == 0))
-        return 0;
+        return;
     directory = opendir(phrase("/proc/%s/fd", process).text);
-    if (directory) {
-        while (!is_part(disk, name.text) && !hidden && (entry = readdir(directory))) {
-            if (readlinkat(dirfd(directory), entry->d_name, path, sizeof(path)) < 0)
-                hidden = errno == EACCES;
-            else
-                name = device_at(dirfd(directory), entry->d_name);
-        }
-        closedir(directory);
-    } else {
+    if (!directory)
         hidden = errno != ENOENT && errno != ESRCH;
+    while (directory && !list_empty(inquiries) && !hidden && (entry = readdir(directory))) {
+        if (readlinkat(dirfd(directory), entry->d_name, path, sizeof(path)) < 0) {
+            hidden = errno == EACCES;
+            continue;
+        }
+
+        struct phrase name = device_at(dirfd(directory), entry->d_name);
+
+        for (struct inquiry *inquiry; (inquiry = take_inquiry(inquiries, name.text));)
+            cause_set(&inquiry->cause, -EBUSY, "/dev/%s is open in process %s (%s)", name.text,
+                      process, command);
     }
-    if (is_part(disk, name.text))
-        return cause_set(cause, -EBUSY, "/dev/%s is open in process %s (%s)", name.text, process,
-                         command);
-    if (hidden)
-        return cause_set(cause, -EBUSY,
-                         "cannot tell whether process %s (%s) has /dev/%s open; that takes "
-                         "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
-                         process, command, disk);
-    return 0;
+    if (directory)
+        closedir(directory);
+    if (!hidden)
+        return;
+    list_drain (struct inquiry, inquiry, inquiries)
+        cause_set(&inquiry->cause, -EBUSY,
+                  "cannot tell whether process %s (%s) has /dev/%s open; that takes "
+                  "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
+                  process, command, inquiry->disk);
 }
 
-static int check_processes(const char *disk, bool udev_counts, struct cause *cause)
+static void search_processes(struct link *inquiries, bool udev_counts)
 {
     DIR *directory = opendir("/proc");
     const struct dirent *entry;
     ino_t checked = 0;
-    int error = 0;
 
-    if (!directory)
-        return cause_set(cause, -EBUSY, "cannot tell whether /dev/%s is in use: /proc: %m", disk);
-    while (!error && (entry = readdir(directory))) {
+    if (!directory) {
+        int error = errno;
+
+        list_drain (struct inquiry, inquiry, inquiries)
+            cause_set(&inquiry->cause, -EBUSY, "cannot tell whether /dev/%s is in use: /proc: %s",
+                      inquiry->disk, strerror(error));
+        return;
+    }
+    while (!list_empty(inquiries) && (entry = readdir(directory))) {
         struct stat namespace = {0};
         unsigned pid;
 
@@ -173,13 +202,67 @@ static int check_processes(const char *disk, bool udev_counts, struct cause *cau
         /* Runs of processes share their mounts. */
         if (stat(phrase("/proc/%u/ns/mnt", pid).text, &namespace) < 0 ||
             namespace.st_ino != checked)
-            error = check_mounts(disk, entry->d_name, cause);
+            search_mounts(inquiries, entry->d_name);
         checked = namespace.st_ino;
-        if (!error)
-            error = check_descriptors(disk, entry->d_name, udev_counts, cause);
+        search_descriptors(inquiries, entry->d_name, udev_counts);
     }
     closedir(directory);
-    return error;
+}
+
+static int conclude(const struct inquiry *inquiry, struct cause *cause)
+{
+    if (inquiry->cause.error)
+        *cause = inquiry->cause;
+    return inquiry->cause.error;
+}
+
+static int check_own_mounts(const char *disk, struct cause *cause)
+{
+    struct inquiry inquiry = {.disk = disk};
+    struct link alone;
+
+    list_init(&alone);
+    list_append(&alone, &inquiry.link);
+    search_mounts(&alone, "self");
+    return conclude(&inquiry, cause);
+}
+
+/*
+ * A stop asks about every volume at once, and each volume adds descriptors to look through. So one
+ * search answers all who asked before it began.
+ */
+static int check_processes(const char *disk, struct cause *cause)
+{
+    static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t search_lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct link waiting = {&waiting, &waiting};
+    struct inquiry inquiry = {.disk = disk};
+    struct link batch;
+
+    pthread_mutex_lock(&list_lock);
+    list_append(&waiting, &inquiry.link);
+    pthread_mutex_unlock(&list_lock);
+
+    pthread_mutex_lock(&search_lock);
+    pthread_mutex_lock(&list_lock);
+    list_take_all(&batch, &waiting);
+    pthread_mutex_unlock(&list_lock);
+    search_processes(&batch, false);
+    pthread_mutex_unlock(&search_lock);
+    return conclude(&inquiry, cause);
+}
+
+/* Counting udev too. */
+static bool is_open_in_a_process(unsigned number)
+{
+    struct phrase disk = phrase("ublkb%u", number);
+    struct inquiry inquiry = {.disk = disk.text};
+    struct link alone;
+
+    list_init(&alone);
+    list_append(&alone, &inquiry.link);
+    search_processes(&alone, true);
+    return inquiry.cause.error != 0;
 }
 
 int export_check_unused(unsigned number, struct cause *cause)
@@ -191,7 +274,7 @@ int export_check_unused(unsigned number, struct cause *cause)
     snprintf(disk, sizeof(disk), "ublkb%u", number);
     if (access(phrase("/sys/block/%s", disk).text, F_OK) < 0)
         return 0;
-    error = check_mounts(disk, "self", cause);
+    error = check_own_mounts(disk, cause);
     if (!error)
         error = check_kernel_users(disk, cause);
     list_paths(&partitions, "/sys/block/%s/%sp*", disk, disk);
@@ -205,7 +288,7 @@ int export_check_unused(unsigned number, struct cause *cause)
     if (!error)
         error = check_named_in(
             disk, "/sys/kernel/config/nvmet/subsystems/*/namespaces/*/device_path", cause);
-    return error ? error : check_processes(disk, false, cause);
+    return error ? error : check_processes(disk, cause);
 }
 
 static bool can_stop_safely(unsigned number)
@@ -219,7 +302,6 @@ static bool can_stop_safely(unsigned number)
 int export_stop_if_unused(unsigned number, struct cause *cause)
 {
     uint64_t deadline = monotonic_now() + CLOSE_TIMEOUT;
-    struct cause ignored;
     int error;
 
     /* Any other failure is left to the removal that follows. */
@@ -227,7 +309,7 @@ int export_stop_if_unused(unsigned number, struct cause *cause)
            driver_try_stop(number) == -EBUSY) {
         /* udev may be waiting for a path, and must not keep the device for that. */
         if (monotonic_now() >= deadline)
-            return check_processes(phrase("ublkb%u", number).text, true, &ignored) < 0
+            return is_open_in_a_process(number)
                        ? 0
                        : cause_set(cause, -EBUSY,
                                    "/dev/ublkb%u is open, in the kernel or in a process "

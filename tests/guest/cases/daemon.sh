@@ -61,6 +61,27 @@ case_reload_changes_only_what_differs() {
   expect_equal "$(block_get "$DEVICE" 1)" kept
 }
 
+case_stop_removes_just_the_unused_devices() {
+  local n
+  target_start tcp
+  config_write 1
+  for n in 2 3 4 5 6; do
+    disk_add "disk$n" 4
+    namespace_add "$n" "/dev/disk$n"
+    VOLUME=v$n config_volume 1 "nsid = $n"
+  done
+  daemon_start
+  for n in "$VOLUME" v{2..6}; do VOLUME=$n await_ready; done
+  exec 7</dev/nvpath/v3 8</dev/nvpath/v6
+  daemon_stop
+  expect_equal "$(echo /dev/nvpath/*)" "/dev/nvpath/v3 /dev/nvpath/v6"
+  exec 7<&- 8<&-
+  daemon_start
+  for n in v3 v6; do VOLUME=$n await_ready; done
+  daemon_stop
+  no_device_left
+}
+
 case_drains_are_kept_and_expire() {
   target_start tcp tcp
   volume_start 1 2
