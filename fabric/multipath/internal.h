@@ -104,6 +104,7 @@ struct route {
     struct path_health health;
     struct attempt own; /* a probe, or the flush before leaving */
     uint64_t own_sent_at;
+    struct attempt check;  /* a probe behind a write that is past io-timeout */
     struct attempt flush;  /* in place of FUA */
     struct link flushing;  /* answered attempts that it covers */
     struct link unflushed; /* and those that wait for the next */

@@ -194,30 +194,6 @@ void route_send(struct route *route, struct attempt *attempt, uint64_t limit, ui
     queue_submit(route->queue, &attempt->command);
 }
 
-static uint64_t watch_attempts(struct route *route, uint64_t now)
-{
-    struct path *path = route->path;
-    uint64_t io_timeout = path->remote->io_timeout;
-    uint64_t due = NEVER;
-
-    list_each (struct attempt, attempt, &route->attempts) {
-        uint64_t given_up = time_after(attempt->sent, io_timeout);
-
-        if (!attempt->late && now >= attempt->late_at) {
-            attempt->late = true;
-            route->overdue++;
-            health_late(&route->health);
-        }
-        if (now >= given_up) {
-            if (route->changes_flying == 0)
-                loop_post(path->remote->params.loops->control, &path->reset);
-            given_up = now + SEC;
-        }
-        due = min_u64(due, attempt->late ? given_up : attempt->late_at);
-    }
-    return due;
-}
-
 static uint64_t best_other_latency(const struct route *route, uint64_t now)
 {
     uint64_t best = NEVER;
@@ -228,26 +204,27 @@ static uint64_t best_other_latency(const struct route *route, uint64_t now)
     return best == NEVER ? 0 : best;
 }
 
-static void send_own(struct route *route, enum io_op op, unsigned latency_class, uint64_t now)
+static void send_own(struct route *route, struct attempt *attempt, enum io_op op,
+                     unsigned latency_class, uint64_t now)
 {
     struct extent first_block = {0, UINT64_C(1) << route->path->remote->block_shift};
 
     route->own_sent_at = now;
-    command_prepare(&route->own, route->path, op, 0, first_block);
-    route_send(route, &route->own, channel_late_limit(route->channel, latency_class), now);
+    command_prepare(attempt, route->path, op, 0, first_block);
+    route_send(route, attempt, channel_late_limit(route->channel, latency_class), now);
 }
 
 /* Returns false if it has to wait for room or for a credit. */
-static bool send_probe(struct route *route, uint64_t now)
+static bool send_probe(struct route *route, struct attempt *attempt, uint64_t now)
 {
     struct channel *channel = route->channel;
 
     if (!queue_has_room(route->queue) || channel->credits[SIZE_SMALL] == 0)
         return false;
     channel->credits[SIZE_SMALL]--;
-    route->own.buffer = buffer_take(channel->pool, SIZE_SMALL);
+    attempt->buffer = buffer_take(channel->pool, SIZE_SMALL);
     counter_add(&route->probes, 1);
-    send_own(route, IO_READ, IO_SMALL_READ, now);
+    send_own(route, attempt, IO_READ, IO_SMALL_READ, now);
     return true;
 }
 
@@ -265,8 +242,48 @@ bool route_admit_retry(struct route *route, uint64_t last_sent, uint64_t now)
         return true;
     }
     if (!route->own.route)
-        send_probe(route, now);
+        send_probe(route, &route->own, now);
     return false;
+}
+
+/*
+ * A write that may be in the backend forbids a reset. But the target may have lost the queue without
+ * a word, as Linux's does when its RDMA retries run out. Only sending something shows that.
+ */
+static void check_queue(struct route *route, uint64_t now)
+{
+    uint64_t last = max_u64(route->answered_at, route->check.sent);
+
+    if (!route->check.route && now >= time_after(last, route->path->remote->io_timeout))
+        send_probe(route, &route->check, now);
+}
+
+static uint64_t watch_attempts(struct route *route, uint64_t now)
+{
+    struct path *path = route->path;
+    uint64_t io_timeout = path->remote->io_timeout;
+    uint64_t due = NEVER;
+    bool timed_out = false;
+
+    list_each (struct attempt, attempt, &route->attempts) {
+        uint64_t given_up = time_after(attempt->sent, io_timeout);
+
+        if (!attempt->late && now >= attempt->late_at) {
+            attempt->late = true;
+            route->overdue++;
+            health_late(&route->health);
+        }
+        if (now >= given_up) {
+            timed_out = true;
+            given_up = now + SEC;
+        }
+        due = min_u64(due, attempt->late ? given_up : attempt->late_at);
+    }
+    if (timed_out && route->changes_flying == 0)
+        loop_post(path->remote->params.loops->control, &path->reset);
+    else if (timed_out)
+        check_queue(route, now);
+    return due;
 }
 
 /* A good path is only probed to be compared with others, and only while there is I/O. */
@@ -288,7 +305,7 @@ static uint64_t probe(struct route *route, uint64_t now)
         return NEVER;
     if (last_heard && now < last_heard + interval)
         return last_heard + interval;
-    return send_probe(route, now) ? NEVER : now + interval;
+    return send_probe(route, &route->own, now) ? NEVER : now + interval;
 }
 
 /* Reports once this queue has no write under way, having tried to flush those it made. */
@@ -304,7 +321,7 @@ static void leave(struct route *route, uint64_t now)
             return;
         if (route->own.covers != written) {
             route->own.covers = written;
-            send_own(route, IO_FLUSH, DATALESS_CLASS, now);
+            send_own(route, &route->own, IO_FLUSH, DATALESS_CLASS, now);
             return;
         }
     }

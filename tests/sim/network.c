@@ -462,6 +462,17 @@ bool network_kill_queue(unsigned port, uint16_t qid)
     return true;
 }
 
+bool network_forget_queue(unsigned port, uint16_t qid)
+{
+    struct connection *connection = find_queue(port, qid);
+
+    if (!connection)
+        return false;
+    trace("port %u queue %u: forgotten", port, qid);
+    connection->target_closed = true;
+    return true;
+}
+
 void network_revive_queues(unsigned port)
 {
     list_each_safe (struct connection, connection, &connections) {

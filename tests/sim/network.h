@@ -87,6 +87,8 @@ void network_close_port(unsigned port, bool closed);
 /* `qid` 0 is the admin queue. These return false if the port has no such queue. */
 bool network_break_queue(unsigned port, uint16_t qid);
 bool network_kill_queue(unsigned port, uint16_t qid);
+/* The target's end is gone, which the host learns only by sending. */
+bool network_forget_queue(unsigned port, uint16_t qid);
 /* Dead queues deliver what they held. */
 void network_revive_queues(unsigned port);
 /* The daemon died: its queues go at once, but what they had sent may still arrive. */

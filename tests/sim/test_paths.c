@@ -328,6 +328,30 @@ static void a_dead_io_queue_with_a_write_is_avoided_but_not_given_up(void **stat
     world_finish();
 }
 
+static void a_queue_that_the_target_lost_with_a_write_is_given_up(void **state)
+{
+    struct setup made = large_disk();
+
+    (void)state;
+    made.workers = 1;
+    start(made, 1000);
+    prefer_first_path();
+    scenario_rest();
+    target_freeze(true);
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    world_run(SEC);
+    assert_true(network_forget_queue(0, 1));
+    target_freeze(false);
+    world_run(SEC);
+    assert_true(workload_is_idle());
+    assert_int_equal(world_remote().fenced_bytes, 4096);
+    world_run(setup.remote.io_timeout + 2 * target_hold());
+    assert_int_equal(agent.path_events[0][PATH_EVENT_DOWN], 1);
+    assert_int_equal(world_remote().fenced_bytes, 0);
+    assert_true(first_path_is_in_use());
+    world_finish();
+}
+
 static void a_slow_path_is_avoided_and_returned_to(void **state)
 {
     (void)state;
@@ -647,6 +671,7 @@ int main(void)
         scenario(no_io_fails_once_a_path_is_back_after_the_no_path_timeout),
         scenario(a_dead_io_queue_is_caught_although_keep_alives_work),
         scenario(a_dead_io_queue_with_a_write_is_avoided_but_not_given_up),
+        scenario(a_queue_that_the_target_lost_with_a_write_is_given_up),
         scenario(a_slow_path_is_avoided_and_returned_to),
         scenario(a_slow_backend_never_sees_its_load_doubled),
         scenario(a_frozen_backend_stays_connected_while_it_has_a_write),

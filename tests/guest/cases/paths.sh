@@ -106,6 +106,31 @@ case_tcp_stands_in_while_rdma_device_or_address_is_gone() {
   await_status 'link(2) | live'
 }
 
+# The switch drops a read's data until the target's queue pair runs out of retries, which takes the
+# answer to a later write with it. The target says nothing, and keep-alives go on.
+case_queue_that_the_target_lost_with_a_write_is_given_up() {
+  target_start rdma tcp
+  config_write 1 "2 priority=2" "label = no" "retry-floor = 1s" "io-timeout = 8s"
+  printf '[agent]\nworkers = 1\n' >>"$CONFIG"
+  daemon_start
+  await_ready
+  await_status 'link(1) | in_use'
+  switch_filter to-host1 match u16 0x1000 0xf000 at 2 action drop
+  printf '%s\n' "fio version 2 iolog" "$DEVICE "{add,open,"read 4096 4096","write 409600 4096"} \
+    >"$WORK/iolog"
+  fio --name=both --read_iolog="$WORK/iolog" --direct=1 --ioengine=libaio --iodepth=2 \
+    --iodepth_batch_submit=2 >"$WORK/fio.log"
+  await 5 target_lost_a_queue
+  tc filter del dev to-host1 egress
+  expect_status '.fenced_bytes == 4096 and link(1).reconnects == 0'
+
+  await_status '.fenced_bytes == 0 and (link(1) | .reconnects == 1 and in_use)' 30
+  block_put "$DEVICE" 100 new
+  expect_equal "$(block_get /dev/remote 100)" new
+}
+
+target_lost_a_queue() { [[ $(rdma resource show qp link rxe_target1/1) == *"type RC state ERR"* ]]; }
+
 case_slow_path_is_avoided_and_returned_to() {
   target_start rdma rdma
   volume_start 1 "2 priority=2"
