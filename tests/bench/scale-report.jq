@@ -50,6 +50,7 @@ def results:
    | judged("at most 1x (+25%)"; .ratios[0] <= noise)),
   (ratio("every device: 16, 64 volumes"; "16"; "64"; "start_ms")
    | judged("at most 4x (+25%)"; .ratios[0] <= 4 * noise)),
+  row("stop: 1, 16, 64 volumes"; figure("1", "16", "64"; "stop_ms") / 1000; "s"),
   beside("beside a stalled volume"; "alone"; "stalled"; 0.9),
   beside("scraped every second"; "unscraped"; "scraped"; 0.97),
   row("scrape CPU: 2 volumes, after a load"; figure("busy"; "scrape_cpu_us") / 1000; "ms");

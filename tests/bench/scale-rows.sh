@@ -195,11 +195,13 @@ case_count() {
 }
 
 case_start() {
-  local count
+  local count began
   prepare_mirrored 64 "max-io-size = 16KiB" # which is quicker
   for count in 1 16 64; do
     measure_start "$count"
+    microseconds && began=$REPLY
     daemon_stop
+    microseconds && sample "$count" stop_ms $(((REPLY - began) / 1000))
   done
 }
 
