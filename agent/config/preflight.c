@@ -17,7 +17,7 @@
 #include "agent/state/binding.h"
 #include "agent/ublk/export.h"
 
-/* Below the size of a TCP connection, and of a path's histograms. */
+/* Below the size of a status or a saved file. */
 #define OWN_PAGES_FROM (32 * KIB)
 
 /* Returns the limit that then holds. */

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "agent/runtime/ring.h"
+#include "fabric/base/pages.h"
 
 /* It outlives its watch until the kernel has let go of it. */
 struct poll {
@@ -21,8 +22,29 @@ struct poll {
     unsigned armed;
     bool cancelling;
     size_t room;
-    uint8_t bytes[];
+    uint8_t *bytes;
 };
+
+static struct poll *poll_create(struct polls *polls, struct watch *watch)
+{
+    struct poll *poll = malloc(sizeof(*poll));
+
+    if (!poll)
+        return NULL;
+    *poll = (struct poll){.polls = polls, .watch = watch, .room = watch->read_ahead};
+    list_init(&poll->link);
+    if (poll->room > 0 && !(poll->bytes = pages_allocate(poll->room))) {
+        free(poll);
+        return NULL;
+    }
+    return poll;
+}
+
+static void poll_free(struct poll *poll)
+{
+    pages_free(poll->bytes, poll->room);
+    free(poll);
+}
 
 /* Returns whether the watch is to hear of `result`. */
 static bool disarm(struct poll *poll, int result)
@@ -86,7 +108,7 @@ void polls_update(struct polls *polls)
 {
     list_drain (struct poll, poll, &polls->changed) {
         if (!poll->armed && !poll->watch) {
-            free(poll);
+            poll_free(poll);
             continue;
         }
         list_append(&polls->settled, &poll->link);
@@ -104,11 +126,9 @@ int polls_watch(struct polls *polls, struct watch *watch, unsigned events)
     if (events == (poll ? poll->wanted : 0))
         return 0;
     if (!poll) {
-        poll = malloc(sizeof(*poll) + watch->read_ahead);
+        poll = poll_create(polls, watch);
         if (!poll)
             return -ENOMEM;
-        *poll = (struct poll){.polls = polls, .watch = watch, .room = watch->read_ahead};
-        list_init(&poll->link);
         watch->backend = poll;
     }
     poll->wanted = events;
@@ -130,7 +150,7 @@ void polls_init(struct polls *polls, struct loop *worker)
 static void free_each(struct link *list)
 {
     list_each_safe (struct poll, poll, list)
-        free(poll);
+        poll_free(poll);
 }
 
 void polls_done(struct polls *polls)

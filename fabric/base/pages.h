@@ -1,6 +1,7 @@
 /*
- * Zeroed pages of their own, for what is shared with a device or is mostly never touched. Such
- * blocks would fragment the heap.
+ * Zeroed pages of their own: for what is shared with a device, is mostly never touched, or is large
+ * and comes and goes with a path. The heap is locked, so it keeps every page that such blocks
+ * touch.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fabric/base/pages.h"
 #include "fabric/multipath/internal.h"
 
 #define RETRY_FIRST (100 * MSEC)
@@ -426,7 +427,7 @@ void path_free(struct path *path)
     loop_cancel(control, &path->queues_up);
     loop_cancel(control, &path->refresh);
     loop_cancel(control, &path->reset);
-    free(path->routes);
+    pages_free(path->routes, path->remote->params.loops->worker_count * sizeof(struct route));
     free(path->name);
     free(path);
 }
@@ -461,7 +462,7 @@ int remote_add_path(struct remote *remote, const struct path_params *params, str
     task_init(&path->reset, reset);
 
     path->name = strdup(params->name);
-    path->routes = calloc_lines(workers, sizeof(struct route));
+    path->routes = pages_allocate(workers * sizeof(struct route));
     if (!path->name || !path->routes) {
         path_free(path);
         return -ENOMEM;

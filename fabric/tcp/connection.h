@@ -54,7 +54,7 @@ struct tcp_connection {
     struct silence silence;
 
     struct pdu_reader reader;
-    uint8_t staging[TCP_STAGING_SIZE];
+    uint8_t *staging;
     struct tcp_request requests[]; /* by slot */
 };
 

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
+#include "fabric/base/pages.h"
 #include "fabric/tcp/connection.h"
 
 static void route_found(struct lookup *lookup, const struct ip_route *route,
@@ -35,9 +36,13 @@ static int tcp_open(struct queue *queue, struct cause *cause)
         container_of(queue->params.transport, struct tcp_transport, transport);
     struct tcp_connection *connection =
         calloc(1, sizeof(*connection) + queue->params.depth * sizeof(struct tcp_request));
+    uint8_t *staging = connection ? pages_allocate(TCP_STAGING_SIZE) : NULL;
 
-    if (!connection)
+    if (!staging) {
+        free(connection);
         return cause_set(cause, -ENOMEM, "out of memory for a TCP connection");
+    }
+    connection->staging = staging;
     queue->connection = connection;
     connection->queue = queue;
     connection->watch.fd = -1;
@@ -91,6 +96,7 @@ static void tcp_close(struct queue *queue, struct task *closed)
     lookup_cancel(&connection->lookup);
     tcp_abort(connection);
     tls_free(connection->tls);
+    pages_free(connection->staging, TCP_STAGING_SIZE);
     free(connection);
     loop_post(queue->params.control, closed);
 }

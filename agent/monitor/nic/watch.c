@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "agent/monitor/nic/trend.h"
+#include "fabric/base/pages.h"
 
 #define TICK SEC
 #define IDLE_INTERVAL (10 * SEC)
@@ -60,7 +61,7 @@ static void release(struct nic_watch *watch)
         return;
     tdestroy(watch->track_tree, free);
     list_each_safe (struct port, port, &watch->ports)
-        free(port);
+        pages_free(port, sizeof(*port));
     free(watch);
 }
 
@@ -146,7 +147,7 @@ static void want_port(struct nic_watch *watch, const char *device, unsigned numb
         }
     }
 
-    struct port *port = calloc(1, sizeof(*port));
+    struct port *port = pages_allocate(sizeof(*port));
     if (!port)
         return;
     port->watch = watch;
@@ -249,7 +250,7 @@ static void on_tick(struct timer *timer)
             continue;
         if (!port->wanted) {
             list_remove(&port->link);
-            free(port);
+            pages_free(port, sizeof(*port));
         } else if (now < watch->active_until || !port->trend.step_count ||
                    now + TICK / 2 >= port->trend.latest.time + IDLE_INTERVAL) {
             start_reading(port);
