@@ -247,8 +247,8 @@ bool route_admit_retry(struct route *route, uint64_t last_sent, uint64_t now)
 }
 
 /*
- * A write that may be in the backend forbids a reset. But the target may have lost the queue without
- * a word, as Linux's does when its RDMA retries run out. Only sending something shows that.
+ * A write that may be in the backend forbids a reset. But the target may have lost the queue
+ * without a word, as Linux's does when its RDMA retries run out. Only sending something shows that.
  */
 static void check_queue(struct route *route, uint64_t now)
 {
