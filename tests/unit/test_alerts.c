@@ -80,6 +80,7 @@ static void journal_alerts_agree(void **state)
     }
     assert_int_equal(count(catalog, "\n-- "), LOG_EVENTS);
     assert_int_equal(count(runbook, "`MESSAGE_ID="), LOG_EVENTS);
+    assert_int_equal(count(runbook, "\n### "), LOG_EVENTS);
     free(catalog);
     free(runbook);
 }
@@ -91,13 +92,19 @@ static void each_prometheus_alert_has_an_entry(void **state)
 
     (void)state;
     for (const char *at = rules; (at = strstr(at, "- alert: ")); at++) {
-        char name[64], head[80], advice[ENTRY_MAX];
+        char name[64], severity[16], head[80], when[256], advice[512];
+        const char *row;
 
         assert_int_equal(sscanf(at, "- alert: %63s", name), 1);
-        snprintf(head, sizeof(head), "\n### %s\n", name);
-        find_advice(runbook, head, "\n#", advice);
+        assert_int_equal(sscanf(strstr(at, "severity: "), "severity: %15[a-z]", severity), 1);
+        snprintf(head, sizeof(head), "\n| %s |", name);
+        row = strstr(runbook, head);
+        assert_non_null(row);
+        assert_int_equal(sscanf(row + strlen(head), " %255[^|\n]| %511[^|\n]", when, advice), 2);
+        assert_string_equal(severity,
+                            row < strstr(runbook, "\n| Warning |") ? "critical" : "warning");
     }
-    assert_int_equal(count(runbook, "\n### "), LOG_EVENTS + count(rules, "- alert: "));
+    assert_int_equal(count(runbook, "\n| Nvpath"), count(rules, "- alert: "));
     free(rules);
     free(runbook);
 }
