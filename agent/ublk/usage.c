@@ -233,22 +233,29 @@ static int check_own_mounts(const char *disk, struct cause *cause)
  */
 static int check_processes(const char *disk, struct cause *cause)
 {
-    static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
-    static pthread_mutex_t search_lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_cond_t search_ended = PTHREAD_COND_INITIALIZER;
     static struct link waiting = {&waiting, &waiting};
+    static uint64_t begun, ended;
     struct inquiry inquiry = {.disk = disk};
     struct link batch;
+    uint64_t turn;
 
-    pthread_mutex_lock(&list_lock);
+    pthread_mutex_lock(&lock);
     list_append(&waiting, &inquiry.link);
-    pthread_mutex_unlock(&list_lock);
-
-    pthread_mutex_lock(&search_lock);
-    pthread_mutex_lock(&list_lock);
-    list_take_all(&batch, &waiting);
-    pthread_mutex_unlock(&list_lock);
-    search_processes(&batch, false);
-    pthread_mutex_unlock(&search_lock);
+    turn = begun + 1;
+    while (ended < turn && begun > ended)
+        pthread_cond_wait(&search_ended, &lock);
+    if (ended < turn) {
+        begun++;
+        list_take_all(&batch, &waiting);
+        pthread_mutex_unlock(&lock);
+        search_processes(&batch, false);
+        pthread_mutex_lock(&lock);
+        ended++;
+        pthread_cond_broadcast(&search_ended);
+    }
+    pthread_mutex_unlock(&lock);
     return conclude(&inquiry, cause);
 }
 
