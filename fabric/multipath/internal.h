@@ -23,6 +23,8 @@
 
 /* Enough to reach the last of four paths. */
 #define ATTEMPTS_MAX 4
+/* Of each queue, which requests leave to probes and to readings of the label. */
+#define PROBE_ENTRIES 2U
 /* Flushes, zeroes and discards share one more class. */
 #define DATALESS_CLASS IO_CLASSES
 
@@ -394,10 +396,12 @@ uint64_t operation_retire(struct operation *operation, uint64_t now);
 /* route.c */
 void route_up(struct route *route, struct queue *queue);
 void route_down(struct route *route);
+bool route_has_room(const struct route *route, const struct operation *operation);
 /* The best route with room, of a rank below `worst`, that is not among the slots `except`. */
-struct route *route_choose(struct channel *channel, uint64_t except, uint32_t worst, uint64_t now);
+struct route *route_choose(const struct operation *operation, uint64_t except, uint32_t worst,
+                           uint64_t now);
 /* The same for a first attempt: small requests that arrive together leave together. */
-struct route *route_choose_for_batch(struct channel *channel, uint64_t length, uint64_t now);
+struct route *route_choose_for_batch(const struct operation *operation, uint64_t now);
 void route_send(struct route *route, struct attempt *attempt, uint64_t limit, uint64_t now);
 bool route_exists(struct channel *channel, uint64_t except, uint64_t now);
 bool route_admit_retry(struct route *route, uint64_t last_sent, uint64_t now);

@@ -148,15 +148,15 @@ static struct route *choose_route(const struct operation *operation, uint64_t no
     struct route *route;
 
     if (!tried)
-        return route_choose_for_batch(channel, operation->fence.extent.length, now);
+        return route_choose_for_batch(operation, now);
     /* The last try is kept for a path that has not failed, even one that is late or full. */
     if (operation->errors >= ERRORS_MAX && route_exists(channel, tried, now))
-        return route_choose(channel, tried, RANK_UNUSABLE, now);
-    route = route_choose(channel, tried, RANK_SILENT, now);
+        return route_choose(operation, tried, RANK_UNUSABLE, now);
+    route = route_choose(operation, tried, RANK_SILENT, now);
     if (route || now < operation->not_before)
         return route;
-    route = route_choose(channel, tried & ~operation->next_path, RANK_UNUSABLE, now);
-    return route ? route : route_choose(channel, 0, RANK_UNUSABLE, now);
+    route = route_choose(operation, tried & ~operation->next_path, RANK_UNUSABLE, now);
+    return route ? route : route_choose(operation, 0, RANK_UNUSABLE, now);
 }
 
 static struct route *choose_leased_route(const struct operation *operation, uint64_t now)
@@ -165,7 +165,7 @@ static struct route *choose_leased_route(const struct operation *operation, uint
     uint64_t unleased = paths_without_lease(operation, now);
 
     if (route && unlikely(unleased & path_bit(route->path)))
-        return route_choose(operation->channel, unleased | operation->busy_paths, RANK_SILENT, now);
+        return route_choose(operation, unleased | operation->busy_paths, RANK_SILENT, now);
     return route;
 }
 
@@ -224,7 +224,7 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
     } else if (now < operation->not_before && (operation->busy_paths & path_bit(route->path))) {
         route = NULL;
     }
-    if (route && queue_has_room(route->queue)) {
+    if (route && route_has_room(route, operation)) {
         uint64_t covers = ledger->written;
 
         send_attempt(operation, route, now)->covers = covers;
@@ -326,7 +326,7 @@ void operation_retry_early(struct operation *operation, uint64_t now)
     /* Only the budget ends the retries of a request that the other paths refuse. */
     if (!late || !retry_budget_allows(&channel->budget, operation->errors ? 0 : silence))
         return;
-    other = route_choose(channel, taken | paths_without_lease(operation, now), RANK_SILENT, now);
+    other = route_choose(operation, taken | paths_without_lease(operation, now), RANK_SILENT, now);
     if (!other || !route_admit_retry(other, last_sent, now))
         return;
     retry_budget_spend(&channel->budget);

@@ -296,8 +296,8 @@ static void start_connecting(struct path *path)
         .keep_alive = remote->settings.keep_alive,
         .connect_timeout = patient,
         .reach_timeout = quick ? min_u64(patient, QUICK_REACH) : patient,
-        .queue_depth =
-            (uint16_t)min_u64(2 * (uint64_t)arena_depth(remote->arena) + 1, QUEUE_DEPTH_MAX - 1),
+        .queue_depth = (uint16_t)min_u64(
+            2 * (uint64_t)arena_depth(remote->arena) + 1 + PROBE_ENTRIES, QUEUE_DEPTH_MAX - 1),
         .io_memory = remote->arena->memory,
         .events = &events,
         .context = path,

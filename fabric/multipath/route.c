@@ -53,8 +53,19 @@ static uint32_t route_rank(const struct route *route, uint64_t now)
     return rank;
 }
 
-struct route *route_choose(struct channel *channel, uint64_t except, uint32_t worst, uint64_t now)
+/* A queue full of stuck writes must still be able to ask if it is alive, and who is the owner. */
+bool route_has_room(const struct route *route, const struct operation *operation)
 {
+    unsigned room = queue_room(route->queue);
+
+    return room > PROBE_ENTRIES ||
+           (room > 0 && (route->queue->outstanding == 0 || (operation->flags & IO_UNLEASED)));
+}
+
+struct route *route_choose(const struct operation *operation, uint64_t except, uint32_t worst,
+                           uint64_t now)
+{
+    struct channel *channel = operation->channel;
     struct route *best = NULL;
     uint32_t best_rank = worst - 1;
     uint64_t best_wait = NEVER;
@@ -72,7 +83,7 @@ struct route *route_choose(struct channel *channel, uint64_t except, uint32_t wo
             best_wait = NEVER;
         }
         wait = path_expected_wait(route->health.latency, route->queue->outstanding);
-        if (wait < best_wait && queue_has_room(route->queue)) {
+        if (wait < best_wait && route_has_room(route, operation)) {
             best = route;
             best_wait = wait;
         }
@@ -80,14 +91,16 @@ struct route *route_choose(struct channel *channel, uint64_t except, uint32_t wo
     return best;
 }
 
-struct route *route_choose_for_batch(struct channel *channel, uint64_t length, uint64_t now)
+struct route *route_choose_for_batch(const struct operation *operation, uint64_t now)
 {
+    struct channel *channel = operation->channel;
     struct route *route = channel->batch_route;
 
-    if (channel->batch_turn == channel->loop->turn && route && length <= SMALL_IO_MAX &&
-        route_rank(route, now) == channel->batch_rank && queue_has_room(route->queue))
+    if (channel->batch_turn == channel->loop->turn && route &&
+        operation->fence.extent.length <= SMALL_IO_MAX &&
+        route_rank(route, now) == channel->batch_rank && route_has_room(route, operation))
         return route;
-    route = route_choose(channel, 0, RANK_UNUSABLE, now);
+    route = route_choose(operation, 0, RANK_UNUSABLE, now);
     channel->batch_turn = channel->loop->turn;
     channel->batch_route = route;
     channel->batch_rank = route ? route_rank(route, now) : RANK_UNUSABLE;
@@ -313,10 +326,12 @@ static void leave(struct route *route, uint64_t now)
 {
     struct path *path = route->path;
     uint64_t written = path->cache.written;
+    /* The check is late only because the write before it was. */
+    unsigned overdue = route->overdue - (route->check.route && route->check.late);
 
     if (route->has_left || route->changes_flying > 0)
         return;
-    if (ledger_owes(&path->cache) && route->overdue == 0) {
+    if (ledger_owes(&path->cache) && overdue == 0) {
         if (route->own.route || !queue_has_room(route->queue))
             return;
         if (route->own.covers != written) {

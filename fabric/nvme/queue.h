@@ -126,9 +126,14 @@ void queue_stop(struct queue *queue);
  */
 void queue_close(struct queue *queue, struct task *closed);
 
+static inline unsigned queue_room(const struct queue *queue)
+{
+    return queue->state == QUEUE_RUNNING ? queue->params.depth - 1U - queue->outstanding : 0;
+}
+
 static inline bool queue_has_room(const struct queue *queue)
 {
-    return queue->state == QUEUE_RUNNING && queue->outstanding + 1 < queue->params.depth;
+    return queue_room(queue) > 0;
 }
 
 static inline bool queue_has_failed(const struct queue *queue)

@@ -516,8 +516,6 @@ uint64_t ownership_run(uint64_t seed)
     world_create(&made);
     memset(&run, 0, sizeof(run));
     run.blinds = setup.label == FIRST_LABEL_MADE && one_in(3);
-    if (!run.blinds) /* or such writes could fill the queue */
-        setup.target.queue_entries = setup_default().target.queue_entries;
     run.grows = setup.label == FIRST_LABEL_MADE && one_in(3);
     run.growths = TAIL_GROWTHS;
     run.target.fire = mend_target;

@@ -328,27 +328,69 @@ static void a_dead_io_queue_with_a_write_is_avoided_but_not_given_up(void **stat
     world_finish();
 }
 
-static void a_queue_that_the_target_lost_with_a_write_is_given_up(void **state)
+/* `writes` are offered at once to the first path, whose queue the target then loses. */
+static void lose_a_queue(unsigned writes, uint16_t queue_entries)
 {
     struct setup made = large_disk();
 
-    (void)state;
     made.workers = 1;
+    made.target.queue_entries = queue_entries;
     start(made, 1000);
     prefer_first_path();
     scenario_rest();
     target_freeze(true);
-    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    for (uint64_t i = 0; i < writes; i++)
+        assert_true(workload_issue(IO_WRITE, 0, i * 4096, 4096));
     world_run(SEC);
     assert_true(network_forget_queue(0, 1));
     target_freeze(false);
     world_run(SEC);
     assert_true(workload_is_idle());
-    assert_int_equal(world_remote().fenced_bytes, 4096);
+    assert_in_range(world_remote().fenced_bytes, 4096, writes * 4096);
     world_run(setup.remote.io_timeout + 2 * target_hold());
     assert_int_equal(agent.path_events[0][PATH_EVENT_DOWN], 1);
     assert_int_equal(world_remote().fenced_bytes, 0);
     assert_true(first_path_is_in_use());
+    world_finish();
+}
+
+static void a_queue_that_the_target_lost_with_a_write_is_given_up(void **state)
+{
+    (void)state;
+    lose_a_queue(1, 128);
+}
+
+static void a_queue_that_the_target_lost_full_of_writes_is_given_up(void **state)
+{
+    (void)state;
+    lose_a_queue(8, 8);
+}
+
+static void a_path_that_leaves_after_a_long_freeze_is_flushed_first(void **state)
+{
+    struct setup made = large_disk();
+
+    (void)state;
+    made.workers = 1;
+    made.write_back = true;
+    made.remote.retry_floor = NEVER;
+    start(made, 100);
+    prefer_first_path();
+    scenario_rest();
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    scenario_rest();
+    target_freeze(true);
+    assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    world_run(SEC);
+    assert_true(operator_remove_path(0));
+    world_run(setup.remote.io_timeout + 5 * SEC);
+    target.delay = MSEC;
+    target_freeze(false);
+    scenario_rest();
+    world_run(SEC);
+    assert_true(workload_issue(IO_FLUSH, 0, 0, 0));
+    scenario_rest();
+    assert_int_equal(workload.errors, 0);
     world_finish();
 }
 
@@ -672,6 +714,8 @@ int main(void)
         scenario(a_dead_io_queue_is_caught_although_keep_alives_work),
         scenario(a_dead_io_queue_with_a_write_is_avoided_but_not_given_up),
         scenario(a_queue_that_the_target_lost_with_a_write_is_given_up),
+        scenario(a_queue_that_the_target_lost_full_of_writes_is_given_up),
+        scenario(a_path_that_leaves_after_a_long_freeze_is_flushed_first),
         scenario(a_slow_path_is_avoided_and_returned_to),
         scenario(a_slow_backend_never_sees_its_load_doubled),
         scenario(a_frozen_backend_stays_connected_while_it_has_a_write),
