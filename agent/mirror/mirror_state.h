@@ -36,6 +36,7 @@ struct resync {
     bool flush_is_current; /* it was started in this state */
     struct background_io source_flush;
     bool source_flushed;
+    bool source_silent; /* the latest read of it timed out */
     struct background_io copies[COPIES_AT_ONCE];
     struct repair repair;
     unsigned copies_running;

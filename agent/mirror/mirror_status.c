@@ -35,6 +35,10 @@ static void explain_incomplete(const struct mirror *mirror, struct cause *reason
     else if (!mirror_has(mirror, SIDE_LOCAL))
         cause_set(reason, 0, "the %s is missing; it catches up once it is back",
                   mirror_medium(mirror).text);
+    else if (resync_is_following(mirror) && mirror->resync.source_silent &&
+             dirty_chunks(&mirror->link.dirty) > 0)
+        cause_set(reason, 0, "the %s copy does not answer, so the %s copy cannot catch up",
+                  mirror_side_name(mirror, first_side(mirror->saved.complete)), behind);
     else if (mirror->trouble.error)
         cause_set(reason, 0, "%s; %s", mirror->trouble.text, now);
     else if (mirror->saved.initialising)

@@ -125,6 +125,7 @@ static void start_copying(struct mirror *mirror)
 
     resync->needs_probe = false;
     resync->source_flushed = false;
+    resync->source_silent = false;
     resync->started = loop_now(mirror->loop);
     resync->copied_before = mirror->copied_bytes;
     resync->cursor = 0;
@@ -165,6 +166,7 @@ static void copy_done(struct background_io *bg_io)
     mirror_poke(mirror);
     if (bg_io->error == 0) {
         mirror->copied_bytes += bg_io->extent.length;
+        resync->source_silent = false;
         return;
     }
     resync->pass_blocked = true;
@@ -172,11 +174,13 @@ static void copy_done(struct background_io *bg_io)
         !resync_is_following(mirror))
         return;
     mirror_blame(mirror, bg_io->culprit, bg_io->error);
+    if (bg_io->culprit != bg_io->side)
+        return;
+    resync->source_silent = bg_io->error == -ETIMEDOUT;
     /* It may have been waiting for a flush, which has more time on its own. */
-    if (bg_io->error == -ETIMEDOUT && bg_io->culprit == bg_io->side)
+    if (resync->source_silent)
         resync->source_flushed = false;
-    /* An unreadable chunk of the source stays dirty, and the rest is copied around it. */
-    if (bg_io->culprit == bg_io->side)
+    else /* The chunk stays dirty, and the rest is copied around it. */
         cause_set(&mirror->trouble, bg_io->error,
                   "the %s copy cannot be read at byte %" PRIu64 " to be copied",
                   mirror_side_name(mirror, bg_io->side), bg_io->extent.offset);

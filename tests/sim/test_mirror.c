@@ -1,4 +1,6 @@
 /* What goes wrong with mirrors, where it takes size, minutes or exact timing to show. */
+#include <string.h>
+
 #include "tests/sim/heap.h"
 #include "tests/sim/scenario.h"
 
@@ -102,6 +104,30 @@ static void a_short_outage_of_4_gib_resyncs_only_the_change_capped_and_resuming(
     assert_in_range(sim_now() - began, 1500 * MSEC, 10 * SEC);
     assert_int_equal(agent.volume_events[VOLUME_ROLLED_BACK], 0);
     workload.span = 8 * MIB;
+    world_finish();
+}
+
+static void a_source_that_hung_during_a_copy_is_blamed_only_meanwhile(void **state)
+{
+    struct setup made = setup_mirrored(64 * MIB);
+
+    (void)state;
+    made.volume.resync_rate = MIB;
+    scenario_start(made);
+    network_close_port(0, true);
+    network_close_port(1, true);
+    scenario_write(0, 32 * MIB);
+    network_close_port(0, false);
+    network_close_port(1, false);
+    world_await(half_is_copied, MINUTE, "part of the resync");
+    local_disk_hang(true);
+    world_run(3 * SEC);
+    assert_string_equal(world_mirror().reason,
+                        "the local copy does not answer, so the remote copy cannot catch up");
+    local_disk_hang(false);
+    world_run(3 * SEC);
+    assert_non_null(strstr(world_mirror().reason, "it is catching up"));
+    assert_null(strstr(world_mirror().reason, "local copy"));
     world_finish();
 }
 
@@ -398,6 +424,7 @@ int main(void)
         scenario(a_frozen_target_costs_only_the_mirror_timeout),
         scenario(changes_that_hit_the_resync_cursor_leave_the_copies_equal),
         scenario(a_short_outage_of_4_gib_resyncs_only_the_change_capped_and_resuming),
+        scenario(a_source_that_hung_during_a_copy_is_blamed_only_meanwhile),
         scenario(a_local_disk_that_fails_while_idle_is_never_switched_to),
         scenario(a_local_disk_that_fails_under_load_is_never_switched_to),
         scenario(the_slow_local_disk_is_blamed_also_when_both_are_slow),
