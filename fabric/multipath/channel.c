@@ -30,7 +30,7 @@ void channel_return_credit(struct channel *channel, struct attempt *attempt)
 {
     if (!attempt->buffer)
         return;
-    if (channel->credits[attempt->buffer->size_class]++ == 0)
+    if (channel->credits[attempt->buffer->size_class]++ <= RESERVE_OF_REQUEST)
         channel_request_review(channel);
     buffer_release(attempt->buffer);
     attempt->buffer = NULL;

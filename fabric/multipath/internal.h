@@ -23,10 +23,18 @@
 
 /* Enough to reach the last of four paths. */
 #define ATTEMPTS_MAX 4
-/* Of each queue, which requests leave to probes and to readings of the label. */
-#define PROBE_ENTRIES 2U
 /* Flushes, zeroes and discards share one more class. */
 #define DATALESS_CLASS IO_CLASSES
+
+/*
+ * How many of a queue's entries, and of the small credits, a command leaves to others. With all the
+ * rest held by stuck writes, a host can still ask who the owner is, and if the queue is alive.
+ */
+enum reserve {
+    RESERVE_OF_CHECK = 0,
+    RESERVE_OF_LABEL = 1,
+    RESERVE_OF_REQUEST = 3,
+};
 
 /* A copy_io's `state` is its operation, or the channel while it is starved of one. */
 #define SCRATCH_ERROR 0
@@ -327,6 +335,29 @@ static inline uint64_t paths_without_lease(const struct operation *operation, ui
     return now < remote->lease_end ? remote->unleased_paths : UINT64_MAX;
 }
 
+static inline enum reserve reserve_of(const struct operation *operation)
+{
+    return operation->flags & IO_UNLEASED ? RESERVE_OF_LABEL : RESERVE_OF_REQUEST;
+}
+
+/* Whether a command may take one of those `left`. Too small a `total` keeps no reserve. */
+static inline bool reserve_allows(enum reserve reserve, unsigned left, unsigned total)
+{
+    return left > (unsigned)reserve || (left > 0 && total < 2 * RESERVE_OF_REQUEST);
+}
+
+static inline bool route_has_room(const struct route *route, enum reserve reserve)
+{
+    return reserve_allows(reserve, queue_room(route->queue), route->queue->params.depth - 1U);
+}
+
+static inline bool channel_has_credit(const struct channel *channel, enum size_class size,
+                                      enum reserve reserve)
+{
+    return reserve_allows(size == SIZE_SMALL ? reserve : RESERVE_OF_CHECK, channel->credits[size],
+                          channel->remote->params.arena->plan.credits[size]);
+}
+
 static inline bool ledger_owes(const struct cache_ledger *ledger)
 {
     return ledger->written > ledger->flushed;
@@ -396,7 +427,6 @@ uint64_t operation_retire(struct operation *operation, uint64_t now);
 /* route.c */
 void route_up(struct route *route, struct queue *queue);
 void route_down(struct route *route);
-bool route_has_room(const struct route *route, const struct operation *operation);
 /* The best route with room, of a rank below `worst`, that is not among the slots `except`. */
 struct route *route_choose(const struct operation *operation, uint64_t except, uint32_t worst,
                            uint64_t now);

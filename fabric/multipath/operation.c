@@ -106,7 +106,8 @@ static struct attempt *unused_attempt(struct operation *operation)
 static bool has_credit(const struct operation *operation)
 {
     return !io_has_buffer(operation->op) ||
-           operation->channel->credits[io_size_class(operation->io)] > 0;
+           channel_has_credit(operation->channel, io_size_class(operation->io),
+                              reserve_of(operation));
 }
 
 static struct attempt *send_attempt(struct operation *operation, struct route *route, uint64_t now)
@@ -224,7 +225,7 @@ static void dispatch_flush(struct operation *operation, uint64_t now)
     } else if (now < operation->not_before && (operation->busy_paths & path_bit(route->path))) {
         route = NULL;
     }
-    if (route && route_has_room(route, operation)) {
+    if (route && route_has_room(route, reserve_of(operation))) {
         uint64_t covers = ledger->written;
 
         send_attempt(operation, route, now)->covers = covers;

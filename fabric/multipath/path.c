@@ -297,7 +297,7 @@ static void start_connecting(struct path *path)
         .connect_timeout = patient,
         .reach_timeout = quick ? min_u64(patient, QUICK_REACH) : patient,
         .queue_depth = (uint16_t)min_u64(
-            2 * (uint64_t)arena_depth(remote->arena) + 1 + PROBE_ENTRIES, QUEUE_DEPTH_MAX - 1),
+            2 * (uint64_t)arena_depth(remote->arena) + 1 + RESERVE_OF_REQUEST, QUEUE_DEPTH_MAX - 1),
         .io_memory = remote->arena->memory,
         .events = &events,
         .context = path,

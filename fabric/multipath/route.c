@@ -2,6 +2,7 @@
 #include "fabric/multipath/internal.h"
 
 #define REST_AFTER_PATH_ERROR (100 * MSEC)
+#define SILENCE_BEFORE_LEAVING (100 * MSEC)
 /* Latency differences below this never make a path slow, whatever retry-floor says. */
 #define SLOW_FLOOR_MOST (2 * MSEC)
 
@@ -53,15 +54,6 @@ static uint32_t route_rank(const struct route *route, uint64_t now)
     return rank;
 }
 
-/* A queue full of stuck writes must still be able to ask if it is alive, and who is the owner. */
-bool route_has_room(const struct route *route, const struct operation *operation)
-{
-    unsigned room = queue_room(route->queue);
-
-    return room > PROBE_ENTRIES ||
-           (room > 0 && (route->queue->outstanding == 0 || (operation->flags & IO_UNLEASED)));
-}
-
 struct route *route_choose(const struct operation *operation, uint64_t except, uint32_t worst,
                            uint64_t now)
 {
@@ -83,7 +75,7 @@ struct route *route_choose(const struct operation *operation, uint64_t except, u
             best_wait = NEVER;
         }
         wait = path_expected_wait(route->health.latency, route->queue->outstanding);
-        if (wait < best_wait && route_has_room(route, operation)) {
+        if (wait < best_wait && route_has_room(route, reserve_of(operation))) {
             best = route;
             best_wait = wait;
         }
@@ -98,7 +90,8 @@ struct route *route_choose_for_batch(const struct operation *operation, uint64_t
 
     if (channel->batch_turn == channel->loop->turn && route &&
         operation->fence.extent.length <= SMALL_IO_MAX &&
-        route_rank(route, now) == channel->batch_rank && route_has_room(route, operation))
+        route_rank(route, now) == channel->batch_rank &&
+        route_has_room(route, reserve_of(operation)))
         return route;
     route = route_choose(operation, 0, RANK_UNUSABLE, now);
     channel->batch_turn = channel->loop->turn;
@@ -231,8 +224,9 @@ static void send_own(struct route *route, struct attempt *attempt, enum io_op op
 static bool send_probe(struct route *route, struct attempt *attempt, uint64_t now)
 {
     struct channel *channel = route->channel;
+    enum reserve reserve = attempt == &route->check ? RESERVE_OF_CHECK : RESERVE_OF_REQUEST;
 
-    if (!queue_has_room(route->queue) || channel->credits[SIZE_SMALL] == 0)
+    if (!route_has_room(route, reserve) || !channel_has_credit(channel, SIZE_SMALL, reserve))
         return false;
     channel->credits[SIZE_SMALL]--;
     attempt->buffer = buffer_take(channel->pool, SIZE_SMALL);
@@ -321,27 +315,31 @@ static uint64_t probe(struct route *route, uint64_t now)
     return send_probe(route, &route->own, now) ? NEVER : now + interval;
 }
 
-/* Reports once this queue has no write under way, having tried to flush those it made. */
-static void leave(struct route *route, uint64_t now)
+/*
+ * Reports once this queue has no write under way, having tried to flush those it made. Returns when
+ * it gives that up.
+ */
+static uint64_t leave(struct route *route, uint64_t now)
 {
     struct path *path = route->path;
     uint64_t written = path->cache.written;
-    /* The check is late only because the write before it was. */
-    unsigned overdue = route->overdue - (route->check.route && route->check.late);
+    /* Late commands alone do not show that it is dead: its backend may just have come back. */
+    uint64_t given_up = route->overdue ? route->answered_at + SILENCE_BEFORE_LEAVING : NEVER;
 
     if (route->has_left || route->changes_flying > 0)
-        return;
-    if (ledger_owes(&path->cache) && overdue == 0) {
+        return NEVER;
+    if (ledger_owes(&path->cache) && now < given_up) {
         if (route->own.route || !queue_has_room(route->queue))
-            return;
+            return given_up;
         if (route->own.covers != written) {
             route->own.covers = written;
             send_own(route, &route->own, IO_FLUSH, DATALESS_CLASS, now);
-            return;
+            return given_up;
         }
     }
     route->has_left = true;
     remote_request_review(path->remote);
+    return NEVER;
 }
 
 uint64_t route_review(struct route *route, uint64_t now)
@@ -356,6 +354,6 @@ uint64_t route_review(struct route *route, uint64_t now)
     else if (route->resting_generation != route->path->generation)
         route->resting_until = 0;
     if (route->path->leaving)
-        leave(route, now);
+        due = min_u64(due, leave(route, now));
     return min_u64(due, probe(route, now));
 }

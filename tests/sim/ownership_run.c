@@ -516,6 +516,8 @@ uint64_t ownership_run(uint64_t seed)
     world_create(&made);
     memset(&run, 0, sizeof(run));
     run.blinds = setup.label == FIRST_LABEL_MADE && one_in(3);
+    if (!run.blinds) /* a smaller queue keeps no entry from such writes */
+        setup.target.queue_entries = (uint16_t)max_u64(setup.target.queue_entries, 7);
     run.grows = setup.label == FIRST_LABEL_MADE && one_in(3);
     run.growths = TAIL_GROWTHS;
     run.target.fire = mend_target;

@@ -1,4 +1,5 @@
 /* Several hosts: who gets the volume, and when. */
+#include <limits.h>
 #include <string.h>
 
 #include "tests/sim/host.h"
@@ -155,6 +156,31 @@ static void an_owner_that_is_still_writing_stops(void **state)
     claim(b, true, LABEL_OWNED);
     expect_state(a, LABEL_LOST);
     assert_int_equal(tallies[TALLY_GHOST], 1);
+    scenario_rest();
+    expect_sole_owner(b);
+}
+
+static void an_owner_whose_stuck_writes_take_every_credit_stops(void **state)
+{
+    struct setup made = setup_shared();
+
+    (void)state;
+    made.workers = 1;
+    made.hosts = 2;
+    made.depth = SIM_DEPTH_MAX / made.hosts;
+    start(made);
+    /* All on one path, so that their retries fill the other. */
+    target_set_ana(host_port(a, 1), ANA_NON_OPTIMIZED);
+    world_run(SEC);
+    target.stragglers = UINT_MAX;
+    target.straggle = HOUR;
+    for (uint64_t i = 0; i < setup.depth; i++)
+        assert_true(workload_issue_on(a->number, IO_WRITE, 0, i * BLOCK, BLOCK));
+    world_run(5 * SEC);
+    assert_true(target.backlog > setup.depth + 10);
+    target.stragglers = 0;
+    claim(b, true, LABEL_OWNED);
+    expect_state(a, LABEL_LOST);
     scenario_rest();
     expect_sole_owner(b);
 }
@@ -710,6 +736,7 @@ int main(void)
         scenario(an_owner_that_wakes_does_not_replay_over_the_next),
         scenario(an_owner_that_restarts_does_not_replay_over_the_next),
         scenario(an_owner_that_is_still_writing_stops),
+        scenario(an_owner_whose_stuck_writes_take_every_credit_stops),
         scenario(an_owner_with_a_stuck_worker_disconnects),
         scenario(a_stop_that_a_stuck_worker_holds_up_keeps_no_write_alive),
         scenario(a_released_volume_needs_no_hold),

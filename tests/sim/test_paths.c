@@ -329,11 +329,14 @@ static void a_dead_io_queue_with_a_write_is_avoided_but_not_given_up(void **stat
 }
 
 /* `writes` are offered at once to the first path, whose queue the target then loses. */
-static void lose_a_queue(unsigned writes, uint16_t queue_entries)
+static void lose_a_queue(unsigned writes, uint16_t queue_entries, enum first_label label)
 {
     struct setup made = large_disk();
 
     made.workers = 1;
+    made.label = label;
+    if (label == FIRST_LABEL_MADE)
+        made.size = label_place_in(made.size).offset;
     made.target.queue_entries = queue_entries;
     start(made, 1000);
     prefer_first_path();
@@ -341,7 +344,7 @@ static void lose_a_queue(unsigned writes, uint16_t queue_entries)
     target_freeze(true);
     for (uint64_t i = 0; i < writes; i++)
         assert_true(workload_issue(IO_WRITE, 0, i * 4096, 4096));
-    world_run(SEC);
+    world_run(5 * SEC);
     assert_true(network_forget_queue(0, 1));
     target_freeze(false);
     world_run(SEC);
@@ -357,13 +360,15 @@ static void lose_a_queue(unsigned writes, uint16_t queue_entries)
 static void a_queue_that_the_target_lost_with_a_write_is_given_up(void **state)
 {
     (void)state;
-    lose_a_queue(1, 128);
+    lose_a_queue(1, 128, FIRST_LABEL_UNUSED);
 }
 
 static void a_queue_that_the_target_lost_full_of_writes_is_given_up(void **state)
 {
     (void)state;
-    lose_a_queue(8, 8);
+    lose_a_queue(8, 8, FIRST_LABEL_UNUSED);
+    world_destroy();
+    lose_a_queue(8, 8, FIRST_LABEL_MADE);
 }
 
 static void a_path_that_leaves_after_a_long_freeze_is_flushed_first(void **state)
@@ -381,6 +386,8 @@ static void a_path_that_leaves_after_a_long_freeze_is_flushed_first(void **state
     scenario_rest();
     target_freeze(true);
     assert_true(workload_issue(IO_WRITE, 0, 0, 4096));
+    for (uint64_t i = 1; i < setup.depth; i++)
+        assert_true(workload_issue(IO_READ, 0, i * 4096, 4096));
     world_run(SEC);
     assert_true(operator_remove_path(0));
     world_run(setup.remote.io_timeout + 5 * SEC);
