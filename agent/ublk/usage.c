@@ -231,31 +231,38 @@ static int check_own_mounts(const char *disk, struct cause *cause)
  * A stop asks about every volume at once, and each volume adds descriptors to look through. So one
  * search answers all who asked before it began.
  */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t one_ended;
+    struct link waiting;
+    uint64_t begun, ended;
+} searches = {
+    .lock = PTHREAD_MUTEX_INITIALIZER,
+    .one_ended = PTHREAD_COND_INITIALIZER,
+    .waiting = {&searches.waiting, &searches.waiting},
+};
+
 static int check_processes(const char *disk, struct cause *cause)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static pthread_cond_t search_ended = PTHREAD_COND_INITIALIZER;
-    static struct link waiting = {&waiting, &waiting};
-    static uint64_t begun, ended;
     struct inquiry inquiry = {.disk = disk};
     struct link batch;
     uint64_t turn;
 
-    pthread_mutex_lock(&lock);
-    list_append(&waiting, &inquiry.link);
-    turn = begun + 1;
-    while (ended < turn && begun > ended)
-        pthread_cond_wait(&search_ended, &lock);
-    if (ended < turn) {
-        begun++;
-        list_take_all(&batch, &waiting);
-        pthread_mutex_unlock(&lock);
+    pthread_mutex_lock(&searches.lock);
+    list_append(&searches.waiting, &inquiry.link);
+    turn = searches.begun + 1;
+    while (searches.ended < turn && searches.begun > searches.ended)
+        pthread_cond_wait(&searches.one_ended, &searches.lock);
+    if (searches.ended < turn) {
+        searches.begun++;
+        list_take_all(&batch, &searches.waiting);
+        pthread_mutex_unlock(&searches.lock);
         search_processes(&batch, false);
-        pthread_mutex_lock(&lock);
-        ended++;
-        pthread_cond_broadcast(&search_ended);
+        pthread_mutex_lock(&searches.lock);
+        searches.ended++;
+        pthread_cond_broadcast(&searches.one_ended);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&searches.lock);
     return conclude(&inquiry, cause);
 }
 
