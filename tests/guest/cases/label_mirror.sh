@@ -141,8 +141,8 @@ case_only_a_released_volume_needs_a_path_to_start() {
   expect_equal "$(block_get "$DEVICE" 1)" second
 }
 
-# commit_to BLOCK: rewrites it and syncs, until the file "stop" exists. Unlike fio's rounds it never
-# pauses, so a dead path always catches a write, and the next one meets its fence.
+# commit_to BLOCK: rewrites it and syncs, until the file "stop" exists. So a write that a dead path
+# has caught is followed by one that meets its fence.
 commit_to() {
   # shellcheck disable=SC2016 # perl's
   perl -MIO::Handle -e 'open(my $f, "+<", $ARGV[0]) or die $!;
@@ -162,6 +162,17 @@ stop_committing() {
   done
 }
 
+switch_has_dropped() { [[ $(tc -s filter show dev "$1" egress) == *"(dropped "[1-9]* ]]; }
+
+# A black hole that caught a Flush or a probe first would get no write. So this one begins with a
+# packet of the blanks that commit_to writes.
+black_hole_from_a_write() {
+  switch_filter to-target1 match u32 0x20202020 0xffffffff at 1000 action drop
+  await 30 switch_has_dropped to-target1
+  link_fault 1 loss 100%
+  tc filter del dev to-target1 egress
+}
+
 # The timeout is what emulation needs, and still less than a fence lasts.
 fail_over_under_fsync() {
   local block
@@ -174,8 +185,7 @@ fail_over_under_fsync() {
     commit_to "$block" &
     WRITERS[block]=$!
   done
-  await_writes_on 1
-  link_fault 1 loss 100%
+  black_hole_from_a_write
 }
 
 case_dead_path_demotes_nothing() {
