@@ -133,8 +133,7 @@ struct phrase owner_announce(const struct label_status *status)
         text_append(text.text, sizeof(text.text),
                     " The namespace is a clone of another, and is now a volume of its own.");
     else if (status->record.epoch == 1)
-        text_append(text.text, sizeof(text.text),
-                    " It has a new label, after %" PRIu64 " bytes of data.",
+        text_append(text.text, sizeof(text.text), " Its label follows %" PRIu64 " bytes of data.",
                     status->record.data_size);
     if (status->journal_bytes)
         text_append(text.text, sizeof(text.text), " Its journal has %s to replay.",
